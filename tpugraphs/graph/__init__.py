@@ -1,0 +1,1 @@
+"""What things are: programs, nodes, layouts, tiles, knobs, and a graph with its configs."""

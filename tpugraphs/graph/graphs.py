@@ -1,0 +1,171 @@
+"""A graph: a program with its candidate configs and, where known, their runtimes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+
+from tpugraphs.errors import InputError
+from tpugraphs.graph.knobs import Knobs
+from tpugraphs.graph.layouts import LayoutConfig
+from tpugraphs.graph.program import Node, Program
+from tpugraphs.graph.tiles import TileConfig
+
+Kind = Literal["layout", "tile"]
+KINDS: tuple[Kind, ...] = ("layout", "tile")
+LABEL_SOURCES = {
+    "measured": "measured on a TPU",
+    "estimated": "estimated by the compiler",
+    "simulated": "simulated",
+}
+Indices = Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Graph(ABC):
+    """What layout and tile graphs share. Configs keep the indices that they have in the file."""
+
+    kind: ClassVar[Kind]
+
+    name: str
+    program: Program
+    config_runtime: np.ndarray  # int64 (configs,), all 0 without labels
+    label_source: str = "measured"
+    default_config: int | None = None  # the index of the compiler's own choice, where that is known
+    collection: str | None = None
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.program)
+
+    @property
+    def num_configs(self) -> int:
+        return len(self.config_runtime)
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.config_runtime.any())
+
+    @property
+    def runtimes(self) -> np.ndarray:
+        """What a ranking is judged against, one a config."""
+        return self.config_runtime
+
+    @property
+    def program_name(self) -> str:
+        """Graphs that share this belong in one fold."""
+        return self.name
+
+    def node(self, node: int) -> Node:
+        return self.program.node(node)
+
+    @abstractmethod
+    def config(self, index: int) -> LayoutConfig | TileConfig:
+        """Decode one config."""
+
+    @abstractmethod
+    def encode(self) -> np.ndarray:
+        """All configs, as the npz holds them."""
+
+    @property
+    @abstractmethod
+    def config_rows(self) -> np.ndarray:
+        """A compact row for each config. Two rows are equal just where the configs are."""
+
+    def select(self, indices: Indices) -> Self:
+        """A graph with only these configs, in this order."""
+        chosen = self.check_indices(indices)
+        found = np.flatnonzero(chosen == self.default_config)
+        default = int(found[0]) if len(found) else None
+        return replace(self._take(chosen), config_runtime=self.config_runtime[chosen], default_config=default)
+
+    @abstractmethod
+    def _take(self, indices: np.ndarray) -> Self: ...
+
+    def repeats(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first index of each distinct config, and for every config which of those it equals."""
+        rows = np.ascontiguousarray(self.config_rows)
+        keys = rows.view(f"V{rows[0].nbytes}").ravel() if rows.size else np.zeros(len(rows))
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        return first, group
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first index of each distinct config, and its mean runtime. The order is by content."""
+        first, group = self.repeats()
+        return first, np.bincount(group, self.runtimes) / np.bincount(group)
+
+    def check_indices(self, indices: Indices) -> np.ndarray:
+        array = np.asarray(indices)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise InputError(f"{self.name}: config indices must be a list of whole numbers")
+        if (outside := (array < 0) | (array >= self.num_configs)).any():
+            last = self.num_configs - 1
+            raise InputError(
+                f"{self.name}: there is no config {array[outside][0]}: the configs are 0 to {last}"
+            )
+        return array.astype(np.int64)
+
+    def __repr__(self) -> str:
+        labels = f"labels {LABEL_SOURCES[self.label_source]}" if self.labelled else "no labels"
+        sizes = f"{self.num_nodes:,} nodes, {self.num_configs:,} configs"
+        return f"<{type(self).__name__} {self.name!r}: {sizes}, {labels}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LayoutGraph(Graph):
+    """A whole program, whose configs set the layouts of its convolutions, dots and reshapes."""
+
+    kind: ClassVar[Kind] = "layout"
+
+    knobs: Knobs
+
+    def config(self, index: int) -> LayoutConfig:
+        return self.config_from_options(self.knobs.options[self.check_indices([index])[0]])
+
+    def config_from_options(self, options: np.ndarray) -> LayoutConfig:
+        """The config with this option for each knob, listed or not."""
+        return LayoutConfig(self.knobs.layouts(options), self.program.fingerprint)
+
+    def encode(self) -> np.ndarray:
+        return self.knobs.encode()
+
+    @property
+    def config_rows(self) -> np.ndarray:
+        return self.knobs.options
+
+    def _take(self, indices: np.ndarray) -> Self:
+        return replace(self, knobs=self.knobs.with_options(self.knobs.options[indices]))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TileGraph(Graph):
+    """One fused kernel, whose configs set the size of its tiles."""
+
+    kind: ClassVar[Kind] = "tile"
+
+    config_feat: np.ndarray  # float32 (configs, 24)
+    normalizers: np.ndarray  # int64 (configs,): the default config's runtime on the same machine
+
+    @property
+    def runtimes(self) -> np.ndarray:
+        """Runtime over normalizer, as the configs of one kernel were measured on different machines."""
+        return self.config_runtime / self.normalizers
+
+    @property
+    def program_name(self) -> str:
+        return self.name.rpartition("_")[0] or self.name
+
+    def config(self, index: int) -> TileConfig:
+        return TileConfig.decode(self.config_feat[self.check_indices([index])[0]])
+
+    def encode(self) -> np.ndarray:
+        return self.config_feat.copy()
+
+    @property
+    def config_rows(self) -> np.ndarray:
+        return self.config_feat
+
+    def _take(self, indices: np.ndarray) -> Self:
+        return replace(self, config_feat=self.config_feat[indices], normalizers=self.normalizers[indices])

@@ -1,0 +1,57 @@
+"""The dataset's numbering of HLO opcodes and element types."""
+
+import numpy as np
+
+OPCODES = (
+    "unknown", "abs", "add", "add-dependency", "after-all", "all-reduce", "all-to-all", "atan2",
+    "batch-norm-grad", "batch-norm-inference", "batch-norm-training", "bitcast", "bitcast-convert",
+    "broadcast", "call", "ceil", "cholesky", "clamp", "collective-permute", "count-leading-zeros",
+    "compare", "complex", "concatenate", "conditional", "constant", "convert", "convolution", "copy",
+    "copy-done", "copy-start", "cosine", "custom-call", "divide", "domain", "dot", "dynamic-slice",
+    "dynamic-update-slice", "exponential", "exponential-minus-one", "fft", "floor", "fusion", "gather",
+    "get-dimension-size", "set-dimension-size", "get-tuple-element", "imag", "infeed", "iota",
+    "is-finite", "log", "log-plus-one", "and", "not", "or", "xor", "map", "maximum", "minimum",
+    "multiply", "negate", "outfeed", "pad", "parameter", "partition-id", "popcnt", "power", "real",
+    "recv", "recv-done", "reduce", "reduce-precision", "reduce-window", "remainder", "replica-id",
+    "reshape", "reverse", "rng", "rng-get-and-update-state", "rng-bit-generator", "round-nearest-afz",
+    "rsqrt", "scatter", "select", "select-and-scatter", "send", "send-done", "shift-left",
+    "shift-right-arithmetic", "shift-right-logical", "sign", "sine", "slice", "sort", "sqrt", "subtract",
+    "tanh", "trace", "transpose", "triangular-solve", "tuple", "tuple-select", "while", "cbrt",
+    "all-gather", "collective-permute-start", "collective-permute-done", "logistic", "dynamic-reshape",
+    "all-reduce-start", "all-reduce-done", "reduce-scatter", "all-gather-start", "all-gather-done",
+    "opt-barrier", "async-start", "async-update", "async-done", "round-nearest-even",
+    "stochastic-convert", "tan",
+)  # fmt: skip
+OPCODE_IDS = {name: number for number, name in enumerate(OPCODES)}
+
+# In the order of their one-hot columns: name, XLA's PrimitiveType number, bytes an element.
+ELEMENT_TYPES = (
+    ("invalid", 0, 4), ("pred", 1, 1), ("s8", 2, 1), ("s16", 3, 2), ("s32", 4, 4), ("s64", 5, 8),
+    ("u8", 6, 1), ("u16", 7, 2), ("u32", 8, 4), ("u64", 9, 8), ("f16", 10, 2), ("f32", 11, 4),
+    ("f64", 12, 8), ("bf16", 16, 2), ("c64", 15, 8), ("c128", 18, 16), ("tuple", 13, 0),
+    ("opaque", 14, 0), ("token", 17, 0),
+)  # fmt: skip
+ELEMENT_BYTES = np.array([size for _, _, size in ELEMENT_TYPES])
+
+
+def opcode_mask(*names: str) -> np.ndarray:
+    """A table that `node_opcode` indexes to find the nodes with one of these opcodes."""
+    mask = np.zeros(len(OPCODES), dtype=bool)
+    mask[[OPCODE_IDS[name] for name in names]] = True
+    return mask
+
+
+# Ops whose result is laid out as their operands of the same shape are, so that a layout spreads through them.
+ELEMENTWISE = opcode_mask(
+    "abs", "add", "all-reduce", "and", "atan2", "cbrt", "ceil", "clamp", "compare", "complex", "convert",
+    "cosine", "count-leading-zeros", "divide", "exponential", "exponential-minus-one", "floor", "imag",
+    "is-finite", "log", "log-plus-one", "logistic", "map", "maximum", "minimum", "multiply", "negate", "not",
+    "or", "popcnt", "power", "real", "reduce-precision", "remainder", "round-nearest-afz",
+    "round-nearest-even", "rsqrt", "select", "shift-left", "shift-right-arithmetic", "shift-right-logical",
+    "sign", "sine", "sqrt", "stochastic-convert", "subtract", "tan", "tanh", "xor", "bitcast-convert",
+)  # fmt: skip
+# These change sizes, but keep each dimension in its place.
+KEEPS_LAYOUT = ELEMENTWISE | opcode_mask(
+    "concatenate", "dynamic-slice", "dynamic-update-slice", "pad", "reduce-window", "reverse",
+    "select-and-scatter", "slice",
+)  # fmt: skip

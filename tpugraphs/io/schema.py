@@ -1,0 +1,87 @@
+"""The protobuf messages that we read, with just the fields that we use."""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from tpugraphs.errors import InputError
+
+# Each field is "name number type", with * before a repeated type. Text is read as bytes, so that a name in
+# a strange encoding does not make a file unreadable.
+_MESSAGES = {
+    "TuningData": ["modules 1 *ModuleTuningData"],
+    "ModuleTuningData": [
+        "module 1 Module", "fingerprint 2 uint64", "runs 3 *Run", "config_index_to_node 4 *int64",
+    ],
+    "Run": [
+        "op_config 1 OpConfig", "module_config 2 ModuleConfig", "error 3 bytes", "profile 4 Profile",
+        "is_default 5 bool",
+    ],
+    "Profile": ["runtime 4 int64"],
+    "OpConfig": ["tile_sizes 1 TileSizes"],
+    "TileSizes": ["kernel 1 *int64", "output 2 *int64", "input 3 *int64"],
+    "ModuleConfig": ["layout 1 LayoutConfig"],
+    "LayoutConfig": ["nodes 1 *NodeConfig"],
+    "NodeConfig": ["tensors 1 *TensorConfig"],
+    "TensorConfig": ["dims 1 *int64"],
+    "Module": ["name 1 bytes", "computations 3 *Computation"],
+    "Computation": ["name 1 bytes", "instructions 2 *Instruction", "id 5 int64", "root_id 6 int64"],
+    "Instruction": [
+        "name 1 bytes", "opcode 2 bytes", "shape 3 Shape", "parameter_number 9 int64", "dimensions 14 *int64",
+        "window 15 Window", "convolution 16 Convolution", "slice 17 *SliceDimension",
+        "dynamic_slice_sizes 20 *int64", "padding 21 Padding", "dot 30 Dot", "id 35 int64",
+        "operand_ids 36 *int64", "called_computation_ids 38 *int64", "feature_group_count 50 int64",
+        "batch_group_count 58 int64", "is_stable 60 bool",
+    ],
+    "Shape": ["element_type 2 int32", "dimensions 3 *int64", "tuple_shapes 4 *Shape", "layout 5 Layout"],
+    "Layout": ["minor_to_major 1 *int64"],
+    "Window": ["dimensions 1 *WindowDimension"],
+    "WindowDimension": [
+        "size 1 int64", "stride 2 int64", "padding_low 3 int64", "padding_high 4 int64",
+        "window_dilation 5 int64", "base_dilation 6 int64", "reversal 7 bool",
+    ],
+    "Convolution": [
+        "kernel_input_feature 3 int64", "kernel_output_feature 4 int64", "kernel_spatial 6 *int64",
+        "input_batch 7 int64", "input_feature 8 int64", "output_batch 9 int64", "output_feature 10 int64",
+        "input_spatial 11 *int64",
+    ],
+    "SliceDimension": ["start 1 int64", "limit 2 int64", "stride 3 int64"],
+    "Padding": ["dimensions 1 *PaddingDimension"],
+    "PaddingDimension": ["low 1 int64", "high 2 int64"],
+    "Dot": [
+        "left_contracting 1 *int64", "right_contracting 2 *int64", "left_batch 3 *int64", "right_batch 4 *int64",
+    ],
+}  # fmt: skip
+
+
+def _build_pool() -> descriptor_pool.DescriptorPool:
+    field_proto = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="tpugraphs.proto", package="tpugraphs", syntax="proto2")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for name, number, kind in map(str.split, fields):
+            label = field_proto.LABEL_REPEATED if kind.startswith("*") else field_proto.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=int(number), label=label)
+            kind = kind.lstrip("*")
+            if kind in _MESSAGES:
+                field.type, field.type_name = field_proto.TYPE_MESSAGE, f".tpugraphs.{kind}"
+            else:
+                field.type = getattr(field_proto, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+_POOL = _build_pool()
+
+
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tpugraphs.{name}"))
+
+
+def parse(name: str, data: bytes) -> Any:
+    try:
+        return message_class(name).FromString(data)
+    except DecodeError:
+        raise InputError("the file is cut off, or is not a protobuf that tpugraphs reads") from None
