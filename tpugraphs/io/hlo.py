@@ -1,5 +1,6 @@
 """An HLO module as the dataset's nodes and edges."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,52 @@ from tpugraphs.errors import InputError
 from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, OPCODE_IDS
 from tpugraphs.graph.program import Origin, Program
+from tpugraphs.io import schema
+from tpugraphs.io.inlining import inline_calls
 
 _TYPE_COLUMNS = {number: columns.ELEMENT_TYPE.start + i for i, (_, number, _) in enumerate(ELEMENT_TYPES)}
+
+# The most that an npz may hold in a column. It also keeps products of sizes finite in float32.
+_MAX_VALUE = 2**62
+
+
+def read_module(data: bytes) -> tuple[str, Program]:
+    """The name and the program of a binary HloModuleProto or HloProto, with its calls inlined.
+
+    An opcode that the dataset does not number becomes `unknown`, and such an element type `invalid`, which
+    counts as four bytes. One warning names them all.
+    """
+    module = parse_module(data)
+    return module.name.decode(errors="replace"), warned_program(module)
+
+
+def parse_module(data: bytes) -> Any:
+    """A checked `Module` message without calls. Its instructions, in order, are the program's nodes."""
+    module = schema.parse("Module", data)
+    if not any(computation.instructions for computation in module.computations):
+        module = schema.parse("Hlo", data).module
+    instructions = [it for computation in module.computations for it in computation.instructions]
+    if not instructions or not all(it.opcode and it.HasField("shape") for it in instructions):
+        raise InputError("the file is damaged, or is not an HLO module")
+    # Computations come first in the file, so one that ends before this field may have lost some.
+    if not module.HasField("entry_computation_id") and all(it.id for it in module.computations):
+        raise InputError("the HLO module names no entry computation: the file may be cut off")
+    if any(size < 0 for it in instructions for size in it.shape.dimensions):
+        raise InputError("the HLO module has a negative size: unbounded dynamic shapes are not supported")
+    return inline_calls(module)
+
+
+def warned_program(module: Any) -> Program:
+    """As `module_program`, with one warning if the module holds what the dataset has no number for."""
+    program = module_program(module)
+    instructions = [it for computation in module.computations for it in computation.instructions]
+    opcodes = {it.opcode.decode(errors="replace") for it in instructions} - OPCODE_IDS.keys()
+    types = {it.shape.element_type for it in instructions} - _TYPE_COLUMNS.keys()
+    found = [f"opcode {name!r} is read as 'unknown'" for name in sorted(opcodes)]
+    found += [f"element type {number} is read as 'invalid', of four bytes" for number in sorted(types)]
+    if found:
+        warnings.warn(f"not in the dataset's vocabulary: {'; '.join(found)}", stacklevel=3)
+    return program
 
 
 def module_program(module: Any) -> Program:
@@ -26,8 +71,14 @@ def module_program(module: Any) -> Program:
         raise InputError(f"the HLO module refers to id {missing}, which it does not hold") from None
 
     features = np.zeros((len(instructions), columns.COUNT), dtype=np.float32)
-    for row, instruction in zip(features, instructions, strict=True):
-        _write_columns(row, instruction)
+    try:
+        with np.errstate(over="raise"):
+            for row, instruction in zip(features, instructions, strict=True):
+                _write_columns(row, instruction)
+        if np.abs(features).max() > _MAX_VALUE:
+            raise OverflowError
+    except ArithmeticError:
+        raise InputError("the HLO module holds a size that is out of range") from None
     features[list(roots.values()), columns.IS_ROOT] = 1
     edges = {(node, source) for node in range(len(instructions)) for source in operands[node] + called[node]}
     splits, end = [0], 0
@@ -41,18 +92,31 @@ def module_program(module: Any) -> Program:
         node_opcode=np.array(opcodes, dtype=np.uint8),
         edge_index=np.array(sorted(edges), dtype=np.int64).reshape(-1, 2),
         node_splits=np.array([sorted({*splits, end})], dtype=np.int64),
-        origins=tuple(map(_origin, instructions, operands)),
+        origins=tuple(_origin(it, ids, module.stack) for it, ids in zip(instructions, operands, strict=True)),
     )
 
 
-def _origin(instruction: Any, operands: tuple[int, ...]) -> Origin:
+def _origin(instruction: Any, operands: tuple[int, ...], stack: Any) -> Origin:
     dot = instruction.dot
     return Origin(
         name=instruction.name.decode(errors="replace"),
         operands=operands,
+        source=_source(instruction.metadata, stack),
         batch_dimensions=(tuple(dot.left_batch), tuple(dot.right_batch)),
         contracting_dimensions=(tuple(dot.left_contracting), tuple(dot.right_contracting)),
     )
+
+
+def _source(metadata: Any, stack: Any) -> str:
+    """The file and line that wrote an instruction. Current JAX keeps them in a table, numbered from 1."""
+    file, line = metadata.source_file, metadata.source_line
+    if not file and 0 < metadata.frame_id <= len(stack.frames):
+        location_id = stack.frames[metadata.frame_id - 1].location_id
+        if 0 < location_id <= len(stack.locations):
+            location = stack.locations[location_id - 1]
+            if 0 < location.file_id <= len(stack.files):
+                file, line = stack.files[location.file_id - 1], location.line
+    return f"{file.decode(errors='replace')}:{line}" if file else ""
 
 
 def _write_columns(row: np.ndarray, instruction: Any) -> None:

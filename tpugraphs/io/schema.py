@@ -25,17 +25,27 @@ _MESSAGES = {
     "LayoutConfig": ["nodes 1 *NodeConfig"],
     "NodeConfig": ["tensors 1 *TensorConfig"],
     "TensorConfig": ["dims 1 *int64"],
-    "Module": ["name 1 bytes", "computations 3 *Computation"],
+    "Hlo": ["module 1 Module"],
+    "Module": [
+        "name 1 bytes", "computations 3 *Computation", "entry_computation_id 6 int64", "stack 17 StackIndex",
+    ],
+    "StackIndex": ["files 1 *bytes", "locations 3 *FileLocation", "frames 4 *StackFrame"],
+    "FileLocation": ["file_id 1 int32", "line 3 int32"],
+    "StackFrame": ["location_id 1 int32"],
     "Computation": ["name 1 bytes", "instructions 2 *Instruction", "id 5 int64", "root_id 6 int64"],
     "Instruction": [
         "name 1 bytes", "opcode 2 bytes", "shape 3 Shape", "parameter_number 9 int64", "dimensions 14 *int64",
         "window 15 Window", "convolution 16 Convolution", "slice 17 *SliceDimension",
         "dynamic_slice_sizes 20 *int64", "padding 21 Padding", "dot 30 Dot", "id 35 int64",
         "operand_ids 36 *int64", "called_computation_ids 38 *int64", "feature_group_count 50 int64",
-        "batch_group_count 58 int64", "is_stable 60 bool",
+        "batch_group_count 58 int64", "is_stable 60 bool", "metadata 7 Metadata", "literal 8 Literal",
+        "tuple_index 13 int64", "backend_config 43 bytes", "comparison_direction 63 bytes",
     ],
+    "Metadata": ["op_name 2 bytes", "source_file 3 bytes", "source_line 4 int32", "frame_id 15 int32"],
+    "Literal": ["s32s 4 *int32"],
     "Shape": ["element_type 2 int32", "dimensions 3 *int64", "tuple_shapes 4 *Shape", "layout 5 Layout"],
-    "Layout": ["minor_to_major 1 *int64"],
+    "Layout": ["minor_to_major 1 *int64", "tiles 6 *Tile"],
+    "Tile": ["dimensions 1 *int64"],
     "Window": ["dimensions 1 *WindowDimension"],
     "WindowDimension": [
         "size 1 int64", "stride 2 int64", "padding_low 3 int64", "padding_high 4 int64",
@@ -50,7 +60,8 @@ _MESSAGES = {
     "Padding": ["dimensions 1 *PaddingDimension"],
     "PaddingDimension": ["low 1 int64", "high 2 int64"],
     "Dot": [
-        "left_contracting 1 *int64", "right_contracting 2 *int64", "left_batch 3 *int64", "right_batch 4 *int64",
+        "left_contracting 1 *int64", "right_contracting 2 *int64", "left_batch 3 *int64",
+        "right_batch 4 *int64",
     ],
 }  # fmt: skip
 

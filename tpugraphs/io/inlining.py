@@ -1,0 +1,138 @@
+"""Calls replaced by the instructions that they call, as in the dataset's graphs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpugraphs.errors import InputError
+from tpugraphs.io import schema
+from tpugraphs.io.npz import MAX_EDGES, MAX_NODES
+
+MAX_DEPTH = 100
+
+
+def inline_calls(module: Any) -> Any:
+    """The module without `call`s, or the tuples that only carried their results.
+
+    Each loop, conditional and reduction gets its own copy of the computations that it runs. A module with no
+    calls is returned as it is, so that its nodes keep their numbers.
+    """
+    computations = {computation.id: computation for computation in module.computations}
+    instructions = [it for computation in module.computations for it in computation.instructions]
+    if len(computations) < len(module.computations):
+        raise InputError("the HLO module has two computations with one id")
+    has_calls = any(it.opcode == b"call" for it in instructions)
+    try:
+        nodes, edges, _ = _expanded_size(computations, module.entry_computation_id, {}, 0)
+        if not has_calls:
+            nodes, edges = len(instructions), sum(len(it.operand_ids) for it in instructions)
+        if nodes > MAX_NODES or edges > MAX_EDGES:
+            raise InputError(
+                f"the HLO module has over {MAX_NODES:,} nodes or {MAX_EDGES:,} edges once inlined"
+            )
+        if not has_calls and len({it.id for it in instructions}) == len(instructions):
+            return module
+        inliner = _Inliner(computations, module)
+        inliner.module.entry_computation_id = inliner.copy(module.entry_computation_id)
+    except KeyError as missing:
+        raise InputError(
+            f"the HLO module refers to id {missing} before it is defined, if it ever is"
+        ) from None
+    return inliner.module
+
+
+def _expanded_size(
+    computations: dict[int, Any], number: int, known: dict[int, tuple[int, int, int]], depth: int
+) -> tuple[int, int, int]:
+    """Nodes, edges and levels of a computation with all that it calls, found without expanding anything."""
+    if depth + known.get(number, (0, 0, 0))[2] > MAX_DEPTH:
+        raise InputError(f"the HLO module's computations call themselves, or nest over {MAX_DEPTH} deep")
+    if number not in known:
+        nodes = edges = levels = 0
+        defined: dict[int, Any] = {}
+        for instruction in computations[number].instructions:
+            # Looking each operand up refuses a cycle, as well as a missing id.
+            edges += len([defined[operand] for operand in instruction.operand_ids])
+            defined[instruction.id] = instruction
+            nodes += 1
+            for callee in instruction.called_computation_ids:
+                inner = _expanded_size(computations, callee, known, depth + 1)
+                nodes, edges, levels = nodes + inner[0], edges + inner[1], max(levels, inner[2] + 1)
+        known[number] = nodes, edges, levels
+    return known[number]
+
+
+@dataclass(eq=False)
+class _Copy:
+    """An instruction in its new place."""
+
+    instruction: Any
+    operands: list["_Copy"]
+    called: list[int] = field(default_factory=list)
+
+
+class _Inliner:
+    def __init__(self, computations: dict[int, Any], original: Any) -> None:
+        self.computations = computations
+        self.module = schema.message_class("Module")(name=original.name, stack=original.stack)
+        self.count = 0
+
+    def copy(self, number: int) -> int:
+        """Add a computation to the new module, after those that it runs, and return its new id."""
+        copies: list[_Copy] = []
+        root = self._expand(self.computations[number], None, copies)
+        used, kept = {root}, []
+        for copy in reversed(copies):
+            if copy in used or copy.instruction.opcode not in (b"tuple", b"get-tuple-element"):
+                used.update(copy.operands)
+                kept.append(copy)
+        ids = {copy: self.count + i for i, copy in enumerate(reversed(kept))}
+        self.count += len(ids)
+        new_id = len(self.module.computations) + 1
+        target = self.module.computations.add(
+            name=self.computations[number].name, id=new_id, root_id=ids[root]
+        )
+        for copy, new in ids.items():
+            instruction = target.instructions.add()
+            instruction.CopyFrom(copy.instruction)
+            instruction.id = new
+            instruction.operand_ids[:] = [ids[operand] for operand in copy.operands]
+            instruction.called_computation_ids[:] = copy.called
+        return new_id
+
+    def _expand(self, computation: Any, arguments: list[_Copy] | None, copies: list[_Copy]) -> _Copy:
+        """Append a computation's instructions to `copies`, and return its result."""
+        values: dict[int, _Copy] = {}
+        for it in computation.instructions:
+            operands = [values[operand] for operand in it.operand_ids]
+            if it.opcode == b"parameter" and arguments is not None:
+                values[it.id] = _pick(arguments, it.parameter_number, "a call lacks argument")
+            elif it.opcode == b"call":
+                if len(it.called_computation_ids) != 1:
+                    raise InputError("a call in the HLO module does not name one computation")
+                values[it.id] = self._expand(
+                    self.computations[it.called_computation_ids[0]], operands, copies
+                )
+            elif (
+                it.opcode == b"get-tuple-element" and operands and operands[0].instruction.opcode == b"tuple"
+            ):
+                values[it.id] = _pick(operands[0].operands, it.tuple_index, "a tuple lacks element")
+            else:
+                _drop_payload(it)
+                values[it.id] = _Copy(
+                    it, operands, [self.copy(callee) for callee in it.called_computation_ids]
+                )
+                copies.append(values[it.id])
+        return values[computation.root_id]
+
+
+def _pick(copies: list[_Copy], index: int, complaint: str) -> _Copy:
+    if not 0 <= index < len(copies):
+        raise InputError(f"in the HLO module, {complaint} {index}")
+    return copies[index]
+
+
+def _drop_payload(instruction: Any) -> None:
+    """A constant can hold a model's weights, which no column needs and each copy would repeat."""
+    instruction.ClearField("literal")
+    instruction.ClearField("backend_config")
+    instruction.DiscardUnknownFields()

@@ -1,0 +1,82 @@
+"""The cycles of a compiled TPU program, from the estimates that the compiler leaves on its ops."""
+
+import math
+import re
+from typing import Any
+
+from tpugraphs.graph.opcodes import ELEMENT_TYPES
+from tpugraphs.io import schema
+
+# Near what the compiler's own estimates for large copies come to on TPU v3, counting reads and writes.
+BYTES_PER_CYCLE = 400
+
+_ESTIMATE = re.compile(rb'"estimated_cycles":"(\d+)"')
+_NO_ESTIMATE = (0, 2**63 - 1)
+_ELEMENT_BYTES = {number: size for _, number, size in ELEMENT_TYPES}
+# These only name memory that exists.
+_FREE = frozenset(
+    {b"parameter", b"constant", b"tuple", b"get-tuple-element", b"bitcast", b"opt-barrier", b"after-all"}
+)
+
+
+def estimated_cycles(compiled: bytes) -> float:
+    """The sum over a compiled HloModuleProto's ops.
+
+    An op with no estimate, such as a reshape, is charged as a copy of its padded operands and result. A loop
+    counts once a trip, or once if the trips are unknown. A conditional counts as the mean of its branches.
+    """
+    module = schema.parse("Module", compiled)
+    computations = {computation.id: computation for computation in module.computations}
+
+    def total(number: int) -> float:
+        instructions = _by_id(computations[number])
+        return sum(cost(instruction, instructions) for instruction in instructions.values())
+
+    def cost(instruction: Any, siblings: dict[int, Any]) -> float:
+        called = instruction.called_computation_ids
+        if instruction.opcode == b"while":
+            return _trips(instruction, siblings, computations[called[1]]) * sum(map(total, called))
+        if instruction.opcode in (b"call", b"conditional"):
+            return sum(map(total, called)) / len(called)
+        if (found := _ESTIMATE.search(instruction.backend_config)) and int(found[1]) not in _NO_ESTIMATE:
+            return int(found[1])
+        overlapped = instruction.opcode.endswith((b"-start", b"-done"))
+        allocation = instruction.opcode == b"custom-call" and not instruction.operand_ids
+        if instruction.opcode in _FREE or overlapped or allocation:
+            return 0
+        tensors = [instruction, *(siblings[operand] for operand in instruction.operand_ids)]
+        return sum(_stored_bytes(tensor.shape) for tensor in tensors) / BYTES_PER_CYCLE
+
+    return float(total(module.entry_computation_id))
+
+
+def _by_id(computation: Any) -> dict[int, Any]:
+    return {instruction.id: instruction for instruction in computation.instructions}
+
+
+def _stored_bytes(shape: Any) -> int:
+    if shape.tuple_shapes:
+        return sum(map(_stored_bytes, shape.tuple_shapes))
+    sizes = [shape.dimensions[dimension] for dimension in shape.layout.minor_to_major]
+    tile = shape.layout.tiles[0].dimensions if shape.layout.tiles else []
+    for position, unit in enumerate(list(reversed(tile))[: len(sizes)]):
+        sizes[position] = -(-sizes[position] // unit) * unit
+    return math.prod(sizes) * _ELEMENT_BYTES.get(shape.element_type, 1)
+
+
+def _trips(loop: Any, siblings: dict[int, Any], condition: Any) -> int:
+    """How often a loop runs, if it counts up to a constant as `scan` and `fori_loop` do."""
+    inside = _by_id(condition)
+    test, start = inside[condition.root_id], siblings[loop.operand_ids[0]]
+
+    def first_value(instruction: Any, scope: dict[int, Any]) -> int | None:
+        if instruction.opcode == b"copy":
+            return first_value(scope[instruction.operand_ids[0]], scope)
+        if instruction.opcode == b"get-tuple-element" and scope is inside and start.opcode == b"tuple":
+            return first_value(siblings[start.operand_ids[instruction.tuple_index]], siblings)
+        return next(iter(instruction.literal.s32s), None)
+
+    if test.comparison_direction != b"LT":
+        return 1
+    counter, limit = (first_value(inside[operand], inside) for operand in test.operand_ids)
+    return 1 if counter is None or limit is None else max(limit - counter, 0)
