@@ -60,12 +60,9 @@ def draw_candidates(
 
 def configurable_nodes(program: Program) -> dict[int, tuple[NodeLayouts, ...]]:
     """The options of each configurable node. The first is always the compiler's default."""
-    broadcast = program.node_opcode == OPCODE_IDS["broadcast"]
-    consumers, producers = program.edge_index.T
-    uses = np.bincount(producers, minlength=len(program))
-    broadcast_uses = np.bincount(producers[broadcast[consumers]], minlength=len(program))
+    folded = _spelling_broadcasts(program)
     found = {}
-    for node in np.flatnonzero(_CONFIGURABLE[program.node_opcode]).tolist():
+    for node in np.flatnonzero(_CONFIGURABLE[program.node_opcode] & ~folded).tolist():
         opcode = OPCODES[program.node_opcode[node]]
         tensors = named_tensors(program, node)[: 2 if opcode == "reshape" else 3]
         if len(tensors) < 3 - (opcode == "reshape") or not all(_has_layout(program, it) for it in tensors):
@@ -75,14 +72,22 @@ def configurable_nodes(program: Program) -> dict[int, tuple[NodeLayouts, ...]]:
             options = _convolution_options(program, node, shapes)
         elif opcode == "dot":
             options = _dot_options(program, node, shapes)
-        elif broadcast_uses[node] == uses[node] > 0 and shapes[0]:
-            # JAX spells a broadcast with reshapes around it, which the compiler folds away.
-            continue
         else:
             options = reshape_options(*shapes)
         if len(distinct := tuple(dict.fromkeys([NodeLayouts(), *options]))) > 1:
             found[node] = distinct
     return found
+
+
+def _spelling_broadcasts(program: Program) -> np.ndarray:
+    """The reshapes around a broadcast that changes nothing, which JAX writes and XLA folds away."""
+    consumers, producers = program.edge_index.T
+    shapes = program.node_feat[:, columns.SHAPE.values]
+    idle = program.node_opcode[consumers] == OPCODE_IDS["broadcast"]
+    idle[idle] = (shapes[consumers[idle]] == shapes[producers[idle]]).all(axis=1)
+    beside = np.zeros(len(program), dtype=bool)
+    beside[producers[idle]] = beside[consumers[np.isin(producers, consumers[idle])]] = True
+    return beside & (program.node_opcode == OPCODE_IDS["reshape"])
 
 
 def _has_layout(program: Program, node: int) -> bool:

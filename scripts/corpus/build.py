@@ -1,0 +1,85 @@
+"""Label the corpus with the TPU compiler's estimates. Stop it at any time: it skips the files that exist.
+
+python -m scripts.corpus.build [--out data] [--programs 9] [--workers 2]
+"""
+
+import argparse
+import queue
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+# Before JAX, for the environment that it sets.
+import tpugraphs.xla  # noqa: F401
+
+# isort: split
+from scripts.corpus.families import DOT_FAMILIES, FAMILIES, VALID_FAMILIES, draw_program
+from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.io.collections import CORPUS, split_folder
+from tpugraphs.io.npz import write_npz
+from tpugraphs.xla.compiler import CompileError, Compiler
+from tpugraphs.xla.tracing import Traced
+
+DOT_CONFIGS = 26
+CONVOLUTION_CONFIGS = 17
+TIMEOUT_SECONDS = 30
+
+
+def file_of(root: Path, family: str, number: int) -> Path:
+    split = "valid" if family in VALID_FAMILIES else "train"
+    return root / "npz" / split_folder(CORPUS, split) / f"{family}_{number:02}.npz"
+
+
+def label(family: str, number: int, compiler: Compiler) -> LayoutGraph | None:
+    """A program with the configs that compile, or None if the default does not, or if they all tie."""
+    traced = Traced(*draw_program(family, number))
+    count = DOT_CONFIGS if family in DOT_FAMILIES else CONVOLUTION_CONFIGS
+    graph = traced.candidates(count, seed=number * len(FAMILIES) + list(FAMILIES).index(family))
+    cycles = np.zeros(graph.num_configs, dtype=np.int64)
+    for index in range(graph.num_configs):
+        try:
+            cycles[index] = round(compiler.cycles(traced.lowered(graph.config(index)).as_text()))
+        except CompileError as error:
+            print(f"{family}_{number:02}: config {index} is dropped: {error}", file=sys.stderr)
+            if index == 0:
+                return None
+    graph = replace(graph, config_runtime=cycles, label_source="estimated").select(np.flatnonzero(cycles))
+    return graph if np.ptp(graph.runtimes) else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("data"))
+    parser.add_argument("--programs", type=int, default=9, help="programs of each family")
+    parser.add_argument("--workers", type=int, default=2)
+    options = parser.parse_args()
+    compilers: queue.SimpleQueue[Compiler] = queue.SimpleQueue()
+    for _ in range(options.workers):
+        compilers.put(Compiler("v3", TIMEOUT_SECONDS))
+
+    def build(job: tuple[str, int]) -> None:
+        file, compiler, start = file_of(options.out, *job), compilers.get(), time.monotonic()
+        try:
+            graph = label(*job, compiler)
+        finally:
+            compilers.put(compiler)
+        if graph:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_npz(graph, file)
+        outcome = f"{graph.num_configs} configs" if graph else "left out"
+        print(f"{file.stem}: {outcome}, {time.monotonic() - start:.0f} s", file=sys.stderr)
+
+    # Families take turns, so that a partial corpus has them all.
+    jobs = [(family, number) for number in range(options.programs) for family in FAMILIES]
+    with ThreadPoolExecutor(options.workers) as pool:
+        list(pool.map(build, [job for job in jobs if not file_of(options.out, *job).exists()]))
+    while not compilers.empty():
+        compilers.get().close()
+
+
+if __name__ == "__main__":
+    main()

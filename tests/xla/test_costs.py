@@ -1,0 +1,121 @@
+import importlib.util
+import os
+import signal
+import sys
+
+import pytest
+
+jax = pytest.importorskip("jax", reason='needs pip install ".[jax]"')
+
+import jax.numpy as jnp  # noqa: E402
+
+from tpugraphs import xla  # noqa: E402
+from tpugraphs.errors import InputError  # noqa: E402
+from tpugraphs.xla.compiler import CompileError  # noqa: E402
+from tpugraphs.xla.cycles import BYTES_PER_CYCLE, estimated_cycles  # noqa: E402
+
+needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason='needs pip install ".[tpu]"')
+
+SHAPES = jax.ShapeDtypeStruct((8, 512), "float32"), jax.ShapeDtypeStruct((512, 512), "float32")
+
+
+def recurrence(x, weight):
+    return jax.lax.scan(lambda state, _: (jnp.tanh(state @ weight), None), x, length=100)[0]
+
+
+def estimate(cycles):
+    return f'backend_config={{"window_config":{{"estimated_cycles":"{cycles}"}}}}'
+
+
+def test_loops_count_by_trip_branches_by_their_mean_and_reshapes_as_copies():
+    text = f"""HloModule compiled
+    body {{
+      state = (s32[], f32[4,100]) parameter(0)
+      i = s32[] get-tuple-element(state), index=0
+      x = f32[4,100] get-tuple-element(state), index=1
+      y = f32[4,100] tanh(x), {estimate(100)}
+      ROOT next = (s32[], f32[4,100]) tuple(i, y)
+    }}
+    condition {{
+      carried = (s32[], f32[4,100]) parameter(0)
+      counter = s32[] get-tuple-element(carried), index=0
+      limit = s32[] constant(7)
+      ROOT more = pred[] compare(counter, limit), direction=LT, {estimate(1)}
+    }}
+    cheap {{ ROOT a = f32[4,100] parameter(0) }}
+    dear {{
+      b = f32[4,100] parameter(0)
+      ROOT c = f32[4,100] abs(b), {estimate(60)}
+    }}
+    ENTRY main {{
+      flat = f32[400]{{0:T(256)}} parameter(0)
+      flag = pred[] parameter(1)
+      square = f32[4,100]{{1,0:T(8,128)}} reshape(flat)
+      chosen = f32[4,100] conditional(flag, square, square), true_computation=cheap, false_computation=dear
+      two = s32[] constant(2)
+      start = (s32[], f32[4,100]) tuple(two, chosen)
+      ROOT loop = (s32[], f32[4,100]) while(start), condition=condition, body=body
+    }}"""
+    reshape = 4 * (512 + 8 * 128) / BYTES_PER_CYCLE
+    assert estimated_cycles(xla.parse_text(text)) == pytest.approx(reshape + 60 / 2 + 5 * 101)
+
+
+@needs_libtpu
+def test_the_tpu_compiler_estimates_and_a_failure_loses_one_config():
+    graph = xla.from_jax(recurrence, *SHAPES)
+    with xla.Estimator(recurrence, *SHAPES) as estimator:
+        default = estimator(graph.config(0))
+        # Each of the 100 trips reads a weight of half a megabyte at least.
+        assert default > 100 * 500
+        assert estimator(graph.config(8)) > default
+
+        compiler = estimator._compiler
+        with pytest.raises(CompileError, match="failed"):
+            compiler.cycles("module {}")
+
+        os.kill(compiler.process.pid, signal.SIGSTOP)
+        compiler.timeout = 0.2
+        assert estimator(graph.config(0)) is None
+        assert "took over" in estimator.last_error
+
+        compiler.timeout = 600
+        assert estimator(graph.config(0)) == default
+        assert estimator.last_error is None
+
+        process = compiler.process
+        os.kill(process.pid, signal.SIGSTOP)
+        wait = compiler._wait
+        compiler._wait = lambda *args: (process.kill(), wait(*args))
+        assert estimator(graph.config(0)) is None
+        assert "crashed" in estimator.last_error
+    assert compiler.process is None
+
+
+def test_a_bad_version_or_timeout_is_refused():
+    with pytest.raises(InputError, match="choose from v3"):
+        xla.Estimator(recurrence, *SHAPES, tpu="v1")
+    with pytest.raises(InputError, match="timeout"):
+        xla.Estimator(recurrence, *SHAPES, timeout=0)
+
+
+def test_a_missing_compiler_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "libtpu", None)
+    with pytest.raises(InputError, match=r'pip install "\.\[tpu\]"'):
+        xla.Estimator(recurrence, *SHAPES)
+
+
+def test_the_timer_warms_up_and_reports_the_median_and_its_noise(monkeypatch):
+    def square(x):
+        return x @ x
+
+    shape = jax.ShapeDtypeStruct((16, 16), "bfloat16")
+    config = xla.from_jax(square, shape).config(3)
+    with xla.Timer(square, shape, repeats=5) as timer:
+        assert timer(config) > 0
+        assert timer.last_error is None
+    timer, samples = xla.Timer(square, shape, repeats=5), iter([100.0, 50.0, 1.0, 2.0, 4.0, 3.0, 90.0])
+    monkeypatch.setattr(timer, "_sample", lambda function, calls: next(samples))
+    assert timer(config) == 3.0
+    assert timer.noise == pytest.approx((4 - 2) / 3)
+    with pytest.raises(InputError, match="another program"):
+        timer(xla.from_jax(recurrence, *SHAPES).config(0))
