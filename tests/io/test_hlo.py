@@ -83,7 +83,9 @@ def test_each_inlined_reduction_gets_its_own_computation():
 
 def test_the_wrapper_of_an_xla_dump_is_opened():
     wrapped = schema.message_class("Hlo")(module=schema.parse("Module", TWO_CALLS)).SerializeToString()
-    assert read_module(wrapped)[1].fingerprint == read_module(TWO_CALLS)[1].fingerprint
+    # The wrapper's buffer assignment has the field number of a module's computations.
+    buffers = b"\x1a\x02\x12\x00"
+    assert read_module(wrapped + buffers)[1].fingerprint == read_module(TWO_CALLS)[1].fingerprint
 
 
 def test_source_lines_come_from_the_instruction_or_from_the_table():
@@ -119,7 +121,7 @@ def chain(levels, calls):
     ("data", "cause"),
     [
         (b"", "not an HLO module"),
-        (b"HloModule text", "not a protobuf"),
+        (b"HloModule text", "not an HLO module"),
         (module([op(1, "parameter"), op(2, "call", 1, calls=[1])]), "call themselves"),
         (module([op(1, "abs", 2), op(2, "abs", 1)]), "id 2"),
         (module([op(1, "parameter"), op(2, "call", 1, calls=[5])]), "id 5"),

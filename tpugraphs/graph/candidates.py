@@ -32,7 +32,8 @@ def draw_candidates(
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, not {seed}")
     knobs: dict[object, int] = {}
-    node_ids, knob_of_node, option_counts, slots = [], [], [], []
+    option_counts: list[int] = []
+    node_ids, knob_of_node, slots = [], [], []
     for node, options in configurable_nodes(program).items():
         if among is None or node in among:
             shapes = tuple(program.shape(tensor) for tensor in named_tensors(program, node) if tensor >= 0)

@@ -1,5 +1,6 @@
 """An HLO module as the dataset's nodes and edges."""
 
+import contextlib
 import warnings
 from typing import Any
 
@@ -29,25 +30,37 @@ def read_module(data: bytes) -> tuple[str, Program]:
 
 
 def parse_module(data: bytes) -> Any:
-    """A checked `Module` message without calls. Its instructions, in order, are the program's nodes."""
-    module = schema.parse("Module", data)
-    if not any(computation.instructions for computation in module.computations):
-        module = schema.parse("Hlo", data).module
-    instructions = [it for computation in module.computations for it in computation.instructions]
-    if not instructions or not all(it.opcode and it.HasField("shape") for it in instructions):
-        raise InputError("the file is damaged, or is not an HLO module")
+    """A checked `Module` message without calls."""
+    module = _recognize(data)
     # Computations come first in the file, so one that ends before this field may have lost some.
     if not module.HasField("entry_computation_id") and all(it.id for it in module.computations):
         raise InputError("the HLO module names no entry computation: the file may be cut off")
-    if any(size < 0 for it in instructions for size in it.shape.dimensions):
+    if any(size < 0 for it in module_instructions(module) for size in it.shape.dimensions):
         raise InputError("the HLO module has a negative size: unbounded dynamic shapes are not supported")
     return inline_calls(module)
+
+
+def _recognize(data: bytes) -> Any:
+    """Protobufs do not say what they are, so each reading is tried for whether it makes sense."""
+    for message in ("Module", "Hlo"):
+        with contextlib.suppress(InputError):
+            parsed = schema.parse(message, data)
+            module = parsed.module if message == "Hlo" else parsed
+            instructions = module_instructions(module)
+            if instructions and all(it.opcode and it.HasField("shape") for it in instructions):
+                return module
+    raise InputError("the file is cut off or damaged, or is not an HLO module")
+
+
+def module_instructions(module: Any) -> list[Any]:
+    """A module's instructions, in the order of its program's nodes."""
+    return [it for computation in module.computations for it in computation.instructions]
 
 
 def warned_program(module: Any) -> Program:
     """As `module_program`, with one warning if the module holds what the dataset has no number for."""
     program = module_program(module)
-    instructions = [it for computation in module.computations for it in computation.instructions]
+    instructions = module_instructions(module)
     opcodes = {it.opcode.decode(errors="replace") for it in instructions} - OPCODE_IDS.keys()
     types = {it.shape.element_type for it in instructions} - _TYPE_COLUMNS.keys()
     found = [f"opcode {name!r} is read as 'unknown'" for name in sorted(opcodes)]
@@ -59,7 +72,7 @@ def warned_program(module: Any) -> Program:
 
 def module_program(module: Any) -> Program:
     """A node for each instruction of a `Module` message, in file order. Calls stay as they are."""
-    instructions = [it for computation in module.computations for it in computation.instructions]
+    instructions = module_instructions(module)
     if not instructions:
         raise InputError("the HLO module has no instructions")
     rows = {instruction.id: row for row, instruction in enumerate(instructions)}

@@ -8,6 +8,7 @@ from tpugraphs.io import schema
 from tpugraphs.io.npz import MAX_EDGES, MAX_NODES
 
 MAX_DEPTH = 100
+MAX_BYTES = 1_000_000_000
 
 
 def inline_calls(module: Any) -> Any:
@@ -22,13 +23,14 @@ def inline_calls(module: Any) -> Any:
         raise InputError("the HLO module has two computations with one id")
     has_calls = any(it.opcode == b"call" for it in instructions)
     try:
-        nodes, edges, _ = _expanded_size(computations, module.entry_computation_id, {}, 0)
-        if not has_calls:
-            nodes, edges = len(instructions), sum(len(it.operand_ids) for it in instructions)
-        if nodes > MAX_NODES or edges > MAX_EDGES:
-            raise InputError(
-                f"the HLO module has over {MAX_NODES:,} nodes or {MAX_EDGES:,} edges once inlined"
-            )
+        size = _expanded_size(computations, module.entry_computation_id, {}, 0)
+        if (
+            max(size.nodes, len(instructions)) > MAX_NODES
+            or size.edges > MAX_EDGES
+            or size.stored > MAX_BYTES
+        ):
+            limits = f"{MAX_NODES:,} nodes, {MAX_EDGES:,} edges or {MAX_BYTES:,} bytes"
+            raise InputError(f"the HLO module has over {limits} once inlined")
         if not has_calls and len({it.id for it in instructions}) == len(instructions):
             return module
         inliner = _Inliner(computations, module)
@@ -40,24 +42,36 @@ def inline_calls(module: Any) -> Any:
     return inliner.module
 
 
-def _expanded_size(
-    computations: dict[int, Any], number: int, known: dict[int, tuple[int, int, int]], depth: int
-) -> tuple[int, int, int]:
-    """Nodes, edges and levels of a computation with all that it calls, found without expanding anything."""
-    if depth + known.get(number, (0, 0, 0))[2] > MAX_DEPTH:
+@dataclass
+class _Size:
+    nodes: int = 0
+    edges: int = 0
+    stored: int = 0
+    levels: int = 0
+
+
+def _expanded_size(computations: dict[int, Any], number: int, known: dict[int, _Size], depth: int) -> _Size:
+    """The size of a computation with all that it calls, found without expanding anything."""
+    if depth + known.get(number, _Size()).levels > MAX_DEPTH:
         raise InputError(f"the HLO module's computations call themselves, or nest over {MAX_DEPTH} deep")
     if number not in known:
-        nodes = edges = levels = 0
-        defined: dict[int, Any] = {}
+        size, defined = _Size(), set[int]()
         for instruction in computations[number].instructions:
-            # Looking each operand up refuses a cycle, as well as a missing id.
-            edges += len([defined[operand] for operand in instruction.operand_ids])
-            defined[instruction.id] = instruction
-            nodes += 1
+            # This refuses a cycle, as well as a missing id.
+            if undefined := set(instruction.operand_ids) - defined:
+                raise KeyError(min(undefined))
+            defined.add(instruction.id)
+            _drop_payload(instruction)
+            size.nodes += 1
+            size.edges += len(instruction.operand_ids)
+            size.stored += instruction.ByteSize()
             for callee in instruction.called_computation_ids:
                 inner = _expanded_size(computations, callee, known, depth + 1)
-                nodes, edges, levels = nodes + inner[0], edges + inner[1], max(levels, inner[2] + 1)
-        known[number] = nodes, edges, levels
+                size.nodes += inner.nodes
+                size.edges += inner.edges
+                size.stored += inner.stored
+                size.levels = max(size.levels, inner.levels + 1)
+        known[number] = size
     return known[number]
 
 
@@ -117,7 +131,6 @@ class _Inliner:
             ):
                 values[it.id] = _pick(operands[0].operands, it.tuple_index, "a tuple lacks element")
             else:
-                _drop_payload(it)
                 values[it.id] = _Copy(
                     it, operands, [self.copy(callee) for callee in it.called_computation_ids]
                 )

@@ -14,7 +14,7 @@ from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import TENSORS, Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.program import Program
-from tpugraphs.io.hlo import parse_module, warned_program
+from tpugraphs.io.hlo import module_instructions, parse_module, warned_program
 from tpugraphs.xla.equations import OPCODE_OF_PRIMITIVE, SITE_TAG, force_layouts, tag_sites
 
 Function = Callable[..., Any]
@@ -54,7 +54,7 @@ class Traced:
             self._jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*self.shapes)
             self._results = jax.tree.structure(results)
             tagged, self._equations = tag_sites(self._jaxpr)
-            hlo = self._lower(self._callable(tagged)).compiler_ir("hlo")
+            hlo: Any = self._lower(self._callable(tagged)).compiler_ir("hlo")
         except (TypeError, ValueError, IndexError, NotImplementedError) as error:
             raise InputError(f"{self.name}: JAX cannot trace this for a TPU: {first_line(error)}") from error
         module = parse_module(hlo.as_serialized_hlo_module_proto())
@@ -108,7 +108,7 @@ def first_line(error: BaseException) -> str:
 def _match(module: Any, program: Program, equations: list[JaxprEqn]) -> dict[int, int]:
     """The site of each node that is the whole of what its equation became, shapes and all."""
     nodes_of_site = defaultdict(list)
-    instructions = [it for computation in module.computations for it in computation.instructions]
+    instructions = module_instructions(module)
     for node, instruction in enumerate(instructions):
         if tag := re.search(rf"{SITE_TAG}(\d+)", instruction.metadata.op_name.decode(errors="replace")):
             nodes_of_site[int(tag[1])].append(node)
