@@ -1,8 +1,10 @@
 """How far the compiler's estimates agree with a real TPU, on a JAX rewrite of the dataset's AlexNet.
 
-TPUGRAPHS_DATA=~/data/tpugraphs python -m scripts.calibrate [--state runs/calibration.json]
+TPUGRAPHS_DATA=~/data/tpugraphs python -m scripts.calibrate [--trunks 10] [--state runs/calibration.json]
 
-Estimates are kept in the state file as they come, so a run that is stopped continues.
+The convolutions (the trunk) take minutes to compile, and the dense layers (the head) seconds. So the two are
+compiled apart, and configs share their trunks' settings unless `--trunks` is 40. Estimates are kept in the
+state file as they come, so a run that is stopped continues.
 """
 
 import argparse
@@ -10,8 +12,9 @@ import json
 import os
 import sys
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.stats import kendalltau
@@ -24,7 +27,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.graph.layouts import Layout, LayoutConfig
+from tpugraphs.graph.layouts import Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.operands import named_tensors
 from tpugraphs.io.atomic import replacing
 from tpugraphs.io.npz import read_npz
@@ -40,14 +43,14 @@ CONVOLUTIONS = (
     ((3, 3, 384, 256), 1, "SAME", True),
 )
 DENSE = ((6400, 4096), (4096, 4096), (4096, 1000))
-# Each gives some of the real graph's nodes another output layout than config 0 does.
+# Each gives some of the real graph's nodes another output layout than the default.
 CHANGES = {
     "the last four weight gradients": ((262, 270, 277, 285), Layout((2, 3))),
     "the first convolution": ((86,), Layout((0, 3))),
     "the other activations and their gradients": ((95, 103, 110, 116, 239, 241, 243, 246), Layout((0, 3))),
     "the first weight gradient": ((254,), Layout((2, 3))),
 }
-CONFIGS_BY_RUNTIME = CONFIGS_BY_RANK = 20
+CONFIGS = 40
 
 Weights = list[tuple[Array, Array]]
 
@@ -67,63 +70,104 @@ matmul.defvjp(
 )
 
 
-def loss(weights: Weights, x: Array, labels: Array, kept: list[Array]) -> Array:
-    for (kernel, bias), (_, stride, padding, pooled) in zip(weights, CONVOLUTIONS, strict=False):
-        x = lax.conv_general_dilated(
-            x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC")
-        )
-        x = jax.nn.relu(x + bias)
-        if pooled:
-            x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
-    x = x.reshape(BATCH, -1)
-    for (weight, bias), mask in zip(weights[-3:-1], kept, strict=True):
-        x = jnp.where(mask, 2 * jax.nn.relu(matmul(x, weight) + bias), 0)
-    logits = matmul(x, weights[-1][0]) + weights[-1][1]
-    return -(jax.nn.one_hot(labels, 1000) * jax.nn.log_softmax(logits)).sum() / BATCH
+def descend(weights: Weights, gradients: Weights) -> Weights:
+    return jax.tree.map(lambda weight, gradient: weight - 0.01 * gradient, weights, gradients)
 
 
-def step(weights: Weights, x: Array, labels: Array, kept: list[Array]) -> Weights:
-    return jax.tree.map(
-        lambda w, gradient: w - 0.01 * gradient, weights, jax.grad(loss)(weights, x, labels, kept)
-    )
+def trunk(weights: Weights, images: Array, gradient: Array) -> tuple[Array, Weights]:
+    """The convolutions' part of a training step, given the gradient of their features."""
+
+    def forward(weights: Weights) -> Array:
+        x, numbers = images, ("NHWC", "HWIO", "NHWC")
+        for (kernel, bias), (_, stride, padding, pooled) in zip(weights, CONVOLUTIONS, strict=True):
+            x = lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=numbers)
+            x = jax.nn.relu(x + bias)
+            if pooled:
+                x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
+        return x
+
+    features, backward = jax.vjp(forward, weights)
+    return features, descend(weights, *backward(gradient))
 
 
-def arguments() -> tuple[object, ...]:
-    array = jax.ShapeDtypeStruct
-    shapes = [*(convolution[0] for convolution in CONVOLUTIONS), *DENSE]
-    weights = [(array(shape, "float32"), array(shape[-1:], "float32")) for shape in shapes]
-    images, labels = array((BATCH, 224, 224, 3), "float32"), array((BATCH,), "int32")
-    return weights, images, labels, [array((BATCH, 4096), "bool")] * 2
+def head(weights: Weights, features: Array, labels: Array, kept: list[Array]) -> tuple[Array, Weights]:
+    """The dense layers' part of a training step, with dropout's masks given."""
+
+    def loss(weights: Weights, x: Array) -> Array:
+        x = x.reshape(BATCH, -1)
+        for (weight, bias), mask in zip(weights[:-1], kept, strict=True):
+            x = jnp.where(mask, 2 * jax.nn.relu(matmul(x, weight) + bias), 0)
+        logits = matmul(x, weights[-1][0]) + weights[-1][1]
+        return -(jax.nn.one_hot(labels, 1000) * jax.nn.log_softmax(logits)).sum() / BATCH
+
+    gradients, gradient = jax.grad(loss, (0, 1))(weights, features)
+    return gradient, descend(weights, gradients)
 
 
-def twins(real: LayoutGraph, rewrite: LayoutGraph) -> dict[int, int]:
-    """For each real configurable node but a scalar's reshape, the rewrite's node with the same shapes."""
-
-    def by_shapes(graph: LayoutGraph) -> dict[object, list[int]]:
-        nodes: dict[object, list[int]] = defaultdict(list)
-        for node in graph.knobs.node_ids.tolist():
-            shapes = [graph.program.shape(it) for it in named_tensors(graph.program, node) if it >= 0]
-            if all(shapes):
-                nodes[graph.node(node).opcode, *shapes].append(node)
-        return nodes
-
-    # Where two nodes have the same shapes, the forward one comes first in both.
-    ours = by_shapes(rewrite)
-    return {a: b for key, nodes in by_shapes(real).items() for a, b in zip(nodes, ours[key], strict=True)}
+def array(*shape: int, dtype: str = "float32") -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, dtype)
 
 
-def spread_configs(real: LayoutGraph) -> dict[str, dict[int, float]]:
-    """Distinct configs with their mean runtimes. Most are close to the fastest, so two samples are taken."""
+def nodes_by_shapes(graph: LayoutGraph) -> dict[object, list[int]]:
+    nodes: dict[object, list[int]] = defaultdict(list)
+    for node in graph.knobs.node_ids.tolist():
+        shapes = [graph.program.shape(it) for it in named_tensors(graph.program, node) if it >= 0]
+        nodes[graph.node(node).opcode, *shapes].append(node)
+    return nodes
+
+
+class Part:
+    """The trunk or the head, which estimates its share of the real graph's configs."""
+
+    def __init__(self, real: LayoutGraph, state: Path, function: Callable[..., Any], *args: Any) -> None:
+        self.state, self.graph = state, xla.from_jax(function, *args, count=1)
+        self.estimator = xla.Estimator(function, *args)
+        # Where two nodes have the same shapes, the forward one comes first in both graphs.
+        theirs = nodes_by_shapes(real)
+        self.twins = {
+            real_node: node
+            for key, nodes in nodes_by_shapes(self.graph).items()
+            for real_node, node in zip(theirs[key], nodes, strict=True)
+        }
+
+    def cycles(self, changes: Mapping[int, NodeLayouts]) -> float:
+        """The estimate with these of the real graph's nodes forced, or NaN if there is none."""
+        layouts = {node: changes[real_node] for real_node, node in self.twins.items() if real_node in changes}
+        key = "; ".join([self.graph.name, *(f"{node}: {forced}" for node, forced in layouts.items())])
+        known = json.loads(self.state.read_text()) if self.state.exists() else {}
+        if key not in known:
+            known[key] = self.estimator(LayoutConfig(layouts, self.graph.program.fingerprint))
+            print(f"{self.graph.name}: {known[key] or self.estimator.last_error}", file=sys.stderr)
+            with replacing(self.state) as scratch:
+                Path(scratch).write_text(json.dumps(known))
+        return known[key] or np.nan
+
+
+def spread_configs(real: LayoutGraph, trunks: int) -> list[list[tuple[int, float]]]:
+    """For each of some settings of the trunk, distinct configs that have it, with their mean runtimes.
+
+    Most configs are close to the fastest. So half of the settings are evenly spaced in log runtime, and half
+    by the rank of their configs.
+    """
+    knobs, each = real.knobs, -(-CONFIGS // trunks)
+    convolutions = [real.node(node).opcode == "convolution" for node in knobs.node_ids]
     indices, runtimes = real.distinct()
-    order = np.argsort(runtimes, kind="stable")
-    by_rank = order[((np.arange(CONFIGS_BY_RANK) + 0.5) * len(order) / CONFIGS_BY_RANK).astype(int)].tolist()
-    by_runtime: list[int] = []
-    for target in np.geomspace(runtimes.min(), runtimes.max(), CONFIGS_BY_RUNTIME):
-        distance = np.abs(np.log(runtimes / target))
-        distance[by_rank + by_runtime] = np.inf
-        by_runtime.append(int(distance.argmin()))
-    samples = {"even in log runtime": by_runtime, "even in rank": by_rank, "both": by_runtime + by_rank}
-    return {name: {int(indices[i]): float(runtimes[i]) for i in chosen} for name, chosen in samples.items()}
+    columns = knobs.options[indices][:, np.unique(knobs.knob_of_node[convolutions])]
+    _, setting, counts = np.unique(columns, axis=0, return_inverse=True, return_counts=True)
+    by_runtime = np.geomspace(runtimes.min(), runtimes.max(), trunks // 2)
+    by_rank = np.quantile(runtimes, middles(trunks - trunks // 2))
+    groups, available = [], counts >= each
+    for target in (*by_runtime, *by_rank):
+        nearest = setting[np.where(available[setting], np.abs(np.log(runtimes / target)), np.inf).argmin()]
+        available[nearest] = False
+        members = np.flatnonzero(setting == nearest)
+        chosen = members[np.argsort(runtimes[members])][(middles(each) * len(members)).astype(int)]
+        groups.append([(int(indices[i]), float(runtimes[i])) for i in chosen])
+    return groups
+
+
+def middles(parts: int) -> np.ndarray:
+    return (np.arange(parts) + 0.5) / parts
 
 
 def measured_ratio(real: LayoutGraph, nodes: tuple[int, ...], layout: Layout) -> float:
@@ -139,38 +183,46 @@ def measured_ratio(real: LayoutGraph, nodes: tuple[int, ...], layout: Layout) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trunks", type=int, default=10, help="settings of the convolutions to compile")
     parser.add_argument("--state", type=Path, default=Path("runs/calibration.json"))
-    state = parser.parse_args().state
-    state.parent.mkdir(parents=True, exist_ok=True)
-    cycles: dict[str, float] = json.loads(state.read_text()) if state.exists() else {}
+    options = parser.parse_args()
+    options.state.parent.mkdir(parents=True, exist_ok=True)
     real = read_npz(Path(os.environ.get("TPUGRAPHS_DATA", "~/data/tpugraphs")) / FILE)
     assert isinstance(real, LayoutGraph)
-    rewrite = xla.from_jax(step, *arguments(), count=1)
-    twin, samples = twins(real, rewrite), spread_configs(real)
 
-    wanted = {str(index): dict(real.config(index)) for index in (0, *samples["both"])}
+    kernels = [(array(*shape), array(shape[-1])) for shape, *_ in CONVOLUTIONS]
+    matrices = [(array(*shape), array(shape[-1])) for shape in DENSE]
+    features, masks = array(BATCH, 5, 5, 256), [array(BATCH, 4096, dtype="bool")] * 2
+    parts = (
+        Part(real, options.state, trunk, kernels, array(BATCH, 224, 224, 3), features),
+        Part(real, options.state, head, matrices, features, array(BATCH, dtype="int32"), masks),
+    )
+    print(
+        f"{sum(len(part.twins) for part in parts)} of {len(real.knobs.node_ids)} configurable nodes matched"
+    )
+
+    def estimated_ratio(changes: Mapping[int, NodeLayouts]) -> float:
+        return sum(part.cycles(changes) for part in parts) / sum(part.cycles({}) for part in parts)
+
     for name, (nodes, layout) in CHANGES.items():
-        wanted[name] = wanted["0"] | {node: replace(wanted["0"][node], output=layout) for node in nodes}
-    with xla.Estimator(step, *arguments()) as estimator:
-        for name in ("0", *CHANGES, *wanted):
-            if name not in cycles:
-                layouts = {ours: wanted[name][node] for node, ours in twin.items()}
-                estimate = estimator(LayoutConfig(layouts, rewrite.program.fingerprint))
-                print(f"{name}: {estimate or estimator.last_error}", file=sys.stderr)
-                if estimate:
-                    cycles[name] = estimate
-                    with replacing(state) as scratch:
-                        Path(scratch).write_text(json.dumps(cycles))
+        estimated = estimated_ratio(dict.fromkeys(nodes, NodeLayouts(layout)))
+        print(
+            f"{name}, {layout}: measured {measured_ratio(real, nodes, layout):.2f}, estimated {estimated:.2f}"
+        )
 
-    print(f"{len(twin)} of {len(real.knobs.node_ids)} configurable nodes matched")
-    for name, change in CHANGES.items():
-        estimated = cycles.get(name, np.nan) / cycles["0"]
-        print(f"{name}, {change[1]}: measured {measured_ratio(real, *change):.2f}, estimated {estimated:.2f}")
-    for name, sample in samples.items():
-        pairs = np.array([(cycles[str(i)], runtime) for i, runtime in sample.items() if str(i) in cycles])
-        low, high = np.array([pairs[:, 1].min(), pairs[:, 1].max()]) / real.runtimes[0]
-        tau = kendalltau(*pairs.T).statistic
-        print(f"{name}: tau {tau:.2f} on {len(pairs)} configs, {low:.2f} to {high:.2f} times config 0")
+    # Config 0 spells out the compiler's own choices. As in the corpus, only the nodes that change are forced.
+    default, rows = real.config(0), []
+    for number, group in enumerate(spread_configs(real, options.trunks)):
+        for index, runtime in group:
+            changes = {
+                node: layouts for node, layouts in real.config(index).items() if layouts != default[node]
+            }
+            rows.append((number, runtime / real.runtimes[0], estimated_ratio(changes)))
+            print(f"config {index}: measured {rows[-1][1]:.4f}, estimated {rows[-1][2]:.4f}")
+    trunks, measured, estimates = np.array([row for row in rows if np.isfinite(row[2])]).T
+    for name, kept in (("all", trunks >= 0), ("within 1% of the default", measured < 1.01)):
+        tau = kendalltau(estimates[kept], measured[kept]).statistic
+        print(f"{name}: tau {tau:.2f} on {kept.sum()} configs with {len(set(trunks[kept]))} trunks")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Label the corpus with the TPU compiler's estimates. Stop it at any time: it skips the files that exist.
+"""Label the corpus with the TPU compiler's estimates. Stop it at any time: it skips what is done.
 
-python -m scripts.corpus.build [--out data] [--programs 9] [--workers 2]
+python -m scripts.corpus.build [--out data] [--more 0] [--workers 2]
 """
 
 import argparse
@@ -17,7 +17,7 @@ import numpy as np
 import tpugraphs.xla  # noqa: F401
 
 # isort: split
-from scripts.corpus.families import DOT_FAMILIES, FAMILIES, VALID_FAMILIES, draw_program
+from scripts.corpus.families import DOT_FAMILIES, FAMILIES, PROGRAM_COUNTS, VALID_FAMILIES, draw_program
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.io.collections import CORPUS, split_folder
 from tpugraphs.io.npz import write_npz
@@ -54,9 +54,13 @@ def label(family: str, number: int, compiler: Compiler) -> LayoutGraph | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("data"))
-    parser.add_argument("--programs", type=int, default=9, help="programs of each family")
+    parser.add_argument("--more", type=int, default=0, help="further programs of each family")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    left_out = options.out / "left_out.txt"
+    done = {file.stem for file in (options.out / "npz").glob("layout/jax/random/*/*.npz")}
+    done.update(left_out.read_text().split() if left_out.exists() else [])
     compilers: queue.SimpleQueue[Compiler] = queue.SimpleQueue()
     for _ in range(options.workers):
         compilers.put(Compiler("v3", TIMEOUT_SECONDS))
@@ -70,13 +74,19 @@ def main() -> None:
         if graph:
             file.parent.mkdir(parents=True, exist_ok=True)
             write_npz(graph, file)
+        else:
+            with left_out.open("a") as stream:
+                stream.write(f"{file.stem}\n")
         outcome = f"{graph.num_configs} configs" if graph else "left out"
         print(f"{file.stem}: {outcome}, {time.monotonic() - start:.0f} s", file=sys.stderr)
 
     # Families take turns, so that a partial corpus has them all.
-    jobs = [(family, number) for number in range(options.programs) for family in FAMILIES]
+    jobs = [
+        (family, number) for family in FAMILIES for number in range(PROGRAM_COUNTS[family] + options.more)
+    ]
+    jobs.sort(key=lambda job: job[1])
     with ThreadPoolExecutor(options.workers) as pool:
-        list(pool.map(build, [job for job in jobs if not file_of(options.out, *job).exists()]))
+        list(pool.map(build, [job for job in jobs if file_of(options.out, *job).stem not in done]))
     while not compilers.empty():
         compilers.get().close()
 

@@ -261,6 +261,12 @@ FAMILIES: dict[str, Callable[[Random, bool], Drawn]] = {
 }  # fmt: skip
 # These have no convolution, compile faster, and so get more configs.
 DOT_FAMILIES = ("mlp", "transformer", "feedforward", "attention", "recurrent", "experts")
+# The slower a family compiles, the fewer programs it has.
+PROGRAM_COUNTS = (
+    dict.fromkeys(FAMILIES, 9)
+    | dict.fromkeys(("attention", "depthwise", "grouped", "pyramid", "residual", "volume"), 6)
+    | dict.fromkeys(("excite", "experts", "mlp", "recurrent", "strided"), 13)
+)
 VALID_FAMILIES = ("transformer", "dilated")
 
 
