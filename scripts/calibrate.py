@@ -181,6 +181,18 @@ def measured_ratio(real: LayoutGraph, nodes: tuple[int, ...], layout: Layout) ->
     return float(np.median(real.runtimes[matches]) / real.runtimes[0])
 
 
+def changed_nodes(real: LayoutGraph, index: int) -> dict[int, NodeLayouts]:
+    """All the layouts of each node that differs from config 0, which spells out the compiler's choices."""
+    default = real.config(0)
+    return {node: layouts for node, layouts in real.config(index).items() if layouts != default[node]}
+
+
+def changed_outputs(real: LayoutGraph, index: int) -> dict[int, NodeLayouts]:
+    """Just the output layouts that differ from config 0."""
+    default, changed = real.config(0), changed_nodes(real, index)
+    return {node: NodeLayouts(it.output) for node, it in changed.items() if it.output != default[node].output}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trunks", type=int, default=10, help="settings of the convolutions to compile")
@@ -210,19 +222,18 @@ def main() -> None:
             f"{name}, {layout}: measured {measured_ratio(real, nodes, layout):.2f}, estimated {estimated:.2f}"
         )
 
-    # Config 0 spells out the compiler's own choices. As in the corpus, only the nodes that change are forced.
-    default, rows = real.config(0), []
-    for number, group in enumerate(spread_configs(real, options.trunks)):
-        for index, runtime in group:
-            changes = {
-                node: layouts for node, layouts in real.config(index).items() if layouts != default[node]
-            }
-            rows.append((number, runtime / real.runtimes[0], estimated_ratio(changes)))
-            print(f"config {index}: measured {rows[-1][1]:.4f}, estimated {rows[-1][2]:.4f}")
-    trunks, measured, estimates = np.array([row for row in rows if np.isfinite(row[2])]).T
-    for name, kept in (("all", trunks >= 0), ("within 1% of the default", measured < 1.01)):
-        tau = kendalltau(estimates[kept], measured[kept]).statistic
-        print(f"{name}: tau {tau:.2f} on {kept.sum()} configs with {len(set(trunks[kept]))} trunks")
+    groups = spread_configs(real, options.trunks)
+    for reading in (changed_outputs, changed_nodes):
+        rows = []
+        for number, group in enumerate(groups):
+            for index, runtime in group:
+                rows.append((number, runtime / real.runtimes[0], estimated_ratio(reading(real, index))))
+                print(f"config {index}: measured {rows[-1][1]:.4f}, estimated {rows[-1][2]:.4f}")
+        trunks, measured, estimates = np.array([row for row in rows if np.isfinite(row[2])]).T
+        for name, kept in (("all", trunks >= 0), ("within 1% of the default", measured < 1.01)):
+            tau = kendalltau(estimates[kept], measured[kept]).statistic
+            counts = f"{kept.sum()} configs with {len(set(trunks[kept]))} trunks"
+            print(f"forcing {reading.__name__.replace('_', ' ')}, {name}: tau {tau:.2f} on {counts}")
 
 
 if __name__ == "__main__":

@@ -22,28 +22,43 @@ LENGTHS = (16, 32, 49, 64, 100, 128, 196, 256)
 # Bounds on the elements of an activation. The compiler unrolls its loops, so large ones compile slowly.
 IMAGE_ELEMENTS = (40_000, 220_000)
 SEQUENCE_ELEMENTS = (20_000, 250_000)
+# Later programs of a family have fewer positions, as a network's deeper layers do, and compile faster.
+LARGE_PROGRAMS = 4
+SMALL_IMAGE_POSITIONS = 64
+SMALL_SEQUENCE_ELEMENTS = 80_000
+
+
+class Draw(Random):
+    """The random choices of one program."""
+
+    small = False
 
 
 def image(
-    rng: Random, channels: tuple[int, ...] = CHANNELS, rank: int = 2, scale: float = 1
+    rng: Draw, channels: tuple[int, ...] = CHANNELS, rank: int = 2, scale: float = 1
 ) -> tuple[int, ...]:
     """An even-sided image, signal or volume of a size within bounds."""
     sides = {1: (50, 64, 128, 200, 512), 2: (4, 6, 8, 10, 14, 16, 20, 28, 32, 56, 64), 3: (4, 6, 8, 12, 16)}
     while True:
         batch, side, features = rng.choice(BATCHES), rng.choice(sides[rank]), rng.choice(channels)
+        # A first convolution's stride halves the sides.
+        if rng.small and side**rank > SMALL_IMAGE_POSITIONS * max(scale, 1) ** 2:
+            continue
         padded = max(batch, 4) * side**rank * max(features, 48)
-        if IMAGE_ELEMENTS[0] * scale <= padded <= IMAGE_ELEMENTS[1] * scale:
+        low, high = (bound * scale * (0.5 if rng.small else 1) for bound in IMAGE_ELEMENTS)
+        if low <= padded <= high:
             return (batch, *[side] * rank, features)
 
 
-def sequence(rng: Random, widths: tuple[int, ...] = WIDTHS) -> tuple[int, int, int]:
+def sequence(rng: Draw, widths: tuple[int, ...] = WIDTHS) -> tuple[int, int, int]:
     while True:
         batch, length, width = rng.choice(BATCHES), rng.choice(LENGTHS), rng.choice(widths)
-        if SEQUENCE_ELEMENTS[0] <= batch * length * width <= SEQUENCE_ELEMENTS[1]:
+        high = SMALL_SEQUENCE_ELEMENTS if rng.small else SEQUENCE_ELEMENTS[1]
+        if SEQUENCE_ELEMENTS[0] <= batch * length * width <= high:
             return batch, length, width
 
 
-def plain(rng: Random, training: bool) -> Drawn:
+def plain(rng: Draw, training: bool) -> Drawn:
     features, size = rng.choices(CHANNELS, k=2), rng.choice((1, 3, 3))
 
     def block(net: Layers, x: Array) -> Array:
@@ -52,7 +67,7 @@ def plain(rng: Random, training: bool) -> Drawn:
     return block, image(rng, rank=rng.choice((1, 2, 2, 2)))
 
 
-def stem(rng: Random, training: bool) -> Drawn:
+def stem(rng: Draw, training: bool) -> Drawn:
     """A strided first convolution on a few channels, fed by a parameter."""
     features, size, pooled = rng.choice((16, 32, 48, 64, 96)), rng.choice((3, 3, 5)), rng.random() < 0.5
 
@@ -64,7 +79,7 @@ def stem(rng: Random, training: bool) -> Drawn:
     return block, image(rng, (1, 3, 3, 4), scale=2)
 
 
-def strided(rng: Random, training: bool) -> Drawn:
+def strided(rng: Draw, training: bool) -> Drawn:
     """A strided convolution, flattened into a classifier."""
     features, classes = rng.choice(CHANNELS[:8]), rng.choice((10, 100, 128))
 
@@ -78,7 +93,7 @@ def strided(rng: Random, training: bool) -> Drawn:
     return block, shape
 
 
-def depthwise(rng: Random, training: bool) -> Drawn:
+def depthwise(rng: Draw, training: bool) -> Drawn:
     features, stride = rng.choice(CHANNELS), rng.choice((1, 1, 2))
 
     def block(net: Layers, x: Array) -> Array:
@@ -87,7 +102,7 @@ def depthwise(rng: Random, training: bool) -> Drawn:
     return block, image(rng)
 
 
-def grouped(rng: Random, training: bool) -> Drawn:
+def grouped(rng: Draw, training: bool) -> Drawn:
     groups, features = rng.choice((2, 4, 8)), rng.choice((32, 64, 96, 128, 256))
 
     def block(net: Layers, x: Array) -> Array:
@@ -97,7 +112,7 @@ def grouped(rng: Random, training: bool) -> Drawn:
     return block, image(rng, (32, 64, 96, 128, 256), scale=0.5)
 
 
-def transposed(rng: Random, training: bool) -> Drawn:
+def transposed(rng: Draw, training: bool) -> Drawn:
     features, size, last = rng.choice(CHANNELS[:8]), rng.choice((2, 2, 3)), rng.choice((3, 21, 64))
 
     def block(net: Layers, x: Array) -> Array:
@@ -107,7 +122,7 @@ def transposed(rng: Random, training: bool) -> Drawn:
     return block, image(rng, scale=0.4)
 
 
-def volume(rng: Random, training: bool) -> Drawn:
+def volume(rng: Draw, training: bool) -> Drawn:
     """A 3-D convolution."""
     features, size, last = rng.choice(CHANNELS[:8]), rng.choice((2, 3)), rng.choice((4, 32, 128))
 
@@ -118,7 +133,7 @@ def volume(rng: Random, training: bool) -> Drawn:
     return block, image(rng, (4, 16, 32, 64, 128), rank=3, scale=0.6)
 
 
-def residual(rng: Random, training: bool) -> Drawn:
+def residual(rng: Draw, training: bool) -> Drawn:
     features, size = rng.choice(CHANNELS), rng.choice((1, 3))
 
     def block(net: Layers, x: Array) -> Array:
@@ -129,7 +144,7 @@ def residual(rng: Random, training: bool) -> Drawn:
     return block, image(rng)
 
 
-def excite(rng: Random, training: bool) -> Drawn:
+def excite(rng: Draw, training: bool) -> Drawn:
     """Squeeze and excite, most often at batch 1."""
     shape, single = image(rng, (48, 96, 144, 240, 288, 480)), rng.random() < 0.6
     features, reduced = rng.choice(CHANNELS), rng.choice((4, 12, 20))
@@ -142,7 +157,7 @@ def excite(rng: Random, training: bool) -> Drawn:
     return block, (1, *shape[1:]) if single else shape
 
 
-def pyramid(rng: Random, training: bool) -> Drawn:
+def pyramid(rng: Draw, training: bool) -> Drawn:
     """Two levels of a feature pyramid, joined by nearest-neighbour upsampling."""
     features = rng.choice((48, 64, 128, 256))
 
@@ -152,7 +167,7 @@ def pyramid(rng: Random, training: bool) -> Drawn:
     return block, image(rng)
 
 
-def detection(rng: Random, training: bool) -> Drawn:
+def detection(rng: Draw, training: bool) -> Drawn:
     """A head whose anchors move from the features to the positions."""
     anchors, values, size = rng.choice((3, 6, 9)), rng.choice((1, 4, 4, 21)), rng.choice((1, 1, 3))
 
@@ -163,7 +178,7 @@ def detection(rng: Random, training: bool) -> Drawn:
     return block, image(rng, (64, 96, 128, 256))
 
 
-def dilated(rng: Random, training: bool) -> Drawn:
+def dilated(rng: Draw, training: bool) -> Drawn:
     """Parallel branches of different reach, concatenated."""
     features, dilation = rng.choices(CHANNELS[:8], k=2), rng.choice((2, 3))
 
@@ -174,7 +189,7 @@ def dilated(rng: Random, training: bool) -> Drawn:
     return block, image(rng)
 
 
-def mlp(rng: Random, training: bool) -> Drawn:
+def mlp(rng: Draw, training: bool) -> Drawn:
     widths = [*rng.choices(WIDTHS, k=1 if training else 2), rng.choice((2, 10, 91, 128, 1000))]
 
     def block(net: Layers, x: Array) -> Array:
@@ -185,7 +200,7 @@ def mlp(rng: Random, training: bool) -> Drawn:
     return block, (rng.choice((*BATCHES, 200, 256, 512)), rng.choice(WIDTHS))
 
 
-def feedforward(rng: Random, training: bool) -> Drawn:
+def feedforward(rng: Draw, training: bool) -> Drawn:
     """A transformer layer's second half, with or without its tokens flattened."""
     shape, ratio, flat = sequence(rng, WIDTHS[:7]), rng.choice((0.5, 2, 2)), rng.random() < 0.5
 
@@ -196,7 +211,7 @@ def feedforward(rng: Random, training: bool) -> Drawn:
     return block, shape
 
 
-def attention(rng: Random, training: bool) -> Drawn:
+def attention(rng: Draw, training: bool) -> Drawn:
     """Heads split from a projection, which attend to each other."""
     shape, heads, depth = sequence(rng, WIDTHS[:7]), rng.choice((2, 3, 4)), rng.choice((16, 32, 64))
 
@@ -209,7 +224,7 @@ def attention(rng: Random, training: bool) -> Drawn:
     return block, shape
 
 
-def transformer(rng: Random, training: bool) -> Drawn:
+def transformer(rng: Draw, training: bool) -> Drawn:
     """A layer of one attention head and a projection, each with its skip connection."""
     shape = sequence(rng, WIDTHS[:7])
 
@@ -221,7 +236,7 @@ def transformer(rng: Random, training: bool) -> Drawn:
     return block, shape
 
 
-def experts(rng: Random, training: bool) -> Drawn:
+def experts(rng: Draw, training: bool) -> Drawn:
     """A batch of matrix products, one for each expert."""
     shape, count, width = sequence(rng, WIDTHS[:7]), rng.choice((2, 4, 8)), rng.choice(WIDTHS[:6])
 
@@ -233,7 +248,7 @@ def experts(rng: Random, training: bool) -> Drawn:
     return block, (count, shape[0] * shape[1] // count, shape[2])
 
 
-def recurrent(rng: Random, training: bool) -> Drawn:
+def recurrent(rng: Draw, training: bool) -> Drawn:
     """A plain or gated cell: scanned over time, or one step of it when training."""
     width, gated = rng.choice(WIDTHS[:8]), rng.random() < 0.6
 
@@ -252,7 +267,7 @@ def recurrent(rng: Random, training: bool) -> Drawn:
     return block, (1 if training else rng.choice((4, 10, 32)), rng.choice(BATCHES), rng.choice(WIDTHS[:8]))
 
 
-FAMILIES: dict[str, Callable[[Random, bool], Drawn]] = {
+FAMILIES: dict[str, Callable[[Draw, bool], Drawn]] = {
     family.__name__: family
     for family in (
         plain, mlp, stem, transformer, depthwise, detection, dilated, feedforward, residual, excite,
@@ -264,15 +279,16 @@ DOT_FAMILIES = ("mlp", "transformer", "feedforward", "attention", "recurrent", "
 # The slower a family compiles, the fewer programs it has.
 PROGRAM_COUNTS = (
     dict.fromkeys(FAMILIES, 9)
-    | dict.fromkeys(("attention", "depthwise", "grouped", "pyramid", "residual", "volume"), 6)
-    | dict.fromkeys(("excite", "experts", "mlp", "recurrent", "strided"), 13)
+    | dict.fromkeys(("attention", "depthwise", "grouped", "pyramid", "residual", "volume"), 7)
+    | dict.fromkeys(("excite", "experts", "mlp", "recurrent", "strided"), 12)
 )
 VALID_FAMILIES = ("transformer", "dilated")
 
 
 def draw_program(family: str, number: int) -> Program:
     """The same program for the same name. Within a family, forward passes and training steps alternate."""
-    rng = Random(f"{family}_{number}")
+    rng = Draw(f"{family}_{number}")
+    rng.small = number >= LARGE_PROGRAMS
     training = (number + list(FAMILIES).index(family)) % 2 == 1
     block, shape = FAMILIES[family](rng, training)
     return program(block, shape, rng.choice(("float32", "bfloat16")), training)
