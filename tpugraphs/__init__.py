@@ -1,0 +1,71 @@
+"""A learned cost model for the XLA compiler on TPUs.
+
+The names in `__all__`, `tpugraphs.plots` and `tpugraphs.xla` are the public interface. Each is imported when
+it is first used, so that reading a file never loads torch or JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tpugraphs.errors import InputError as InputError
+    from tpugraphs.evaluation.evaluate import evaluate as evaluate
+    from tpugraphs.evaluation.metrics import kendall_tau as kendall_tau
+    from tpugraphs.evaluation.metrics import ordered_pair_accuracy as ordered_pair_accuracy
+    from tpugraphs.evaluation.metrics import top_k_slowdown as top_k_slowdown
+    from tpugraphs.graph.description import describe as describe
+    from tpugraphs.graph.graphs import Graph as Graph
+    from tpugraphs.graph.layouts import COMPILER_DEFAULT as COMPILER_DEFAULT
+    from tpugraphs.graph.layouts import Layout as Layout
+    from tpugraphs.graph.ordering import ranking as ranking
+    from tpugraphs.io.configs import load_config as load_config
+    from tpugraphs.io.configs import save_config as save_config
+    from tpugraphs.io.dataset import Dataset as Dataset
+    from tpugraphs.io.export import to_arrow as to_arrow
+    from tpugraphs.io.export import to_pyg as to_pyg
+    from tpugraphs.loading import from_jax as from_jax
+    from tpugraphs.loading import load as load
+    from tpugraphs.loading import load_all as load_all
+    from tpugraphs.models.cost_model import CostModel as CostModel
+    from tpugraphs.models.cost_model import load_model as load_model
+    from tpugraphs.submitting import write_submission as write_submission
+    from tpugraphs.training.crossval import crossval as crossval
+    from tpugraphs.training.train import train as train
+    from tpugraphs.tuning.explain import explain as explain
+    from tpugraphs.tuning.tuner import Tuner as Tuner
+
+_NAMES = {
+    "errors": ["InputError"],
+    "evaluation.evaluate": ["evaluate"],
+    "evaluation.metrics": ["kendall_tau", "ordered_pair_accuracy", "top_k_slowdown"],
+    "graph.description": ["describe"],
+    "graph.graphs": ["Graph"],
+    "graph.layouts": ["COMPILER_DEFAULT", "Layout"],
+    "graph.ordering": ["ranking"],
+    "io.configs": ["load_config", "save_config"],
+    "io.dataset": ["Dataset"],
+    "io.export": ["to_arrow", "to_pyg"],
+    "loading": ["from_jax", "load", "load_all"],
+    "models.cost_model": ["CostModel", "load_model"],
+    "submitting": ["write_submission"],
+    "training.crossval": ["crossval"],
+    "training.train": ["train"],
+    "tuning.explain": ["explain"],
+    "tuning.tuner": ["Tuner"],
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_MODULES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        if name in ("plots", "xla"):
+            return import_module(f"{__name__}.{name}")
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

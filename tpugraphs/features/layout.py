@@ -7,6 +7,7 @@ import numpy as np
 
 from tpugraphs.features.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry, ranges, stack
 from tpugraphs.features.neighbourhood import node_features, prune
+from tpugraphs.features.tables import Tables
 from tpugraphs.features.tensors import COLUMNS, CONTRACTED, ROWS, Tensors
 from tpugraphs.features.wiring import Terms, Wiring
 from tpugraphs.graph import columns
@@ -17,9 +18,11 @@ from tpugraphs.graph.program import Program
 
 HOPS = 2
 TENSOR_FEATURES = 25
+# Columns of `tensor_x` that the head reads by name.
+IS_OUTPUT, IS_RESHAPE = 0, 5
 TERM_FEATURES = 24
 # What a forced layout could cost, each as a share of the program's time.
-BASES = ("padding", "region padding", "idle matrix unit", "copy")
+BASES = ("padding", "region padding", "idle matrix unit", "batch in lanes", "copy")
 
 _STORED = opcode_mask("get-tuple-element", "parameter")
 
@@ -32,9 +35,8 @@ class LayoutFeatures:
     node_x: np.ndarray
     edge_index: np.ndarray
     tensor_x: np.ndarray  # (tensors, TENSOR_FEATURES)
-    tensor_nodes: (
-        np.ndarray
-    )  # (2, tensors): the configurable node and the holder, as the encoder numbers them
+    tensor_share: np.ndarray  # (tensors,): the time to move each once, as a share of the program's
+    tensor_nodes: np.ndarray  # (2, tensors): the configurable node and the holder, as in `opcode`
     live: np.ndarray  # indices of terms
     term_tensor: np.ndarray  # (live,)
     term_x: np.ndarray  # (live, TERM_FEATURES)
@@ -45,6 +47,8 @@ class LayoutFeatures:
     clash_copy: np.ndarray  # (clashes,): a copy's share of the program's time
     terms: Terms
     wiring: Wiring
+    options: np.ndarray  # (configs, knobs)
+    estimated: np.ndarray  # one bool: whether layouts are forced from JAX and judged by the compiler
 
     @classmethod
     def of(cls, graph: LayoutGraph) -> Self:
@@ -72,6 +76,7 @@ class LayoutFeatures:
             node_x=node_features(program, geometry, nodes),
             edge_index=edge_index,
             tensor_x=_tensor_features(program, geometry, tensors),
+            tensor_share=geometry.bytes[tensors.holder] / BYTES_PER_SECOND / tensors.total_seconds,
             tensor_nodes=numbers[np.stack([tensors.node, tensors.holder])],
             live=live,
             term_tensor=tensor,
@@ -83,7 +88,18 @@ class LayoutFeatures:
             clash_copy=bases[clashes, BASES.index("copy")].mean(axis=0),
             terms=terms,
             wiring=Wiring.of(knobs, terms, live[clashes]),
+            options=knobs.options,
+            estimated=np.array([graph.label_source == "estimated"], dtype=np.uint8),
         )
+
+    def scores(self, live_costs: np.ndarray, clash_costs: np.ndarray) -> np.ndarray:
+        """Each config's sum of the costs of its live terms and its clashes."""
+        return self.tables(live_costs, clash_costs).scores(self.options)
+
+    def tables(self, live_costs: np.ndarray, clash_costs: np.ndarray) -> Tables:
+        costs = np.zeros(len(self.terms))
+        costs[self.live] = live_costs
+        return self.wiring.fill(np.r_[costs, clash_costs])
 
 
 def _tensor_features(program: Program, geometry: Geometry, tensors: Tensors) -> np.ndarray:
@@ -116,8 +132,7 @@ def _tensor_features(program: Program, geometry: Geometry, tensors: Tensors) -> 
             opcode == OPCODE_IDS["reshape"],
             column(columns.FEATURE_GROUP_COUNT) > 1,
             column(columns.BATCH_GROUP_COUNT) > 1,
-            # A weight gradient is a convolution that contracts the batch, so its batch comes after its feature.
-            convolution & (column(columns.INPUT_BATCH) > column(columns.INPUT_FEATURE)),
+            _is_weight_gradient(program, tensors.node),
             np.log(column(columns.WINDOW_SIZE.product).clip(1)) / 4,
             geometry.rank[tensors.holder] > 2,
             geometry.element_bytes[tensors.holder] < 4,
@@ -194,10 +209,22 @@ def _term_features(
     per_byte = 1 / BYTES_PER_SECOND / tensors.total_seconds
     own = geometry.bytes[holder] * per_byte
     sharers = np.bincount(tensors.region)[region]
+    convolution = program.node_opcode[tensors.node[tensor]] == OPCODE_IDS["convolution"]
+    # The weight gradient of a single input channel is no matrix product, and measures the same either way.
+    wasted = ~(_is_weight_gradient(program, tensors.node[tensor]) & (lanes == 1) & (tensor % 3 == 0))
+    # Where both orders pad alike, a convolution still runs best with its features along the lanes.
+    alike = np.isclose(padding, tensors.padding[tensor, second, minor], rtol=1e-3)
     bases = [
-        own * (padding - least).clip(0),
-        (region_padded - region_least).clip(0) * per_byte * 0.3 / sharers,
-        tensors.flops[tensor] / FLOPS_PER_SECOND / tensors.total_seconds * (padding - least).clip(0),
+        own * (padding - least).clip(0) * wasted,
+        (region_padded - region_least).clip(0) * per_byte * 0.3 / sharers * wasted,
+        tensors.flops[tensor] / FLOPS_PER_SECOND / tensors.total_seconds * (padding - least).clip(0) * wasted,
+        own * (padding + least) * (convolution & alike & (tensors.roles[tensor, minor] == ROWS)) * wasted,
         own * (padding + least),
     ]
     return features, stack([base.clip(max=1e6) for base in bases])
+
+
+def _is_weight_gradient(program: Program, nodes: np.ndarray) -> np.ndarray:
+    """Such a convolution contracts the batch, so its batch dimension comes after its feature."""
+    later = program.node_feat[nodes, columns.INPUT_BATCH] > program.node_feat[nodes, columns.INPUT_FEATURE]
+    return later & (program.node_opcode[nodes] == OPCODE_IDS["convolution"])

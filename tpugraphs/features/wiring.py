@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.features.geometry import ranges
+from tpugraphs.features.tables import Tables, exact
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.knobs import Knobs
 
@@ -34,41 +35,30 @@ class Terms:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def active(self, knobs: Knobs, options: np.ndarray) -> np.ndarray:
-        """Which terms these rows of options switch on: bool (configs, terms)."""
-        active = np.zeros((len(options), len(self)), dtype=bool)
-        chosen = self.of_choice[knobs.choices(options)].reshape(len(options), -1)
-        np.put_along_axis(active, chosen, True, axis=1)
-        return active
-
 
 @dataclass(frozen=True)
 class Wiring:
     """Costs of terms and of pairs of terms go into **switches**, and switches into the cells of tables.
 
-    Terms that the same options turn on share a switch, and so do pairs of them. There is a table for each
-    knob, then one for each pair of knobs that meet. A config reads cell
-    `start + options[first] * stride + options[second]` of each; a knob's own table has stride 0.
+    Terms that the same options turn on share a switch, and so do pairs of them.
     """
 
     switch: np.ndarray  # for each term, then for each pair of terms
     spread: np.ndarray  # (2, entries): a switch, and a cell that it adds to
-    tables: np.ndarray  # (4, tables): start, first knob, stride, second knob
-    sizes: np.ndarray  # how many switches, and how many cells
+    tables: np.ndarray  # as in `Tables.places`
+    sizes: np.ndarray  # how many switches, cells and options
 
     @classmethod
     def of(cls, knobs: Knobs, terms: Terms, pairs: np.ndarray) -> Self:
         # Nodes that never change are wired as a last knob with one option, whose cell no table reads.
         counts = np.append(knobs.option_counts, 1)
         starts = np.cumsum(counts) - counts
-        owner_knob = knobs.knob_of_node[knobs.choice_owners]
-        option = starts[owner_knob] + np.arange(len(owner_knob)) - knobs.choice_starts[knobs.choice_owners]
         knob_of_option = np.repeat(np.arange(len(counts)), counts)
 
         # A sum of random 64-bit marks tells sets of options apart.
         marks = np.random.default_rng(0).integers(2**64, size=len(knob_of_option), dtype=np.uint64)
         signatures = np.zeros(len(terms), dtype=np.uint64)
-        used_terms, used_options = terms.of_choice.ravel(), np.repeat(option, 3)
+        used_terms, used_options = terms.of_choice.ravel(), np.repeat(knobs.choice_options, 3)
         np.add.at(signatures, used_terms, marks[used_options])
         _, example, switch = np.unique(signatures, return_index=True, return_inverse=True)
         kept = np.flatnonzero(example[switch[used_terms]] == used_terms)
@@ -102,10 +92,12 @@ class Wiring:
                 ]
             ),
             tables=np.c_[[starts[:-1], own, 0 * own, own], [table_starts, firsts, counts[seconds], seconds]],
-            sizes=np.array([len(example) + len(joint), len(knob_of_option) + areas.sum()]),
+            sizes=np.array([len(example) + len(joint), len(knob_of_option) + areas.sum(), starts[-1]]),
         )
 
-    def cells(self, costs: np.ndarray) -> np.ndarray:
-        """The tables' cells, for a cost of each term and then of each pair of terms."""
-        by_switch = np.bincount(self.switch, costs, self.sizes[0])
-        return np.bincount(self.spread[1], by_switch[self.spread[0]], self.sizes[1]).astype(np.float64)
+    def fill(self, costs: np.ndarray) -> Tables:
+        """The tables, for a cost of each term and then of each pair of terms."""
+        by_switch = np.bincount(self.switch, exact(costs), self.sizes[0])
+        cells = np.bincount(self.spread[1], by_switch[self.spread[0]], self.sizes[1]).astype(np.float64)
+        # The cell of the nodes that never change follows those of the knobs' own tables.
+        return Tables(self.tables, cells, float(cells[self.sizes[2]]))

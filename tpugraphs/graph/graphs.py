@@ -20,7 +20,13 @@ LABEL_SOURCES = {
     "estimated": "estimated by the compiler",
     "simulated": "simulated",
 }
+Config = LayoutConfig | TileConfig
 Indices = Sequence[int] | np.ndarray
+
+
+def program_of(kind: Kind, name: str) -> str:
+    """Graphs that share this belong in one fold. A kernel's name is its program's, `_`, and a suffix."""
+    return (name.rpartition("_")[0] or name) if kind == "tile" else name
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,14 +61,13 @@ class Graph(ABC):
 
     @property
     def program_name(self) -> str:
-        """Graphs that share this belong in one fold."""
-        return self.name
+        return program_of(self.kind, self.name)
 
     def node(self, node: int) -> Node:
         return self.program.node(node)
 
     @abstractmethod
-    def config(self, index: int) -> LayoutConfig | TileConfig:
+    def config(self, index: int) -> Config:
         """Decode one config."""
 
     @abstractmethod
@@ -107,10 +112,25 @@ class Graph(ABC):
             )
         return array.astype(np.int64)
 
+    def check_config(self, config: object) -> Config:
+        if not isinstance(config, Config) or isinstance(config, TileConfig) != (self.kind == "tile"):
+            raise InputError(f"{self.name}: expected a {self.kind} config, not a {type(config).__name__}")
+        if isinstance(config, LayoutConfig):
+            if config.fingerprint != self.program.fingerprint:
+                raise InputError(f"{self.name}: the config was made for another program")
+            if outside := [node for node in config if not 0 <= node < self.num_nodes]:
+                raise InputError(f"{self.name}: the config sets node {outside[0]}, which is not there")
+        return config
+
     def __repr__(self) -> str:
         labels = f"labels {LABEL_SOURCES[self.label_source]}" if self.labelled else "no labels"
         sizes = f"{self.num_nodes:,} nodes, {self.num_configs:,} configs"
         return f"<{type(self).__name__} {self.name!r}: {sizes}, {labels}>"
+
+    def _repr_html_(self) -> str:
+        from tpugraphs.graph.description import describe
+
+        return describe(self)._repr_html_()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -152,10 +172,6 @@ class TileGraph(Graph):
     def runtimes(self) -> np.ndarray:
         """Runtime over normalizer, as the configs of one kernel were measured on different machines."""
         return self.config_runtime / self.normalizers
-
-    @property
-    def program_name(self) -> str:
-        return self.name.rpartition("_")[0] or self.name
 
     def config(self, index: int) -> TileConfig:
         return TileConfig.decode(self.config_feat[self.check_indices([index])[0]])

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.errors import InputError
-from tpugraphs.graph.layouts import LAYOUT_SLOTS, NodeLayouts, check_slots
+from tpugraphs.graph.layouts import LAYOUT_SLOTS, NodeLayouts, check_slots, encode_layouts
 
 # Far above the dataset's 13 for a node. It bounds the table of nodes by distinct vectors while reading.
 _MAX_NODES_TIMES_VECTORS = 1 << 27
@@ -50,6 +50,12 @@ class Knobs:
         """Where each knob's options start, when those of all knobs are numbered through."""
         return np.cumsum(self.option_counts) - self.option_counts
 
+    @cached_property
+    def choice_options(self) -> np.ndarray:
+        """For each choice, its option in that numbering. Nodes that never change share one after the last."""
+        starts = np.append(self.option_starts, self.option_counts.sum())[self.knob_of_node]
+        return np.arange(len(self.slots)) + (starts - self.choice_starts)[self.choice_owners]
+
     def choices(self, options: np.ndarray) -> np.ndarray:
         """Rows of `slots`, of shape (..., configurable nodes), for options of shape (..., knobs)."""
         fixed = np.zeros((*options.shape[:-1], 1), dtype=options.dtype)
@@ -69,8 +75,7 @@ class Knobs:
         """The inverse of `layouts`. A node left out is taken to be at the compiler's default."""
         if strangers := set(layouts) - set(self.node_ids.tolist()):
             raise InputError(f"node {min(strangers)} is not configurable in this graph")
-        given = [layouts.get(node, NodeLayouts()).encode() for node in self.node_ids.tolist()]
-        wanted = np.array(given, dtype=np.int8).reshape(-1, LAYOUT_SLOTS)
+        wanted = encode_layouts(layouts, self.node_ids.tolist())
         misses = (self.slots != wanted[self.choice_owners]).any(axis=1)
         options = np.zeros(len(self), dtype=self.options.dtype)
         for knob, count in enumerate(self.option_counts):

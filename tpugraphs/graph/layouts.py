@@ -1,6 +1,7 @@
 """Layouts, the 18 slots that hold three of them, and what a layout does to a tensor on a TPU."""
 
 import enum
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -151,6 +152,12 @@ def check_slots(vectors: np.ndarray) -> None:
         raise InputError(f"layout slots {slots} are not distinct dimensions followed by -1")
 
 
+def encode_layouts(layouts: Mapping[int, NodeLayouts], nodes: Sequence[int]) -> np.ndarray:
+    """These nodes' slots, as (nodes, 18). A node that `layouts` leaves out is at the compiler's default."""
+    encode, default = functools.cache(NodeLayouts.encode), NodeLayouts()
+    return np.array([encode(layouts.get(node, default)) for node in nodes], np.int8).reshape(-1, LAYOUT_SLOTS)
+
+
 class LayoutConfig(Mapping[int, NodeLayouts]):
     """The layouts of a graph's configurable nodes, by node id.
 
@@ -173,6 +180,23 @@ class LayoutConfig(Mapping[int, NodeLayouts]):
     def __hash__(self) -> int:
         return hash(frozenset(self._layouts.items()))
 
+    def groups(self) -> dict[NodeLayouts, list[int]]:
+        """The nodes that have each set of layouts."""
+        groups: dict[NodeLayouts, list[int]] = {}
+        for node, layouts in self.items():
+            groups.setdefault(layouts, []).append(node)
+        return groups
+
+    def __str__(self) -> str:
+        from tpugraphs.graph.description import config_table
+
+        return str(config_table(self))
+
     def __repr__(self) -> str:
         forced = sum(layouts != NodeLayouts() for layouts in self.values())
         return f"<LayoutConfig: layouts forced on {forced} of {len(self)} nodes>"
+
+    def _repr_html_(self) -> str:
+        from tpugraphs.graph.description import config_table
+
+        return config_table(self).html()

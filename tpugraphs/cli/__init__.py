@@ -1,0 +1,59 @@
+"""The `tpugraphs` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from tpugraphs.cli import files, learning, ranking, tuning
+from tpugraphs.display import printable
+from tpugraphs.errors import InputError
+from tpugraphs.progress import log
+
+app = typer.Typer(
+    help="Rank, tune and explain XLA's layout and tile configs for TPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    learning.demo,
+    files.download,
+    files.inspect,
+    files.convert,
+    learning.train,
+    learning.crossval,
+    ranking.evaluate,
+    ranking.rank,
+    tuning.explain,
+    tuning.tune,
+    ranking.submit,
+    ranking.score,
+):
+    app.command()(command)
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(record.getMessage())
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    handler, level = logging.StreamHandler(), log.level
+    handler.setFormatter(_OneLine())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)  # type: ignore[assignment]
+            app(arguments, prog_name="tpugraphs")
+    except InputError as error:
+        print(f"tpugraphs: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -1,0 +1,60 @@
+"""The JAX function that MODULE:FUNCTION names, and the arguments to trace it with."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tpugraphs.xla  # noqa: F401  # Sets JAX's environment before the user's module imports it.
+from tpugraphs.errors import InputError, naming
+
+_TYPES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}
+
+
+@dataclass(frozen=True)
+class Target:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    lines: list[str]  # of Python, which bind `function`
+
+
+def import_target(target: str, shapes: list[str]) -> Target:
+    """Without `shapes`, what is named takes no arguments and returns the function and its arguments."""
+    module, _, name = target.rpartition(":")
+    folder = Path(module).parent if module.endswith(".py") else Path()
+    module = Path(module).stem if module.endswith(".py") else module
+    sys.path.insert(0, str(folder.absolute()))
+    with naming(target):
+        try:
+            found = getattr(importlib.import_module(module), name)
+        except Exception as error:
+            raise InputError(f"it cannot be imported ({type(error).__name__}: {error})") from None
+        imported = f"from {module} import {name}"
+        if shapes:
+            return Target(found, tuple(map(_shape, shapes)), [imported, f"function = {name}"])
+        try:
+            function, arguments = found()
+            if not callable(function):
+                raise TypeError("the first value that it returned is not a function")
+            return Target(function, tuple(arguments), [imported, f"function, _ = {name}()"])
+        except Exception as error:
+            raise InputError(
+                "give each argument's type, as in --arg 'f32[32,64]', or name a function that takes none and "
+                f"returns (function, arguments) ({type(error).__name__}: {error})"
+            ) from None
+
+
+def _shape(text: str) -> Any:
+    import jax
+
+    if found := re.fullmatch(
+        r"(?:pred|(f|bf|s|u)(8|16|32|64))\[([0-9]+(?:,[0-9]+)*)?\]", text.replace(" ", "")
+    ):
+        sizes = tuple(map(int, found[3].split(","))) if found[3] else ()
+        dtype = _TYPES[found[1]] + found[2] if found[1] else "bool"
+        if hasattr(jax.numpy, dtype):
+            return jax.ShapeDtypeStruct(sizes, dtype)
+    raise InputError(f"--arg {text} is not a type such as f32[32,64], bf16[8] or s32[]")

@@ -1,0 +1,77 @@
+"""Tables for the terminal and the notebook. Whatever a cell holds is shown as text."""
+
+import html
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+def printable(text: str) -> str:
+    r"""`text` on one line, with control characters spelled out, so that no name can steer a terminal.
+
+    >>> print(printable("a\x1b[2J\n"))
+    a\x1b[2J\n
+    """
+    return "".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in text)
+
+
+def number(value: float | None, form: str = ".3f", missing: str = "undefined") -> str:
+    return missing if value is None or math.isnan(value) else format(value, form)
+
+
+def percent(value: float | None) -> str:
+    return number(value, ".2%", "-")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some_names(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {counted(len(names) - 5, 'other')}" if len(names) > 5 else "")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        import rich.console
+        import rich.table
+        import rich.text
+
+        grid = rich.table.Table(*self.headers, box=None, pad_edge=False)
+        for row in self.rows:
+            grid.add_row(*(rich.text.Text(printable(str(cell))) for cell in row))
+        drawn = io.StringIO()
+        if self.rows:
+            grid.show_header = bool(self.headers)
+            rich.console.Console(file=drawn, width=10_000, color_system=None, force_jupyter=False).print(grid)
+        lines = [printable(self.title), *drawn.getvalue().splitlines(), *map(printable, self.notes)]
+        return "\n".join(line.rstrip() for line in lines)
+
+    def html(self) -> str:
+        def tag(name: str, content: object) -> str:
+            return f"<{name}>{html.escape(printable(str(content)))}</{name}>"
+
+        rows = [[tag("th", it) for it in self.headers], *([tag("td", it) for it in row] for row in self.rows)]
+        grid = "".join(f"<tr>{''.join(row)}</tr>" for row in rows if row)
+        notes = "".join(tag("p", note) for note in self.notes)
+        return f"<p>{tag('b', self.title)}</p>" + (f"<table>{grid}</table>" if self.rows else "") + notes
+
+
+class Displayed:
+    """Something that prints as its tables, and shows them in a notebook."""
+
+    def _tables(self) -> Sequence[Table]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self._tables())

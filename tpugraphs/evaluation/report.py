@@ -1,0 +1,191 @@
+"""The metrics of each graph and each collection, beside a random pick and the compiler's default."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tpugraphs.display import Displayed, Table, counted, number, percent
+from tpugraphs.evaluation.metrics import kendall_tau, ordered_pair_accuracy, sampled_ranks, top_k_slowdown
+from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Kind, TileGraph
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# As in the dataset's paper.
+TOP_K: dict[Kind, tuple[int, ...]] = {"layout": (1, 10, 100), "tile": (1, 5, 10)}
+
+
+@dataclass(frozen=True)
+class Result:
+    """The metrics of one graph, or their means over a collection. What is undefined is NaN."""
+
+    name: str
+    collection: str
+    kind: Kind
+    label_source: str
+    configs: int
+    tau: float
+    pair_accuracy: float
+    slowdown: dict[int, float]  # by k
+    random_slowdown: dict[int, float]  # the mean over all picks of k configs
+    default_slowdown: float  # of the compiler's own choice
+    graphs: int = 1
+    undefined_taus: int = 0
+    # For plots: the ranks by runtime and by score of some configs, from 0 to 1.
+    _ranks: np.ndarray | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, graph: Graph, scores: np.ndarray, indices: np.ndarray | slice = slice(None)) -> Self:
+        """`scores` has one value for each of the graph's configs. Only those at `indices` are judged."""
+        scores, runtimes = scores[indices], graph.runtimes[indices]
+        default = math.nan if graph.default_config is None else graph.runtimes[graph.default_config]
+        if isinstance(graph, TileGraph) and graph.normalizers.max() > 1:
+            default = 1.0
+        tau = kendall_tau(scores, runtimes)
+        return cls(
+            name=graph.name,
+            collection=graph.collection or graph.kind,
+            kind=graph.kind,
+            label_source=graph.label_source,
+            configs=len(scores),
+            tau=tau,
+            pair_accuracy=ordered_pair_accuracy(scores, runtimes),
+            slowdown={k: top_k_slowdown(scores, runtimes, k) for k in TOP_K[graph.kind]},
+            random_slowdown={
+                k: top_k_slowdown(np.zeros(len(scores)), runtimes, k) for k in TOP_K[graph.kind]
+            },
+            default_slowdown=float(default / runtimes.min() - 1),
+            undefined_taus=int(math.isnan(tau)),
+            _ranks=sampled_ranks(scores, runtimes),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+
+    @classmethod
+    def mean(cls, results: list[Self]) -> Self:
+        first = results[0]
+        return cls(
+            name="mean",
+            collection=first.collection,
+            kind=first.kind,
+            label_source=first.label_source,
+            configs=sum(it.configs for it in results),
+            tau=_mean(it.tau for it in results),
+            pair_accuracy=_mean(it.pair_accuracy for it in results),
+            slowdown={k: _mean(it.slowdown[k] for it in results) for k in first.slowdown},
+            random_slowdown={k: _mean(it.random_slowdown[k] for it in results) for k in first.slowdown},
+            default_slowdown=_mean(it.default_slowdown for it in results),
+            graphs=len(results),
+            undefined_taus=sum(it.undefined_taus for it in results),
+        )
+
+
+def _mean(values: Iterable[float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return sum(defined) / len(defined) if defined else math.nan
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Displayed):
+    """What `evaluate` found. Print it, or read `graphs`, `collections`, `tau` and `kaggle_score`."""
+
+    graphs: list[Result]
+    search_prior: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def collections(self) -> list[Result]:
+        """The means for each collection. Labels from different sources are never averaged together."""
+        return [Result.mean(results) for results in self._groups()]
+
+    @property
+    def tau(self) -> float:
+        """The mean over the graphs on which tau is defined."""
+        return _mean(result.tau for result in self.graphs)
+
+    @property
+    def kaggle_score(self) -> float:
+        """The mean of tau (layout) and 1 - top-5 slowdown (tile), over those of Kaggle's collections here."""
+        return _mean(self._kaggle_parts())
+
+    def _kaggle_parts(self) -> list[float]:
+        kaggle = [it for it in self.collections if it.collection in KAGGLE_COLLECTIONS]
+        parts = [it.tau if it.kind == "layout" else 1 - it.slowdown[5] for it in kaggle]
+        return [part for part in parts if not math.isnan(part)]
+
+    def _groups(self) -> list[list[Result]]:
+        groups: dict[tuple[str, str, str], list[Result]] = {}
+        for result in self.graphs:
+            groups.setdefault((result.collection, result.kind, result.label_source), []).append(result)
+        return list(groups.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "graphs": [result.to_dict() for result in self.graphs],
+            "collections": [result.to_dict() for result in self.collections],
+            "tau": self.tau,
+            "kaggle_score": self.kaggle_score,
+            "kaggle_collections": len(self._kaggle_parts()),
+            "search_prior": self.search_prior,
+            "notes": self.notes,
+        }
+
+    def to_arrow(self) -> "pa.Table":
+        """One row for each graph."""
+        import pyarrow as pa
+
+        ks = sorted({k for result in self.graphs for k in result.slowdown})
+        names = ("name", "collection", "label_source", "configs", "tau", "pair_accuracy", "default_slowdown")
+        columns = {name: [getattr(result, name) for result in self.graphs] for name in names}
+        columns |= {f"top_{k}_slowdown": [result.slowdown.get(k) for result in self.graphs] for k in ks}
+        columns["search_prior"] = [self.search_prior] * len(self.graphs)
+        return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
+
+    def _tables(self) -> list[Table]:
+        tables = [self._table(results) for results in self._groups()]
+        notes = list(self.notes)
+        if count := len(self._kaggle_parts()):
+            notes.insert(0, f"Kaggle's score: {self.kaggle_score:.3f}, over {count} of its 5 collections.")
+        return [*tables, Table(notes[0], notes=notes[1:])] if notes else tables
+
+    def _table(self, results: list[Result]) -> Table:
+        mean = Result.mean(results)
+        rows = [
+            (
+                it.name,
+                f"{it.configs:,}",
+                number(it.tau),
+                number(it.pair_accuracy, missing="-"),
+                *map(percent, (*it.slowdown.values(), it.default_slowdown)),
+            )
+            for it in (*results, mean)[: len(results) + (len(results) > 1)]
+        ]
+        rows.append(
+            ("(a random pick)", "", "0.000", "0.500", *map(percent, mean.random_slowdown.values()), "")
+        )
+        scores = "with the search prior" if self.search_prior and mean.kind == "layout" else "plain scores"
+        notes = []
+        if mean.undefined_taus:
+            count = f"{mean.undefined_taus} of {counted(mean.graphs, 'graph')}"
+            notes.append(
+                f"Tau is undefined on {count}, where scores or runtimes all tie; the mean leaves them out."
+            )
+        headers = (
+            "graph",
+            "configs",
+            "tau",
+            "pairs",
+            *(f"top-{k}" for k in mean.slowdown),
+            "compiler default",
+        )
+        return Table(
+            f"{mean.collection}: labels {LABEL_SOURCES[mean.label_source]}, {scores}", headers, rows, notes
+        )
+
+    def __repr__(self) -> str:
+        return str(self)

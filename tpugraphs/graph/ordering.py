@@ -1,0 +1,40 @@
+"""Putting configs in order without regard to their position in a file."""
+
+import numpy as np
+
+from tpugraphs.graph.graphs import Graph, LayoutGraph
+
+
+def _mix(values: np.ndarray, seed: int) -> np.ndarray:
+    values = values + np.uint64(seed + 1)
+    for _ in range(3):
+        values *= np.uint64(0xD6E8FEB86659FD93)
+        values ^= values >> np.uint64(32)
+    return values
+
+
+def _row_hashes(rows: np.ndarray, seed: int) -> np.ndarray:
+    hashes = np.zeros(len(rows), dtype=np.uint64)
+    for column in rows.T:
+        hashes = _mix(hashes + column.astype(np.int64).view(np.uint64), seed)
+    return hashes
+
+
+def config_hashes(graph: Graph, seed: int = 0) -> np.ndarray:
+    """A random-looking uint64 for each config, which depends on what the config says and on nothing else."""
+    if not isinstance(graph, LayoutGraph):
+        return _row_hashes(graph.config_rows, seed)
+    knobs = graph.knobs
+    by_choice = _row_hashes(np.c_[knobs.node_ids[knobs.choice_owners], knobs.slots], seed)
+    # The last cell takes the nodes that never change.
+    by_option = np.zeros(knobs.option_counts.sum() + 1, dtype=np.uint64)
+    np.add.at(by_option, knobs.choice_options, by_choice)
+    sums = np.full(graph.num_configs, by_option[-1])
+    for start, options in zip(knobs.option_starts, knobs.options.T, strict=True):
+        sums += by_option[start:].take(options)
+    return _mix(sums, seed)
+
+
+def ranking(graph: Graph, scores: np.ndarray) -> np.ndarray:
+    """Config indices, best score first. A hash of the config breaks ties, as position would favour config 0."""
+    return np.lexsort((config_hashes(graph), scores))

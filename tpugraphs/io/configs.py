@@ -1,0 +1,86 @@
+"""Configs as JSON. They name nodes and layouts, never knobs or indices, which change with the candidates."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tpugraphs.errors import InputError, naming
+from tpugraphs.graph.graphs import Config, Graph
+from tpugraphs.graph.layouts import COMPILER_DEFAULT, TENSORS, Layout, LayoutConfig, NodeLayouts
+from tpugraphs.graph.tiles import TileConfig
+from tpugraphs.io.atomic import PathLike, replacing
+
+FORMAT_VERSION = 1
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+
+
+def header(what: str, graph: Graph) -> dict[str, Any]:
+    return {
+        "format": f"tpugraphs {what}",
+        "format_version": FORMAT_VERSION,
+        "graph": graph.name,
+        "kind": graph.kind,
+        "fingerprint": graph.program.fingerprint,
+    }
+
+
+def check_header(found: Any, what: str, graph: Graph | None) -> None:
+    if not isinstance(found, dict) or found.get("format") != f"tpugraphs {what}":
+        raise InputError(f"this is not a {what} that tpugraphs wrote")
+    if found["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"its format_version is {found['format_version']}, and this release reads {FORMAT_VERSION}; upgrade tpugraphs"
+        )
+    if graph and (found["kind"], found["fingerprint"]) != (graph.kind, graph.program.fingerprint):
+        raise InputError(f"it was made for another program ({found['graph']}), or for other shapes")
+
+
+def config_to_json(config: Config) -> Any:
+    """A tile's bounds, or a list of the nodes that share each set of layouts. Null is the compiler's default."""
+    if isinstance(config, TileConfig):
+        return asdict(config)
+    return [
+        {"nodes": nodes}
+        | {
+            name: it.minor_to_major if isinstance(it, Layout) else None
+            for name, it in zip(TENSORS, layouts, strict=True)
+        }
+        for layouts, nodes in config.groups().items()
+    ]
+
+
+def config_from_json(value: Any, fingerprint: str) -> Config:
+    if isinstance(value, dict):
+        return TileConfig(**{name: tuple(map(int, bounds)) for name, bounds in value.items()})
+    layouts = {}
+    for group in value:
+        decoded = NodeLayouts(
+            *(COMPILER_DEFAULT if group[name] is None else Layout(group[name]) for name in TENSORS)
+        )
+        layouts |= dict.fromkeys(map(int, group["nodes"]), decoded)
+    return LayoutConfig(layouts, fingerprint)
+
+
+def save_config(graph: Graph, config: Config, path: PathLike) -> None:
+    """Write one of `graph`'s configs, with the fingerprint of its program."""
+    graph.check_config(config)
+    content = header("config", graph) | {"config": config_to_json(config)}
+    if isinstance(config, LayoutConfig):
+        # For a reader's eyes only.
+        content["nodes"] = {it.id: f"{it.opcode} {it.type}" for it in map(graph.node, config)}
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+
+
+def load_config(path: PathLike, graph: Graph | None = None) -> Config:
+    """Read a saved config. Given `graph`, refuse one made for another program, as `xla.apply` always does."""
+    with naming(path):
+        try:
+            content = json.loads(Path(path).expanduser().read_bytes())
+            check_header(content, "config", graph)
+            return config_from_json(content["config"], content["fingerprint"])
+        except InputError:
+            raise
+        except DAMAGE as error:
+            raise InputError(f"the config is damaged ({type(error).__name__}: {error})") from None

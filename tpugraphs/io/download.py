@@ -1,0 +1,108 @@
+"""Fetching the official tars, and unpacking them so that a split is either whole or absent."""
+
+import base64
+import hashlib
+import re
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path, PurePosixPath
+
+import requests
+
+from tpugraphs.errors import InputError, naming
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS, split_folder
+from tpugraphs.io.dataset import files_below
+from tpugraphs.progress import log, track
+
+OFFICIAL_URL = "https://storage.googleapis.com/download.tensorflow.org/data/tpu_graphs/v0"
+_CHUNK_BYTES = 1 << 16
+_ATTEMPTS = 3
+
+
+def download_split(collection: str, split: str, root: Path, base_url: str = OFFICIAL_URL) -> Path:
+    """Fetch one split into `root`, unless it is there. Returns its folder."""
+    folder = root / "npz" / split_folder(collection, split)
+    if collection not in KAGGLE_COLLECTIONS:
+        raise InputError(
+            f"{collection} is not a download: it is the folder data/ of the project's repository"
+        )
+    if files_below(folder):
+        log.info("%s %s is already there", collection, split)
+        return folder
+    name = f"npz_{collection.replace(':', '_')}_{split}.tar"
+    url, partial = f"{base_url.rstrip('/')}/{name}", root / f".{name}.part"
+    with naming(root):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    with naming(url):
+        md5 = _fetch_with_retries(url, partial)
+        try:
+            with partial.open("rb") as stream:
+                if md5 and base64.b64encode(hashlib.file_digest(stream, "md5").digest()).decode() != md5:
+                    raise InputError("the tar is damaged: its checksum is not the one that the server gave")
+            _unpack(partial, folder)
+        except InputError:
+            partial.unlink()
+            raise
+        partial.unlink()
+    return folder
+
+
+def _fetch_with_retries(url: str, partial: Path) -> str | None:
+    for _ in range(_ATTEMPTS):
+        try:
+            return _fetch(url, partial)
+        except requests.HTTPError as error:
+            raise InputError(
+                f"the server answered {error.response.status_code} {error.response.reason}"
+            ) from None
+        except requests.RequestException as error:
+            cause = type(error).__name__
+    raise InputError(f"the connection failed ({cause}); the same command resumes the download")
+
+
+def _fetch(url: str, partial: Path) -> str | None:
+    """Add the missing bytes to `partial`. Returns the whole file's MD5 where the server states one."""
+    held = partial.stat().st_size if partial.exists() else 0
+    # Asking for the last byte again keeps the range valid when the file is already whole.
+    start = max(held - 1, 0)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with requests.get(url, headers=headers, stream=True, timeout=60) as response:
+        if response.status_code == requests.codes.range_not_satisfiable and start:
+            partial.unlink()
+            return _fetch(url, partial)
+        response.raise_for_status()
+        size = int(response.headers.get("Content-Length", 0))
+        with partial.open("ab") as stream:
+            stream.truncate(start if response.status_code == requests.codes.partial_content else 0)
+            chunks = response.iter_content(_CHUNK_BYTES)
+            stream.writelines(track(chunks, f"Fetching {url.rpartition('/')[2]}", -(-size // _CHUNK_BYTES)))
+        stated = re.search(r"md5=([^,\s]+)", response.headers.get("x-goog-hash", ""))
+        return stated[1] if stated else None
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=folder.parent) as scratch:
+        staged = Path(scratch, "split")
+        staged.mkdir()
+        try:
+            with archive.open("rb") as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+                for member in tar:
+                    path = PurePosixPath(member.name)
+                    if path.is_absolute() or ".." in path.parts or not (member.isfile() or member.isdir()):
+                        raise InputError(f"the tar is refused: {member.name} is a link or escapes the folder")
+                    if member.isfile() and path.suffix == ".npz" and not path.name.startswith("."):
+                        tar.extract(member.replace(name=path.name), staged, filter="data")
+                        if not zipfile.is_zipfile(staged / path.name):
+                            raise InputError(f"the tar is damaged: {member.name} is not an npz archive")
+                # tarfile stops silently at a bad header, or where a file is cut between two members.
+                stream.seek(tar.offset)
+                if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                    raise InputError("the tar is damaged: it has no end mark")
+        except tarfile.TarError as error:
+            raise InputError(f"the tar is damaged: {error}") from None
+        if not files_below(staged):
+            raise InputError("the tar holds no npz files")
+        if folder.is_dir() and any(folder.iterdir()):
+            raise OSError(f"{folder} is in the way: it holds other files, but no graphs")
+        staged.replace(folder)

@@ -1,0 +1,1 @@
+"""The `CostModel`, the scorers behind it, its correction by measurements, and its run folders."""

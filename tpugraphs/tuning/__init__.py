@@ -1,0 +1,1 @@
+"""Proposing configs, measuring them, and explaining the difference between two."""
