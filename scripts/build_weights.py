@@ -20,9 +20,7 @@ def main() -> None:
     start = {"layout": recipes.pretrain(recipes.corpus_files(), seed=0), "tile": fresh("tile", Options())}
     write_run(Run(start), WEIGHTS / "pretrained")
 
-    files = [
-        it for name in KAGGLE_COLLECTIONS for split in ("train", "valid") for it in data.files(name, split)
-    ]
+    files = [it for name in KAGGLE_COLLECTIONS for split in ("train", "valid") for it in data.files(name, split)]
     rankers = tg.train([*files, *recipes.kernels(data)], device="cpu")._run.rankers
     write_run(Run({kind: replace(it, shipped=True) for kind, it in rankers.items()}), WEIGHTS / "shipped")
     print(tg.load_model())

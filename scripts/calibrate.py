@@ -209,18 +209,14 @@ def main() -> None:
         Part(real, options.state, trunk, kernels, array(BATCH, 224, 224, 3), features),
         Part(real, options.state, head, matrices, features, array(BATCH, dtype="int32"), masks),
     )
-    print(
-        f"{sum(len(part.twins) for part in parts)} of {len(real.knobs.node_ids)} configurable nodes matched"
-    )
+    print(f"{sum(len(part.twins) for part in parts)} of {len(real.knobs.node_ids)} configurable nodes matched")
 
     def estimated_ratio(changes: Mapping[int, NodeLayouts]) -> float:
         return sum(part.cycles(changes) for part in parts) / sum(part.cycles({}) for part in parts)
 
     for name, (nodes, layout) in CHANGES.items():
         estimated = estimated_ratio(dict.fromkeys(nodes, NodeLayouts(layout)))
-        print(
-            f"{name}, {layout}: measured {measured_ratio(real, nodes, layout):.2f}, estimated {estimated:.2f}"
-        )
+        print(f"{name}, {layout}: measured {measured_ratio(real, nodes, layout):.2f}, estimated {estimated:.2f}")
 
     groups = spread_configs(real, options.trunks)
     for reading in (changed_outputs, changed_nodes):

@@ -40,8 +40,7 @@ def report(name: str, program: Program, listed: Options) -> None:
     print(f"  {len(offered & listed)} of {len(listed)} options found, {len(offered)} offered")
     for verb, options in (("added", offered - listed), ("missed", listed - offered)):
         kinds = Counter(
-            program.node(node).opcode + (" default" if option == NodeLayouts() else "")
-            for node, option in options
+            program.node(node).opcode + (" default" if option == NodeLayouts() else "") for node, option in options
         )
         print(f"  {verb}: {dict(sorted(kinds.items()))}")
 

@@ -22,9 +22,7 @@ def _shapes(*shapes: tuple[int, ...], dtype: str = "float32") -> tuple[jax.Shape
 
 
 def _conv(x: Array, kernel: Array, stride: int = 1, padding: str = "SAME") -> Array:
-    return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC")
-    )
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, None, ("NHWC", "HWIO", "NHWC"))
 
 
 def lenet() -> Program:
@@ -53,9 +51,7 @@ def token_mixer() -> Program:
 
 def pixel_shuffle() -> Program:
     def forward(x: Array, kernel: Array) -> Array:
-        return (
-            _conv(x, kernel).reshape(8, 12, 12, 2, 2, 12).transpose(0, 1, 3, 2, 4, 5).reshape(8, 24, 24, 12)
-        )
+        return _conv(x, kernel).reshape(8, 12, 12, 2, 2, 12).transpose(0, 1, 3, 2, 4, 5).reshape(8, 24, 24, 12)
 
     return forward, _shapes((8, 12, 12, 56), (3, 3, 56, 48))
 

@@ -19,7 +19,7 @@ def load(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> Graph:
     graphs = load_all(path, candidates=candidates, seed=seed)
     if len(graphs) > 1:
         raise InputError(
-            f"{path}: it holds {len(graphs)} kernels; `load_all` reads them, and `tpugraphs convert` writes one file for each"
+            f"{path}: it holds {len(graphs)} kernels; `load_all` reads them, and `tpugraphs convert` splits them"
         )
     return graphs[0]
 
@@ -41,18 +41,12 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
         if graphs := read_tuning_data(data, file.stem):
             return graphs
         text = data.decode("utf-8-sig", errors="replace")
-        if (
-            "\0" not in text
-            and ("HloModule" in text[:4096] or "ENTRY " in text)
-            and "\ufffd" not in text[:4096]
-        ):
+        if "\0" not in text and ("HloModule" in text[:4096] or "ENTRY " in text) and "\ufffd" not in text[:4096]:
             from tpugraphs.xla import parse_text
 
             data = parse_text(text)
         elif file.suffix.lower() in (".txt", ".hlo", ".mlir"):
-            raise InputError(
-                "this is not HLO text in UTF-8, which starts with HloModule; JAX writes it with lower(...).as_text('hlo')"
-            )
+            raise InputError("this is not HLO text in UTF-8; JAX writes that with lower(...).as_text('hlo')")
         return [draw_candidates(file.stem, read_module(data)[1], candidates, seed)]
 
 

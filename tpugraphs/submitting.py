@@ -50,8 +50,7 @@ def write_submission(
             kind: Kind = "tile" if name.startswith("tile") else "layout"
             prior = search_prior and name.endswith(":default")
             accounts[name] = (
-                f"{counted(len(paths), 'graph')}, {_weights(chosen, kind, name)}"
-                + ", with the search prior" * prior
+                f"{counted(len(paths), 'graph')}, {_weights(chosen, kind, name)}" + ", with the search prior" * prior
             )
             for file in track(paths, f"Ranking {name}", len(paths)):
                 graph = read_npz(file)

@@ -31,8 +31,7 @@ def program_of(*ops):
 def written(options):
     """As output|input|kernel, with a dot for the compiler's default."""
     return {
-        "|".join("".join(map(str, getattr(layout, "minor_to_major", "."))) for layout in option)
-        for option in options
+        "|".join("".join(map(str, getattr(layout, "minor_to_major", "."))) for layout in option) for option in options
     }
 
 

@@ -27,8 +27,7 @@ def op(number, opcode, *operands, calls=(), shape=(2, 3), element_type=F32, **fi
 def module(*computations, **fields):
     """Computations are numbered from 1. The last is the entry, and each one's last op is its root."""
     messages = [
-        {"id": number, "instructions": ops, "root_id": ops[-1]["id"]}
-        for number, ops in enumerate(computations, 1)
+        {"id": number, "instructions": ops, "root_id": ops[-1]["id"]} for number, ops in enumerate(computations, 1)
     ]
     fields = {"name": b"example", "entry_computation_id": len(messages), **fields}
     return schema.message_class("Module")(computations=messages, **fields).SerializeToString()
@@ -67,9 +66,7 @@ def test_the_tuple_that_carries_a_calls_results_goes():
 
 def test_each_inlined_reduction_gets_its_own_computation():
     reduce = [op(4, "parameter"), op(5, "reduce", 4, calls=[1])]
-    data = module(
-        SUBTRACT, reduce, [op(6, "parameter"), op(7, "call", 6, calls=[2]), op(8, "call", 7, calls=[2])]
-    )
+    data = module(SUBTRACT, reduce, [op(6, "parameter"), op(7, "call", 6, calls=[2]), op(8, "call", 7, calls=[2])])
     program = read_module(data)[1]
     assert [program.node(node).opcode for node in (2, 5, 7, 8)] == [
         "subtract",

@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
             app(arguments, prog_name="tpugraphs")
     except InputError as error:
         print(f"tpugraphs: {printable(str(error))}", file=sys.stderr)

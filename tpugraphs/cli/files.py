@@ -12,9 +12,7 @@ from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS, split_folder
 
 
 def download(
-    collections: Annotated[
-        list[str] | None, Argument(metavar="[COLLECTION]...", help="Default: all five.")
-    ] = None,
+    collections: Annotated[list[str] | None, Argument(metavar="[COLLECTION]...", help="Default: all five.")] = None,
     data: Data = None,
     splits: Annotated[list[str] | None, Option("--split", help="train, valid or test. Default: all.")] = None,
     url: Annotated[str | None, Option(help="A mirror of the folder that holds the official tars.")] = None,
@@ -72,7 +70,5 @@ def convert(
         raise InputError(f"{taken[0]}: the file is already there; --overwrite replaces it")
     for graph, target in zip(graphs, targets, strict=True):
         write_npz(graph, target)
-    rows = [
-        (str(target), graph.kind, graph.num_configs) for graph, target in zip(graphs, targets, strict=True)
-    ]
+    rows = [(str(target), graph.kind, graph.num_configs) for graph, target in zip(graphs, targets, strict=True)]
     emit(Table("Wrote", ("file", "kind", "configs"), rows), {"files": [row[0] for row in rows]}, as_json)

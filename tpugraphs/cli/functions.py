@@ -50,9 +50,7 @@ def import_target(target: str, shapes: list[str]) -> Target:
 def _shape(text: str) -> Any:
     import jax
 
-    if found := re.fullmatch(
-        r"(?:pred|(f|bf|s|u)(8|16|32|64))\[([0-9]+(?:,[0-9]+)*)?\]", text.replace(" ", "")
-    ):
+    if found := re.fullmatch(r"(?:pred|(f|bf|s|u)(8|16|32|64))\[([0-9]+(?:,[0-9]+)*)?\]", text.replace(" ", "")):
         sizes = tuple(map(int, found[3].split(","))) if found[3] else ()
         dtype = _TYPES[found[1]] + found[2] if found[1] else "bool"
         if hasattr(jax.numpy, dtype):

@@ -24,14 +24,10 @@ Init = Annotated[
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu or cuda.")]
 
-DEMO_DATA = Path(__file__).parents[1] / "demo_data"
-
 
 def train(
     out: Annotated[Path, Option(metavar="RUN", help="The folder to write.")],
-    collections: Annotated[
-        list[str] | None, Argument(metavar="[COLLECTION]...", help="Default: all found.")
-    ] = None,
+    collections: Annotated[list[str] | None, Argument(metavar="[COLLECTION]...", help="Default: all found.")] = None,
     data: Data = None,
     arch: Arch = "tables",
     steps: Steps = None,
@@ -42,9 +38,7 @@ def train(
     device: Device = "auto",
     resume: Annotated[bool, Option("--resume", help="Continue the run from its last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run that is already there.")] = False,
-    skip_bad: Annotated[
-        bool, Option("--skip-bad", help="Train without the files that cannot be read.")
-    ] = False,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Train without the files that cannot be read.")] = False,
     as_json: Json = False,
 ) -> None:
     """Train on the train splits, and select weights on the valid splits."""
@@ -52,9 +46,7 @@ def train(
     names = list(dict.fromkeys(map(check_collection, collections or dataset.collections)))
     if empty := [name for name in collections or () if not dataset.files(name, "train")]:
         raise InputError(f"{dataset.root}: there are no train graphs of {empty[0]}")
-    graphs, valid = (
-        [file for name in names for file in dataset.files(name, split)] for split in ("train", "valid")
-    )
+    graphs, valid = ([file for name in names for file in dataset.files(name, split)] for split in ("train", "valid"))
     model = tg.train(
         graphs, valid=valid, arch=arch, seed=seed, steps=steps, loss=loss, learning_rate=learning_rate,
         init=init, device=device, out=out, resume=resume, overwrite=overwrite, skip_bad=skip_bad,
@@ -63,15 +55,11 @@ def train(
 
     if writes_files():
         weights = {kind: ranker.summary for kind, ranker in model._run.rankers.items()}
-        emit(
-            Table(f"Saved {out}", rows=list(weights.items())), {"run": str(out), "weights": weights}, as_json
-        )
+        emit(Table(f"Saved {out}", rows=list(weights.items())), {"run": str(out), "weights": weights}, as_json)
 
 
 def crossval(
-    targets: Annotated[
-        list[str], Argument(metavar="COLLECTION|FILE...", help="A collection means its train split.")
-    ],
+    targets: Annotated[list[str], Argument(metavar="COLLECTION|FILE...", help="A collection means its train split.")],
     data: Data = None,
     by: Annotated[str, Option(help="program, or graph to leave out one graph at a time.")] = "program",
     folds: Annotated[int, Option(help="The most folds, by program.")] = 5,
@@ -108,6 +96,7 @@ def demo(
 ) -> None:
     """Train, evaluate, rank and submit on a few small programs that come with the package."""
     from tpugraphs.cli.ranking import best_configs
+    from tpugraphs.io.dataset import DEMO_DATA
 
     folder = out.expanduser() if out else Path(tempfile.mkdtemp(prefix="tpugraphs-demo-"))
     data = tg.Dataset(DEMO_DATA)
@@ -123,6 +112,4 @@ def demo(
         best,
         Table(f"Wrote the run to {folder / 'run'} and a submission to {folder / 'submission.csv'}"),
     ]
-    emit(
-        "\n\n".join(map(str, shown)), {"report": report.to_dict(), "rank": facts, "out": str(folder)}, as_json
-    )
+    emit("\n\n".join(map(str, shown)), {"report": report.to_dict(), "rank": facts, "out": str(folder)}, as_json)

@@ -7,9 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-File = Annotated[
-    Path, Argument(metavar="FILE", help="An npz file, a tuning protobuf, or HLO as a proto or text.")
-]
+File = Annotated[Path, Argument(metavar="FILE", help="An npz file, a tuning protobuf, or HLO as a proto or text.")]
 Data = Annotated[
     Path | None, Option(metavar="DIR", help="The dataset. Default: $TPUGRAPHS_DATA, then ~/data/tpugraphs.")
 ]

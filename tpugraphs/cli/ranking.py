@@ -20,12 +20,8 @@ def evaluate(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Labelled files, or folders of them.")],
     models: Models = None,
     search_prior: SearchPrior = False,
-    eval_indices: Annotated[
-        Path | None, Option(metavar="FILE.json", help="The paper's configs to judge.")
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write one page with tables and plots.")
-    ] = None,
+    eval_indices: Annotated[Path | None, Option(metavar="FILE.json", help="The paper's configs to judge.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one page with tables and plots.")] = None,
     out: TableFile = None,
     as_json: Json = False,
 ) -> None:
@@ -36,13 +32,13 @@ def evaluate(
     if out:
         check_table_path(out)
     graphs = graphs_in(paths)
-    result = tg.evaluate(
-        tg.load_model(*models or ()), graphs, search_prior=search_prior, eval_indices=eval_indices
-    )
+    result = tg.evaluate(tg.load_model(*models or ()), graphs, search_prior=search_prior, eval_indices=eval_indices)
     if out:
         write_table(result.to_arrow(), out)
     if report:
-        tg.plots.write_report(result, report)
+        from tpugraphs.plots import write_report
+
+        write_report(result, report)
     emit(result, result.to_dict(), as_json)
 
 
@@ -76,9 +72,7 @@ def best_configs(
         notes.append(f"{tied:,} configs tie for the best score.")
     if graph.default_config is not None:
         ahead = int((scores < scores[graph.default_config]).sum())
-        notes.append(
-            f"The compiler's default is config {graph.default_config}, with score {scores[graph.default_config]:.5f}; {ahead:,} score better."
-        )
+        notes.append(f"The compiler's default is config {graph.default_config}; {ahead:,} score better than it.")
     if graph.labelled:
         notes.append(f"Slowdown is over the fastest config, with labels {LABEL_SOURCES[graph.label_source]}.")
     else:
@@ -157,9 +151,7 @@ def submit(
 def score(
     file: Annotated[Path, Argument(metavar="FILE.csv", help="A submission.")],
     data: Data = None,
-    split: Annotated[
-        str | None, Option(metavar="NAME", help="Where its graphs are. Default: any split.")
-    ] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Where its graphs are. Default: any split.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check a submission, and score it where there are labels."""

@@ -17,9 +17,7 @@ from tpugraphs.progress import log
 def explain(
     file: File,
     config: Annotated[str, Option(metavar="N", help="A config's index, or a saved config's file.")],
-    against: Annotated[
-        str | None, Option(metavar="N", help="Another. Default: the compiler's default.")
-    ] = None,
+    against: Annotated[str | None, Option(metavar="N", help="Another. Default: the compiler's default.")] = None,
     models: Models = None,
     top: Annotated[int, Option(metavar="K", min=1, help="How many parts to list.")] = 10,
     candidates: Candidates = 1000,
@@ -38,12 +36,8 @@ def explain(
 
 
 def tune(
-    target: Annotated[
-        str, Argument(metavar="FILE|MODULE:FUNCTION", help="A labelled file, or a JAX function.")
-    ],
-    budget: Annotated[
-        int, Option(metavar="N", min=1, help="Measurements in all, earlier ones included.")
-    ] = 16,
+    target: Annotated[str, Argument(metavar="FILE|MODULE:FUNCTION", help="A labelled file, or a JAX function.")],
+    budget: Annotated[int, Option(metavar="N", min=1, help="Measurements in all, earlier ones included.")] = 16,
     shapes: Annotated[
         list[str] | None,
         Option(
@@ -81,7 +75,7 @@ def tune(
             graph = tg.load(target)
             if not graph.labelled:
                 raise InputError(
-                    f"{target}: it has no runtimes to replay; to measure a program, name its JAX function as MODULE:FUNCTION"
+                    f"{target}: it has no runtimes to replay; name a JAX function as MODULE:FUNCTION instead"
                 )
             how = f"replaying labels {LABEL_SOURCES[graph.label_source]}"
         else:
@@ -125,13 +119,9 @@ def tune(
             *named.lines,
             f"tuned = xla.apply(function, tg.load_config({str(best)!r}))",
         ]
-    shown = [
+    shown: list[object] = [
         outcome,
-        *(
-            [tg.explain(tuner.model, graph, outcome.config)]
-            if outcome.beats_default and tuner.default
-            else []
-        ),
+        *([tg.explain(tuner.model, graph, outcome.config)] if outcome.beats_default and tuner.default else []),
     ]
     shown.append(
         Table(

@@ -55,9 +55,7 @@ class Result:
             tau=tau,
             pair_accuracy=ordered_pair_accuracy(scores, runtimes),
             slowdown={k: top_k_slowdown(scores, runtimes, k) for k in TOP_K[graph.kind]},
-            random_slowdown={
-                k: top_k_slowdown(np.zeros(len(scores)), runtimes, k) for k in TOP_K[graph.kind]
-            },
+            random_slowdown={k: top_k_slowdown(np.zeros(len(scores)), runtimes, k) for k in TOP_K[graph.kind]},
             default_slowdown=float(default / runtimes.min() - 1),
             undefined_taus=int(math.isnan(tau)),
             _ranks=sampled_ranks(scores, runtimes),
@@ -165,16 +163,12 @@ class Report(Displayed):
             )
             for it in (*results, mean)[: len(results) + (len(results) > 1)]
         ]
-        rows.append(
-            ("(a random pick)", "", "0.000", "0.500", *map(percent, mean.random_slowdown.values()), "")
-        )
+        rows.append(("(a random pick)", "", "0.000", "0.500", *map(percent, mean.random_slowdown.values()), ""))
         scores = "with the search prior" if self.search_prior and mean.kind == "layout" else "plain scores"
         notes = []
         if mean.undefined_taus:
             count = f"{mean.undefined_taus} of {counted(mean.graphs, 'graph')}"
-            notes.append(
-                f"Tau is undefined on {count}, where scores or runtimes all tie; the mean leaves them out."
-            )
+            notes.append(f"Tau is undefined on {count}, where scores or runtimes all tie; the mean leaves them out.")
         headers = (
             "graph",
             "configs",
@@ -183,9 +177,7 @@ class Report(Displayed):
             *(f"top-{k}" for k in mean.slowdown),
             "compiler default",
         )
-        return Table(
-            f"{mean.collection}: labels {LABEL_SOURCES[mean.label_source]}, {scores}", headers, rows, notes
-        )
+        return Table(f"{mean.collection}: labels {LABEL_SOURCES[mean.label_source]}, {scores}", headers, rows, notes)
 
     def __repr__(self) -> str:
         return str(self)

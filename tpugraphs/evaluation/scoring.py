@@ -70,9 +70,7 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
     if absent := [row.id for row in rows if row.id not in files]:
         notes.append(f"{counted(len(absent), 'row')} for graphs that are absent from {data.root}.")
     if len(found) > len(results):
-        notes.append(
-            f"{counted(len(found) - len(results), 'row')} for graphs without labels, so with no score."
-        )
+        notes.append(f"{counted(len(found) - len(results), 'row')} for graphs without labels, so with no score.")
     splits, listed = {files[row.id].parent.name for row in found}, {row.id for row in rows}
     wanted = (key for key, file in files.items() if file.parent.name in splits)
     if lacking := [key for key in wanted if key not in listed and key.startswith(KAGGLE_COLLECTIONS)]:
@@ -91,9 +89,7 @@ def _check(row: Row, graph: Graph) -> str | None:
     listed, count = len(row.configs), graph.num_configs
     complete = row.configs.max() == listed - 1
     if graph.kind == "tile" and count < listed == TILE_LENGTH and complete:
-        return (
-            "five indices for a kernel with fewer configs, as in Kaggle's sample; the extra ones are ignored"
-        )
+        return "five indices for a kernel with fewer configs, as in Kaggle's sample; the extra ones are ignored"
     if graph.kind == "layout" and listed == _SAMPLE_LAYOUT_LENGTH == count - 1 and complete:
         return "1,000 indices for a graph with 1,001 configs, as in Kaggle's sample; the last one counts as slowest"
     if row.configs.max() >= count:

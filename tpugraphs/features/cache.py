@@ -57,15 +57,13 @@ def cached_examples(files: Sequence[Path], arch: str, skip_bad: bool = False) ->
     examples = []
     for file, entry, summary in usable:
         read = functools.partial(_read, file, entry, arch)
-        examples.append(
-            Example(file.stem, collection_of(file), summary, functools.cache(read) if keep else read)
-        )
+        examples.append(Example(file.stem, collection_of(file), summary, functools.cache(read) if keep else read))
     return examples
 
 
 def _entry(file: Path, arch: str, folder: Path) -> Path:
     with naming(file), file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, xxhash.xxh3_128)  # type: ignore[arg-type]
+        digest = hashlib.file_digest(stream, xxhash.xxh3_128)
     return folder / f"{digest.hexdigest()}-{arch}.arrow"
 
 
@@ -127,6 +125,4 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
 
 def _unflatten(cls: Any, arrays: dict[str, np.ndarray], prefix: str) -> Any:
     parts = [(prefix + field.name, field.type) for field in dataclasses.fields(cls)]
-    return cls(
-        *(arrays[name] if name in arrays else _unflatten(of, arrays, f"{name}.") for name, of in parts)
-    )
+    return cls(*(arrays[name] if name in arrays else _unflatten(of, arrays, f"{name}.") for name, of in parts))

@@ -176,7 +176,7 @@ def _term_features(
     votes = np.zeros((len(tensors.region_bytes), 36), dtype=bool)
     voters, cells = np.nonzero(liked)
     votes[tensors.region[product][voters], cells] = True
-    voted, agrees = votes.any(axis=1)[region], votes[region, minor * 6 + second]
+    voted, agrees = np.any(votes[region], axis=1), votes[region, minor * 6 + second]
 
     lanes, sublanes = geometry.sizes[holder, minor], geometry.sizes[holder, second]
     written = program.node_feat[holder, columns.LAYOUT.start : columns.LAYOUT.start + 2]

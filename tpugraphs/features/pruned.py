@@ -54,6 +54,4 @@ class PrunedTile:
 
     @classmethod
     def of(cls, graph: TileGraph) -> Self:
-        return cls(
-            PrunedNodes.around(graph.program, np.arange(graph.num_nodes)), _squashed(graph.config_feat)
-        )
+        return cls(PrunedNodes.around(graph.program, np.arange(graph.num_nodes)), _squashed(graph.config_feat))

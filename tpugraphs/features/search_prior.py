@@ -31,9 +31,7 @@ class SearchPrior:
     def of(cls, knobs: Knobs) -> Self:
         total = knobs.option_counts.sum()
         counts = np.zeros(total)
-        for start, count, options in zip(
-            knobs.option_starts, knobs.option_counts, knobs.options.T, strict=True
-        ):
+        for start, count, options in zip(knobs.option_starts, knobs.option_counts, knobs.options.T, strict=True):
             counts[start : start + count] = np.bincount(options, minlength=count)
         # Options that no candidate has are no part of the search, as in a graph made by `select`.
         knob = np.repeat(np.arange(len(knobs)), knobs.option_counts)

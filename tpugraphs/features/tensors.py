@@ -67,9 +67,7 @@ class Tensors:
         by_member = geometry.padding(members).reshape(len(members), columns.MAX_RANK**2)
         padding = geometry.padding(holder)
 
-        usable = np.where(
-            roles.any(axis=1, keepdims=True), roles > 0, geometry.rank[holder, None] > _DIMENSIONS
-        )
+        usable = np.where(roles.any(axis=1, keepdims=True), roles > 0, geometry.rank[holder, None] > _DIMENSIONS)
         allowed = usable[:, :, None] & usable[:, None, :] & ~np.eye(columns.MAX_RANK, dtype=bool)
         allowed[:, 0, 1] |= usable.sum(axis=1) < 2
         least = np.where(allowed, padding, np.inf).min(axis=(1, 2))
@@ -114,9 +112,7 @@ class Tensors:
         return pairs[:, pairs[0] >= 0]
 
 
-def _roles_and_flops(
-    program: Program, geometry: Geometry, holders: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _roles_and_flops(program: Program, geometry: Geometry, holders: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     nodes = holders[:, 0]
     roles = np.zeros((len(nodes), 3, columns.MAX_RANK), dtype=np.int8)
     sizes = geometry.sizes[holders].astype(np.float64)

@@ -70,9 +70,7 @@ class Tiling:
 def _places(node: Node) -> tuple[np.ndarray, np.ndarray]:
     order = node.layout.minor_to_major if node.layout else tuple(reversed(range(len(node.shape))))
     dimensions = np.array([-1] * (MAX_RANK - len(order)) + [*reversed(order)])
-    return dimensions, np.ceil(
-        np.array([*node.shape, 1], dtype=np.float64).clip(1, 2**31)[dimensions] / _UNITS
-    )
+    return dimensions, np.ceil(np.array([*node.shape, 1], dtype=np.float64).clip(1, 2**31)[dimensions] / _UNITS)
 
 
 def tiled_node(program: Program) -> int:

@@ -81,9 +81,7 @@ def _whole(graph: Graph) -> Description:
         more = f" and {len(nodes) - 6} more" if len(nodes) > 6 else ""
         rows.append((knob, count, opcodes, ", ".join(map(str, nodes[:6])) + more))
     if rows:
-        title = "Knobs: groups of nodes whose layouts change together" + " (the first 100)" * (
-            len(knobs) > 100
-        )
+        title = "Knobs: groups of nodes whose layouts change together" + " (the first 100)" * (len(knobs) > 100)
         tables.append(Table(title, ("knob", "options", "ops", "nodes"), rows))
     return Description(facts | {"configurable_node_ids": knobs.node_ids.tolist()}, tables)
 
@@ -109,9 +107,7 @@ def _config_title(graph: Graph, index: int) -> tuple[str, dict[str, Any]]:
     if runtime:
         unit = "cycles" if graph.label_source == "estimated" else "ns"
         slowdown = graph.runtimes[index] / graph.runtimes.min() - 1
-        title += (
-            f": {runtime:,} {unit}, {LABEL_SOURCES[graph.label_source]}, {slowdown:.2%} above the fastest"
-        )
+        title += f": {runtime:,} {unit}, {LABEL_SOURCES[graph.label_source]}, {slowdown:.2%} above the fastest"
     return title, {"config": index, "runtime": runtime}
 
 
@@ -137,15 +133,11 @@ def _layout_config(graph: LayoutGraph, index: int, only: int | None) -> Descript
     config = graph.config(index)
     title, facts = _config_title(graph, index)
     if only is not None and only not in config:
-        return Description(
-            facts | {"tensors": []}, [Table(title, notes=[f"Node {only} is not configurable."])]
-        )
+        return Description(facts | {"tensors": []}, [Table(title, notes=[f"Node {only} is not configurable."])])
     tensors = [
         {"node": node, "tensor": name, **tensor_facts(graph.node(holder), layout)}
         for node in (config if only is None else [only])
-        for name, holder, layout in zip(
-            TENSORS, named_tensors(graph.program, node), config[node], strict=True
-        )
+        for name, holder, layout in zip(TENSORS, named_tensors(graph.program, node), config[node], strict=True)
         if holder >= 0
     ]
     rows = [
@@ -179,9 +171,7 @@ def _choices(graph: LayoutGraph, node: int) -> Description:
     options = knobs.options[:, knob] if knob >= 0 else np.zeros(graph.num_configs, dtype=np.int64)
     rows = [
         (*map(str, NodeLayouts.decode(knobs.slots[mine[option]])), int(count), int(first))
-        for option, first, count in zip(
-            *np.unique(options, return_index=True, return_counts=True), strict=True
-        )
+        for option, first, count in zip(*np.unique(options, return_index=True, return_counts=True), strict=True)
     ]
     headers = (*TENSORS, "configs", "first config")
     facts = [{key.replace(" ", "_"): it for key, it in zip(headers, row, strict=True)} for row in rows]
@@ -205,7 +195,7 @@ def changes(graph: Graph, index: int, most: int = 2) -> str:
     config = graph.config(index)
     if not isinstance(config, LayoutConfig):
         return str(config)
-    default = {} if graph.default_config is None else graph.config(graph.default_config)
+    default: object = {} if graph.default_config is None else graph.config(graph.default_config)
     assert isinstance(default, Mapping)
     changed = [node for node, layouts in config.items() if layouts != default.get(node, NodeLayouts())]
     shown = [f"node {node}: {config[node]}" for node in changed[:most]]

@@ -107,9 +107,7 @@ class Graph(ABC):
             raise InputError(f"{self.name}: config indices must be a list of whole numbers")
         if (outside := (array < 0) | (array >= self.num_configs)).any():
             last = self.num_configs - 1
-            raise InputError(
-                f"{self.name}: there is no config {array[outside][0]}: the configs are 0 to {last}"
-            )
+            raise InputError(f"{self.name}: there is no config {array[outside][0]}: the configs are 0 to {last}")
         return array.astype(np.int64)
 
     def check_config(self, config: object) -> Config:

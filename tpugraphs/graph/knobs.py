@@ -83,9 +83,7 @@ class Knobs:
             options[knob] = misses[starts[:, None] + np.arange(count)].sum(axis=0).argmin()
         if (wrong := misses[self.choices(options)]).any():
             node = int(self.node_ids[wrong][0])
-            raise InputError(
-                f"the layouts of node {node} are not an option, alone or with the nodes tied to it"
-            )
+            raise InputError(f"the layouts of node {node} are not an option, alone or with the nodes tied to it")
         return options
 
     def with_options(self, options: np.ndarray) -> Self:
@@ -147,13 +145,9 @@ class _KnobFinder:
         ids = np.array([self.vectors.setdefault(key, len(self.vectors)) for key in keys])
         if len(self.vectors) > self.numbers.shape[1]:
             if len(self.vectors) * len(self.group) > _MAX_NODES_TIMES_VECTORS:
-                raise InputError(
-                    f"{len(self.vectors):,} distinct layout vectors are too many for these nodes"
-                )
+                raise InputError(f"{len(self.vectors):,} distinct layout vectors are too many for these nodes")
             self.numbers = np.pad(self.numbers, ((0, 0), (0, len(self.vectors))), constant_values=-1)
-        return ids.take(np.frombuffer(encoded.indices.buffers()[1], np.int32, len(rows))).reshape(
-            len(block), -1
-        )
+        return ids.take(np.frombuffer(encoded.indices.buffers()[1], np.int32, len(rows))).reshape(len(block), -1)
 
     def _number(self, cells: np.ndarray) -> None:
         cells, first = np.unique(cells, return_index=True)

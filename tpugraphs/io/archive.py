@@ -21,7 +21,15 @@ _MAX_DEFLATE_RATIO = 1032
 # A block of this size stays in the processor's cache while it is inflated, checked and hashed.
 _BLOCK_BYTES = 1 << 20
 _READ_BYTES = 1 << 16
-_DAMAGE = (isal_zlib.error, struct.error, ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    isal_zlib.error,
+    struct.error,
+    ValueError,
+    EOFError,
+    SyntaxError,
+    TypeError,
+    tokenize.TokenError,
+)
 
 
 class _Member:
@@ -126,7 +134,7 @@ class Archive:
             raise InputError(f"{key} is damaged: it lies outside the file")
         try:
             member = _Member(self._file, info)
-            major, _ = np.lib.format.read_magic(member)
+            major, _ = np.lib.format.read_magic(io.BytesIO(member.read(np.lib.format.MAGIC_LEN)))
             length = member.read(2 if major == 1 else 4)
             header = io.BytesIO(length + member.read(min(int.from_bytes(length, "little"), _READ_BYTES)))
             parse = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0

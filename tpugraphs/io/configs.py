@@ -30,7 +30,7 @@ def check_header(found: Any, what: str, graph: Graph | None) -> None:
         raise InputError(f"this is not a {what} that tpugraphs wrote")
     if found["format_version"] != FORMAT_VERSION:
         raise InputError(
-            f"its format_version is {found['format_version']}, and this release reads {FORMAT_VERSION}; upgrade tpugraphs"
+            f"its format_version, {found['format_version']}, is newer than this release; upgrade tpugraphs"
         )
     if graph and (found["kind"], found["fingerprint"]) != (graph.kind, graph.program.fingerprint):
         raise InputError(f"it was made for another program ({found['graph']}), or for other shapes")
@@ -53,11 +53,9 @@ def config_to_json(config: Config) -> Any:
 def config_from_json(value: Any, fingerprint: str) -> Config:
     if isinstance(value, dict):
         return TileConfig(**{name: tuple(map(int, bounds)) for name, bounds in value.items()})
-    layouts = {}
+    layouts: dict[int, NodeLayouts] = {}
     for group in value:
-        decoded = NodeLayouts(
-            *(COMPILER_DEFAULT if group[name] is None else Layout(group[name]) for name in TENSORS)
-        )
+        decoded = NodeLayouts(*(COMPILER_DEFAULT if group[name] is None else Layout(group[name]) for name in TENSORS))
         layouts |= dict.fromkeys(map(int, group["nodes"]), decoded)
     return LayoutConfig(layouts, fingerprint)
 

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import overload
+from typing import Self, overload
 
 from tpugraphs.errors import InputError
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.io.collections import COLLECTIONS, SPLITS, split_folder
 from tpugraphs.io.npz import read_npz
+
+DEMO_DATA = Path(__file__).parents[1] / "demo_data"
+_KAGGLE = Path("/kaggle/input")
 
 
 def data_folder(folder: PathLike | None = None) -> Path:
@@ -57,11 +61,19 @@ class Dataset:
     def __init__(self, root: PathLike | None = None) -> None:
         self.root = data_folder(root)
         if not self.root.is_dir():
-            raise InputError(
-                f"{self.root}: there is no such folder; `tpugraphs download` fetches the dataset"
-            )
+            raise InputError(f"{self.root}: there is no such folder; `tpugraphs download` fetches the dataset")
         if not self.collections:
             raise InputError(f"{self.root}: there are no graphs under npz/ or npz_all/npz/")
+
+    @classmethod
+    def find(cls) -> Self:
+        """The dataset in the default folder or among a Kaggle notebook's inputs, or else the few
+        compiler-labelled programs that come with the package. Printing it says which."""
+        on_kaggle = (it.parent for pattern in ("*/npz_all", "*/*/npz_all") for it in sorted(_KAGGLE.glob(pattern)))
+        for folder in (data_folder(), *on_kaggle):
+            with suppress(InputError):
+                return cls(folder)
+        return cls(DEMO_DATA)
 
     @property
     def collections(self) -> list[str]:
@@ -78,4 +90,5 @@ class Dataset:
         return GraphFiles(self.files(collection, split))
 
     def __repr__(self) -> str:
-        return f"<Dataset {str(self.root)!r}: {', '.join(self.collections)}>"
+        where = "of the package's own programs" if self.root == DEMO_DATA else repr(str(self.root))
+        return f"<Dataset {where}: {', '.join(self.collections)}>"

@@ -24,9 +24,7 @@ def download_split(collection: str, split: str, root: Path, base_url: str = OFFI
     """Fetch one split into `root`, unless it is there. Returns its folder."""
     folder = root / "npz" / split_folder(collection, split)
     if collection not in KAGGLE_COLLECTIONS:
-        raise InputError(
-            f"{collection} is not a download: it is the folder data/ of the project's repository"
-        )
+        raise InputError(f"{collection} is not a download: it is the folder data/ of the project's repository")
     if files_below(folder):
         log.info("%s %s is already there", collection, split)
         return folder
@@ -53,9 +51,8 @@ def _fetch_with_retries(url: str, partial: Path) -> str | None:
         try:
             return _fetch(url, partial)
         except requests.HTTPError as error:
-            raise InputError(
-                f"the server answered {error.response.status_code} {error.response.reason}"
-            ) from None
+            assert error.response is not None
+            raise InputError(f"the server answered {error.response.status_code} {error.response.reason}") from None
         except requests.RequestException as error:
             cause = type(error).__name__
     raise InputError(f"the connection failed ({cause}); the same command resumes the download")

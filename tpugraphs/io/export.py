@@ -36,9 +36,7 @@ def to_arrow(graph: Graph) -> ArrowTables:
         "shape": pa.array([node.shape for node in nodes], _DIMENSIONS),
         "layout": pa.array([node.layout and node.layout.minor_to_major for node in nodes], _DIMENSIONS),
         "is_root": [node.is_root for node in nodes],
-        "consumes": pa.ListArray.from_arrays(
-            np.searchsorted(consumers, np.arange(len(nodes) + 1)), producers
-        ),
+        "consumes": pa.ListArray.from_arrays(np.searchsorted(consumers, np.arange(len(nodes) + 1)), producers),
     }
     missing = np.full(graph.num_configs, not graph.labelled)
     configs = {
@@ -108,9 +106,7 @@ def write_table(table: pa.Table, path: PathLike) -> None:
             pyarrow.parquet.write_table(table, scratch)
             return
         columns = [
-            pyarrow.compute.replace_substring_regex(it, r"^([=+\-@\t\r])", r"'\1")
-            if it.type == pa.string()
-            else it
+            pyarrow.compute.replace_substring_regex(it, r"^([=+\-@\t\r])", r"'\1") if it.type == pa.string() else it
             for it in table.columns
         ]
         pyarrow.csv.write_csv(pa.table(columns, table.column_names), scratch)

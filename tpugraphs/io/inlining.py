@@ -24,11 +24,7 @@ def inline_calls(module: Any) -> Any:
     has_calls = any(it.opcode == b"call" for it in instructions)
     try:
         size = _expanded_size(computations, module.entry_computation_id, {}, 0)
-        if (
-            max(size.nodes, len(instructions)) > MAX_NODES
-            or size.edges > MAX_EDGES
-            or size.stored > MAX_BYTES
-        ):
+        if max(size.nodes, len(instructions)) > MAX_NODES or size.edges > MAX_EDGES or size.stored > MAX_BYTES:
             limits = f"{MAX_NODES:,} nodes, {MAX_EDGES:,} edges or {MAX_BYTES:,} bytes"
             raise InputError(f"the HLO module has over {limits} once inlined")
         if not has_calls and len({it.id for it in instructions}) == len(instructions):
@@ -36,9 +32,7 @@ def inline_calls(module: Any) -> Any:
         inliner = _Inliner(computations, module)
         inliner.module.entry_computation_id = inliner.copy(module.entry_computation_id)
     except KeyError as missing:
-        raise InputError(
-            f"the HLO module refers to id {missing} before it is defined, if it ever is"
-        ) from None
+        raise InputError(f"the HLO module refers to id {missing} before it is defined, if it ever is") from None
     return inliner.module
 
 
@@ -102,9 +96,7 @@ class _Inliner:
         ids = {copy: self.count + i for i, copy in enumerate(reversed(kept))}
         self.count += len(ids)
         new_id = len(self.module.computations) + 1
-        target = self.module.computations.add(
-            name=self.computations[number].name, id=new_id, root_id=ids[root]
-        )
+        target = self.module.computations.add(name=self.computations[number].name, id=new_id, root_id=ids[root])
         for copy, new in ids.items():
             instruction = target.instructions.add()
             instruction.CopyFrom(copy.instruction)
@@ -123,17 +115,11 @@ class _Inliner:
             elif it.opcode == b"call":
                 if len(it.called_computation_ids) != 1:
                     raise InputError("a call in the HLO module does not name one computation")
-                values[it.id] = self._expand(
-                    self.computations[it.called_computation_ids[0]], operands, copies
-                )
-            elif (
-                it.opcode == b"get-tuple-element" and operands and operands[0].instruction.opcode == b"tuple"
-            ):
+                values[it.id] = self._expand(self.computations[it.called_computation_ids[0]], operands, copies)
+            elif it.opcode == b"get-tuple-element" and operands and operands[0].instruction.opcode == b"tuple":
                 values[it.id] = _pick(operands[0].operands, it.tuple_index, "a tuple lacks element")
             else:
-                values[it.id] = _Copy(
-                    it, operands, [self.copy(callee) for callee in it.called_computation_ids]
-                )
+                values[it.id] = _Copy(it, operands, [self.copy(callee) for callee in it.called_computation_ids])
                 copies.append(values[it.id])
         return values[computation.root_id]
 

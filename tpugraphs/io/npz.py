@@ -52,9 +52,7 @@ def read_npz(path: PathLike) -> Graph:
         bounds = _whole(_open(archive, "config_feat", [len(runtimes), TILE_SLOTS]), 0, _MAX_VALUE)
         stored = _open(archive, "config_runtime_normalizers", [len(runtimes)])
         normalizers = _integers(stored, int(runtimes.any()), _MAX_VALUE).clip(1)
-        return TileGraph(
-            config_feat=np.ascontiguousarray(bounds, np.float32), normalizers=normalizers, **shared
-        )
+        return TileGraph(config_feat=np.ascontiguousarray(bounds, np.float32), normalizers=normalizers, **shared)
 
 
 def _default_layouts(knobs: Knobs, runtimes: np.ndarray) -> int | None:

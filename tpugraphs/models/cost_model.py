@@ -13,10 +13,10 @@ from tpugraphs.graph.graphs import KINDS, Graph, Indices, Kind, LayoutGraph, Til
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.models.layout_belief import LayoutBelief
 from tpugraphs.models.measurements import Measurements
+from tpugraphs.models.processes import writes_files
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.runs import Run, check_free, read_run, write_run
 from tpugraphs.models.tile_belief import TileBelief
-from tpugraphs.models.processes import writes_files
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
 _DRAWS = 24
@@ -109,9 +109,7 @@ class CostModel:
             raise InputError(f"a model of the architecture {ranker.arch} cannot {purpose}: only `tables` can")
         return ranker
 
-    def _layout_belief(
-        self, graph: LayoutGraph, search_prior: bool
-    ) -> tuple[LayoutBelief, np.ndarray, np.ndarray]:
+    def _layout_belief(self, graph: LayoutGraph, search_prior: bool) -> tuple[LayoutBelief, np.ndarray, np.ndarray]:
         """A belief whose graph starts with this one's configs, and the options and runtimes measured."""
         measured = self._measured(graph)
         joint = measured.appended_to(graph) if measured else graph
@@ -133,9 +131,7 @@ class CostModel:
             runtimes,
         )
 
-    def _posterior(
-        self, graph: Graph, search_prior: bool
-    ) -> Callable[[np.random.Generator | None], np.ndarray]:
+    def _posterior(self, graph: Graph, search_prior: bool) -> Callable[[np.random.Generator | None], np.ndarray]:
         if isinstance(graph, TileGraph):
             kernel, indices, runtimes = self._tile_belief(graph)
             return lambda random: kernel.given(indices, runtimes, random)[: graph.num_configs]
@@ -156,9 +152,7 @@ def ensemble(models: Sequence[CostModel]) -> CostModel:
     """The mean of the models' scores, each on its own stored scale. It knows the measurements of all."""
     if len(models) == 1:
         return models[0]
-    rankers: dict[Kind, Ranker] = {
-        kind: Ranker.mean([it._run.rankers[kind] for it in models]) for kind in KINDS
-    }
+    rankers: dict[Kind, Ranker] = {kind: Ranker.mean([it._run.rankers[kind] for it in models]) for kind in KINDS}
     known: dict[tuple[Kind, str], Measurements] = {}
     for model in models:
         for key, measured in model._run.measurements.items():

@@ -16,9 +16,7 @@ class Encoder(nn.Module):
         # An opcode that training never saw stays at zero, and adds no noise.
         nn.init.zeros_(self.opcodes.weight)
         self.nodes = nn.Linear(NODE_FEATURES, width)
-        self.layers = nn.ModuleList(
-            DirGNNConv(SAGEConv(width, width, root_weight=False)) for _ in range(layers)
-        )
+        self.layers = nn.ModuleList(DirGNNConv(SAGEConv(width, width, root_weight=False)) for _ in range(layers))
 
     def forward(self, opcode: Tensor, node_x: Tensor, edge_index: Tensor) -> Tensor:
         """An embedding for each node: (nodes, width)."""

@@ -55,9 +55,7 @@ class LayoutBelief:
         reads = csr_array((np.ones(cells.size, np.int8), (rows, cells.ravel())), (len(options), self.cells))
         return (reads @ self._by_cell).toarray() > 0
 
-    def given(
-        self, options: np.ndarray, runtimes: np.ndarray, random: np.random.Generator | None = None
-    ) -> np.ndarray:
+    def given(self, options: np.ndarray, runtimes: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
         """The effects' likeliest sizes after these measurements, or with `random` a draw of them.
 
         Effects that the measurements cannot tell apart are fitted as one, and share the result. So the answer
@@ -78,9 +76,7 @@ class LayoutBelief:
         if not seen.any():
             return sizes
         packed = np.ascontiguousarray(np.packbits(active[:, seen], axis=0).T)
-        _, first, group = np.unique(
-            packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
-        )
+        _, first, group = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
         prior, doubt = np.bincount(group, self.prior[seen]), np.zeros(len(first))
         np.maximum.at(doubt, group, self._doubt[seen])
         design = active[:, np.flatnonzero(seen)[first]].astype(np.float64)
@@ -119,9 +115,7 @@ class LayoutBelief:
     @cached_property
     def _by_cell(self) -> csr_array:
         effect, cell = self._spread
-        return csr_array(
-            (np.ones(len(cell), np.int8), (cell, effect)), (self.cells, self.switches + self.options)
-        )
+        return csr_array((np.ones(len(cell), np.int8), (cell, effect)), (self.cells, self.switches + self.options))
 
     @cached_property
     def _kept(self) -> np.ndarray:
@@ -136,9 +130,7 @@ class LayoutBelief:
         """The **parts** are the terms, the clashes and the choices. Each one's effect, and its doubt."""
         it, knobs = self.features, self.graph.knobs
         terms = np.where(it.terms.tensor % 3 == 0, _DOUBT["output"], _DOUBT["operand"])
-        doubt = np.r_[
-            terms, np.full(len(it.clash_pair), _DOUBT["clash"]), np.full(len(knobs.slots), _DOUBT["option"])
-        ]
+        doubt = np.r_[terms, np.full(len(it.clash_pair), _DOUBT["clash"]), np.full(len(knobs.slots), _DOUBT["option"])]
         return np.r_[it.wiring.switch, self.switches + knobs.choice_options], doubt
 
     @cached_property

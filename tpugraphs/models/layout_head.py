@@ -147,9 +147,7 @@ class LayoutTables(Network):
 
 def _hidden(inputs: int, width: int) -> nn.Module:
     """The norm keeps a step of fine-tuning small, however long pre-training was."""
-    return nn.Sequential(
-        nn.SiLU(), nn.Linear(inputs, width), nn.SiLU(), nn.LayerNorm(width, elementwise_affine=False)
-    )
+    return nn.Sequential(nn.SiLU(), nn.Linear(inputs, width), nn.SiLU(), nn.LayerNorm(width, elementwise_affine=False))
 
 
 def _side_by_side(rows: Tensor, pairs: Tensor) -> Tensor:

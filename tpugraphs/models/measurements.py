@@ -25,16 +25,12 @@ class Measurements:
     def of(cls, graph: Graph, indices: Indices, runtimes: ArrayLike) -> Self:
         chosen, times = graph.check_indices(np.atleast_1d(indices)), np.atleast_1d(runtimes)
         if times.shape != chosen.shape:
-            raise InputError(
-                f"{graph.name}: there are {len(chosen)} config indices, but {times.size} runtimes"
-            )
+            raise InputError(f"{graph.name}: there are {len(chosen)} config indices, but {times.size} runtimes")
         if times.dtype.kind not in "iuf" or not (np.isfinite(times) & (times > 0)).all():
             raise InputError(f"{graph.name}: runtimes must be finite numbers above 0")
         if isinstance(graph, LayoutGraph):
             knobs = graph.knobs
-            return cls(
-                knobs.node_ids, knobs.slots[knobs.choices(knobs.options[chosen])], times.astype(np.float64)
-            )
+            return cls(knobs.node_ids, knobs.slots[knobs.choices(knobs.options[chosen])], times.astype(np.float64))
         return cls(np.zeros(0, dtype=np.int64), graph.config_rows[chosen], times.astype(np.float64))
 
     @classmethod
@@ -52,10 +48,7 @@ class Measurements:
 
     def joined(self, other: Self) -> Self:
         nodes = np.union1d(self.nodes, other.nodes)
-        configs = [
-            it.configs if it.configs.ndim == 2 else _spread(it.configs, it.nodes, nodes)
-            for it in (self, other)
-        ]
+        configs = [it.configs if it.configs.ndim == 2 else _spread(it.configs, it.nodes, nodes) for it in (self, other)]
         return type(self)(nodes, np.concatenate(configs), np.r_[self.runtimes, other.runtimes])
 
     def appended_to(self, graph: Graph) -> Graph:
@@ -67,9 +60,7 @@ class Measurements:
         assert isinstance(graph, LayoutGraph)
         knobs = graph.knobs
         if np.array_equal(knobs.node_ids, self.nodes) and (options := self._options(knobs)) is not None:
-            return replace(
-                graph, knobs=knobs.with_options(np.r_[knobs.options, options]), config_runtime=blank
-            )
+            return replace(graph, knobs=knobs.with_options(np.r_[knobs.options, options]), config_runtime=blank)
         # The measurements were made among other candidates, whose nodes were tied in another way.
         nodes = np.union1d(knobs.node_ids, self.nodes)
         parts = np.array_split(knobs.options, 1 + graph.num_configs * len(nodes) // 2**16)

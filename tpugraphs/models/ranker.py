@@ -52,9 +52,7 @@ class Ranker:
     @classmethod
     def mean(cls, rankers: Sequence[Self]) -> Self:
         members = tuple(replace(it, scale=it.scale / len(rankers)) for part in rankers for it in part.members)
-        return cls(
-            members, Provenance.union(it.provenance for it in rankers), all(it.shipped for it in rankers)
-        )
+        return cls(members, Provenance.union(it.provenance for it in rankers), all(it.shipped for it in rankers))
 
     def score(self, graph: Graph) -> np.ndarray:
         return np.sum([member.scale * member.scorer.score(graph) for member in self.members], axis=0)

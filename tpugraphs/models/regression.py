@@ -12,8 +12,10 @@ import numpy as np
 _MAX_CHANGES = 150
 # The noise is lowered by stages, so that large effects are settled before small ones are looked for.
 _NOISE_STAGES = (3e-2, 3e-3, 1e-3, 3e-4, 1.5e-4)
-# Slow configs add up less exactly, and are what an outlier looks like: their noise grows with their slowdown.
+# Slow configs add up less exactly, so their noise grows with their slowdown.
 _RELATIVE_NOISE = 0.03
+# The slowest measurements may be outliers: each gets an effect of its own, with this chance to be large.
+_SUSPECTS, _OUTLIER_CHANCE = 16, 0.002
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,6 @@ class States:
     mean: np.ndarray
     variance: np.ndarray
     log_prior: np.ndarray
-
-    def take(self, effects: np.ndarray) -> "States":
-        return States(self.mean[effects], self.variance[effects], self.log_prior[effects])
 
 
 class _Fit:
@@ -93,12 +92,25 @@ def fit_effects(
     priors are perturbed with Gumbel noise, and the sizes are drawn given the states.
     """
     if random:
-        states = States(
-            states.mean, states.variance, states.log_prior + random.gumbel(size=states.mean.shape)
-        )
+        states = States(states.mean, states.variance, states.log_prior + random.gumbel(size=states.mean.shape))
+    effects = design.shape[1]
+    design, states = _with_outliers(design, values, states)
     chosen = states.log_prior.argmax(axis=1)
     fits = []
-    for noise in _NOISE_STAGES if len(chosen) else ():
+    for noise in _NOISE_STAGES:
         fit = _Fit(design, values, states, noise)
         fits.append((fit.climb(chosen), fit))
-    return max(fits, key=lambda it: it[0])[1].sizes(random) if fits else np.zeros(0)
+    return max(fits, key=lambda it: it[0])[1].sizes(random)[:effects]
+
+
+def _with_outliers(design: np.ndarray, values: np.ndarray, states: States) -> tuple[np.ndarray, States]:
+    suspects = np.argsort(-values, kind="stable")[:_SUSPECTS]
+    shape = (len(suspects), states.mean.shape[1])
+    variance, log_prior = np.zeros(shape), np.full(shape, -np.inf)
+    variance[:, 1], log_prior[:, :2] = 1, np.log([1 - _OUTLIER_CHANCE, _OUTLIER_CHANCE])
+    more = States(
+        np.r_[states.mean, np.zeros(shape)],
+        np.r_[states.variance, variance],
+        np.r_[states.log_prior, log_prior],
+    )
+    return np.c_[design, np.arange(len(values))[:, None] == suspects], more

@@ -43,11 +43,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
             raise InputError("the folder holds files, and is not a run; choose a new one")
         if not overwrite:
             finished = (folder / MANIFEST).exists() and not (folder / CHECKPOINTS).is_dir()
-            state = (
-                "a run is already there"
-                if finished
-                else "an unfinished run is there, which --resume continues"
-            )
+            state = "a run is already there" if finished else "an unfinished run is there, which --resume continues"
             raise InputError(f"{state}; --overwrite, or overwrite=True, replaces it")
 
 
@@ -89,9 +85,7 @@ def _weights_name(content: bytes) -> str:
 
 
 def _describe(ranker: Ranker) -> dict[str, Any]:
-    members = [
-        {"arch": it.scorer.arch, "settings": it.scorer.settings, "scale": it.scale} for it in ranker.members
-    ]
+    members = [{"arch": it.scorer.arch, "settings": it.scorer.settings, "scale": it.scale} for it in ranker.members]
     provenance = {key: sorted(values) for key, values in vars(ranker.provenance).items()}
     return {"members": members, "shipped": ranker.shipped, "provenance": provenance}
 
@@ -102,9 +96,7 @@ def read_run(folder: Path) -> Run:
             if (folder / CHECKPOINTS).is_dir():
                 raise InputError("this run is unfinished; `train --resume` continues it")
             raise InputError(
-                f"this is not a run's folder: it has no {MANIFEST}"
-                if folder.exists()
-                else "there is no such run"
+                f"this is not a run's folder: it has no {MANIFEST}" if folder.exists() else "there is no such run"
             )
         try:
             return _read(folder)
@@ -114,18 +106,14 @@ def read_run(folder: Path) -> Run:
             raise InputError(f"the run is damaged: {Path(error.filename).name} is missing") from None
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
             cause = f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"
-            raise InputError(
-                f"the run is damaged: {MANIFEST} or {METRICS} cannot be used ({cause})"
-            ) from None
+            raise InputError(f"the run is damaged: {MANIFEST} or {METRICS} cannot be used ({cause})") from None
 
 
 def _read(folder: Path) -> Run:
     manifest = json.loads((folder / MANIFEST).read_bytes())
     for key, known in (("format_version", FORMAT_VERSION), ("features_version", features.VERSION)):
         if manifest[key] != known:
-            raise InputError(
-                f"its {key} is {manifest[key]}, and this release reads {known}; upgrade tpugraphs"
-            )
+            raise InputError(f"its {key} is {manifest[key]}, and this release reads {known}; upgrade tpugraphs")
     name = Path(manifest["weights"]).name
     content = (folder / name).read_bytes()
     if _weights_name(content) != name:
@@ -149,9 +137,7 @@ def _read(folder: Path) -> Run:
         provenance = Provenance(**{key: frozenset(values) for key, values in described["provenance"].items()})
         rankers[kind] = Ranker(tuple(members), provenance, bool(described["shipped"]))
     measurements = {
-        (kind, fingerprint): Measurements(
-            **{name: it.numpy() for name, it in states[kind, fingerprint].items()}
-        )
+        (kind, fingerprint): Measurements(**{name: it.numpy() for name, it in states[kind, fingerprint].items()})
         for kind, fingerprint in manifest["measured"]
     }
     lines = (folder / METRICS).read_bytes().splitlines() if (folder / METRICS).exists() else []

@@ -63,4 +63,4 @@ class Network(Scorer):
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on this network's device. Arrays from the cache are read-only, and are copied."""
-        return torch.from_numpy(np.require(array, requirements="CW")).to(next(self.parameters()).device)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(next(self.parameters()).device)

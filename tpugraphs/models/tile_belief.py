@@ -8,7 +8,7 @@ from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.tile_head import TileTables
 
 # In log runtime: what the features leave unexplained, and how far the last layer may be off.
-_NOISE, _DOUBT = 0.04, 0.6
+_NOISE, _DOUBT = 0.04, 4.0
 _DEGREES_OF_FREEDOM = 3
 
 
@@ -25,9 +25,7 @@ class TileBelief:
             self.layers.append(hidden)
             self.times.append((member.scale, np.exp(times)))
 
-    def given(
-        self, indices: np.ndarray, runtimes: np.ndarray, random: np.random.Generator | None = None
-    ) -> np.ndarray:
+    def given(self, indices: np.ndarray, runtimes: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
         """The likeliest scores after these measurements, or with `random` a draw of them."""
         if not len(indices) and not random:
             return self.prior

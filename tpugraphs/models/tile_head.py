@@ -12,7 +12,6 @@ from tpugraphs.features.tile import BASES, CONFIG_FEATURES, TileFeatures
 from tpugraphs.models.encoder import Encoder
 from tpugraphs.models.scorer import Network, Sample
 
-
 # The network moves the analytic times slowly, since they are already close.
 _PACE = 0.25
 
@@ -46,9 +45,7 @@ class TileTables(Network):
 
     def _outputs(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, Tensor]:
         kernels = [
-            Data(
-                x=self.tensor(it.node_x), opcode=self.tensor(it.opcode), edge_index=self.tensor(it.edge_index)
-            )
+            Data(x=self.tensor(it.node_x), opcode=self.tensor(it.opcode), edge_index=self.tensor(it.edge_index))
             for it in (sample.features for sample in samples)
         ]
         batch = Batch.from_data_list(kernels) if len(kernels) > 1 else kernels[0]

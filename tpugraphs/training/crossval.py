@@ -49,13 +49,9 @@ def crossval(
     if not examples:
         raise InputError("there is no graph with anything to rank")
     starts = starting_points(init, options)
-    if seen := [
-        it.name for it in examples if it.summary.fingerprint in starts[it.summary.kind].provenance.trained_on
-    ]:
+    if seen := [it.name for it in examples if it.summary.fingerprint in starts[it.summary.kind].provenance.trained_on]:
         if init is not None:
-            raise InputError(
-                f"the model to start from has trained on {some_names(seen)}, so no fold would be unseen"
-            )
+            raise InputError(f"the model to start from has trained on {some_names(seen)}, so no fold would be unseen")
         log.warning("The pre-trained weights have seen %s: starting from scratch", some_names(seen))
         starts = starting_points("scratch", options)
 
@@ -81,17 +77,13 @@ def crossval(
     return Report(sorted(results, key=lambda it: (it.collection, it.name)), search_prior, notes)
 
 
-def _folds(
-    examples: list[Example], by: str, folds: int, seed: int
-) -> Iterator[tuple[list[Example], list[Example]]]:
+def _folds(examples: list[Example], by: str, folds: int, seed: int) -> Iterator[tuple[list[Example], list[Example]]]:
     """The graphs left out and those trained on. Equal programs stay together, under whatever names."""
     if not examples:
         return
     names: dict[str, str] = {}
     keys = [
-        names.setdefault(
-            it.summary.fingerprint, it.program_name if by == "program" else it.summary.fingerprint
-        )
+        names.setdefault(it.summary.fingerprint, it.program_name if by == "program" else it.summary.fingerprint)
         for it in examples
     ]
     groups = sorted(set(keys))

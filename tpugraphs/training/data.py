@@ -23,18 +23,14 @@ def sources(graphs: Graphs) -> list[Graph | Path]:
         return [graphs]
     listed = list(graphs.paths if isinstance(graphs, GraphFiles) else graphs)
     if strangers := [it for it in listed if not isinstance(it, Graph | Path)]:
-        raise InputError(
-            f"expected graphs, as `load` and `Dataset.graphs` return, not a {type(strangers[0]).__name__}"
-        )
+        raise InputError(f"expected graphs, as `load` and `Dataset.graphs` return, not a {type(strangers[0]).__name__}")
     return listed
 
 
 def examples_of(graphs: Graphs, arch: str, skip_bad: bool = False) -> list[Example]:
     listed = sources(graphs)
     files = [it for it in listed if isinstance(it, Path)]
-    return cached_examples(files, arch, skip_bad) + [
-        Example.of(it, arch) for it in listed if isinstance(it, Graph)
-    ]
+    return cached_examples(files, arch, skip_bad) + [Example.of(it, arch) for it in listed if isinstance(it, Graph)]
 
 
 def rankable(examples: list[Example]) -> list[Example]:

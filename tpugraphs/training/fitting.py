@@ -41,9 +41,7 @@ class Options:
         for name, least in (("seed", 0), ("steps", 1), ("configs_a_step", 2)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | np.integer) and least <= value < 2**32):
-                raise InputError(
-                    f"{name} must be a whole number of at least {least} and below 2^32, not {value}"
-                )
+                raise InputError(f"{name} must be a whole number of at least {least} and below 2^32, not {value}")
         if self.learning_rate is not None and not 0 < self.learning_rate < 10:
             raise InputError(f"the learning rate must lie between 0 and 10, not {self.learning_rate}")
 

@@ -20,10 +20,10 @@ from tpugraphs.errors import InputError
 from tpugraphs.evaluation.metrics import kendall_tau
 from tpugraphs.features.examples import Example
 from tpugraphs.io.atomic import replacing
+from tpugraphs.models.processes import Processes
 from tpugraphs.models.scorer import Network, Sample, Scorer
 from tpugraphs.progress import track
 from tpugraphs.training.losses import LOSSES, Targets, noise
-from tpugraphs.models.processes import Processes
 
 Record = dict[str, Any]
 
@@ -68,9 +68,7 @@ class Loop:
         self.losses: list[float] = []  # since the last record
         self.records: list[Record] = []
 
-    def run(
-        self, checkpoint: Path | None = None, report: Callable[[list[Record]], None] | None = None
-    ) -> Network:
+    def run(self, checkpoint: Path | None = None, report: Callable[[list[Record]], None] | None = None) -> Network:
         """Train to the end. The result has the weights that were best on validation, or else the last."""
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
@@ -81,9 +79,7 @@ class Loop:
         for _ in steps if self.processes.rank else track(steps, f"Training {self.network.kind}", len(steps)):
             self.losses.append(self.processes.total(self._take_step(module)))
             self.step += 1
-            due = (
-                self.step % math.ceil(self.schedule.steps / _RECORDS) == 0 or self.step == self.schedule.steps
-            )
+            due = self.step % math.ceil(self.schedule.steps / _RECORDS) == 0 or self.step == self.schedule.steps
             if due:
                 self._record()
             if self.processes.rank == 0 and (due or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
@@ -152,9 +148,7 @@ class Loop:
             self.network.load_state_dict(parts.pop("network"))
             self.best.load_state_dict(parts.pop("best"))
         except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError):
-            raise InputError(
-                f"{checkpoint}: the checkpoint is damaged; delete it to train this part anew"
-            ) from None
+            raise InputError(f"{checkpoint}: the checkpoint is damaged; delete it to train this part anew") from None
         state = {int(number): it for number, it in parts.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
 

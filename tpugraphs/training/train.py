@@ -90,9 +90,7 @@ def train(
                 continue
             useful = _announce(kind, start, mine, candidates)
             checkpoints = folder and folder / CHECKPOINTS
-            rankers[kind] = fit(
-                start, mine, useful, options, processes, checkpoints, functools.partial(report, kind)
-            )
+            rankers[kind] = fit(start, mine, useful, options, processes, checkpoints, functools.partial(report, kind))
     run = Run(rankers, metrics=[record for part in metrics.values() for record in part])
     processes.wait()
     if folder and processes.rank == 0:
@@ -107,9 +105,7 @@ def starting_points(init: Init, options: Options) -> dict[Kind, Ranker]:
     if init is None and options.arch == "tables":
         starts["layout"] = load_model(WEIGHTS / "pretrained")._run.rankers["layout"]
     elif init is not None and init != "scratch":
-        model = (
-            init if isinstance(init, CostModel) else load_model() if init == "shipped" else load_model(init)
-        )
+        model = init if isinstance(init, CostModel) else load_model() if init == "shipped" else load_model(init)
         if options.arch not in ("tables", "sage"):
             raise InputError(f"the architecture {options.arch} cannot be fine-tuned")
         starts = dict(model._run.rankers)
@@ -134,9 +130,7 @@ def _examples(
         processes.wait()
     examples = rankable(examples_of(graphs, arch, skip_bad))
     if not examples:
-        raise InputError(
-            "there is no graph to train on: one needs labels, and two configs whose runtimes differ"
-        )
+        raise InputError("there is no graph to train on: one needs labels, and two configs whose runtimes differ")
     return examples, examples_of(valid, arch, skip_bad) if arch != "trees" else []
 
 
@@ -144,9 +138,7 @@ def _kept(kind: Kind, start: Ranker, init: Init) -> Ranker:
     if start.arch not in FEATURES:
         return start
     given = init is not None and bool(start.provenance.trained_on) and not start.shipped
-    log.warning(
-        "No usable %s graphs: keeping the %s %s weights", kind, "initial" if given else "shipped", kind
-    )
+    log.warning("No usable %s graphs: keeping the %s %s weights", kind, "initial" if given else "shipped", kind)
     return start if given else load_model()._run.rankers[kind]
 
 

@@ -57,26 +57,16 @@ class Explanation(Displayed):
             for it in self.parts[:top]
         ]
         if rest := self.parts[top:]:
-            rows.append(
-                (f"{sum(it.cost for it in rest):+.4f}", "", counted(len(rest), "other change"), "", "")
-            )
+            rows.append((f"{sum(it.cost for it in rest):+.4f}", "", counted(len(rest), "other change"), "", ""))
         used = [column for column in range(5) if any(row[column] for row in rows)]
         headers = [("cost", "node", "what", "change", "source")[column] for column in used]
         ratio = math.exp(min(self.difference, 700))
-        verdict = (
-            f"score {self.difference:+.4f}, or {ratio:.3f} times the runtime" if rows else "no difference"
-        )
-        tables = [
-            Table(
-                f"{self.title}: {verdict}", headers, [[row[it] for it in used] for row in rows], [_DISCLAIMER]
-            )
-        ]
+        verdict = f"score {self.difference:+.4f}, or {ratio:.3f} times the runtime" if rows else "no difference"
+        tables = [Table(f"{self.title}: {verdict}", headers, [[row[it] for it in used] for row in rows], [_DISCLAIMER])]
         if self.geometry:
             tables.insert(
                 0,
-                Table(
-                    "Geometry", ("", "against", "config"), [(key, *it) for key, it in self.geometry.items()]
-                ),
+                Table("Geometry", ("", "against", "config"), [(key, *it) for key, it in self.geometry.items()]),
             )
         return tables
 
@@ -101,9 +91,7 @@ def explain(
         graph.config(int(it)) if isinstance(it, int | np.integer) else graph.check_config(it)
         for it in (against, config)
     ]
-    names = [
-        f"config {it}" if isinstance(it, int | np.integer) else "the given config" for it in (config, against)
-    ]
+    names = [f"config {it}" if isinstance(it, int | np.integer) else "the given config" for it in (config, against)]
     title = f"{graph.name}, {names[0]} against {names[1]}"
     # A plain score depends on its config alone, so a graph of just these two will do.
     pair = Measurements.of_configs(graph, given).appended_to(graph.select([0])).select([1, 2])
@@ -152,9 +140,7 @@ def _layout_parts(model: CostModel, pair: LayoutGraph) -> list[Part]:
     for tensors, cost in zip(it.pair_tensors.T[by_pair != 0], by_pair[by_pair != 0].tolist(), strict=True):
         nodes, names = knobs.node_ids[tensors // 3].tolist(), [TENSORS[tensor % 3] for tensor in tensors]
         meeting = (
-            " meets ".join(
-                f"{name} {getattr(config[node], name)}" for node, name in zip(nodes, names, strict=True)
-            )
+            " meets ".join(f"{name} {getattr(config[node], name)}" for node, name in zip(nodes, names, strict=True))
             for config in (before, after)
         )
         what = " to ".join(_what(graph, node) for node in nodes)
@@ -177,10 +163,7 @@ def _change(graph: Graph, node: int, before: LayoutConfig, after: LayoutConfig) 
     ):
         if holder >= 0 and layouts[0] != layouts[1]:
             facts = [tensor_facts(graph.node(holder), layout) for layout in layouts]
-            shown = [
-                it["layout"] + (f" (padded {it['padding_ratio']:.1f}x)" if "padded" in it else "")
-                for it in facts
-            ]
+            shown = [it["layout"] + (f" (padded {it['padding_ratio']:.1f}x)" if "padded" in it else "") for it in facts]
             changes.append(f"{name} {shown[0]} -> {shown[1]}")
     return "; ".join(changes)
 
@@ -191,9 +174,7 @@ def _tile_parts(model: CostModel, pair: TileGraph) -> list[Part]:
     for scale, times in belief.times:
         # The logarithmic mean turns differences of times into exact shares of the difference of their log sum.
         (low, high), totals = times[:2], times[:2].sum(axis=1)
-        mean = (
-            totals[0] if np.isclose(*totals, rtol=1e-9, atol=0) else np.diff(totals) / np.diff(np.log(totals))
-        )
+        mean = totals[0] if math.isclose(*totals) else np.diff(totals) / np.diff(np.log(totals))
         costs += scale * (high - low) / mean
     prior, posterior = (float(it[1] - it[0]) for it in (belief.prior, belief.given(indices, runtimes)))
     named = [

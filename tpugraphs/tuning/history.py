@@ -70,9 +70,7 @@ def append_trial(path: Path, trial: Trial) -> None:
     with naming(path):
         _append(
             path,
-            json.dumps(
-                {"runtime": trial.runtime, "noise": trial.noise, "config": config_to_json(trial.config)}
-            ),
+            json.dumps({"runtime": trial.runtime, "noise": trial.noise, "config": config_to_json(trial.config)}),
         )
 
 

@@ -88,11 +88,7 @@ class Outcome(Displayed):
             notes.append(
                 f"Nothing beat the compiler's default ({_shown(self.default_runtime)}){noise}: keep the default."
             )
-        config = (
-            config_table(self.config)
-            if isinstance(self.config, LayoutConfig)
-            else Table(f"Bounds: {self.config}")
-        )
+        config = config_table(self.config) if isinstance(self.config, LayoutConfig) else Table(f"Bounds: {self.config}")
         return [
             Table(
                 f"{self.name}: {counted(self.trials, 'measurement')}{failed}, by {self.measured_by}.",
@@ -113,8 +109,8 @@ def tune(tuner: Tuner, measure: Measure, budget: int, measured_by: str) -> Outco
         runtime = measure(config)
         tuner.tell(config, runtime, noise=measure.noise)
         result = f"failed: {measure.last_error}" if runtime is None else f"{_shown(runtime)}"
-        best = f", best {_shown(tuner.best.runtime)}" if tuner.best else ""
-        log.info("%d of %d: %s%s", len(tuner.trials), budget, result, best)
+        so_far = f", best {_shown(tuner.best.runtime)}" if tuner.best else ""
+        log.info("%d of %d: %s%s", len(tuner.trials), budget, result, so_far)
     best, trials, graph = tuner.best, tuner.trials, tuner.graph
     if best is None or best.runtime is None:
         raise InputError(

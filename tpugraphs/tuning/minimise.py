@@ -66,8 +66,7 @@ def descend(factors: list[Factor], start: np.ndarray) -> np.ndarray:
         before = options.copy()
         for knob, mine in enumerate(touching):
             costs = sum(
-                table[tuple(slice(None) if it == knob else options[it] for it in knobs)]
-                for knobs, table in mine
+                table[tuple(slice(None) if it == knob else options[it] for it in knobs)] for knobs, table in mine
             )
             options[knob] = np.argmin(costs)
         if np.array_equal(before, options):

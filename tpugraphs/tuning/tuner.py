@@ -47,9 +47,7 @@ class Tuner:
         self._trials = open_history(self._history, graph, measured_by) if self._history else []
         joint = graph
         if self._trials:
-            joint = Measurements.of_configs(graph, [trial.config for trial in self._trials]).appended_to(
-                graph
-            )
+            joint = Measurements.of_configs(graph, [trial.config for trial in self._trials]).appended_to(graph)
         self._space: Space
         if isinstance(joint, LayoutGraph):
             self._space = LayoutSpace(joint, graph.num_configs, model, listed_only, search_prior)
@@ -58,9 +56,7 @@ class Tuner:
             self._space = TileSpace(joint, graph.num_configs, model)
         self._keys = [self._space.key(trial.config) for trial in self._trials]
         self._tried: set[Key] = set(self._keys)
-        self._default = (
-            None if graph.default_config is None else self._space.rows[graph.default_config].tobytes()
-        )
+        self._default = None if graph.default_config is None else self._space.rows[graph.default_config].tobytes()
 
     def ask(self) -> Config | None:
         """A config that was neither asked for nor told before, or None when there is none left.
@@ -119,9 +115,7 @@ class Tuner:
         """The model, updated with the trials that succeeded."""
         done = [trial for trial in self._trials if trial.runtime]
         measured = Measurements.of_configs(self.graph, [trial.config for trial in done])
-        return self._model._told(
-            self.graph, replace(measured, runtimes=np.array([it.runtime for it in done]))
-        )
+        return self._model._told(self.graph, replace(measured, runtimes=np.array([it.runtime for it in done])))
 
     def index(self, config: Config) -> int | None:
         """The first index of this config in the graph, or None if the graph does not list it."""

@@ -1,0 +1,51 @@
+"""`sage` with a budget of processor time for each fold."""
+
+import functools
+import time
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+import tpugraphs as tg
+from scripts import recipes
+from tpugraphs.models.processes import Processes
+from tpugraphs.models.ranker import Ranker
+from tpugraphs.training.fitting import Options, fresh
+from tpugraphs.training.fitting import fit as fit_ranker
+from tpugraphs.training.loop import Loop, Schedule
+
+MINUTES = 15
+_PROBE_STEPS = 8
+
+
+def _fold(files: list[Path], left_out: Path) -> Ranker:
+    """Time a few steps on one core, and then train for as many as the budget holds."""
+    torch.set_num_threads(1)
+    rest, cpu = recipes.examples([file for file in files if file != left_out], "sage"), Processes.join("cpu")
+    probe = Loop(fresh("layout", Options("sage")).members[0].scorer, rest, [], Schedule(_PROBE_STEPS, 1e-3), cpu)
+    start = time.process_time()
+    probe.run()
+    options = Options("sage", steps=round(MINUTES * 60 * _PROBE_STEPS / (time.process_time() - start)))
+    start = time.process_time()
+    ranker = fit_ranker(fresh("layout", options), rest, [], options, cpu)
+    print(
+        f"sage without {left_out.stem}: {options.steps} steps, {(time.process_time() - start) / 60:.1f} minutes",
+        flush=True,
+    )
+    return ranker
+
+
+def train_folds(work: Path, files: list[Path]) -> None:
+    """Several processes can run this at once. Each takes the folds that no other holds."""
+    (work / "sage").mkdir(parents=True, exist_ok=True)
+    for file in files:
+        try:
+            with FileLock(work / "sage" / f"{file.stem}.lock", blocking=False):
+                recipes.stored(work / "sage" / file.stem, functools.partial(_fold, files, file))
+        except Timeout:
+            continue
+
+
+def folds(work: Path, files: list[Path]) -> list[tg.CostModel]:
+    return [recipes.stored(work / "sage" / file.stem, functools.partial(_fold, files, file)) for file in files]

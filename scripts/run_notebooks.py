@@ -1,0 +1,31 @@
+"""Run the notebooks: python -m scripts.run_notebooks [--data DIR | --save]"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--data", type=Path, help="the real dataset; default: the project's own data")
+    choice.add_argument("--save", action="store_true", help="store the outputs in the notebooks")
+    arguments = parser.parse_args()
+    for file in sorted(NOTEBOOKS.glob("*.ipynb")):
+        notebook = nbformat.read(file, as_version=4)
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["TPUGRAPHS_DATA"] = str(arguments.data.absolute() if arguments.data else Path(folder, "none"))
+            NotebookClient(notebook, timeout=900, record_timing=False).execute(cwd=folder)
+        if arguments.save:
+            nbformat.write(notebook, file)
+        print(f"Ran {file.name}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tpugraphs as tg
+from scripts.simulate import layout_graph
+from tpugraphs.evaluation.scoring import score_submission
+from tpugraphs.io.npz import write_npz
+from tpugraphs.io.submission import Row, read_rows, write_rows
+
+
+@pytest.fixture(scope="module")
+def submission(dataset, model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("submission") / "valid.csv"
+    tg.write_submission(model, dataset, path, split="valid", search_prior=False)
+    return path.read_text()
+
+
+def verdict(content, dataset, tmp_path):
+    (tmp_path / "it.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return score_submission(tmp_path / "it.csv", tg.Dataset(dataset))
+
+
+def test_rows_are_fastest_first(submission, dataset, model, tmp_path):
+    results = verdict(submission, dataset, tmp_path).report.graphs
+    for row, result in zip(read_rows(tmp_path / "it.csv"), results, strict=True):
+        (graph,) = tg.Dataset(dataset).graphs(row.collection, "valid")
+        np.testing.assert_array_equal(
+            model.predict(graph)[row.configs], np.sort(model.predict(graph))[: len(row.configs)]
+        )
+        assert len(row.configs) == (5 if graph.kind == "tile" else graph.num_configs)
+        assert result.slowdown[1] == pytest.approx(graph.runtimes[row.configs[0]] / graph.runtimes.min() - 1)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
+        lambda text: text.replace("\n", ",,\n") + ",,,\n\n",
+        lambda text: text.replace(",", ", ").rstrip(),
+    ],
+)
+def test_a_submission_saved_again_scores_the_same(submission, dataset, tmp_path, save):
+    assert str(verdict(save(submission), dataset, tmp_path)) == str(verdict(submission, dataset, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: text.replace(",", ";"), "commas"),
+        (lambda text: text.encode("utf-16"), "UTF-8"),
+        (lambda text: "", "empty"),
+        (lambda text: text + text.splitlines()[1], "second row"),
+        (lambda text: text.replace("tile:xla:", "tile:"), "not an ID"),
+        (lambda text: text.replace(";7;", ";8;"), "more than once"),
+        (lambda text: text.replace(";7;", ";700;"), "config 700"),
+        (lambda text: text.replace(";7;", ";-7;"), "'-7'"),
+        (lambda text: text.replace(";7;", ";"), "but needs"),
+        (
+            lambda text: text + "layout:xla:default:x," + ";".join(map(str, range(9000)))[:32_767],
+            "spreadsheets",
+        ),
+    ],
+)
+def test_a_wrong_submission_is_refused_with_the_cause(submission, dataset, tmp_path, spoil, cause):
+    with pytest.raises(tg.InputError, match=rf"it\.csv.*{cause}"):
+        verdict(spoil(submission), dataset, tmp_path)
+
+
+def test_a_row_longer_than_csvs_default_limit(tmp_path):
+    write_rows([Row("layout:xla:default", 'a, "b"', np.arange(50_000))], tmp_path / "long.csv")
+    (row,) = read_rows(tmp_path / "long.csv")
+    assert (row.name, len(row.configs)) == ('a, "b"', 50_000)
+
+
+def test_kaggles_sample(real_data, cli):
+    out = cli("score", real_data / "sample_submission.csv", "--data", real_data).out
+    assert "894 rows" in out
+    assert "1,001 configs" in out
+
+
+def test_no_test_graph_is_dropped_silently(dataset, model, tmp_path):
+    data, path = shutil.copytree(dataset, tmp_path / "data"), tmp_path / "test.csv"
+    tg.write_submission(model, data, path)
+    before = path.read_bytes()
+    extra = data / "npz/layout/xla/random/test/extra.npz"
+    write_npz(replace(layout_graph(), config_runtime=np.zeros(200, dtype=np.int64)), extra)
+    with pytest.raises(tg.InputError, match="none for layout:xla:random:extra"):
+        score_submission(path, tg.Dataset(data))
+    extra.write_bytes(b"broken")
+    with pytest.raises(tg.InputError, match=r"extra\.npz"):
+        tg.write_submission(model, data, path)
+    assert path.read_bytes() == before

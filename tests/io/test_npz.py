@@ -1,0 +1,138 @@
+import contextlib
+import io
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import tpugraphs as tg
+from scripts.simulate import layout_graph, tile_graph
+from tpugraphs.io.npz import write_npz
+
+
+def arrays_of(path):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def test_every_real_file_encodes_back_exactly(real_data):
+    files = sorted(real_data.glob("npz/**/*.npz"))
+    assert files
+    for file in files:
+        graph, arrays = tg.load(file), arrays_of(file)
+        np.testing.assert_array_equal(graph.config_runtime, arrays["config_runtime"])
+        assert np.array_equal(graph.encode(), arrays.get("node_config_feat", arrays.get("config_feat")))
+        if graph.kind == "tile":
+            assert np.array_equal([graph.config(i).encode() for i in range(graph.num_configs)], graph.encode())
+
+
+def retyped(integers, floats):
+    def change(array):
+        if array.dtype.kind == "U":
+            return array
+        small = np.abs(array).max() < 128
+        return array.astype(
+            integers if array.dtype.kind in "iu" else np.int8 if small and floats is None else floats or array.dtype
+        )
+
+    return change
+
+
+@pytest.mark.parametrize("make", [layout_graph, tile_graph])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("plain.npz", np.asarray),
+        ("fortran.npz", lambda array: np.asfortranarray(array) if array.ndim else array),
+        ("narrow.npz", retyped(np.int32, None)),
+        ("floats.npz", retyped(np.float64, np.float64)),
+        ("big-endian.npz", retyped(">u8", ">f4")),
+        ("données de José (copie).npz", np.asarray),
+    ],
+)
+def test_a_file_saved_again_gives_the_same_scores(tmp_path, model, make, name, change):
+    write_npz(graph := make(), tmp_path / "clean.npz")
+    arrays = {key: change(array) for key, array in arrays_of(tmp_path / "clean.npz").items()}
+    np.savez(
+        tmp_path / name,
+        **arrays,
+        notes=np.array({"by": "me"}, dtype=object),
+        node_splits=[0, graph.num_nodes],
+    )
+    again = tg.load(tmp_path / name)
+    assert again.name == name.removesuffix(".npz")
+    np.testing.assert_array_equal(again.runtimes, graph.runtimes)
+    np.testing.assert_allclose(model.predict(again), model.predict(graph), atol=1e-7)
+
+
+def put(value, at=0):
+    def change(array):
+        array = array.astype(np.float64)
+        array.flat[at] = value
+        return array
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "cause"),
+    [
+        ("node_opcode", None, "node_opcode is missing"),
+        ("node_feat", lambda it: it.astype(object), "object array"),
+        ("node_feat", put(np.nan, 141), "nan at node 1, column 1"),
+        ("node_feat", lambda it: it[:, :139], "node_feat has shape"),
+        ("edge_index", put(40), "edge_index holds 40"),
+        ("node_config_feat", put(6), "slot holds 6"),
+        ("node_config_feat", put(0.5), "slot holds 0.5"),
+        ("node_config_feat", put(-1), "followed by -1"),
+        ("node_config_ids", put(-3), "node_config_ids holds -3"),
+        ("config_runtime", lambda it: it[1:], "needs"),
+        ("config_runtime", put(0, 4), "config 4 has runtime 0"),
+        ("label_source", lambda it: np.array("guessed"), "label_source"),
+    ],
+)
+def test_bad_arrays_exit_2_with_the_file_and_the_cause(layout_file, cli, key, change, cause):
+    arrays = arrays_of(layout_file)
+    value = arrays.pop(key)
+    np.savez(layout_file, **arrays, **({key: change(value)} if change else {}))
+    (line,) = cli("inspect", layout_file, status=2).err.splitlines()
+    assert str(layout_file) in line
+    assert cause in line
+
+
+@pytest.mark.parametrize(("kept", "cause"), [(0, "empty"), (900, "cut off")])
+def test_a_short_file(layout_file, kept, cause):
+    layout_file.write_bytes(layout_file.read_bytes()[:kept])
+    with pytest.raises(tg.InputError, match=cause):
+        tg.load(layout_file)
+
+
+def test_damaged_bytes_give_our_error_or_the_same_graph(layout_file):
+    clean, graph, random = layout_file.read_bytes(), tg.load(layout_file), np.random.default_rng(0)
+    refused = 400
+    for _ in range(refused):
+        data = bytearray(clean)
+        for position in random.integers(len(data), size=random.integers(1, 4)):
+            data[position] = random.integers(256)
+        layout_file.write_bytes(data)
+        with contextlib.suppress(tg.InputError):
+            assert np.array_equal(tg.load(layout_file).encode(), graph.encode())
+            refused -= 1
+    assert refused > 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+@pytest.mark.parametrize(("nodes", "cause"), [(10**10, "above the limit"), (10**7, "not what the archive holds")])
+def test_a_lying_header_is_refused_under_a_memory_cap(tmp_path, nodes, cause):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (nodes, 140)})
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
+        archive.writestr("node_feat.npy", header.getvalue())
+    code = "import resource as r; r.setrlimit(r.RLIMIT_DATA, (1 << 30,) * 2); import tpugraphs.cli as c; c.main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "inspect", tmp_path / "huge.npz"], capture_output=True, text=True
+    )
+    assert done.returncode == 2
+    assert cause in done.stderr

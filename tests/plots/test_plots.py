@@ -1,0 +1,59 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import tpugraphs as tg
+from scripts.simulate import layout_graph, tile_graph
+from tpugraphs import plots
+
+GRAPH = replace(layout_graph(knobs=8, configurable=8), name="$\\not{math$")
+
+
+def drawn(plot, *arguments):
+    ax = Figure().subplots()
+    assert plot(*arguments, ax=ax) is ax.figure
+    ax.figure.savefig(io.BytesIO(), format="png", dpi=20)
+    return ax
+
+
+def test_a_layout_shows_its_padding():
+    padded, data = drawn(plots.layout, (20, 200), tg.Layout((1, 0))).patches
+    assert [(it.get_width(), it.get_height()) for it in (padded, data)] == [(256, 24), (200, 20)]
+
+
+def test_a_tile_lies_within_its_tensor():
+    covered, tensor, tile = (it.get_width() for it in drawn(plots.tile, tile_graph(), 3).patches)
+    assert tile <= tensor <= covered
+    assert covered % tile == 0
+
+
+def test_plots_of_a_graph():
+    assert {it.get_text().split("\n")[0] for it in drawn(plots.neighbourhood, GRAPH, 2).texts} >= {
+        "0 parameter",
+        "2 dot",
+        "3 add",
+    }
+    assert drawn(plots.runtimes, GRAPH).lines[0].get_ydata()[-1] == GRAPH.runtimes.max() / GRAPH.runtimes.min() - 1
+    assert len(drawn(plots.knob_effects, GRAPH).lines) == 8
+    with pytest.raises(tg.InputError, match="no labels"):
+        plots.runtimes(replace(GRAPH, config_runtime=0 * GRAPH.config_runtime))
+
+
+def test_plots_of_a_perfect_ranking():
+    np.testing.assert_array_equal(*drawn(plots.ranks, GRAPH, GRAPH.runtimes).collections[0].get_offsets().T)
+    assert not any(drawn(plots.top_k, GRAPH, GRAPH.runtimes).lines[0].get_ydata())
+
+
+def test_plots_of_training_explaining_and_tuning(model):
+    assert len(drawn(plots.training, tg.train([GRAPH], valid=[layout_graph(1)], steps=3)).lines) == 2
+    explanation = tg.explain(model, GRAPH, 5)
+    assert sum(bar.get_width() for bar in drawn(plots.explanation, explanation).patches) == pytest.approx(
+        explanation.difference
+    )
+    tuner = tg.Tuner(GRAPH, model)
+    for runtime in (10, None, 12, 8):
+        tuner.tell(tuner.ask(), runtime)
+    np.testing.assert_allclose(drawn(plots.tuning, tuner).lines[2].get_ydata(), [0, 0, 0, -0.2])

@@ -1,0 +1,88 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import tpugraphs as tg
+from scripts.simulate import layout_graph, tile_graph
+
+
+@pytest.mark.parametrize(
+    ("arch", "loss", "steps"),
+    [
+        ("tables", "pairwise", 80),
+        ("tables", "listmle", 80),
+        ("sage", "pairwise", 40),
+        ("trees", "pairwise", None),
+    ],
+)
+def test_each_learner_fits_labels_that_go_against_its_start(arch, loss, steps):
+    graph = layout_graph(nodes=4, configurable=2, knobs=2)
+    # Here the input's layout is what matters, which no starting weight charges for.
+    graph = replace(graph, config_runtime=np.where(graph.encode()[:, 0, 6] == 0, 1300, 1000))
+    rate = 1e-2 if arch == "tables" else None
+    model = tg.train([graph], arch=arch, loss=loss, steps=steps, learning_rate=rate, init="scratch")
+    assert tg.ordered_pair_accuracy(model.predict(graph), graph.runtimes) > 0.9
+
+
+def test_tables_fit_what_they_are_shown_of_alexnet(alexnet):
+    first, runtimes = alexnet.distinct()
+    held, rest = np.split(np.random.default_rng(0).permutation(len(first)), [len(first) // 5])
+    model = tg.train([alexnet.select(first[rest])])
+    assert tg.kendall_tau(model.predict(alexnet)[first[held]], runtimes[held]) >= 0.7
+
+
+def test_a_seed_repeats_and_leaves_the_callers_random_numbers_alone():
+    state = torch.get_rng_state()
+    scores = [tg.train([tile_graph()], steps=5, seed=seed).predict(tile_graph()) for seed in (1, 1, 2)]
+    assert np.array_equal(scores[0], scores[1])
+    assert not np.array_equal(scores[0], scores[2])
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_notes_on_skipped_graphs_a_fixed_schedule_and_kept_weights(model, caplog):
+    flat = replace(layout_graph(1), name="flat", config_runtime=np.full(200, 9))
+    trained = tg.train([layout_graph(), flat], valid=[flat, layout_graph()], steps=2)
+    for words in ("nothing to rank", "flat", "fixed schedule", "keeping the shipped tile weights"):
+        assert words in caplog.text
+    np.testing.assert_array_equal(trained.predict(tile_graph()), model.predict(tile_graph()))
+    assert "in the model's training set" in str(tg.evaluate(trained, [layout_graph()]))
+    with pytest.raises(tg.InputError, match="no graph to train on"):
+        tg.train([flat])
+
+
+def test_validation_keeps_the_best_weights(tmp_path):
+    graph, valid = tile_graph(), tile_graph(1)
+    backwards = replace(graph, config_runtime=10**12 // graph.config_runtime)
+    model = tg.train([backwards], valid=[valid], steps=60, learning_rate=2e-2, out=tmp_path)
+    taus = [json.loads(line)["valid_tau"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    first, runtimes = valid.distinct()
+    assert taus[-1] < max(taus) == pytest.approx(tg.kendall_tau(model.predict(valid)[first], runtimes))
+    assert "select" in model.overlap(valid)
+
+
+def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(model):
+    before = model.predict(tile_graph())
+    tuned = tg.train([tile_graph()], init=model, steps=1, learning_rate=1e-6)
+    assert 0 < np.abs(tuned.predict(tile_graph()) - before).max() < 1e-3
+    np.testing.assert_array_equal(model.predict(tile_graph()), before)
+    assert model._run.rankers["tile"].provenance.trained_on < tuned._run.rankers["tile"].provenance.trained_on
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"arch": "gat"}, {"steps": 0}, {"loss": "mse"}, {"seed": -1}, {"device": "tpu"}, {"resume": True}],
+)
+def test_bad_options(options):
+    with pytest.raises(tg.InputError):
+        tg.train([layout_graph()], **options)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cuda_learns_what_the_cpu_does():
+    graphs = [layout_graph(), tile_graph()]
+    cpu, cuda = (tg.train(graphs, steps=10, device=device) for device in ("cpu", "cuda"))
+    for graph in graphs:
+        np.testing.assert_allclose(cuda.predict(graph), cpu.predict(graph), rtol=0.05, atol=1e-3)

@@ -1,0 +1,65 @@
+"""One tensor, as the TPU stores it and as a kernel walks over it."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from tpugraphs.errors import InputError
+from tpugraphs.features.tile import TileGeometry
+from tpugraphs.graph.graphs import Graph, TileGraph
+from tpugraphs.graph.layouts import LANES, SUBLANES, Layout, Shape
+from tpugraphs.plots.axes import BLUE, GREY, ORANGE, PALE, prepare
+
+_MOST_LINES = 48
+
+
+def layout(shape: Shape, layout: Layout, ax: Axes | None = None) -> Figure:
+    """The two most minor dimensions of a tensor, and their padding to tiles of 8 by 128."""
+    if not isinstance(layout, Layout) or len(shape) < 2:
+        raise InputError("only a forced layout of a tensor of rank 2 or more can be drawn")
+    order, data, padded = (
+        layout.completed(len(shape)).minor_to_major,
+        layout.physical_shape(shape),
+        layout.padded_shape(shape),
+    )
+    title = f"{list(shape)} with layout {layout}\n{layout.padding_ratio(shape):.2f} bytes stored per byte of data"
+    figure, ax = prepare(ax, title, (5, 3.5))
+    ax.add_patch(Rectangle((0, 0), padded[0], padded[1], color=PALE, label="padding"))
+    ax.add_patch(Rectangle((0, 0), data[0], data[1], color=BLUE, label="data"))
+    _grid(ax, padded[:2], (LANES, SUBLANES), "white")
+    ax.set_xlabel(f"lanes: dimension {order[0]}, {data[0]} padded to {padded[0]}")
+    ax.set_ylabel(f"sublanes: dimension {order[1]}, {data[1]} padded to {padded[1]}")
+    ax.legend(loc="lower right", fontsize=8)
+    return figure
+
+
+def tile(graph: Graph, config: int, ax: Axes | None = None) -> Figure:
+    """A tile config over the two dimensions of its tensor that it cuts into the most pieces."""
+    if not isinstance(graph, TileGraph):
+        raise InputError(f"{graph.name}: only a tile graph has tiles")
+    geometry = TileGeometry.of(graph.select([config]))
+    tiling = geometry.output
+    down, across = sorted(np.lexsort((tiling.extent, tiling.steps[0]))[-2:])
+    bounds, extent = tiling.bounds[0, [across, down]], tiling.extent[[across, down]]
+    covered = bounds * tiling.steps[0, [across, down]]
+    tensor = f"{tiling.node.type}{tiling.node.layout or ''}"
+    title = f"{tensor} in {geometry.iterations[0]:,.0f} iterations\n{graph.config(config)}"
+    figure, ax = prepare(ax, title, (5, 3.5))
+    ax.add_patch(Rectangle((0, 0), *covered, color=PALE, label="ragged edge"))
+    ax.add_patch(Rectangle((0, 0), *extent, color=BLUE, label="tensor"))
+    ax.add_patch(Rectangle((0, 0), *bounds, color=ORANGE, label="one tile"))
+    _grid(ax, tuple(covered), tuple(bounds), GREY if bounds.prod() == covered.prod() else "white")
+    for place, axis in ((across, ax.xaxis), (down, ax.yaxis)):
+        unit = {4: f", in tiles of {SUBLANES}", 5: f", in tiles of {LANES}"}.get(int(place), "")
+        axis.set_label_text(f"dimension {tiling.dimensions[place]}{unit}" if tiling.dimensions[place] >= 0 else "")
+        axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.legend(loc="lower right", fontsize=8)
+    return figure
+
+
+def _grid(ax: Axes, size: tuple[float, ...], step: tuple[float, ...], colour: str) -> None:
+    for draw, total, unit in zip((ax.axvline, ax.axhline), size, step, strict=True):
+        for position in np.arange(unit, total, unit) if total / unit <= _MOST_LINES else ():
+            draw(position, color=colour, linewidth=0.8)
+    ax.set(xlim=(0, size[0]), ylim=(size[1], 0))
