@@ -26,6 +26,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+import tpugraphs as tg
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.operands import named_tensors
@@ -120,7 +121,7 @@ class Part:
     """The trunk or the head, which estimates its share of the real graph's configs."""
 
     def __init__(self, real: LayoutGraph, state: Path, function: Callable[..., Any], *args: Any) -> None:
-        self.state, self.graph = state, xla.from_jax(function, *args, count=1)
+        self.state, self.graph = state, tg.from_jax(function, *args, candidates=1)
         self.estimator = xla.Estimator(function, *args)
         # Where two nodes have the same shapes, the forward one comes first in both graphs.
         theirs = nodes_by_shapes(real)

@@ -51,7 +51,11 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
 
 
 def from_jax(function: Callable[..., Any], *args: Any, candidates: int = 1000, seed: int = 0) -> LayoutGraph:
-    """Trace `function` on arrays or `jax.ShapeDtypeStruct`s, and draw candidates as `load` does for HLO."""
-    from tpugraphs import xla
+    """The graph of `function(*args)`, with candidates drawn as `load` does for HLO.
 
-    return xla.from_jax(function, *args, count=candidates, seed=seed)
+    The arguments are arrays or `jax.ShapeDtypeStruct`s, in any pytrees. Nothing is run. Only nodes that
+    `xla.apply` can force are configurable.
+    """
+    from tpugraphs.xla.tracing import Traced
+
+    return Traced(function, args).candidates(candidates, seed)

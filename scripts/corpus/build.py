@@ -47,7 +47,7 @@ def label(family: str, number: int, compiler: Compiler) -> LayoutGraph | None:
             print(f"{family}_{number:02}: config {index} is dropped: {error}", file=sys.stderr)
             if index == 0:
                 return None
-    graph = replace(graph, config_runtime=cycles, label_source="estimated").select(np.flatnonzero(cycles))
+    graph = replace(graph, config_runtime=cycles).select(np.flatnonzero(cycles))
     return graph if np.ptp(graph.runtimes) else None
 
 
@@ -81,9 +81,7 @@ def main() -> None:
         print(f"{file.stem}: {outcome}, {time.monotonic() - start:.0f} s", file=sys.stderr)
 
     # Families take turns, so that a partial corpus has them all.
-    jobs = [
-        (family, number) for family in FAMILIES for number in range(PROGRAM_COUNTS[family] + options.more)
-    ]
+    jobs = [(family, number) for family in FAMILIES for number in range(PROGRAM_COUNTS[family] + options.more)]
     jobs.sort(key=lambda job: job[1])
     with ThreadPoolExecutor(options.workers) as pool:
         list(pool.map(build, [job for job in jobs if file_of(options.out, *job).stem not in done]))

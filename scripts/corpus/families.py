@@ -34,9 +34,7 @@ class Draw(Random):
     small = False
 
 
-def image(
-    rng: Draw, channels: tuple[int, ...] = CHANNELS, rank: int = 2, scale: float = 1
-) -> tuple[int, ...]:
+def image(rng: Draw, channels: tuple[int, ...] = CHANNELS, rank: int = 2, scale: float = 1) -> tuple[int, ...]:
     """An even-sided image, signal or volume of a size within bounds."""
     sides = {1: (50, 64, 128, 200, 512), 2: (4, 6, 8, 10, 14, 16, 20, 28, 32, 56, 64), 3: (4, 6, 8, 12, 16)}
     while True:

@@ -46,9 +46,7 @@ class Layers:
 
     def conv_transpose(self, x: Array, features: int, size: int) -> Array:
         rank = x.ndim - 2
-        return lax.conv_transpose(
-            x, self.weight(x, *[size] * rank, x.shape[-1], features), [2] * rank, "SAME"
-        )
+        return lax.conv_transpose(x, self.weight(x, *[size] * rank, x.shape[-1], features), [2] * rank, "SAME")
 
 
 def relu(x: Array) -> Array:

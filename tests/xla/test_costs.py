@@ -9,6 +9,7 @@ jax = pytest.importorskip("jax", reason='needs pip install ".[jax]"')
 
 import jax.numpy as jnp  # noqa: E402
 
+import tpugraphs as tg  # noqa: E402
 from tpugraphs import xla  # noqa: E402
 from tpugraphs.errors import InputError  # noqa: E402
 from tpugraphs.xla.compiler import CompileError  # noqa: E402
@@ -62,7 +63,7 @@ def test_loops_count_by_trip_branches_by_their_mean_and_reshapes_as_copies():
 
 @needs_libtpu
 def test_the_tpu_compiler_estimates_and_a_failure_loses_one_config():
-    graph = xla.from_jax(recurrence, *SHAPES)
+    graph = tg.from_jax(recurrence, *SHAPES)
     with xla.Estimator(recurrence, *SHAPES) as estimator:
         default = estimator(graph.config(0))
         # Each of the 100 trips reads a weight of half a megabyte at least.
@@ -109,7 +110,7 @@ def test_the_timer_warms_up_and_reports_the_median_and_its_noise(monkeypatch):
         return x @ x
 
     shape = jax.ShapeDtypeStruct((16, 16), "bfloat16")
-    config = xla.from_jax(square, shape).config(3)
+    config = tg.from_jax(square, shape).config(3)
     with xla.Timer(square, shape, repeats=5) as timer:
         assert timer(config) > 0
         assert timer.last_error is None
@@ -118,4 +119,4 @@ def test_the_timer_warms_up_and_reports_the_median_and_its_noise(monkeypatch):
     assert timer(config) == 3.0
     assert timer.noise == pytest.approx((4 - 2) / 3)
     with pytest.raises(InputError, match="another program"):
-        timer(xla.from_jax(recurrence, *SHAPES).config(0))
+        timer(tg.from_jax(recurrence, *SHAPES).config(0))

@@ -9,9 +9,7 @@ import pytest
 def run(code):
     environment = {k: v for k, v in os.environ.items() if k != "TPU_SKIP_MDS_QUERY"}
     root = Path(__file__).parents[2]
-    return subprocess.run(
-        [sys.executable, "-c", code], env=environment, cwd=root, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, capture_output=True, text=True)
 
 
 def test_a_missing_jax_names_its_extra():
@@ -21,15 +19,11 @@ def test_a_missing_jax_names_its_extra():
 
 
 def test_reading_hlo_loads_neither_jax_nor_torch():
-    code = (
-        "import sys, tpugraphs.io.hlo, tpugraphs.graph.candidates; print({'jax', 'torch'} & set(sys.modules))"
-    )
+    code = "import sys, tpugraphs.io.hlo, tpugraphs.graph.candidates; print({'jax', 'torch'} & set(sys.modules))"
     assert run(code).stdout == "set()\n"
 
 
-@pytest.mark.skipif(
-    any(Path("/dev").glob("accel*")) or any(Path("/dev/vfio").glob("[0-9]*")), reason="has a TPU"
-)
+@pytest.mark.skipif(any(Path("/dev").glob("accel*")) or any(Path("/dev/vfio").glob("[0-9]*")), reason="has a TPU")
 def test_the_metadata_query_is_off_before_jax_loads():
     pytest.importorskip("jax", reason='needs pip install ".[jax]"')
     code = """

@@ -8,6 +8,7 @@ jax = pytest.importorskip("jax", reason='needs pip install ".[jax]"')
 import jax.numpy as jnp  # noqa: E402
 from jax import lax  # noqa: E402
 
+import tpugraphs as tg  # noqa: E402
 from tpugraphs import xla  # noqa: E402
 from tpugraphs.errors import InputError  # noqa: E402
 from tpugraphs.graph.candidates import draw_candidates  # noqa: E402
@@ -52,7 +53,7 @@ ARGS = {"kernel": random(2, 5, 3, 3), "square": random(18, 18)}, random(4, 5, 3,
 
 @pytest.fixture(scope="module")
 def graph():
-    return xla.from_jax(step, *ARGS, count=30)
+    return tg.from_jax(step, *ARGS, candidates=30)
 
 
 def nodes_of(program, *opcodes):
@@ -70,7 +71,7 @@ def test_every_dot_and_convolution_of_a_nested_step_is_offered(graph):
 
 def test_shapes_give_the_same_graph_as_arrays(graph):
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), ARGS)
-    assert xla.from_jax(step, *shapes, count=1).program.fingerprint == graph.program.fingerprint
+    assert tg.from_jax(step, *shapes, candidates=1).program.fingerprint == graph.program.fingerprint
 
 
 def test_dumped_text_gives_the_same_program(graph):
@@ -115,7 +116,7 @@ def test_a_node_that_cannot_be_forced_alone_is_not_offered():
     def unrolled(x):
         return lax.scan(lambda state, _: (state @ x, None), x, length=4, unroll=2)[0]
 
-    graph = xla.from_jax(unrolled, random(4, 4))
+    graph = tg.from_jax(unrolled, random(4, 4))
     dots = nodes_of(graph.program, "dot")
     assert (len(dots), graph.num_configs) == (2, 1)
     config = LayoutConfig({dots[0]: NodeLayouts(Layout((0, 1)))}, graph.program.fingerprint)
@@ -131,24 +132,24 @@ def test_closures_scalars_and_keys_are_traced():
 
     args = jax.random.key(0), random(3, 6), 0.5
     with warnings.catch_warnings(action="ignore"):
-        config = xla.from_jax(noisy, *args).config(8)
+        config = tg.from_jax(noisy, *args).config(8)
         np.testing.assert_allclose(xla.apply(noisy, config)(*args), noisy(*args), atol=1e-5)
 
 
 def test_another_program_or_other_shapes_are_refused(graph):
     with pytest.raises(InputError, match="another program"):
         xla.apply(loss, graph.config(1))(*ARGS)
-    config = xla.from_jax(layer, random(2, 3), random(3, 4)).config(1)
+    config = tg.from_jax(layer, random(2, 3), random(3, 4)).config(1)
     with pytest.raises(InputError, match="another program"):
         xla.apply(layer, config)(random(5, 3), random(3, 4))
 
 
 def test_bad_arguments_are_refused():
     with pytest.raises(InputError, match=r"cannot trace.*contracting"):
-        xla.from_jax(layer, random(2, 3), random(4, 4))
+        tg.from_jax(layer, random(2, 3), random(4, 4))
     with pytest.raises(InputError, match="expected a layout config"):
         xla.apply(layer, 3)
-    graph = xla.from_jax(layer, random(2, 3), random(3, 4))
+    graph = tg.from_jax(layer, random(2, 3), random(3, 4))
     config = LayoutConfig({graph.knobs.node_ids[0]: NodeLayouts(Layout((3, 0)))}, graph.program.fingerprint)
     with pytest.raises(InputError, match="rank 2"):
         xla.apply(layer, config)(random(2, 3), random(3, 4))

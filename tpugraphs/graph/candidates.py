@@ -48,6 +48,8 @@ def draw_candidates(
         name=name,
         program=program,
         config_runtime=np.zeros(len(configs), dtype=np.int64),
+        # These layouts are forced from outside the compiler, so the model scores them as it does the corpus's.
+        label_source="estimated",
         default_config=0,
         knobs=Knobs(
             node_ids=np.array(node_ids, dtype=np.int64),
@@ -185,10 +187,7 @@ def _proposals(option_counts: np.ndarray, count: int, rng: np.random.Generator) 
     yield np.zeros(knobs)
     unseen = [rng.permutation(np.arange(1, options)).tolist() for options in option_counts]
     turns = [
-        knob
-        for turn in range(1, option_counts.max())
-        for knob in rng.permutation(knobs)
-        if turn < option_counts[knob]
+        knob for turn in range(1, option_counts.max()) for knob in rng.permutation(knobs) if turn < option_counts[knob]
     ]
     for knob in turns[: count // 2]:
         yield (np.arange(knobs) == knob) * unseen[knob].pop()

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from isal import isal_zlib
@@ -21,8 +21,10 @@ _MAX_DEFLATE_RATIO = 1032
 # A block of this size stays in the processor's cache while it is inflated, checked and hashed.
 _BLOCK_BYTES = 1 << 20
 _READ_BYTES = 1 << 16
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     isal_zlib.error,
+    zipfile.BadZipFile,
+    NotImplementedError,
     struct.error,
     ValueError,
     EOFError,
@@ -117,7 +119,7 @@ class Archive:
             raise InputError("the file is empty")
         try:
             members = zipfile.ZipFile(file).infolist()
-        except (zipfile.BadZipFile, NotImplementedError, *_DAMAGE):
+        except _DAMAGE:
             raise InputError("the file is cut off, or is not an npz archive") from None
         self._members = {info.filename.removesuffix(".npy"): info for info in members}
 

@@ -7,6 +7,6 @@ prepare_jax()
 from tpugraphs.xla.estimator import Estimator  # noqa: E402
 from tpugraphs.xla.text import parse_text as parse_text  # noqa: E402
 from tpugraphs.xla.timer import Timer  # noqa: E402
-from tpugraphs.xla.tracing import apply, from_jax  # noqa: E402
+from tpugraphs.xla.tracing import apply  # noqa: E402
 
-__all__ = ["Estimator", "Timer", "apply", "from_jax"]
+__all__ = ["Estimator", "Timer", "apply"]

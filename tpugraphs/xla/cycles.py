@@ -14,9 +14,7 @@ _ESTIMATE = re.compile(rb'"estimated_cycles":"(\d+)"')
 _NO_ESTIMATE = (0, 2**63 - 1)
 _ELEMENT_BYTES = {number: size for _, number, size in ELEMENT_TYPES}
 # These only name memory that exists.
-_FREE = frozenset(
-    {b"parameter", b"constant", b"tuple", b"get-tuple-element", b"bitcast", b"opt-barrier", b"after-all"}
-)
+_FREE = frozenset({b"parameter", b"constant", b"tuple", b"get-tuple-element", b"bitcast", b"opt-barrier", b"after-all"})
 
 
 def estimated_cycles(compiled: bytes) -> float:

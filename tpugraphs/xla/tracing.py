@@ -20,15 +20,6 @@ from tpugraphs.xla.equations import OPCODE_OF_PRIMITIVE, SITE_TAG, force_layouts
 Function = Callable[..., Any]
 
 
-def from_jax(function: Function, *args: Any, count: int = 1000, seed: int = 0) -> LayoutGraph:
-    """The graph of `function(*args)`, with up to `count` candidate configs and no runtimes.
-
-    The arguments are arrays or `jax.ShapeDtypeStruct`s, in any pytrees. Nothing is run. Only nodes that
-    `apply` can force are configurable.
-    """
-    return Traced(function, args).candidates(count, seed)
-
-
 def apply(function: Function, config: LayoutConfig) -> Function:
     """`function`, jitted, with the config's layouts forced.
 
@@ -74,9 +65,7 @@ class Traced:
         """The function with this config's layouts, for arguments of the traced shapes."""
         _check_kind(config)
         if config.fingerprint != self.program.fingerprint:
-            raise InputError(
-                f"{self.name}: the config was made for another program, or for other shapes or types"
-            )
+            raise InputError(f"{self.name}: the config was made for another program, or for other shapes or types")
         layouts = {}
         for node, wanted in config.items():
             if wanted != NodeLayouts():
