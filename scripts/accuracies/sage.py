@@ -16,16 +16,17 @@ from tpugraphs.training.fitting import fit as fit_ranker
 from tpugraphs.training.loop import Loop, Schedule
 
 MINUTES = 15
-_PROBE_STEPS = 8
+_PROBE_STEPS = 24
 
 
 def _fold(files: list[Path], left_out: Path) -> Ranker:
     """Time a few steps on one core, and then train for as many as the budget holds."""
     torch.set_num_threads(1)
     rest, cpu = recipes.examples([file for file in files if file != left_out], "sage"), Processes.join("cpu")
-    probe = Loop(fresh("layout", Options("sage")).members[0].scorer, rest, [], Schedule(_PROBE_STEPS, 1e-3), cpu)
-    start = time.process_time()
-    probe.run()
+    for steps in (len(rest), _PROBE_STEPS):  # the first round only warms up
+        probe = Loop(fresh("layout", Options("sage")).members[0].scorer, rest, [], Schedule(steps, 1e-3), cpu)
+        start = time.process_time()
+        probe.run()
     options = Options("sage", steps=round(MINUTES * 60 * _PROBE_STEPS / (time.process_time() - start)))
     start = time.process_time()
     ranker = fit_ranker(fresh("layout", options), rest, [], options, cpu)

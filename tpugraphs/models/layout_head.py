@@ -39,6 +39,8 @@ _REACH = 7.0
 # A weight or a cost below its floor is exactly zero, so that configs which differ in nothing that matters tie.
 _WEIGHT_FLOOR = [0.02, 0.005]
 _COST_FLOOR = 3e-5
+# Forcing a layout from JAX is never quite safe, so there this share of it stays, and the default wins near ties.
+_LEAK = [0.0, 0.01]
 
 # For each array of indices, the array that it points into.
 _POINTS_INTO = {
@@ -95,7 +97,7 @@ class LayoutTables(Network):
         if self.settings["layers"]:
             nodes = self.encoder(data.opcode, data.node_x, data.edge_index)
             tensors = tensors + self.context(_side_by_side(nodes, data.tensor_nodes))
-        floors = tensors.new_tensor(_WEIGHT_FLOOR)
+        floors, leaks = tensors.new_tensor([_WEIGHT_FLOOR, _LEAK])
 
         role = torch.where(data.tensor_x[:, IS_OUTPUT] > 0, data.tensor_x[:, IS_RESHAPE].long(), _OPERAND)
         role, source = role[data.term_tensor], data.source[data.term_tensor]
@@ -106,13 +108,14 @@ class LayoutTables(Network):
         )
         measured = measured + _CARRIED * (role == _RESHAPE)[:, None] * estimated
         out = torch.where(source[:, None] > 0, estimated, measured)
-        weights = _zero_below(_factor(out, out.new_tensor(_START)[source, role]), floors[source, None])
-        terms = _zero_below((weights * data.term_bases).sum(dim=1), _COST_FLOOR)
+        weights = _factor(out, out.new_tensor(_START)[source, role])
+        weights = _floored(weights, floors[source, None], leaks[source, None])
+        terms = _floored((weights * data.term_bases).sum(dim=1), _COST_FLOOR, leaks[source])
 
         source = data.source[data.pair_tensors[0]]
         out = self.pair_last(self.pair_hidden(_side_by_side(tensors, data.pair_tensors)))
         prices = _factor(out, out.new_tensor(_CLASH_START)).gather(1, source[:, None]).squeeze(1)
-        return terms, _zero_below(prices, floors[source]) * self.settings["pairs"]
+        return terms, _floored(prices, floors[source], leaks[source]) * self.settings["pairs"]
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         graphs = [sample.features for sample in samples]
@@ -158,6 +161,6 @@ def _factor(out: Tensor, start: Tensor) -> Tensor:
     return (start + _REACH * (out / _REACH).tanh()).exp()
 
 
-def _zero_below(values: Tensor, floor: Tensor | float) -> Tensor:
+def _floored(values: Tensor, floor: Tensor | float, leak: Tensor) -> Tensor:
     """The gradient passes as if there were no floor, so that what is below it can still rise."""
-    return values - (values * (values < floor)).detach()
+    return values - (values * (values < floor) * (1 - leak)).detach()
