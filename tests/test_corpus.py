@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import numpy as np
+
+import tpugraphs as tg
+from tpugraphs.io.collections import CORPUS
+from tpugraphs.io.dataset import DEMO_DATA
+
+DATA = tg.Dataset(Path(__file__).parents[1] / "data")
+
+
+def test_the_corpus_is_large_enough_and_split_by_family():
+    train, valid = (list(DATA.graphs(CORPUS, split)) for split in ("train", "valid"))
+    families = [{it.name.rpartition("_")[0] for it in split} for split in (train, valid)]
+    assert families[0].isdisjoint(families[1])
+    assert len(families[0] | families[1]) >= 10
+    assert len({it.program.fingerprint for it in train + valid}) >= 150
+    assert sum(it.num_configs for it in train + valid) >= 3000
+    assert all(np.ptp(it.runtimes) and it.label_source == "estimated" for it in train + valid)
+
+
+def test_the_demo_has_a_slice_of_it():
+    for split in ("train", "valid"):
+        sliced = tg.Dataset(DEMO_DATA).files(CORPUS, split)
+        assert sliced
+        assert all(it.read_bytes() == (DATA.root / it.relative_to(DEMO_DATA)).read_bytes() for it in sliced)
