@@ -19,7 +19,7 @@ def examples(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda it: it.name)
+@pytest.mark.parametrize("page", [it for it in PAGES if examples(it)], ids=lambda it: it.name)
 def test_the_examples_run(page, request, tmp_path, monkeypatch, cli):
     text = "".join(code for _, code in examples(page))
     for sign, module, extra in (("jax", "jax", "jax"), ("Estimator|tpugraphs tune", "libtpu", "tpu")):

@@ -70,7 +70,7 @@ class Displayed:
     def _tables(self) -> Sequence[Table]:
         raise NotImplementedError
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n\n".join(map(str, self._tables()))
 
     def _repr_html_(self) -> str:

@@ -178,6 +178,3 @@ class Report(Displayed):
             "compiler default",
         )
         return Table(f"{mean.collection}: labels {LABEL_SOURCES[mean.label_source]}, {scores}", headers, rows, notes)
-
-    def __repr__(self) -> str:
-        return str(self)

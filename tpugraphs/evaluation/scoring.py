@@ -21,7 +21,7 @@ from tpugraphs.progress import track
 _SAMPLE_LAYOUT_LENGTH = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verdict(Displayed):
     """What a valid submission holds. An invalid one raises `InputError`."""
 

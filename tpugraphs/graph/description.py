@@ -23,7 +23,7 @@ _TILE_NOTES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Description(Displayed):
     facts: dict[str, Any]
     tables: list[Table]

@@ -82,7 +82,10 @@ def explanation(explanation: Explanation, ax: Axes | None = None) -> Figure:
     figure, ax = prepare(ax, explanation.title.replace(", ", "\n", 1), (8, 1.6 + 0.3 * len(bars)))
     ax.barh(range(len(bars)), [cost for _, cost in bars], color=[ORANGE if cost > 0 else BLUE for _, cost in bars])
     ax.set_yticks(range(len(bars)), [text(name) for name, _ in bars], fontsize=8)
-    ax.axvline(0, color=GREY, linewidth=0.8)
+    if bars:
+        ax.axvline(0, color=GREY, linewidth=0.8)
+    else:
+        ax.text(0.5, 0.5, "no difference", ha="center", va="center", transform=ax.transAxes)
     ax.invert_yaxis()
     ax.set_xlabel("the model's cost, in log runtime (right is slower)")
     return figure

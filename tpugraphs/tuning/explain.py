@@ -70,9 +70,6 @@ class Explanation(Displayed):
             )
         return tables
 
-    def __repr__(self) -> str:
-        return str(self)
-
 
 def explain(
     model: CostModel | None, graph: Graph, config: int | Config, against: int | Config | None = None

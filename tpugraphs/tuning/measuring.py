@@ -45,7 +45,7 @@ class Replay:
         return None if index is None else float(self._means[index])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Outcome(Displayed):
     name: str
     measured_by: str
