@@ -17,8 +17,8 @@ def main() -> None:
     choice.add_argument("--data", type=Path, help="the real dataset; default: the project's own data")
     choice.add_argument("--save", action="store_true", help="store the outputs in the notebooks")
     arguments = parser.parse_args()
-    # PyG's import of tqdm warns, with a path, where ipywidgets is missing.
-    os.environ["PYTHONWARNINGS"] = "ignore:IProgress not found"
+    # These keep local paths out of the outputs: one in a warning of tqdm's, and one in the source lines of cells.
+    os.environ.update(PYTHONWARNINGS="ignore:IProgress not found", IPYKERNEL_CELL_NAME="cell")
     for file in sorted(NOTEBOOKS.glob("*.ipynb")):
         notebook = nbformat.read(file, as_version=4)
         with tempfile.TemporaryDirectory() as folder:
