@@ -9,7 +9,11 @@ import jax, jax.numpy as jnp
 def layer(x, w):
     return jnp.tanh(x @ w)
 
+def bare():
+    return jnp.tanh, jnp.ones((3, 3))
+
 def example():
+    print("loading")
     return layer, (jnp.ones((8, 16)), jnp.ones((16, 4)))
 """
 
@@ -37,6 +41,8 @@ def test_timing_on_the_cpu_ends_with_lines_that_apply_the_config(cli, target):
     ("target", "cause"),
     [
         (["my_layer:layer"], "--arg"),
+        (["my_layer:bare"], "not in a tuple"),
+        (["jax.numpy:tanh", "--arg", "f32[3,3]"], "nothing to tune"),
         (["my_layer:absent"], "absent"),
         (["my_layer:layer", "--arg", "8x16"], "not a type"),
     ],

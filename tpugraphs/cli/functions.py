@@ -39,6 +39,8 @@ def import_target(target: str, shapes: list[str]) -> Target:
             function, arguments = found()
             if not callable(function):
                 raise TypeError("the first value that it returned is not a function")
+            if not isinstance(arguments, tuple | list):
+                raise TypeError("the arguments that it returned are not in a tuple")
             return Target(function, tuple(arguments), [imported, f"function, _ = {name}()"])
         except Exception as error:
             raise InputError(

@@ -1,7 +1,8 @@
 """Commands that look for a faster config, and say why it is faster."""
 
 import re
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -69,7 +70,8 @@ def tune(
         raise InputError(
             f"{target}: a {'file' if is_file else 'function'} is measured by {' or '.join(allowed)}, not by {measure}"
         )
-    with ExitStack() as stack:
+    # The user's code may print, and standard output is for the result.
+    with ExitStack() as stack, redirect_stdout(sys.stderr):
         source: measuring.Measure | None = None
         if is_file:
             graph = tg.load(target)
@@ -83,6 +85,8 @@ def tune(
 
             named = import_target(target, shapes or [])
             graph = tg.from_jax(named.function, *named.arguments, seed=seed)
+            if graph.num_configs == 1:
+                raise InputError(f"{target}: there is nothing to tune, as no dot, convolution or reshape has a choice")
             if measure == "estimate":
                 source = stack.enter_context(tg.xla.Estimator(named.function, *named.arguments, tpu=tpu))
                 how = f"the compiler's estimate for TPU {tpu}, in cycles"
@@ -109,7 +113,8 @@ def tune(
         if overlap := model.overlap(graph):
             log.warning("Warning: %s is not an unseen graph, as it %s", graph.name, overlap)
         outcome = measuring.tune(tuner, source or measuring.Replay(tuner), budget, how)
-    tg.save_config(graph, outcome.config, best)
+    keep_default = outcome.beats_default is False
+    tg.save_config(graph, tuner.default.config if keep_default and tuner.default else outcome.config, best)
     lines = ["import tpugraphs as tg"]
     if is_file:
         lines.append(f"config = tg.load_config({str(best)!r}, tg.load({target!r}))")
@@ -123,10 +128,7 @@ def tune(
         outcome,
         *([tg.explain(tuner.model, graph, outcome.config)] if outcome.beats_default and tuner.default else []),
     ]
-    shown.append(
-        Table(
-            f"Saved the best config. To {'read' if is_file else 'apply'} it:",
-            notes=[f"    {line}" for line in lines],
-        )
-    )
+    if not keep_default:
+        title = f"Saved the best config. To {'read' if is_file else 'apply'} it:"
+        shown.append(Table(title, notes=[f"    {line}" for line in lines]))
     emit("\n\n".join(map(str, shown)), outcome.to_dict() | {"out": str(folder), "python": lines}, as_json)

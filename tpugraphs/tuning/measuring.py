@@ -84,18 +84,15 @@ class Outcome(Displayed):
                 f"That is {self.gain:.2%} less than the compiler's default, at {_shown(self.default_runtime)}."
             )
         else:
-            noise = f" by more than the noise ({_MARGIN * self.noise:.2%})" if self.noise else ""
+            noise = f" by more than the noise ({100 * _MARGIN * self.noise:.3g}%)" if self.noise else ""
             notes.append(
                 f"Nothing beat the compiler's default ({_shown(self.default_runtime)}){noise}: keep the default."
             )
+        summary = Table(
+            f"{self.name}: {counted(self.trials, 'measurement')}{failed}, by {self.measured_by}.", notes=notes
+        )
         config = config_table(self.config) if isinstance(self.config, LayoutConfig) else Table(f"Bounds: {self.config}")
-        return [
-            Table(
-                f"{self.name}: {counted(self.trials, 'measurement')}{failed}, by {self.measured_by}.",
-                notes=notes,
-            ),
-            config,
-        ]
+        return [summary] if self.beats_default is False else [summary, config]
 
 
 def tune(tuner: Tuner, measure: Measure, budget: int, measured_by: str) -> Outcome:
