@@ -13,6 +13,9 @@ from tpugraphs.io.collections import COLLECTIONS, check_collection
 if TYPE_CHECKING:
     import numpy as np
 
+# Scores this close are printed alike.
+_TIE = 5e-6
+
 TableFile = Annotated[Path | None, Option(metavar="FILE", help="Write all rows to a .csv or .parquet file.")]
 
 
@@ -68,11 +71,13 @@ def best_configs(
         ],
     }
     notes = ["A score estimates log runtime, up to a constant: lower is faster."]
-    if (tied := int((scores == scores.min()).sum())) > 1:
+    if (tied := int((scores <= scores.min() + _TIE).sum())) > 1:
         notes.append(f"{tied:,} configs tie for the best score.")
     if graph.default_config is not None:
-        ahead = int((scores < scores[graph.default_config]).sum())
+        ahead = int((scores < scores[graph.default_config] - _TIE).sum())
         notes.append(f"The compiler's default is config {graph.default_config}; {ahead:,} score better than it.")
+        if not ahead and not graph.labelled:
+            notes.append("The model expects no gain. `tpugraphs tune` measures a JAX function, and may still find one.")
     if graph.labelled:
         notes.append(f"Slowdown is over the fastest config, with labels {LABEL_SOURCES[graph.label_source]}.")
     else:

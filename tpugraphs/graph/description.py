@@ -198,5 +198,5 @@ def changes(graph: Graph, index: int, most: int = 2) -> str:
     default: object = {} if graph.default_config is None else graph.config(graph.default_config)
     assert isinstance(default, Mapping)
     changed = [node for node, layouts in config.items() if layouts != default.get(node, NodeLayouts())]
-    shown = [f"node {node}: {config[node]}" for node in changed[:most]]
+    shown = [f"node {it} ({graph.node(it).opcode} {graph.node(it).type}): {config[it]}" for it in changed[:most]]
     return "; ".join(shown + [f"{len(changed) - most:,} more"] * (len(changed) > most)) or "none"
