@@ -46,7 +46,9 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
 
             data = parse_text(text)
         elif file.suffix.lower() in (".txt", ".hlo", ".mlir"):
-            raise InputError("this is not HLO text in UTF-8; JAX writes that with lower(...).as_text('hlo')")
+            raise InputError(
+                "this is not HLO text in UTF-8; JAX writes that with as_text('hlo'), and StableHLO without"
+            )
         return [draw_candidates(file.stem, read_module(data)[1], candidates, seed)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from tpugraphs.display import counted
+from tpugraphs.display import counted, some_names
 from tpugraphs.errors import InputError
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.ordering import ranking
@@ -43,6 +43,7 @@ def write_submission(
     if not files:
         raise InputError(f"{data.root}: there are no {split} graphs")
     accounts = {}
+    seen: dict[str, list[str]] = {}
 
     def rows() -> Iterator[Row]:
         for name, paths in files.items():
@@ -56,10 +57,14 @@ def write_submission(
                 graph = read_npz(file)
                 if graph.kind != kind:
                     raise InputError(f"{file}: this is a {graph.kind} graph, in the folder of {name}")
+                if overlap := chosen.overlap(graph):
+                    seen.setdefault(overlap, []).append(graph.name)
                 order = ranking(graph, chosen.predict(graph, search_prior=prior))
                 yield Row(name, graph.name, order[:TILE_LENGTH] if kind == "tile" else order)
 
     write_rows(rows(), path)
+    for overlap, names in seen.items():
+        log.warning("Warning: not an unseen graph, as it %s: %s", overlap, some_names(names))
     return accounts
 
 

@@ -49,3 +49,8 @@ def test_names_stay_text():
     report = tg.evaluate(Oracle(), [replace(layout_graph(), name="<script>[red]\x1b[2J")])
     assert r"<script>[red]\x1b[2J" in str(report)
     assert "<script>" not in report._repr_html_()
+
+
+def test_paths_are_not_graphs(model, layout_file):
+    with pytest.raises(tg.InputError, match="expected graphs"):
+        tg.evaluate(model, [layout_file])

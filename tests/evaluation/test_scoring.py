@@ -53,6 +53,7 @@ def test_a_submission_saved_again_scores_the_same(submission, dataset, tmp_path,
         (lambda text: text.replace(",", ";"), "commas"),
         (lambda text: text.encode("utf-16"), "UTF-8"),
         (lambda text: "", "empty"),
+        (lambda text: "," + text.replace("\n", "\n0,"), "index=False"),
         (lambda text: text + text.splitlines()[1], "second row"),
         (lambda text: text.replace("tile:xla:", "tile:"), "not an ID"),
         (lambda text: text.replace(";7;", ";8;"), "more than once"),
@@ -94,3 +95,9 @@ def test_no_test_graph_is_dropped_silently(dataset, model, tmp_path):
     with pytest.raises(tg.InputError, match=r"extra\.npz"):
         tg.write_submission(model, data, path)
     assert path.read_bytes() == before
+
+
+def test_submitting_graphs_that_were_trained_on_warns(dataset, tmp_path, caplog):
+    model = tg.train(tg.Dataset(dataset).graphs("layout:xla:default", "train"), steps=1)
+    tg.write_submission(model, dataset, tmp_path / "it.csv", split="train")
+    assert "was in the model's training set" in caplog.text

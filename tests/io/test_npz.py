@@ -83,6 +83,8 @@ def put(value, at=0):
         ("node_feat", lambda it: it.astype(object), "object array"),
         ("node_feat", put(np.nan, 141), "nan at node 1, column 1"),
         ("node_feat", lambda it: it[:, :139], "node_feat has shape"),
+        ("node_feat", lambda it: np.log1p(np.abs(it)), "if it was scaled"),
+        ("edge_index", lambda it: it[:, ::-1], "edge_index is reversed"),
         ("edge_index", put(40), "edge_index holds 40"),
         ("node_config_feat", put(6), "slot holds 6"),
         ("node_config_feat", put(0.5), "slot holds 0.5"),

@@ -64,3 +64,10 @@ def test_bad_measurements(model, indices, runtimes):
 def test_a_baseline_says_that_it_cannot_be_updated():
     with pytest.raises(tg.InputError, match="analytic cannot be updated"):
         told(tg.train([], arch="analytic"), layout_graph())
+
+
+@pytest.mark.parametrize(("unit", "warns"), [(1, False), (1e-3, True)])
+def test_a_change_of_unit_between_updates_warns(model, caplog, unit, warns):
+    graph = layout_graph()
+    model.update(graph, [0, 1], graph.runtimes[:2]).update(graph, [2, 3], graph.runtimes[2:4] * unit)
+    assert ("unit" in caplog.text) == warns

@@ -92,3 +92,21 @@ def test_a_killed_tune_measures_nothing_twice(layout_file, tmp_path, cli):
     outcome, graph = json.loads(printed.out), tg.load(layout_file)
     assert "simulated" in outcome["measured_by"]
     assert tg.load_config(tmp_path / "out/config.json", graph) == graph.config(outcome["index"])
+
+
+def test_a_gain_within_the_noise_saves_the_default(layout_file, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("tpugraphs.tuning.measuring.Outcome.beats_default", False)
+    graph, command = tg.load(layout_file), ("tune", layout_file, "--budget", 8, "--out", tmp_path / "tune")
+    assert json.loads(cli(*command, "--json").out)["gain"] > 0
+    assert tg.load_config(tmp_path / "tune/config.json", graph) == graph.config(graph.default_config)
+    assert cli(*command).out.rstrip().endswith("keep the default.")
+
+
+def test_wrong_arguments_name_the_cause(model):
+    graph = layout_graph()
+    with pytest.raises(tg.InputError, match="expected a model"):
+        tg.Tuner(graph, "runs/first")
+    with pytest.raises(tg.InputError, match="expected a model"):
+        tg.explain(graph, model, 1)
+    with pytest.raises(tg.InputError, match="noise"):
+        tg.Tuner(graph, model).tell(graph.config(0), 1.0, noise=-1)

@@ -163,3 +163,10 @@ def test_bad_arguments_are_refused():
 def test_bad_text_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         xla.parse_text(text)
+
+
+def test_compiled_hlo_gets_a_warning(tmp_path):
+    compiled = jax.jit(lambda x: jnp.tanh(x @ x) + 1).lower(random(4, 4)).compile()
+    (tmp_path / "compiled.txt").write_text(compiled.as_text())
+    with pytest.warns(UserWarning, match="seems compiled"):
+        tg.load(tmp_path / "compiled.txt")

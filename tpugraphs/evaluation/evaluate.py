@@ -38,6 +38,8 @@ def evaluate(
     results: list[Result] = []
     remarks: dict[str, list[str]] = {}
     for graph in track(graphs, "Evaluating", len(graphs) if isinstance(graphs, Sized) else 0):
+        if not isinstance(graph, Graph):
+            raise InputError(f"expected graphs, as `load` and `Dataset.graphs` return, not {type(graph).__name__}")
         if not graph.labelled:
             remarks.setdefault("Left out for having no labels", []).append(graph.name)
             continue

@@ -112,7 +112,7 @@ class Graph(ABC):
 
     def check_config(self, config: object) -> Config:
         if not isinstance(config, Config) or isinstance(config, TileConfig) != (self.kind == "tile"):
-            raise InputError(f"{self.name}: expected a {self.kind} config, not a {type(config).__name__}")
+            raise InputError(f"{self.name}: expected a {self.kind} config, not {type(config).__name__}")
         if isinstance(config, LayoutConfig):
             if config.fingerprint != self.program.fingerprint:
                 raise InputError(f"{self.name}: the config was made for another program")

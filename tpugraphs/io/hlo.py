@@ -26,6 +26,10 @@ def read_module(data: bytes) -> tuple[str, Program]:
     counts as four bytes. One warning names them all.
     """
     module = parse_module(data)
+    if any(it.opcode == b"fusion" for it in module_instructions(module)):
+        warnings.warn(
+            "the module has fusions, so it seems compiled; use the HLO from before optimizations", stacklevel=2
+        )
     return module.name.decode(errors="replace"), warned_program(module)
 
 

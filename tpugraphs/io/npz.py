@@ -12,7 +12,7 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import LAYOUT_SLOTS
-from tpugraphs.graph.opcodes import OPCODES
+from tpugraphs.graph.opcodes import OPCODE_IDS, OPCODES
 from tpugraphs.graph.program import Program
 from tpugraphs.graph.tiles import TILE_SLOTS
 from tpugraphs.io.archive import Archive, StoredArray
@@ -68,11 +68,15 @@ def _read_program(archive: Archive) -> Program:
     if not -_MAX_VALUE <= float(features.min()) <= float(features.max()) <= _MAX_VALUE:
         node, column = np.argwhere(~(np.abs(features.astype(np.float64)) <= _MAX_VALUE))[0]
         raise InputError(f"node_feat holds {features[node, column]} at node {node}, column {column}")
-    if (features[:, columns.SHAPE.values] < 0).any():
-        raise InputError("node_feat holds a negative size; if it was scaled, use the original file")
+    sizes = features[:, columns.SHAPE.values]
+    if (sizes < 0).any() or (sizes != np.floor(sizes)).any():
+        raise InputError("node_feat holds a fractional or negative size; if it was scaled, use the original file")
     # Newer opcodes than ours are the dataset's own "unknown".
     opcodes = _integers(_open(archive, "node_opcode", [nodes]), 0, 255)
     edges = _integers(_open(archive, "edge_index", [("edges", MAX_EDGES), 2]), 0, nodes - 1)
+    consumes, is_consumed = (opcodes[edges] == OPCODE_IDS["parameter"]).any(axis=0)
+    if consumes and not is_consumed:
+        raise InputError("edge_index is reversed: [u, v] should mean that u consumes v; use the original file")
     keys = edges[:, 0] * nodes + edges[:, 1]
     if (np.diff(keys) <= 0).any():
         edges = edges[np.unique(keys, return_index=True)[1]]

@@ -74,7 +74,8 @@ def _cells(path: Path) -> list[tuple[int, list[str]]]:
 
 def _row(cells: list[str]) -> Row:
     if len(cells) != len(HEADER):
-        raise InputError(f"a row has an ID and its configs, but this one has {len(cells)} filled cells")
+        hint = "; if the first is pandas' row number, save with index=False" if cells[0].isdigit() else ""
+        raise InputError(f"a row has an ID and its configs, but this one has {len(cells)} filled cells{hint}")
     identifier, listed = cells
     collection = next((name for name in COLLECTIONS if identifier.startswith(f"{name}:")), None)
     if collection is None or identifier == f"{collection}:":

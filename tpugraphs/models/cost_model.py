@@ -17,9 +17,11 @@ from tpugraphs.models.processes import writes_files
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.runs import Run, check_free, read_run, write_run
 from tpugraphs.models.tile_belief import TileBelief
+from tpugraphs.progress import log
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
 _DRAWS = 24
+_UNIT_JUMP = 100
 
 
 class CostModel:
@@ -59,6 +61,10 @@ class CostModel:
         if not len(measured.runtimes):
             return CostModel(self._run)
         if earlier := self._measured(graph):
+            if not 1 / _UNIT_JUMP < np.median(measured.runtimes) / np.median(earlier.runtimes) < _UNIT_JUMP:
+                log.warning(
+                    "Warning: these runtimes of %s are far from its earlier ones; is the unit the same?", graph.name
+                )
             measured = earlier.joined(measured)
         known = {**self._run.measurements, (graph.kind, graph.program.fingerprint): measured}
         return CostModel(replace(self._run, measurements=known))
@@ -96,7 +102,7 @@ class CostModel:
 
     def _ranker(self, graph: Graph) -> Ranker:
         if not isinstance(graph, Graph):
-            raise InputError(f"expected a graph, as `load` returns, not a {type(graph).__name__}")
+            raise InputError(f"expected a graph, as `load` returns, not {type(graph).__name__}")
         return self._run.rankers[graph.kind]
 
     def _measured(self, graph: Graph) -> Measurements | None:
@@ -146,6 +152,12 @@ def load_model(*runs: PathLike) -> CostModel:
     if not runs:
         return CostModel(read_run(WEIGHTS / "shipped"))
     return ensemble([CostModel(read_run(Path(folder).expanduser())) for folder in runs])
+
+
+def model_or_shipped(model: CostModel | None) -> CostModel:
+    if not isinstance(model, CostModel | None):
+        raise InputError(f"expected a model, as `load_model` returns, not {type(model).__name__}")
+    return model or load_model()
 
 
 def ensemble(models: Sequence[CostModel]) -> CostModel:

@@ -46,7 +46,7 @@ class Ranker:
     @property
     def summary(self) -> str:
         trained = self.provenance.trained_on
-        data = f", trained on {counted(len(trained), 'graph')}" if trained else ""
+        data = f", trained on {counted(len(trained), 'graph')} in all" if trained else ""
         return f"{self.arch}{' (shipped)' * self.shipped}{data}"
 
     @classmethod

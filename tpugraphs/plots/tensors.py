@@ -17,7 +17,7 @@ _MOST_LINES = 48
 def layout(shape: Shape, layout: Layout, ax: Axes | None = None) -> Figure:
     """The two most minor dimensions of a tensor, and their padding to tiles of 8 by 128."""
     if not isinstance(layout, Layout) or len(shape) < 2:
-        raise InputError("only a forced layout of a tensor of rank 2 or more can be drawn")
+        raise InputError("only a forced layout of a tensor of rank 2 or more can be drawn: pass a `Layout`")
     order, data, padded = (
         layout.completed(len(shape)).minor_to_major,
         layout.physical_shape(shape),
@@ -38,6 +38,8 @@ def tile(graph: Graph, config: int, ax: Axes | None = None) -> Figure:
     """A tile config over the two dimensions of its tensor that it cuts into the most pieces."""
     if not isinstance(graph, TileGraph):
         raise InputError(f"{graph.name}: only a tile graph has tiles")
+    if not isinstance(config, int | np.integer):
+        raise InputError(f"{graph.name}: expected a config's index, not {type(config).__name__}")
     geometry = TileGeometry.of(graph.select([config]))
     tiling = geometry.output
     down, across = sorted(np.lexsort((tiling.extent, tiling.steps[0]))[-2:])

@@ -23,7 +23,7 @@ def sources(graphs: Graphs) -> list[Graph | Path]:
         return [graphs]
     listed = list(graphs.paths if isinstance(graphs, GraphFiles) else graphs)
     if strangers := [it for it in listed if not isinstance(it, Graph | Path)]:
-        raise InputError(f"expected graphs, as `load` and `Dataset.graphs` return, not a {type(strangers[0]).__name__}")
+        raise InputError(f"expected graphs, as `load` and `Dataset.graphs` return, not {type(strangers[0]).__name__}")
     return listed
 
 

@@ -22,7 +22,7 @@ from tpugraphs.features.examples import Example
 from tpugraphs.io.atomic import replacing
 from tpugraphs.models.processes import Processes
 from tpugraphs.models.scorer import Network, Sample, Scorer
-from tpugraphs.progress import track
+from tpugraphs.progress import log, track
 from tpugraphs.training.losses import LOSSES, Targets, noise
 
 Record = dict[str, Any]
@@ -72,6 +72,7 @@ class Loop:
         """Train to the end. The result has the weights that were best on validation, or else the last."""
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
+            log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.steps)
         module: nn.Module = self.network
         if self.processes.count > 1:
             module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)

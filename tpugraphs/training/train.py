@@ -59,6 +59,8 @@ def train(
     if folder and not resuming:
         check_free(folder, overwrite)
     with silence(processes.rank > 0):
+        if resume and not resuming:
+            log.warning("There is no run to resume in %s, so a new one starts", folder)
         starts = starting_points(init, options)
         examples, candidates = _examples(graphs, valid, arch, skip_bad, processes)
         if folder:
@@ -188,6 +190,14 @@ def _check_plan(folder: Path, plan: dict[str, object]) -> bool:
             raise InputError(f"{_PLAN} is damaged, so the run cannot be resumed") from None
         for key, value in plan.items():
             if began.get(key) != value:
-                how = f"other {key}" if key in ("graphs", "init") else f"{key} {began.get(key)}, not {value}"
+                how = (
+                    f"other {key}"
+                    if key in ("graphs", "init")
+                    else f"{key} {_option(began.get(key))}, not {_option(value)}"
+                )
                 raise InputError(f"this run began with {how}; resume it as it began, or start a new one")
     return (folder / MANIFEST).exists() and not (folder / CHECKPOINTS).exists()
+
+
+def _option(value: object) -> object:
+    return "unset" if value is None else value

@@ -13,7 +13,7 @@ from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.layouts import TENSORS, LayoutConfig
 from tpugraphs.graph.operands import named_tensors
 from tpugraphs.graph.ordering import ranking
-from tpugraphs.models.cost_model import CostModel, load_model
+from tpugraphs.models.cost_model import CostModel, model_or_shipped
 from tpugraphs.models.measurements import Measurements
 
 _ROWS = 10
@@ -78,7 +78,7 @@ def explain(
 
     `against` defaults to the compiler's default where that is known, and else to the best-scored config.
     """
-    model = model or load_model()
+    model = model_or_shipped(model)
     model._need_tables(graph, "explain its scores")
     if against is None:
         against = graph.default_config

@@ -10,7 +10,7 @@ from tpugraphs.display import counted
 from tpugraphs.errors import InputError
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph
 from tpugraphs.io.atomic import PathLike
-from tpugraphs.models.cost_model import CostModel, load_model
+from tpugraphs.models.cost_model import CostModel, model_or_shipped
 from tpugraphs.models.measurements import Measurements
 from tpugraphs.tuning.history import Trial, append_trial, open_history
 from tpugraphs.tuning.spaces import Key, LayoutSpace, Space, TileSpace
@@ -38,7 +38,7 @@ class Tuner:
         history: PathLike | None = None,
         measured_by: str = "",
     ) -> None:
-        model = model or load_model()
+        model = model_or_shipped(model)
         model._need_tables(graph, "guide a tuner")
         if seed < 0:
             raise InputError(f"the seed must be 0 or more, not {seed}")
@@ -88,6 +88,8 @@ class Tuner:
             raise InputError(f"a runtime is a number, or None for a failure, not {runtime!r}") from None
         if value <= 0:
             raise InputError(f"a runtime must be above 0, not {runtime}; tell None for a failure")
+        if not 0 <= noise < math.inf:
+            raise InputError(f"noise is a relative spread of 0 or more, not {noise}")
         trial = Trial(config, value if math.isfinite(value) else None, float(noise))
         if self._history:
             append_trial(self._history, trial)
