@@ -81,7 +81,6 @@ def layout(data: tg.Dataset, work: Path) -> Iterator[str]:
 
 def sage_rows(data: tg.Dataset, work: Path) -> Iterator[str]:
     files = recipes.five_files(data)
-    sage.train_folds(work, files)
     graphs = [
         it.select(np.random.default_rng(0).permutation(it.num_configs)[:_SAGE_CONFIGS]) for it in map(tg.load, files)
     ]

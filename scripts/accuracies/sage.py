@@ -1,5 +1,6 @@
 """`sage` with a budget of processor time for each fold."""
 
+import contextlib
 import functools
 import time
 from pathlib import Path
@@ -37,16 +38,15 @@ def _fold(files: list[Path], left_out: Path) -> Ranker:
     return ranker
 
 
-def train_folds(work: Path, files: list[Path]) -> None:
-    """Several processes can run this at once. Each takes the folds that no other holds."""
+def folds(work: Path, files: list[Path]) -> list[tg.CostModel]:
+    """Several processes can run this at once. Each takes the folds that no other holds, and waits for the rest."""
+
+    def stored(file: Path, wait: bool) -> tg.CostModel:
+        with FileLock(work / "sage" / f"{file.stem}.lock", blocking=wait):
+            return recipes.stored(work / "sage" / file.stem, functools.partial(_fold, files, file))
+
     (work / "sage").mkdir(parents=True, exist_ok=True)
     for file in files:
-        try:
-            with FileLock(work / "sage" / f"{file.stem}.lock", blocking=False):
-                recipes.stored(work / "sage" / file.stem, functools.partial(_fold, files, file))
-        except Timeout:
-            continue
-
-
-def folds(work: Path, files: list[Path]) -> list[tg.CostModel]:
-    return [recipes.stored(work / "sage" / file.stem, functools.partial(_fold, files, file)) for file in files]
+        with contextlib.suppress(Timeout):
+            stored(file, wait=False)
+    return [stored(file, wait=True) for file in files]
