@@ -190,6 +190,11 @@ def config_table(config: LayoutConfig) -> Table:
     return Table("Layouts, minor to major", ("nodes", *TENSORS), rows)
 
 
+def op_and_type(graph: Graph, node: int) -> str:
+    it = graph.node(node)
+    return f"{it.opcode} {it.type}"
+
+
 def changes(graph: Graph, index: int, most: int = 2) -> str:
     """What a config sets, on one line. For a layout, that is where it leaves the default, if that is known."""
     config = graph.config(index)
@@ -198,5 +203,5 @@ def changes(graph: Graph, index: int, most: int = 2) -> str:
     default: object = {} if graph.default_config is None else graph.config(graph.default_config)
     assert isinstance(default, Mapping)
     changed = [node for node, layouts in config.items() if layouts != default.get(node, NodeLayouts())]
-    shown = [f"node {it} ({graph.node(it).opcode} {graph.node(it).type}): {config[it]}" for it in changed[:most]]
+    shown = [f"node {it} ({op_and_type(graph, it)}): {config[it]}" for it in changed[:most]]
     return "; ".join(shown + [f"{len(changed) - most:,} more"] * (len(changed) > most)) or "none"

@@ -8,7 +8,7 @@ import numpy as np
 
 from tpugraphs.display import Displayed, Table, counted
 from tpugraphs.features.tile import BASES, TileGeometry
-from tpugraphs.graph.description import tensor_facts
+from tpugraphs.graph.description import op_and_type, tensor_facts
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.layouts import TENSORS, LayoutConfig
 from tpugraphs.graph.operands import named_tensors
@@ -125,7 +125,7 @@ def _layout_parts(model: CostModel, pair: LayoutGraph) -> list[Part]:
         Part(
             float(cost),
             (node,),
-            _what(graph, node),
+            op_and_type(graph, node),
             _change(graph, node, before, after),
             node in copied and cost > 0,
             _source(graph, node),
@@ -140,13 +140,9 @@ def _layout_parts(model: CostModel, pair: LayoutGraph) -> list[Part]:
             " meets ".join(f"{name} {getattr(config[node], name)}" for node, name in zip(nodes, names, strict=True))
             for config in (before, after)
         )
-        what = " to ".join(_what(graph, node) for node in nodes)
+        what = " to ".join(op_and_type(graph, node) for node in nodes)
         parts.append(Part(cost, tuple(nodes), what, " -> ".join(meeting), cost > 0, _source(graph, nodes[1])))
     return parts
-
-
-def _what(graph: Graph, node: int) -> str:
-    return f"{graph.node(node).opcode} {graph.node(node).type}"
 
 
 def _source(graph: Graph, node: int) -> str:
