@@ -1,6 +1,7 @@
 """Run the notebooks: python -m scripts.run_notebooks [--data DIR | --save]"""
 
 import argparse
+import importlib.util
 import os
 import tempfile
 from pathlib import Path
@@ -21,6 +22,10 @@ def main() -> None:
     os.environ.update(PYTHONWARNINGS="ignore:IProgress not found", IPYKERNEL_CELL_NAME="cell")
     for file in sorted(NOTEBOOKS.glob("*.ipynb")):
         notebook = nbformat.read(file, as_version=4)
+        compiles = any("xla.Estimator(" in cell.source for cell in notebook.cells)
+        if compiles and not importlib.util.find_spec("libtpu"):
+            print(f'Skipped {file.name}: it needs pip install ".[tpu]"')
+            continue
         with tempfile.TemporaryDirectory() as folder:
             os.environ["TPUGRAPHS_DATA"] = str(arguments.data.absolute() if arguments.data else Path(folder, "none"))
             NotebookClient(notebook, timeout=900, record_timing=False).execute(cwd=folder)

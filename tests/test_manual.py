@@ -22,9 +22,8 @@ def examples(page):
 @pytest.mark.parametrize("page", [it for it in PAGES if examples(it)], ids=lambda it: it.name)
 def test_the_examples_run(page, request, tmp_path, monkeypatch, cli):
     text = "".join(code for _, code in examples(page))
-    for sign, module, extra in (("jax", "jax", "jax"), ("Estimator|tpugraphs tune", "libtpu", "tpu")):
-        if re.search(sign, text) and not importlib.util.find_spec(module):
-            pytest.skip(f'needs pip install ".[{extra}]"')
+    if "jax" in text and not importlib.util.find_spec("jax"):
+        pytest.skip('needs pip install ".[jax]"')
     if "Dataset" in text:
         (tmp_path / "data").mkdir()
         (tmp_path / "data/tpugraphs").symlink_to(request.getfixturevalue("real_data"))
@@ -34,6 +33,8 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in examples(page):
+        if re.search("Estimator|tpugraphs tune", code) and not importlib.util.find_spec("libtpu"):
+            pytest.skip('the rest of the page needs pip install ".[tpu]"')
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:
