@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tpugraphs.errors import InputError, naming
+from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import Config, Graph
 from tpugraphs.graph.layouts import COMPILER_DEFAULT, TENSORS, Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.tiles import TileConfig
@@ -66,7 +67,7 @@ def save_config(graph: Graph, config: Config, path: PathLike) -> None:
     content = header("config", graph) | {"config": config_to_json(config)}
     if isinstance(config, LayoutConfig):
         # For a reader's eyes only.
-        content["nodes"] = {it.id: f"{it.opcode} {it.type}" for it in map(graph.node, config)}
+        content["nodes"] = {node: op_and_type(graph, node) for node in config}
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
