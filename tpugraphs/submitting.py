@@ -11,7 +11,7 @@ from tpugraphs.io.collections import KAGGLE_COLLECTIONS, check_collection
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.submission import TILE_LENGTH, Row, write_rows
-from tpugraphs.models.cost_model import CostModel, load_model
+from tpugraphs.models.cost_model import CostModel, model_or_shipped
 from tpugraphs.progress import log, track
 
 
@@ -47,7 +47,7 @@ def write_submission(
 
     def rows() -> Iterator[Row]:
         for name, paths in files.items():
-            chosen = model if isinstance(model, CostModel) else models.get(name) or load_model()
+            chosen = model_or_shipped(models.get(name) if isinstance(model, Mapping) else model)
             kind: Kind = "tile" if name.startswith("tile") else "layout"
             prior = search_prior and name.endswith(":default")
             accounts[name] = (

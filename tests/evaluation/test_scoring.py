@@ -101,3 +101,10 @@ def test_submitting_graphs_that_were_trained_on_warns(dataset, tmp_path, caplog)
     model = tg.train(tg.Dataset(dataset).graphs("layout:xla:default", "train"), steps=1)
     tg.write_submission(model, dataset, tmp_path / "it.csv", split="train")
     assert "was in the model's training set" in caplog.text
+
+
+@pytest.mark.parametrize("stranger", ["runs/first", {"tile:xla": "runs/first"}])
+def test_a_run_folder_is_not_taken_for_the_shipped_weights(dataset, tmp_path, stranger):
+    with pytest.raises(tg.InputError, match="expected a model"):
+        tg.write_submission(stranger, dataset, tmp_path / "it.csv")
+    assert not (tmp_path / "it.csv").exists()
