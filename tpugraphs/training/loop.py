@@ -79,6 +79,7 @@ class Loop:
             self._load(checkpoint)
             log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.recipe.steps)
         objective: nn.Module = _Objective(self.network, self.start, self.options.loss, self.processes.count)
+        objective.to(self.processes.device)  # A loss that is a module may have tensors of its own.
         if self.processes.count > 1:
             objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         device = self.processes.device
