@@ -49,13 +49,21 @@ def check_takes(function: Callable[..., object], what: str, *arguments: str) -> 
 
 
 @contextmanager
+def system_errors(source: object) -> Iterator[None]:
+    """Turn the operating system's complaints into errors that name `source`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or error}") from None
+
+
+@contextmanager
 def naming(source: object) -> Iterator[None]:
     """Put `source` in front of any complaint raised inside, the operating system's included."""
     try:
-        yield
+        with system_errors(source):
+            yield
     except InputError as error:
         if str(error).startswith(f"{source}: "):
             raise
         raise InputError(f"{source}: {error}") from None
-    except OSError as error:
-        raise InputError(f"{source}: {error.strerror or error}") from None

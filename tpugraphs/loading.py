@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpugraphs.errors import InputError, naming
-from tpugraphs.graph.candidates import draw_candidates
+from tpugraphs.graph.candidates import check_draw, draw_candidates
 from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.graph.program import Program
 from tpugraphs.io.atomic import PathLike, as_path
@@ -34,6 +34,7 @@ def load(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> Graph:
 def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[Graph]:
     """Read every graph in a file. A tile tuning protobuf and a PyTorch/XLA dump can have more than one."""
     file = as_path(path)
+    check_draw(candidates, seed)
     with naming(path):
         with file.open("rb") as stream:
             head = stream.read(HEAD_BYTES)

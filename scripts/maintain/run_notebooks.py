@@ -8,16 +8,18 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
+from tpugraphs.io.dataset import DEMO_DATA
+
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
 def executed(file: Path, data: Path | None) -> nbformat.NotebookNode:
-    """The notebook with new outputs, run in an empty folder. Without `data`, it finds only the package's own."""
+    """The notebook with new outputs, run in an empty folder. Without `data`, it reads the package's own."""
     # These keep local paths out of the outputs: one in a warning of tqdm's, and one in the source lines of cells.
     os.environ.update(PYTHONWARNINGS="ignore:IProgress not found", IPYKERNEL_CELL_NAME="cell")
     notebook = nbformat.read(file, as_version=4)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["TPUGRAPHS_DATA"] = str(data.absolute() if data else Path(folder, "none"))
+        os.environ["TPUGRAPHS_DATA"] = str(data.absolute() if data else DEMO_DATA)
         return NotebookClient(notebook, timeout=900, record_timing=False).execute(cwd=folder)
 
 

@@ -114,3 +114,9 @@ def test_workers_need_no_torch_and_end_with_a_parent_that_is_killed(layout_file)
             worker.kill()
     assert len(workers) >= 2
     assert ended
+
+
+def test_a_cache_that_cannot_be_written_names_the_variable(layout_file, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(layout_file))
+    with pytest.raises(tg.InputError, match=r"cache cannot be written.*XDG_CACHE_HOME"):
+        tg.train([layout_file], steps=1, skip_bad=True)

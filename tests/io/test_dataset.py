@@ -89,3 +89,10 @@ def test_the_summary_has_a_row_for_each_graph(real_data):
     tiles = data.summary("tile:xla").to_pydict()
     assert tiles["labelled"] == [True, True, False, False, False]
     assert tiles["knobs"] == [None] * 5
+
+
+@pytest.mark.parametrize(("name", "cause"), [("typo", "no such folder"), ("", "no graphs")])
+def test_a_wrong_variable_is_an_error_and_not_the_toy_data(tmp_path, monkeypatch, name, cause):
+    monkeypatch.setenv("TPUGRAPHS_DATA", str(tmp_path / name))
+    with pytest.raises(tg.InputError, match=f"TPUGRAPHS_DATA is .*{cause}"):
+        tg.Dataset.find()

@@ -17,7 +17,7 @@ import xxhash
 
 from tpugraphs.errors import InputError, naming
 from tpugraphs.features.examples import Example, FeatureSet, Labelled, Summary
-from tpugraphs.io.atomic import replacing
+from tpugraphs.io.atomic import as_path, replacing
 from tpugraphs.io.collections import collection_of, graph_name
 from tpugraphs.io.npz import read_npz
 from tpugraphs.progress import log, track
@@ -32,7 +32,7 @@ _SECONDS_BETWEEN_LOOKS_FOR_THE_PARENT = 0.5
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tpugraphs" / f"features-v{_VERSION}"
+    return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tpugraphs" / f"features-v{_VERSION}"
 
 
 def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool = False) -> list[Example]:
@@ -80,7 +80,8 @@ def _look_up(file: Path, features: FeatureSet, folder: Path) -> tuple[Path, Summ
 
 
 def _build_all(files: list[Path], features: FeatureSet, folder: Path) -> list[tuple[Path, Summary] | InputError]:
-    large = sum(file.stat().st_size for file in files if file.is_file()) > _PARALLEL_FROM_BYTES
+    # Unlike pathlib's, this test does not raise on a name that is too long.
+    large = sum(file.stat().st_size for file in filter(os.path.isfile, files)) > _PARALLEL_FROM_BYTES
     workers = min(joblib.cpu_count(), 8) if large else 1
     with joblib.Parallel(workers, return_as="generator", initializer=_end_with, initargs=(os.getpid(),)) as parallel:
         built = parallel(joblib.delayed(_try_build)(file, features, folder) for file in files)
@@ -116,8 +117,13 @@ def _try_build(file: Path, features: FeatureSet, folder: Path) -> tuple[Path, Su
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     content = sink.getvalue()
-    with replacing(entry) as scratch, scratch.open("wb") as stream:
-        stream.writelines([content, xxhash.xxh3_64_digest(content)])
+    try:
+        with replacing(entry) as scratch, scratch.open("wb") as stream:
+            stream.writelines([content, xxhash.xxh3_64_digest(content)])
+    except InputError as error:
+        raise InputError(
+            f"the feature cache cannot be written ({error}); set XDG_CACHE_HOME to a folder that can, and has room"
+        ) from None
     return entry, example.summary
 
 

@@ -11,6 +11,7 @@ import xxhash
 from tpugraphs.graph.damage import damaged_runtimes
 from tpugraphs.graph.graphs import Graph, Kind, program_of
 from tpugraphs.graph.ordering import config_hashes
+from tpugraphs.io.collections import is_searched
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Example:
     @property
     def searched(self) -> bool:
         """Whether a genetic search made its configs."""
-        return (self.collection or "").endswith(":default")
+        return is_searched(self.collection)
 
     @classmethod
     def of(cls, graph: Graph, features: FeatureSet) -> Self:

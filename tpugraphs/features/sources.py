@@ -6,7 +6,7 @@ from pathlib import Path
 from tpugraphs.errors import wrong_kind
 from tpugraphs.features.cache import cached_examples
 from tpugraphs.features.examples import Example, FeatureSet
-from tpugraphs.graph.graphs import Graph
+from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.io.dataset import GraphFiles
 
 Graphs = Iterable[Graph | Path]
@@ -30,5 +30,7 @@ def examples_of(graphs: Graphs, features: FeatureSet, skip_bad: bool = False) ->
     """The examples of the files, and then of the graphs."""
     listed = sources(graphs)
     files = [source for source in listed if isinstance(source, Path)]
-    held = [Example.of(source, features) for source in listed if isinstance(source, Graph)]
+    held = [
+        Example.of(check_graph(source, needs_configs=True), features) for source in listed if isinstance(source, Graph)
+    ]
     return cached_examples(files, features, skip_bad) + held

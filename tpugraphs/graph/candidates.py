@@ -19,6 +19,16 @@ MAX_CANDIDATES = 1_000_000
 _CONFIGURABLE = opcode_mask("convolution", "dot", "reshape")
 
 
+def check_draw(count: int, seed: int) -> None:
+    for what, value in (("the number of candidates", count), ("the seed", seed)):
+        if not isinstance(value, int | np.integer):
+            raise wrong_kind(f"a whole number for {what}", value)
+    if not 1 <= count <= MAX_CANDIDATES:
+        raise InputError(f"the number of candidates must be from 1 to {MAX_CANDIDATES:,}, not {count}")
+    if seed < 0:
+        raise InputError(f"the seed must be 0 or more, not {seed}")
+
+
 def draw_candidates(
     name: str, program: Program, count: int = 1000, seed: int = 0, *, among: Collection[int] | None = None
 ) -> LayoutGraph:
@@ -27,13 +37,7 @@ def draw_candidates(
     Up to half of the others change one knob, and the rest are mixtures. Nodes of one op with the same shapes
     and options, such as those of a repeated layer, are tied. `among` limits the nodes that are offered.
     """
-    for what, value in (("the number of candidates", count), ("the seed", seed)):
-        if not isinstance(value, int | np.integer):
-            raise wrong_kind(f"a whole number for {what}", value)
-    if not 1 <= count <= MAX_CANDIDATES:
-        raise InputError(f"the number of candidates must be from 1 to {MAX_CANDIDATES:,}, not {count}")
-    if seed < 0:
-        raise InputError(f"the seed must be 0 or more, not {seed}")
+    check_draw(count, seed)
     knobs: dict[object, int] = {}
     option_counts: list[int] = []
     node_ids, knob_of_node, slots = [], [], []

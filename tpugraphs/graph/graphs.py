@@ -181,9 +181,11 @@ class Graph(ABC):
         return self.summary()._repr_html_()
 
 
-def check_graph(graph: object) -> Graph:
+def check_graph(graph: object, needs_configs: bool = False) -> Graph:
     if not isinstance(graph, Graph):
         raise wrong_kind("a graph", graph, "; `load` reads one from a file" * isinstance(graph, str | os.PathLike))
+    if needs_configs and not graph.num_configs:
+        raise InputError(f"{graph.name}: it has no configs, as `select` was given none")
     return graph
 
 

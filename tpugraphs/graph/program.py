@@ -93,6 +93,7 @@ class Program:
     jax_version: str | None = None  # where it was traced from a function
     # Where the arrays are one device's share of a sharded program: the fingerprint of that program as a whole.
     written_fingerprint: str | None = None
+    written_trips: Mapping[int, int] | None = None  # where `with_trips` has changed them
 
     def __len__(self) -> int:
         return len(self.node_opcode)
@@ -122,6 +123,15 @@ class Program:
             for node in self.origins or ()
         ]
         return xxhash.xxh3_128_hexdigest(repr((self._array_digest, sorted(self.trips.items()), wiring)).encode())
+
+    @property
+    def as_written(self) -> "Program":
+        """This program before any `with_trips`."""
+        return self if self.written_trips is None else self._before_trips
+
+    @cached_property
+    def _before_trips(self) -> "Program":
+        return replace(self, trips=self.written_trips or {}, written_trips=None)
 
     def mismatch(self, jax_version: str | None) -> str:
         """Why a config made under that JAX may not fit, as the words that follow "made for another program"."""
@@ -154,7 +164,9 @@ class Program:
         if strangers := given.keys() - set(loops):
             known = f"the loops are {some_names(list(map(str, loops)))}" if loops else "the program has none"
             raise InputError(f"node {strangers.pop()!r} is not a loop: {known}")
-        return replace(self, trips={**self.trips, **{int(node): int(count) for node, count in given.items()}})
+        stated = {int(node): int(count) for node, count in given.items()}
+        written = self.trips if self.written_trips is None else self.written_trips
+        return replace(self, trips={**self.trips, **stated}, written_trips=written)
 
     def with_known_opcodes(self) -> "Program":
         """This program with `exponential` for each newer elementwise op, which is fused and laid out as that is."""

@@ -30,6 +30,11 @@ def check_split(split: str) -> str:
     return split
 
 
+def is_searched(collection: str | None) -> bool:
+    """Whether a genetic search made its configs, starting from the compiler's default."""
+    return (collection or "").endswith(":default")
+
+
 def split_folder(collection: str, split: str) -> Path:
     """Where a split lies, below `npz/`."""
     return Path(*check_collection(collection).split(":"), check_split(split))

@@ -9,7 +9,8 @@ from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import Config, Graph, check_graph
 from tpugraphs.graph.layouts import COMPILER_DEFAULT, TENSORS, Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.tiles import TileConfig
-from tpugraphs.io.atomic import PathLike, as_path, replacing
+from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.io.outputs import writing
 
 FORMAT_VERSION = 1
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
@@ -63,12 +64,16 @@ def config_from_json(value: Any, fingerprint: str, jax_version: str | None = Non
 
 def save_config(graph: Graph, config: Config, path: PathLike) -> None:
     """Write one of `graph`'s configs, with the fingerprint of its program."""
-    check_graph(graph).check_config(config)
-    content = header("config", graph) | {"config": config_to_json(config)}
+    write_config(check_graph(graph), config, path, {})
+
+
+def write_config(graph: Graph, config: Config, path: PathLike, extras: dict[str, str]) -> None:
+    graph.check_config(config)
+    content = header("config", graph) | extras | {"config": config_to_json(config)}
     if isinstance(config, LayoutConfig):
         # For a reader's eyes only.
         content["nodes"] = {node: op_and_type(graph, node) for node in config}
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 

@@ -111,16 +111,20 @@ class Dataset:
     def __init__(self, root: PathLike | None = None) -> None:
         self.root = data_folder(root)
         self._noted_copies: set[Path] = set()
-        with naming(self.root):
+        is_set = not root and os.environ.get("TPUGRAPHS_DATA")
+        with naming(f"TPUGRAPHS_DATA is {self.root}" if is_set else self.root):
             if not self.root.is_dir():
                 raise InputError("there is no such folder; `tpugraphs download` fetches the dataset")
-        if not self.collections:
-            raise InputError(f"{self.root}: there are no graphs under npz/ or npz_all/npz/")
+            if not self.collections:
+                raise InputError("there are no graphs under npz/ or npz_all/npz/")
 
     @classmethod
     def find(cls) -> Self:
-        """The dataset in the default folder or among a Kaggle notebook's inputs, or else the few
-        compiler-labelled programs that come with the package. Printing it says which."""
+        """The dataset that `TPUGRAPHS_DATA` names. If that is not set, the one in the default folder or among a Kaggle
+        notebook's inputs, or else the few compiler-labelled programs that come with the package.
+        Printing it says which."""
+        if os.environ.get("TPUGRAPHS_DATA"):
+            return cls()
         patterns = ("*/npz_all", "*/*/npz_all")
         on_kaggle = (found.parent for pattern in patterns for found in sorted(_KAGGLE.glob(pattern)))
         return cls(next(filter(_collections_in, (data_folder(), *on_kaggle)), DEMO_DATA))

@@ -10,7 +10,8 @@ import pyarrow as pa
 from tpugraphs.errors import InputError
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.layouts import TENSORS, Layout, NodeLayouts
-from tpugraphs.io.atomic import PathLike, replacing
+from tpugraphs.io.atomic import PathLike
+from tpugraphs.io.outputs import writing
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -111,7 +112,7 @@ def write_table(table: pa.Table, path: PathLike) -> None:
     import pyarrow.parquet
 
     check_table_path(path)
-    with replacing(path) as scratch, scratch.open("wb") as stream:
+    with writing(path) as scratch, scratch.open("wb") as stream:
         if Path(path).suffix.lower() == ".parquet":
             pyarrow.parquet.write_table(table, stream)
             return

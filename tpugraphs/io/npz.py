@@ -17,8 +17,9 @@ from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.program import Program
 from tpugraphs.graph.tiles import BOUNDS, TILE_SLOTS
 from tpugraphs.io.archive import Archive, StoredArray
-from tpugraphs.io.atomic import PathLike, as_path, replacing
-from tpugraphs.io.collections import collection_of, graph_name
+from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.io.collections import collection_of, graph_name, is_searched
+from tpugraphs.io.outputs import writing
 from tpugraphs.io.preprocessed import check_edges, clear_trailing, pad_with_zeros
 
 MAX_NODES = 2_000_000
@@ -76,8 +77,8 @@ def _default_config(archive: Archive, graph: Graph, file: Path) -> int | None:
         return graph.find(stored.read()) if stored.dtype.kind in "iuf" and len(stored.shape) in (1, 2) else None
     if not isinstance(graph, LayoutGraph):
         return None
-    collection = graph.collection or collection_of(file.resolve()) or ""
-    return 0 if graph.labelled and collection.endswith(":default") else _unforced_config(graph)
+    collection = graph.collection or collection_of(file.resolve())
+    return 0 if graph.labelled and is_searched(collection) else _unforced_config(graph)
 
 
 def _unforced_config(graph: LayoutGraph) -> int | None:
@@ -127,7 +128,7 @@ def _read_program(archive: Archive) -> Program:
         return program
     trips = _integers(_open(archive, "loop_trips", [("loops", nodes), 2]), 0, _MAX_VALUE)
     with naming("loop_trips"):
-        return program.with_trips(dict(trips.tolist()))
+        return replace(program, trips=program.with_trips(dict(trips.tolist())).trips)
 
 
 def _read_knobs(archive: Archive, nodes: int, configs: int) -> Knobs:
@@ -197,7 +198,7 @@ def write_npz(graph: Graph, path: PathLike) -> None:
         arrays |= {"config_feat": graph.config_feat, "config_runtime_normalizers": graph.normalizers}
     elif program.node_splits is not None:
         arrays["node_splits"] = program.node_splits
-    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
+    with writing(path, is_graph=True) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
         if isinstance(graph, LayoutGraph):
             knobs = graph.knobs
             arrays["node_config_ids"] = knobs.node_ids

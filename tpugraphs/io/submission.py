@@ -2,17 +2,20 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from tpugraphs.display import counted
 from tpugraphs.errors import InputError, naming
 from tpugraphs.graph.graphs import Kind
-from tpugraphs.io.atomic import PathLike, as_path, replacing
-from tpugraphs.io.collections import COLLECTIONS
+from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.io.collections import COLLECTIONS, KAGGLE_TEST_GRAPHS
+from tpugraphs.io.outputs import writing
 
 HEADER = ["ID", "TopConfigs"]
+KAGGLE_ROWS = sum(KAGGLE_TEST_GRAPHS.values())
 TILE_LENGTH = 5
 # Kaggle's sample lists this many configs for every layout graph, though some have one more.
 SAMPLE_LAYOUT_LENGTH = 1000
@@ -45,8 +48,20 @@ def kind_of(collection: str) -> Kind:
     return "tile" if collection.startswith("tile:") else "layout"
 
 
+def kaggles_lack(counts: Mapping[str, int]) -> str | None:
+    """How so many test graphs of each collection differ from Kaggle's, in words, or None if they do not.
+
+    >>> kaggles_lack(KAGGLE_TEST_GRAPHS | {"tile:xla": 3})
+    "it has 53 rows, and not Kaggle's 894 (tile:xla has 3 of 844)"
+    """
+    pairs = {name: (counts.get(name, 0), KAGGLE_TEST_GRAPHS.get(name, 0)) for name in COLLECTIONS}
+    wrong = [f"{name} has {count:,} of {wanted}" for name, (count, wanted) in pairs.items() if count != wanted]
+    rows = counted(sum(counts.values()), "row")
+    return f"it has {rows}, and not Kaggle's {KAGGLE_ROWS} ({', '.join(wrong)})" if wrong else None
+
+
 def write_rows(rows: Iterable[Row], path: PathLike) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
+    with writing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(HEADER)
         writer.writerows((row.id, ";".join(map(str, row.configs.tolist()))) for row in rows)

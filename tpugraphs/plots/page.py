@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from tpugraphs.display import number, printable
 from tpugraphs.errors import wrong_kind
 from tpugraphs.evaluation.report import Report
-from tpugraphs.io.atomic import PathLike, replacing
+from tpugraphs.io.atomic import PathLike
+from tpugraphs.io.outputs import writing
 from tpugraphs.plots import profiles
 from tpugraphs.plots.results import draw_ranks
 from tpugraphs.profiling.result import Profile
@@ -50,13 +51,13 @@ def write_report(report: Report | Profile, path: PathLike) -> None:
     if not isinstance(report, Report | Profile):
         raise wrong_kind("a report, as `evaluate` or `profile` returns", report)
     body = _evaluation(report) if isinstance(report, Report) else _profile(report)
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         scratch.write_text("\n".join([_HEAD, *body, "</html>\n"]), encoding="utf-8")
 
 
 def write_plot(profile: Profile, path: Path) -> None:
     """In the format that the suffix names."""
-    with replacing(path) as scratch:
+    with writing(path) as scratch:
         scratch.write_bytes(_rendered(_profile_figure(profile), path.suffix[1:].lower()))
 
 
