@@ -209,7 +209,7 @@ def test_a_few_files_with_faults_give_what_they_can(tmp_path, capsys):
     printed = capsys.readouterr()
     assert sorted(folder.name for folder in (out / "seed-0").iterdir()) == ["layout-xla-default", "shared"]
     assert "Left out 1 graph with damaged runtimes" in printed.err
-    for words in ("hurt: repeats of one config differ", "never saw this", "the shipped tile weights", "Kaggle needs"):
+    for words in ("hurt: repeats of one config differ", "never saw this", "the shipped tile weights", "would reject"):
         assert words in printed.out
     assert score_submission(out / "submission.csv", tg.Dataset(root)).rows == 2
 
@@ -243,7 +243,14 @@ def test_under_torchrun_one_rank_downloads_and_prints(data, finished, tmp_path):
         server.shutdown()
     assert done.returncode == 0, done.stderr
     assert asked == ["/npz_tile_xla_train.tar"]
-    assert done.stdout.count("Valid: 5 rows") == done.stderr.count("Seed 0, shared") == 1
+    assert done.stdout.count("it has 5 rows") == done.stderr.count("Seed 0, shared") == 1
     for name, graph in (("shared", layout_graph(9)), ("tile-xla", tile_graph(9))):
         together, alone = (tg.load_model(folder / "seed-0" / name).predict(graph) for folder in (out, finished))
         np.testing.assert_allclose(together, alone, atol=1e-4)
+
+
+def test_a_submission_of_the_users_is_not_replaced(data, tmp_path, capsys):
+    (tmp_path / "submission.csv").write_text("mine")
+    assert run(data, tmp_path, "--seeds", 1) == 2
+    assert "would replace its submission.csv" in capsys.readouterr().err
+    assert (tmp_path / "submission.csv").read_text() == "mine"

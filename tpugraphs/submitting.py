@@ -12,18 +12,20 @@ from tpugraphs.evaluation.predictors import (
     Predictor,
     check_predictor,
     check_scores,
+    how_ranked,
     overlap_of,
     scores_of,
-    takes_search_prior,
+    submits_with_prior,
 )
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.ordering import ranking
 from tpugraphs.io.atomic import PathLike
-from tpugraphs.io.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_collection
+from tpugraphs.io.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_collection, is_searched
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.folders import original_name
 from tpugraphs.io.npz import read_npz
-from tpugraphs.io.submission import TILE_LENGTH, Row, kind_of, write_rows
+from tpugraphs.io.outputs import check_outputs
+from tpugraphs.io.submission import TILE_LENGTH, Row, kaggles_lack, kind_of, write_rows
 from tpugraphs.models.loading import load_model
 from tpugraphs.progress import log, track
 
@@ -47,8 +49,9 @@ def write_submission(
     """
     check_flags(search_prior=search_prior)
     files = _files(data if isinstance(data, Dataset) else Dataset(data), split)
+    check_outputs([path], (file for paths in files.values() for file in paths))
     models = _models(model, files)
-    priors = {name: search_prior and name.endswith(":default") and takes_search_prior(models[name]) for name in files}
+    priors = {name: search_prior and submits_with_prior(models[name], name) for name in files}
     seen: dict[str, list[str]] = {}
 
     def rows() -> Iterator[Row]:
@@ -65,11 +68,18 @@ def write_submission(
     write_rows(rows(), path)
     for overlap, names in seen.items():
         log.warning("Warning: not an unseen graph, as it %s: %s", overlap, some_names(names))
-    return {
-        name: f"{counted(len(paths), 'graph')}, {_account(models[name], name)}"
-        + ", with the search prior" * bool(priors[name])
-        for name, paths in files.items()
+    accounts = {
+        name: f"{counted(len(paths), 'graph')}, {_account(models[name], name)}" for name, paths in files.items()
     }
+    for name in filter(is_searched, files if search_prior else ()):
+        if not isinstance(models[name], _GivenScores):
+            accounts[name] += f", {how_ranked(models[name], name)}"
+            if not priors[name]:
+                log.warning("%s is ranked without the search prior: %s", name, accounts[name])
+    counts = {name: len(paths) for name, paths in files.items()}
+    if split == "test" and counts.keys() & set(KAGGLE_COLLECTIONS) and (lack := kaggles_lack(counts)):
+        log.warning("Kaggle would reject %s: %s", path, lack)
+    return accounts
 
 
 def _files(data: Dataset, split: str) -> dict[str, list[Path]]:
@@ -79,11 +89,6 @@ def _files(data: Dataset, split: str) -> dict[str, list[Path]]:
         raise InputError(f"{data.root}: there are no {split} graphs")
     if files.keys() & set(KAGGLE_COLLECTIONS):
         files = {name: found for name, found in files.items() if name in KAGGLE_COLLECTIONS}
-        for name in KAGGLE_COLLECTIONS:
-            if name not in files:
-                log.warning(
-                    "There are no %s graphs of %s, so it has no rows; Kaggle needs all five collections", split, name
-                )
     for file in (file for found in files.values() for file in found):
         if not file.stem.isprintable():
             raise InputError(f"{file}: the name is not printable UTF-8 text, so it cannot be an ID; rename the file")

@@ -6,14 +6,10 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
-
 import tpugraphs as tg
-from scripts.recipe.results import write_results
+from scripts.recipe.results import check_out, write_results
 from scripts.recipe.selection import divide
 from scripts.recipe.training import Training, usable_graphs
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS
@@ -22,15 +18,13 @@ from tpugraphs.io.download import OFFICIAL_URL, download_split
 from tpugraphs.progress import log
 from tpugraphs.training.processes import DEVICES, Processes
 
-# The other ranks wait while rank 0 downloads, which can take far longer than torch's own limit.
-_LONGEST_WAIT = timedelta(days=1)
-
 
 def main(words: Sequence[str], description: str | None = None) -> int:
     """Returns the exit status."""
     arguments = _arguments(words, description)
     try:
-        with _joined(arguments.device) as processes, _progress_shown(processes.rank == 0):
+        processes = Processes.join(arguments.device)
+        with _progress_shown(processes.rank == 0):
             _run(arguments, processes)
     except tg.InputError as error:
         print(error, file=sys.stderr)
@@ -39,6 +33,7 @@ def main(words: Sequence[str], description: str | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace, processes: Processes) -> None:
+    check_out(arguments.out)
     if processes.rank == 0 and not arguments.no_download:
         _download(data_folder(arguments.data), arguments.url)
     processes.wait()
@@ -80,16 +75,6 @@ def _arguments(words: Sequence[str], description: str | None) -> argparse.Namesp
 
 def _path(word: str) -> Path:
     return Path(word).expanduser()
-
-
-@contextmanager
-def _joined(device: str) -> Iterator[Processes]:
-    if launched := dist.is_available() and dist.is_torchelastic_launched():
-        on_gpus = device != "cpu" and torch.cuda.is_available()
-        dist.init_process_group("nccl" if on_gpus else "gloo", timeout=_LONGEST_WAIT)
-    yield Processes.join(device)
-    if launched:
-        dist.destroy_process_group()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import xxhash
 import tpugraphs as tg
 from scripts.recipe.training import folder_name
 from scripts.recipe.validation import validation_table
+from tpugraphs.errors import naming
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.atomic import replacing
 from tpugraphs.models.folders import MANIFEST
@@ -20,6 +21,14 @@ _METHOD = (
     "These graphs neither trained nor selected the weights, unless a warning says so. "
     "Ties are broken as in a submission."
 )
+
+
+def check_out(out: Path) -> None:
+    """Until the recipe has trained in a folder, a file there with a result's name is the user's."""
+    with naming(out):
+        taken = [name for name in ("submission.csv", "validation.txt", "models", "finished") if (out / name).exists()]
+        if taken and not (out / "seed-0").exists():
+            raise tg.InputError(f"the recipe would replace its {taken[0]}; choose another --out")
 
 
 def write_results(runs: Mapping[str, list[Path]], data: tg.Dataset, out: Path, indices: Path, skip_bad: bool) -> None:

@@ -80,7 +80,5 @@ class Training:
             device=self.device,
             out=folder,
             resume=folder.exists(),
-            # This replaces only what a kill left before the run's plan was written.
-            overwrite=True,
         )
         return folder

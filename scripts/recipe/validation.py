@@ -8,6 +8,7 @@ from tpugraphs.display import Table, counted, number, percent, some_names
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES
+from tpugraphs.io.collections import is_searched
 from tpugraphs.io.submission import kind_of
 from tpugraphs.models.runs import Run
 from tpugraphs.progress import track
@@ -21,7 +22,7 @@ def validation_table(model: tg.CostModel, collection: str, files: list[Path], in
     ranker = model.run.rankers[kind_of(collection)]
     own = ranker.arch + " (shipped)" * ranker.shipped
     rows = {own: (model, False)}
-    if collection.endswith(":default"):
+    if is_searched(collection):
         rows[f"{own}, with the search prior"] = (model, True)
     rows |= {name: (_untrained(arch), False) for name, arch in _BASELINES.items()}
 
@@ -86,7 +87,7 @@ def _tables(results: dict[str, list[Result]]) -> list[Table]:
                 name,
                 number(mean.submitted_tau),
                 *map(percent, mean.slowdown_by_program.values()),
-                number(mean.kaggle_score),
+                number(mean.measure),
             )
             for name, mean in zip(results, means, strict=True)
         ]

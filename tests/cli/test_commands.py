@@ -27,7 +27,7 @@ def test_train_evaluate_submit_score(request, tmp_path, cli, data, rows):
     scores = tg.load_model(run).predict(graph)
     assert report["tau"] == pytest.approx(kendalltau(scores, graph.runtimes).statistic)
     places = tg.ranking(graph, scores).argsort()
-    assert report["kaggle_score"] == pytest.approx(kendalltau(places, graph.runtimes).statistic)
+    assert report["submitted_tau"] == pytest.approx(kendalltau(places, graph.runtimes).statistic)
     printed = cli("submit", "--data", data, "--model", run, "--out", submission, "--json")
     accounts = strict_json(printed.out)["collections"]
     assert [name for name, it in accounts.items() if "search prior" in it] == [
@@ -35,7 +35,7 @@ def test_train_evaluate_submit_score(request, tmp_path, cli, data, rows):
         "layout:nlp:default",
     ]
     assert "general layout weights" in accounts["layout:nlp:default"]
-    assert ("layout:nlp:random" in printed.err) == (rows == 4)
+    assert ("layout:nlp:random has 0 of 17" in printed.err) == (rows == 4)
     verdict = strict_json(cli("score", submission, "--data", data, "--json").out)
     assert (verdict["rows"], verdict["checked"], verdict["scored"]) == (rows, rows, 0)
 

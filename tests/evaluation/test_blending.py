@@ -70,7 +70,7 @@ def test_a_file_as_people_save_it_blends_the_same(tmp_path, saved):
         (CLEAN.replace("9;8;7;6;5", "9;8"), None, "neither five nor all"),
         (CLEAN.replace(";", ","), None, "line 2: .*join the configs with ';'"),
         (CLEAN, [1], "2 submissions and 1 weight"),
-        (CLEAN, [1, -1], "from 0 up"),
+        (CLEAN, [1, -1], "of 0 or more"),
         (CLEAN, [1, float("nan")], "finite"),
         (CLEAN, [0, 0], "not all 0"),
     ],
@@ -85,5 +85,8 @@ def test_the_command(tmp_path, cli):
     a, b = tmp_path / "a.csv", tmp_path / "b.csv"
     a.write_text(one_row(LAYOUT, "0;1;2;3"))
     b.write_text(one_row(LAYOUT, "3;2;0;1"))
-    assert json.loads(cli("blend", a, b, "--weight", 1, "--weight", 3, "--out", a, "--json").out)["rows"] == 1
-    assert a.read_text() == b.read_text()
+    command = ("blend", a, b, "--weight", 1, "--weight", 3, "--json", "--out")
+    assert json.loads(cli(*command, tmp_path / "c.csv").out)["rows"] == 1
+    assert (tmp_path / "c.csv").read_text() == b.read_text()
+    assert "would replace the input" in cli(*command, a, status=2).err
+    assert a.read_text() == one_row(LAYOUT, "0;1;2;3")

@@ -1,7 +1,7 @@
 """Several submissions as one, by the weighted mean of each config's rank."""
 
-import math
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tpugraphs.display import counted, some_names
 from tpugraphs.errors import InputError, wrong_kind
 from tpugraphs.io.atomic import PathLike
+from tpugraphs.io.outputs import check_outputs
 from tpugraphs.io.submission import SAMPLE_LAYOUT_LENGTH, TILE_LENGTH, Row, read_rows, write_rows
 
 
@@ -23,7 +24,8 @@ def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[
     files = list(submissions)
     if len(files) < 2:
         raise InputError(f"a blend needs at least 2 submissions, not {len(files)}")
-    shares = _shares([1] * len(files) if weights is None else weights, len(files))
+    shares = shares_of(weights, len(files), "submission")
+    check_outputs([path], files)
     tables = [{row.id: row for row in read_rows(file, strict=False)} for file in files]
     for file, table in zip(files[1:], tables[1:], strict=True):
         _check_ids(files[0], tables[0], file, table)
@@ -32,15 +34,20 @@ def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[
     return len(tables[0])
 
 
-def _shares(weights: Sequence[float], count: int) -> np.ndarray:
-    if isinstance(weights, str) or not isinstance(weights, Iterable):
+def shares_of(weights: Iterable[float] | None, count: int, noun: str) -> np.ndarray:
+    """A user's weights for so many of what `noun` names, as shares that add up to 1.
+
+    >>> shares_of([1e308, 1e308, 0], 3, "model").tolist()
+    [0.5, 0.5, 0.0]
+    """
+    if isinstance(weights, str | Mapping) or not isinstance(weights, Iterable | None):
         raise wrong_kind("a list of weights", weights)
-    given = list(weights)
+    given = [1] * count if weights is None else list(weights)
     if len(given) != count:
-        raise InputError(f"there are {count} submissions and {counted(len(given), 'weight')}; give each one weight")
-    if not all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in given) or not any(given):
-        raise InputError(f"the weights must be finite numbers from 0 up, and not all 0; these are {given}")
-    relative = np.array(given, dtype=np.float64) / max(given)
+        raise InputError(f"there are {counted(count, noun)} and {counted(len(given), 'weight')}; give each one weight")
+    if not all(isinstance(weight, Real) and 0 <= weight <= sys.float_info.max for weight in given) or not any(given):
+        raise InputError(f"the weights must be finite numbers of 0 or more, and not all 0; these are {given}")
+    relative = np.array(given, dtype=np.float64) / float(max(given))
     return relative / relative.sum()
 
 

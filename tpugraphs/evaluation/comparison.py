@@ -64,7 +64,9 @@ class Comparison(Displayed):
         for row in self.differences:
             groups.setdefault((row.collection, row.kind, row.label_source), []).append(row)
         method = "Differences are from the first model, graph by graph. The interval counts each program once."
-        return [*map(_table, groups.values()), Table(method, notes=self.notes)]
+        with_prior = [name for name, report in self.reports.items() if report.search_prior]
+        scores = f"With the search prior: {', '.join(with_prior)}." if with_prior else "All scores are plain ones."
+        return [*map(_table, groups.values()), Table(method, notes=[scores, *self.notes])]
 
 
 def _table(rows: list[Difference]) -> Table:
@@ -131,9 +133,9 @@ def _check_same_graphs(results: dict[str, list[Result]]) -> None:
 
 def _difference(model: str, pairs: list[tuple[Result, Result]]) -> Difference:
     collection, kind, label_source = pairs[0][0].collection, pairs[0][0].kind, pairs[0][0].label_source
-    pairs = [(own, base) for own, base in pairs if not math.isnan(own.kaggle_score - base.kaggle_score)]
-    scores = np.array([own.kaggle_score for own, _ in pairs])
-    gains = scores - [base.kaggle_score for _, base in pairs]
+    pairs = [(own, base) for own, base in pairs if not math.isnan(own.measure - base.measure)]
+    scores = np.array([own.measure for own, _ in pairs])
+    gains = scores - [base.measure for _, base in pairs]
     score, gain = (float(values.mean()) if pairs else math.nan for values in (scores, gains))
     margin = _margin(gains, [str(own.program) for own, _ in pairs])
     wins, losses = int((gains > 0).sum()), int((gains < 0).sum())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from tpugraphs.display import some_names
 from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.evaluation.eval_indices import EvalIndices
-from tpugraphs.evaluation.predictors import Predictor, check_predictor, overlap_of, scores_of, takes_search_prior
+from tpugraphs.evaluation.predictors import Predictor, check_predictor, overlap_of, takes_search_prior
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.graph.damage import damaged_runtimes
 from tpugraphs.graph.graphs import Graph, Indices
@@ -58,8 +58,8 @@ def evaluate_each(
         for found in findings:
             if overlap := overlap_of(found.model, graph):
                 found.remarks.add(f"Warning: not an unseen graph, as it {overlap}", graph.name)
-            scores = scores_of(found.model, graph, search_prior)
-            found.results.append(Result.of(graph, scores, slice(None) if indices is None else indices))
+            result, _ = Result.of_model(found.model, graph, search_prior, slice(None) if indices is None else indices)
+            found.results.append(result)
     judged = [result.name for result in findings[0].results]
     if not judged:
         raise InputError(" ".join(["there are no labelled graphs to evaluate.", *remarks.notes()]))

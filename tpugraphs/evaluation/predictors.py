@@ -7,6 +7,7 @@ import numpy as np
 
 from tpugraphs.errors import InputError, as_array, check_takes, wrong_kind
 from tpugraphs.graph.graphs import Graph
+from tpugraphs.io.collections import is_searched
 
 
 class Predictor(Protocol):
@@ -32,6 +33,18 @@ def takes_search_prior(model: Predictor) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+def submits_with_prior(model: Predictor, collection: str | None) -> bool:
+    """Whether a submission uses the search prior here, unless it is told not to."""
+    return is_searched(collection) and takes_search_prior(model)
+
+
+def how_ranked(model: Predictor, collection: str | None) -> str:
+    """How a submission ranks this collection by default, in words."""
+    if submits_with_prior(model, collection):
+        return "with the search prior"
+    return "by plain scores" + ", as its `predict` takes no `search_prior`" * is_searched(collection)
 
 
 def scores_of(model: Predictor, graph: Graph, search_prior: bool = False) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +18,7 @@ from tpugraphs.evaluation.metrics import (
 )
 from tpugraphs.evaluation.option_effects import OptionEffects, effects_of
 from tpugraphs.evaluation.option_fit import OptionSample
+from tpugraphs.evaluation.predictors import Predictor, how_ranked, scores_of, submits_with_prior, takes_search_prior
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Kind, LayoutGraph, TileGraph
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.io.submission import TILE_LENGTH
@@ -47,6 +48,9 @@ class Result:
     submitted_tau: float  # with ties in score broken, as in a submission
     submitted_slowdown: float  # of the five configs that a submission would list first
     slowdown_by_program: dict[int, float]  # averaged within each program first, as the paper does for tile
+    plain_tau: float  # the submitted tau without the search prior
+    kaggle_score: float  # the `measure` of the ranking that a submission would hold by default
+    ranked: str = ""  # how that ranking was made, where a model made it
     program: str | None = None
     graphs: int = 1
     undefined_taus: int = 0
@@ -65,6 +69,7 @@ class Result:
             default = 1.0
         tau = kendall_tau(scores, runtimes)
         slowdown = {k: top_k_slowdown(scores, runtimes, k) for k in TOP_K[graph.kind]}
+        submitted_tau, submitted_slowdown = kendall_tau(places, runtimes), top_k_slowdown(places, runtimes, TILE_LENGTH)
         return cls(
             name=graph.name,
             collection=graph.collection or graph.kind,
@@ -76,17 +81,36 @@ class Result:
             slowdown=slowdown,
             random_slowdown={k: top_k_slowdown(np.zeros(len(scores)), runtimes, k) for k in TOP_K[graph.kind]},
             default_slowdown=float(default / runtimes.min() - 1),
-            submitted_tau=kendall_tau(places, runtimes),
-            submitted_slowdown=top_k_slowdown(places, runtimes, TILE_LENGTH),
+            submitted_tau=submitted_tau,
+            submitted_slowdown=submitted_slowdown,
             slowdown_by_program=slowdown,
+            plain_tau=submitted_tau,
+            kaggle_score=submitted_tau if graph.kind == "layout" else 1 - submitted_slowdown,
             program=graph.program_name,
             undefined_taus=int(math.isnan(tau)),
             _ranks=sampled_ranks(scores, runtimes),
             _options=options,
         )
 
+    @classmethod
+    def of_model(
+        cls, model: Predictor, graph: Graph, search_prior: bool, indices: np.ndarray | slice = slice(None)
+    ) -> tuple[Self, np.ndarray]:
+        """The result of the scores that were asked for, and those scores. The plain ones and those that a submission
+        would use are judged beside them."""
+        asked = bool(search_prior) and graph.kind == "layout" and takes_search_prior(model)
+        submitted = graph.kind == "layout" and submits_with_prior(model, graph.collection)
+        scores = scores_of(model, graph, asked)
+        result = replace(cls.of(graph, scores, indices), ranked=how_ranked(model, graph.collection))
+        if not asked and not submitted:
+            return result, scores
+        places = submitted_places(graph, scores_of(model, graph, not asked))
+        taus = {asked: result.submitted_tau, not asked: kendall_tau(places[indices], graph.runtimes[indices])}
+        return replace(result, plain_tau=taus[False], kaggle_score=taus[submitted]), scores
+
     @property
-    def kaggle_score(self) -> float:
+    def measure(self) -> float:
+        """Kaggle's measure of the scores that were asked for."""
         return self.submitted_tau if self.kind == "layout" else 1 - self.submitted_slowdown
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,6 +139,9 @@ class Result:
                 k: _mean(_mean(result.slowdown[k] for result in program) for program in programs.values())
                 for k in first.slowdown
             },
+            plain_tau=_mean(result.plain_tau for result in results),
+            kaggle_score=_mean(result.kaggle_score for result in results),
+            ranked=first.ranked,
             graphs=len(results),
             undefined_taus=sum(result.undefined_taus for result in results),
         )
@@ -150,8 +177,9 @@ class Report(Displayed):
 
     @property
     def kaggle_score(self) -> float:
-        """The mean of tau (layout) and 1 - top-5 slowdown (tile) as submitted, over Kaggle's collections here."""
-        return _mean(self._kaggle_parts())
+        """The mean of tau (layout) and 1 - top-5 slowdown (tile) over Kaggle's collections here, as a submission
+        would rank them by default: with the search prior on the `default` ones, whatever `search_prior` is."""
+        return _mean(mean.kaggle_score for mean in self._kaggle_parts())
 
     @cached_property
     def option_effects(self) -> OptionEffects:
@@ -164,9 +192,9 @@ class Report(Displayed):
         ]
         return OptionEffects(sorted(effects, key=lambda effect: -abs(effect.miss)))
 
-    def _kaggle_parts(self) -> list[float]:
-        parts = [mean.kaggle_score for mean in self.collections if mean.collection in KAGGLE_COLLECTIONS]
-        return [part for part in parts if not math.isnan(part)]
+    def _kaggle_parts(self) -> list[Result]:
+        parts = [mean for mean in self.collections if mean.collection in KAGGLE_COLLECTIONS]
+        return [part for part in parts if not math.isnan(part.kaggle_score)]
 
     def _groups(self) -> list[list[Result]]:
         groups: dict[tuple[str, str, str], list[Result]] = {}
@@ -195,16 +223,24 @@ class Report(Displayed):
         columns = {name: [getattr(result, name) for result in self.graphs] for name in names}
         columns |= {f"top_{k}_slowdown": [result.slowdown.get(k) for result in self.graphs] for k in ks}
         columns["search_prior"] = [self.search_prior] * len(self.graphs)
-        for name in ("submitted_tau", "submitted_slowdown", "program"):
+        for name in ("submitted_tau", "submitted_slowdown", "program", "plain_tau", "kaggle_score"):
             columns[name] = [getattr(result, name) for result in self.graphs]
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
 
     def _tables(self) -> list[Table]:
         tables = [self._table(results) for results in self._groups()]
-        notes = list(self.notes)
-        if count := len(self._kaggle_parts()):
-            notes.insert(0, f"Kaggle's score: {self.kaggle_score:.3f}, over {count} of its 5 collections.")
-        return [*tables, Table(notes[0], notes=notes[1:])] if notes else tables
+        if parts := self._kaggle_parts():
+            return [*tables, self._kaggle_table(parts)]
+        return [*tables, Table(self.notes[0], notes=self.notes[1:])] if self.notes else tables
+
+    def _kaggle_table(self, parts: list[Result]) -> Table:
+        title = f"Kaggle's score: {self.kaggle_score:.3f}, over {len(parts)} of its 5 collections."
+        rows = [
+            (mean.collection, number(mean.kaggle_score), number(mean.plain_tau), mean.ranked)
+            for mean in parts
+            if mean.ranked
+        ]
+        return Table(title, ("collection", "Kaggle's measure", "plain tau", "`submit` ranks it"), rows, self.notes)
 
     def _table(self, results: list[Result]) -> Table:
         mean = Result.mean(results)

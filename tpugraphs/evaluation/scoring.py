@@ -17,7 +17,7 @@ from tpugraphs.io.atomic import PathLike
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, KAGGLE_TEST_GRAPHS, SPLITS, graph_name
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.npz import read_npz
-from tpugraphs.io.submission import SAMPLE_LAYOUT_LENGTH, TILE_LENGTH, Row, read_rows
+from tpugraphs.io.submission import KAGGLE_ROWS, SAMPLE_LAYOUT_LENGTH, TILE_LENGTH, Row, kaggles_lack, read_rows
 from tpugraphs.progress import track
 
 _KAGGLE_TEST_NAME = re.compile(r"[0-9a-f]{32}")
@@ -25,13 +25,14 @@ _KAGGLE_TEST_NAME = re.compile(r"[0-9a-f]{32}")
 
 @dataclass(frozen=True, repr=False)
 class Verdict(Displayed):
-    """What a valid submission holds. An invalid one raises `InputError`."""
+    """What a submission with sound rows holds. A wrong row raises `InputError`."""
 
     rows: int
     absent: int
     report: Report
     notes: list[str]
     missing_collections: list[str]  # of Kaggle's five, in a submission of test graphs
+    rejection: str | None  # why Kaggle would not take it
 
     def to_dict(self) -> dict[str, Any]:
         scored = len(self.report.graphs)
@@ -42,14 +43,19 @@ class Verdict(Displayed):
             "scored": scored,
             "missing_collections": self.missing_collections,
         }
-        return {"valid": True, **counts, **self.report.to_dict(), "notes": self.notes}
+        verdict = {"valid": self.rejection is None, "rejection": self.rejection}
+        return {**verdict, **counts, **self.report.to_dict(), "notes": self.notes}
 
     def _tables(self) -> list[Table]:
+        title = (
+            f"Kaggle would reject this: {self.rejection}."
+            if self.rejection
+            else f"Kaggle's {KAGGLE_ROWS} rows are there."
+        )
         checked, scored = self.rows - self.absent, len(self.report.graphs)
-        valid = "Valid as far as it goes" if self.missing_collections else "Valid"
-        title = f"{valid}: {counted(self.rows, 'row')}, {checked:,} checked against their graphs, {scored:,} scored."
+        counts = f"{counted(self.rows, 'row')}, none wrong: {checked:,} checked against graphs, {scored:,} scored."
         tables = [replace(table, title=table.title.removesuffix(", plain scores")) for table in self.report._tables()]
-        return [Table(title, notes=self.notes), *tables]
+        return [Table(title, notes=[counts, *self.notes]), *tables]
 
 
 def score_submission(path: PathLike, data: Dataset, split: str | None = None) -> Verdict:
@@ -80,11 +86,11 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
         notes.append(f"{counted(len(found) - len(results), 'row')} for graphs without labels, so with no score.")
     if lacking := _lacking(rows, own):
         notes.append(f"There is no row for {some_names(lacking)}.")
-    collections = {row.collection for row in rows}
-    missing = [name for name in KAGGLE_COLLECTIONS if name not in collections] if split == "test" else []
-    if missing:
-        notes.insert(0, f"Kaggle needs rows for {', '.join(missing)} too.")
-    return Verdict(len(rows), len(absent), Report(results), notes, missing)
+    counts = Counter(row.collection for row in rows)
+    missing = [name for name in KAGGLE_COLLECTIONS if name not in counts] if split == "test" else []
+    other_split = f"it ranks the {split} split, and not Kaggle's {KAGGLE_ROWS} rows of test graphs"
+    rejection = kaggles_lack(counts) if split == "test" else other_split
+    return Verdict(len(rows), len(absent), Report(results), notes, missing, rejection)
 
 
 def _graphs_by_id(data: Dataset, split: str | None, ids: set[str]) -> tuple[str, dict[str, Path], dict[str, Path]]:
@@ -150,5 +156,5 @@ def _result(row: Row, graph: Graph) -> Result:
         return result
     # Five configs say nothing of the order of the rest.
     known = {k: value if k <= len(listed) else math.nan for k, value in result.slowdown.items()}
-    unknown: dict[str, Any] = dict.fromkeys(("tau", "submitted_tau", "pair_accuracy"), math.nan)
+    unknown: dict[str, Any] = dict.fromkeys(("tau", "submitted_tau", "plain_tau", "pair_accuracy"), math.nan)
     return replace(result, slowdown=known, slowdown_by_program=known, undefined_taus=0, **unknown)
