@@ -49,7 +49,7 @@ def _untied(graph: LayoutGraph) -> LayoutGraph:
     choices = random.permuted(knobs.choices(knobs.options), axis=0)
     blocks = (knobs.slots[block].astype(np.float32) for block in np.array_split(choices, 16))
     untied = replace(graph, knobs=Knobs.from_blocks(knobs.node_ids, blocks), default_config=None)
-    runtimes = tg.train([], arch="physical").predict_runtime(untied) * random.lognormal(0, 0.01, graph.num_configs)
+    runtimes = np.exp(tg.train([], arch="physical").predict(untied)) * random.lognormal(0, 0.01, graph.num_configs)
     return replace(untied, config_runtime=(runtimes * 1e9).astype(np.int64), label_source="simulated")
 
 

@@ -11,7 +11,8 @@ from scripts.results.contenders import GNN, PHYSICAL
 
 
 def _ratios(model: tg.CostModel, graph: tg.Graph) -> np.ndarray:
-    return model.predict_runtime(graph) / (graph.config_runtime * 1e-9)
+    """A loop's trips are not in the dataset's files, so this is for one trip of each."""
+    return model.predict_runtime(graph.with_trips(1)) / (graph.config_runtime * 1e-9)
 
 
 def _factor(model: tg.CostModel, graph: tg.Graph) -> float:

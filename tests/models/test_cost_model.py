@@ -7,6 +7,7 @@ import torch
 import tpugraphs as tg
 from scripts.benchmarks.reference import slow_scores
 from scripts.simulate import layout_graph, tile_graph
+from tests.models.test_ensembles import assert_same_order, mean_rank
 from tpugraphs.architectures.format1.features.layout import LayoutFeatures
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.io.npz import write_npz
@@ -76,12 +77,13 @@ def test_a_graph_with_no_configurable_node(trained, prior):
     assert scores.tolist() == [scores[0]] * 3
 
 
-def test_an_ensemble_is_the_mean_of_scaled_scores(model, trained, tmp_path):
+@pytest.mark.parametrize("make", [layout_graph, tile_graph])
+def test_every_architecture_joins_an_ensemble_of_runs_by_its_ranks(model, trained, make, tmp_path):
     model.save(tmp_path / "a")
     trained.save(tmp_path / "b")
-    graph = layout_graph()
-    expected = (model.predict(graph) + trained.predict(graph)) / 2
-    np.testing.assert_allclose(tg.load_model(tmp_path / "a", tmp_path / "b").predict(graph), expected, atol=1e-9)
+    graph = make()
+    scores = tg.load_model(tmp_path / "a", tmp_path / "b").predict(graph)
+    assert_same_order(scores, mean_rank([model, trained], [1, 1], graph))
 
 
 @pytest.mark.parametrize("weights", ["shipped:gnn", "shipped:tables"])

@@ -1,5 +1,8 @@
+import json
+
 import numpy as np
 import pytest
+from scipy.stats import rankdata
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
@@ -10,30 +13,92 @@ class Counting:
         return list(range(graph.num_configs))
 
 
+class Noisy:
+    """Hardly better than chance, on a scale far beyond that of log runtimes."""
+
+    def predict(self, graph):
+        logs = np.log(graph.runtimes)
+        return 1e3 * (logs + np.random.default_rng(0).normal(0, 5 * logs.std(), len(logs)))
+
+
+def mean_rank(models, weights, graph):
+    return sum(weight * rankdata(model.predict(graph)) for model, weight in zip(models, weights, strict=True))
+
+
+def assert_same_order(scores, expected):
+    np.testing.assert_array_equal(rankdata(scores), rankdata(expected))
+
+
+@pytest.fixture(scope="module")
+def analytic():
+    return tg.train([], arch="analytic")
+
+
 def test_anything_with_predict_joins_by_weight_and_cannot_be_saved(model, tmp_path):
-    both, kernel = tg.ensemble([model, Counting()], weights=[2, 1]), tile_graph()
-    np.testing.assert_allclose(both.predict(kernel), (2 * model.predict(kernel) + np.arange(60)) / 3)
+    members, kernel = [model, Counting()], tile_graph()
+    both = tg.ensemble(members, weights=[2, 1])
+    assert_same_order(both.predict(kernel), mean_rank(members, [2, 1], kernel))
     with pytest.raises(tg.InputError, match="its member Counting"):
         both.save(tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
-def test_weights_are_saved_and_one_of_zero_leaves_a_model_out(model, tmp_path):
-    analytic, graph = tg.train([], arch="analytic"), layout_graph()
+@pytest.mark.parametrize("weights", [(1, 1, 0), (3, 1, 0), (0, 1, 1), (1, 2, 4)])
+def test_members_have_the_say_of_their_weights_on_a_real_graph(model, analytic, alexnet, weights):
+    graph, members = alexnet.select(range(0, alexnet.num_configs, 10)), [model, Noisy(), analytic]
+    blended = tg.kendall_tau(mean_rank(members, weights, graph), graph.runtimes)
+    assert tg.evaluate(tg.ensemble(members, weights), graph).tau == pytest.approx(blended, abs=1e-6)
+
+
+def test_weights_are_saved_and_one_of_zero_leaves_a_model_out(model, analytic, tmp_path):
+    graph = layout_graph()
     tg.ensemble([model, analytic, Counting()], [1, 4, 0]).save(tmp_path)
-    expected = 0.2 * model.predict(graph) + 0.8 * analytic.predict(graph)
-    np.testing.assert_allclose(tg.load_model(tmp_path).predict(graph), expected, atol=1e-12)
+    assert_same_order(tg.load_model(tmp_path).predict(graph), mean_rank([model, analytic], [1, 4], graph))
 
 
-def test_a_member_with_a_search_prior_of_its_own_gets_no_other():
+def test_an_ensemble_is_one_member_of_another(model, analytic, tmp_path):
+    graph, members = tile_graph(), [tg.ensemble([model, analytic], [1, 2]), tg.train([], arch="random")]
+    tg.ensemble(members).save(tmp_path)
+    assert_same_order(tg.load_model(tmp_path).predict(graph), mean_rank(members, [1, 1], graph))
+
+
+@pytest.mark.parametrize("scale", [1, 5e307, 1e-320])
+def test_members_that_give_seconds_give_their_mean_in_seconds(model, scale):
+    physical, graph = tg.train([], arch="physical"), tile_graph()
+    expected = model.predict_runtime(graph) ** 0.25 * physical.predict_runtime(graph) ** 0.75
+    np.testing.assert_allclose(tg.ensemble([model, physical], [scale, 3 * scale]).predict_runtime(graph), expected)
+
+
+def test_a_stored_sum_of_scores_stays_a_sum(model, analytic, tmp_path):
+    tg.ensemble([model, analytic]).save(tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_bytes()) | {"format_version": 2}
+    for ranker in manifest["rankers"].values():
+        del ranker["votes"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    graph = layout_graph()
+    np.testing.assert_allclose(tg.load_model(tmp_path).predict(graph), model.predict(graph) + analytic.predict(graph))
+
+
+@pytest.mark.parametrize("make", [layout_graph, tile_graph])
+def test_a_blend_of_ranks_explains_its_own_scores_and_learns(model, make):
+    both, graph = tg.ensemble([model, tg.load_model("shipped:tables")], [1, 2]), make(configs=300)
+    scores, explained = both.predict(graph), tg.explain(both, graph, 5, 9)
+    assert sum(part.cost for part in explained.parts) == pytest.approx(explained.difference, abs=1e-6)
+    assert explained.difference == pytest.approx(scores[5] - scores[9], abs=1e-4)
+    updated = both.update(graph, np.arange(60), graph.runtimes[:60]).predict(graph)
+    before, after = (tg.kendall_tau(each[60:], graph.runtimes[60:]) for each in (scores, updated))
+    assert after > max(before, 0.75)
+
+
+def test_a_member_with_a_search_prior_of_its_own_gets_no_other(analytic):
     class Searching:
         def predict(self, graph, search_prior=False):
             return np.arange(graph.num_configs) * search_prior
 
-    analytic, graph = tg.train([], arch="analytic"), layout_graph(drift=0.05)
+    graph = layout_graph(drift=0.05)
     assert (analytic.predict(graph, True) != analytic.predict(graph)).any()
-    expected = (analytic.predict(graph, True) + np.arange(graph.num_configs)) / 2
-    np.testing.assert_allclose(tg.ensemble([analytic, Searching()]).predict(graph, True), expected)
+    expected = rankdata(analytic.predict(graph, True)) + np.arange(graph.num_configs)
+    assert_same_order(tg.ensemble([analytic, Searching()]).predict(graph, True), expected)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +107,7 @@ def test_a_member_with_a_search_prior_of_its_own_gets_no_other():
         ([], None, "at least one"),
         (Counting(), None, "a list of models"),
         (["run"], None, "not str"),
-        ([Counting()] * 2, [1], "2 models, but 1 weights"),
+        ([Counting()] * 2, [1], "2 models and 1 weight"),
         ([Counting()] * 2, [1, -1], "0 or more"),
         ([Counting()] * 2, [0, 0], "not all 0"),
         ([Counting()] * 2, [1, np.nan], "finite"),

@@ -122,10 +122,10 @@ def test_runtimes_come_from_scorers_that_give_seconds():
 
 
 def test_an_ensembles_parts_are_its_members_by_weight():
-    model, tables, pair = trained(steps=1), tg.load_model("shipped:tables"), KERNEL.select([3, 4])
-    costs = {part.what: part.cost for part in tg.ensemble([model, tables], [1, 3]).parts(pair)}
+    model, physical, pair = trained(steps=1), tg.train([], arch="physical"), KERNEL.select([3, 4])
+    costs = {part.what: part.cost for part in tg.ensemble([model, physical], [1, 3]).parts(pair)}
     assert costs.pop("size") == pytest.approx(np.diff(model.predict(pair))[0] / 4)
-    assert costs == pytest.approx({part.what: 0.75 * part.cost for part in tables.parts(pair)})
+    assert costs == pytest.approx({part.what: 0.75 * part.cost for part in physical.parts(pair)})
 
 
 def test_a_network_without_features_is_refused():

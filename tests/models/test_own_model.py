@@ -11,6 +11,7 @@ from torch_geometric.nn import GATConv, SAGEConv, global_mean_pool
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
+from tests.models.test_ensembles import assert_same_order, mean_rank
 from tpugraphs.scorers import registry
 
 
@@ -152,7 +153,7 @@ def test_it_cross_validates_joins_an_ensemble_and_submits(gat, model, dataset, t
     report = tg.crossval(graphs(0) + graphs(1), arch="gat", settings={"width": 8}, steps=2, keep_models=True)
     assert len(report.graphs) == len(report.models) == 4
     both, graph = tg.ensemble([gat, model], weights=[3, 1]), layout_graph(7)
-    np.testing.assert_allclose(both.predict(graph), 0.75 * gat.predict(graph) + 0.25 * model.predict(graph), atol=1e-9)
+    assert_same_order(both.predict(graph), mean_rank([gat, model], [3, 1], graph))
     assert "gat" in tg.write_submission(both, dataset, tmp_path / "both.csv")["tile:xla"]
 
 
@@ -261,3 +262,21 @@ def test_the_commands_import_a_module_only_when_told_to(cli, dataset, layout_fil
     assert "my_gat:Gat" in repr(tg.load_model("tuned"))
     assert "no class Gut" in cli("train", "--data", dataset, "--arch", "my_gat.py:Gut", "--out", "x", status=2).err
     del sys.modules["my_gat"]
+
+
+def test_a_network_that_compares_configs_scores_batches_of_the_size_that_it_trained_on(tmp_path):
+    class Comparing(Gat):
+        def forward(self, batch):
+            sizes.add(batch.num_graphs)
+            scores = super().forward(batch)
+            return scores - scores.mean()
+
+    sizes = set()
+    tg.register("comparing", Comparing)
+    trained = tg.train(graphs(), arch="comparing", steps=2, configs_a_step=7, out=tmp_path)
+    tuned = tg.train(graphs(1), init=tmp_path, steps=1)
+    for each in (trained, tg.load_model(tmp_path), tuned):
+        for graph in graphs(2):
+            sizes.clear()
+            each.predict(graph)
+            assert sizes == {7}

@@ -63,13 +63,6 @@ def test_bad_measurements(model, indices, runtimes):
         model.update(layout_graph(), indices, runtimes)
 
 
-@pytest.mark.parametrize(("unit", "warns"), [(1, False), (1e-3, True)])
-def test_a_change_of_unit_between_updates_warns(model, caplog, unit, warns):
-    graph = layout_graph()
-    model.update(graph, [0, 1], graph.runtimes[:2]).update(graph, [2, 3], graph.runtimes[2:4] * unit)
-    assert ("unit" in caplog.text) == warns
-
-
 @KINDS
 @pytest.mark.parametrize("arch", ["analytic", "random"])
 def test_any_scorer_learns_from_measurements(make, arch):

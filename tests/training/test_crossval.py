@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
+from tests.models.test_folders import MINE, contents, put
 from tpugraphs.training import running as module
 
 
@@ -97,3 +98,38 @@ def test_overwriting_with_fewer_folds_leaves_none_of_the_old(tmp_path):
     for folds in (3, 2):
         tg.crossval(graphs, folds=folds, arch="analytic", out=tmp_path, overwrite=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fold-0", "fold-1", "predictions.parquet"]
+
+
+def test_an_interrupted_overwrite_keeps_the_old_folds_and_resumes(tmp_path):
+    def in_the_second_fold(event):
+        if event["fold"] == 1:
+            raise KeyboardInterrupt
+
+    def steps():
+        return [tg.load_model(folder).metrics[-1]["step"] for folder in sorted(tmp_path.glob("fold-*"))]
+
+    graphs = [tile_graph(seed) for seed in range(3)]
+    old = tg.crossval(graphs, steps=1, out=tmp_path)
+    (tmp_path / "fold-1/notes.txt").write_text("mine")
+    with pytest.raises(KeyboardInterrupt):
+        tg.crossval(graphs, steps=2, out=tmp_path, overwrite=True, callbacks=[in_the_second_fold])
+    assert steps() == [1, 1, 1]
+    assert parquet.read_table(tmp_path / "predictions.parquet").equals(old.predictions)
+    tg.crossval(graphs, steps=2, out=tmp_path, resume=True)
+    assert steps() == [2, 2, 2]
+    assert parquet.read_table(tmp_path / "predictions.parquet").equals(tg.crossval(graphs, steps=2).predictions)
+    assert (tmp_path / "fold-1/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["predictions.parquet", "fold-1/checkpoints/my_model.pt"])
+def test_files_of_another_tool_are_refused_before_any_fold(tmp_path, name):
+    put(tmp_path, name)
+    with pytest.raises(tg.InputError, match="choose a new"):
+        tg.crossval([tile_graph(0), tile_graph(1)], arch="analytic", out=tmp_path, overwrite=True)
+    assert contents(tmp_path) == {name: MINE.encode()}
+
+
+def test_a_start_that_was_selected_on_the_graphs_is_refused():
+    graphs = [tile_graph(0), tile_graph(1)]
+    with pytest.raises(tg.InputError, match="selected there"):
+        tg.crossval(graphs, steps=1, init=tg.train([tile_graph(2)], valid=graphs[:1], steps=1))

@@ -73,11 +73,15 @@ def test_two_tuners_of_one_process_share_their_trials(model, tmp_path):
     assert len({trial.config for trial in second.trials}) == 8
 
 
-def test_a_program_with_other_trips_is_refused_unless_the_history_has_no_digest(model, tmp_path):
-    builder, history = Builder(), tmp_path / "history.jsonl"
+def looping_graph():
+    builder = Builder()
     builder.add("while", (8, 8), builder.add("dot", (8, 8), builder.add("parameter", (8, 8))))
     graph = layout_graph(configurable=1, knobs=1)
-    graph = replace(graph, program=builder.program(), knobs=replace(graph.knobs, node_ids=graph.knobs.node_ids * 0 + 1))
+    return replace(graph, program=builder.program(), knobs=replace(graph.knobs, node_ids=graph.knobs.node_ids * 0 + 1))
+
+
+def test_a_program_with_other_trips_is_refused_unless_the_history_has_no_digest(model, tmp_path):
+    graph, history = looping_graph(), tmp_path / "history.jsonl"
     replay(tg.Tuner(graph.with_trips(2), model, history=history), 1)
     with pytest.raises(tg.InputError, match="other loop trips"):
         tg.Tuner(graph.with_trips(1000), model, history=history)

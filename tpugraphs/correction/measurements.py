@@ -1,6 +1,7 @@
 """The runtimes that a model was told for one program, held by node and layout."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -57,6 +58,25 @@ class Measurements:
             for part in (self, other)
         ]
         return type(self)(nodes, np.concatenate(configs), np.r_[self.runtimes, other.runtimes])
+
+    def select(self, chosen: np.ndarray) -> Self:
+        return replace(self, configs=self.configs[chosen], runtimes=self.runtimes[chosen])
+
+    def among(self, others: Self) -> np.ndarray:
+        """Which of these `others` has too, by config and exact runtime. Each of the others matches only one."""
+        if not len(self.runtimes) or not len(others.runtimes):
+            return np.zeros(len(self.runtimes), dtype=bool)
+        both = others.joined(self)
+        keys = list(zip(map(np.ndarray.tobytes, both.configs), both.runtimes.tolist(), strict=True))
+        left, found = Counter(keys[: len(others.runtimes)]), []
+        for key in keys[len(others.runtimes) :]:
+            found.append(left[key] > 0)
+            left[key] -= 1
+        return np.array(found)
+
+    def as_graph(self, graph: Graph) -> Graph:
+        """`graph` without labels, and with the measured configs alone."""
+        return self.appended_to(graph).select(graph.num_configs + np.arange(len(self.runtimes)))
 
     def appended_to(self, graph: Graph) -> Graph:
         """`graph` without labels, and with the measured configs after its own."""

@@ -10,19 +10,19 @@ from numpy.typing import ArrayLike
 
 from tpugraphs.correction.correction import Correction
 from tpugraphs.correction.measurements import Measurements
+from tpugraphs.display import counted
 from tpugraphs.errors import InputError, check_flags
+from tpugraphs.graph.facts import some_nodes
 from tpugraphs.graph.graphs import Graph, Indices, Kind, check_graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.models.folders import check_free, forget_training, held, writes_files
+from tpugraphs.models.measured import Subject, applying_to, check_unit
 from tpugraphs.models.posterior import CorrectedScores, fit_correction
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.runs import Run, check_storable, write_run
-from tpugraphs.progress import log
 from tpugraphs.scorers.interface import Posterior
 from tpugraphs.scorers.parts import Part
-
-_UNIT_JUMP = 100
 
 
 class CostModel:
@@ -35,34 +35,53 @@ class CostModel:
         if not isinstance(run, Run):
             raise InputError("a CostModel comes from `load_model`, `train` or `ensemble`")
         self.run = run
-        # By kind, digest and whether with the search prior: the candidates that this prior came from, and the fit.
-        self._corrections: dict[tuple[Kind, str, bool], tuple[str, Correction]] = {}
+        # By kind, program, trips and whether with the search prior: any candidates that it depends on, and the fit.
+        self._corrections: dict[tuple[Kind, str, str, bool], tuple[str, Correction]] = {}
 
     def predict(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """A float64 for each config, lower for a faster one. Differences estimate those of log runtime.
 
-        A plain score depends on the graph and that config alone. With `search_prior`, how often a layout
-        graph's candidates use each option counts too, which helps where a genetic search made them.
+        A plain score depends on the graph and that config alone, unless the model is an ensemble of ranks. With
+        `search_prior`, how often a layout graph's candidates use each option counts too, which helps where a genetic
+        search made them.
         """
-        if self.measurements(graph):
+        if self.measurements(graph) and graph.num_configs:
             return self.posterior(graph, search_prior).scores()
         return self.prior_scores(graph, search_prior)
 
     def predict_runtime(self, graph: Graph) -> np.ndarray:
         """Each config's runtime in seconds or, once this program has measurements, in their unit."""
         if self.measurements(graph):
+            if not graph.num_configs:
+                return np.zeros(0)
             posterior = self.posterior(graph)
             return np.exp(posterior.scores() + posterior.offset())
-        if not self.gives_runtime(graph):
+        if not (ranker := self._ranker(graph)).gives_seconds:
             raise InputError(
-                f"{graph.name}: the scores of {self._ranker(graph).arch} rank configs, and have no unit of time; "
+                f"{graph.name}: the scores of {ranker.arch} rank configs, and have no unit of time; "
                 "`update` with a measured runtime gives them one"
+            )
+        if loops := graph.program.unknown_loops:
+            raise InputError(
+                f"{graph.name}: its runtime cannot be known, as it has {counted(len(loops), 'loop')} of unknown trips "
+                f"(at {some_nodes(loops, 5)}); `graph.with_trips` gives them, or `update` a measured runtime"
             )
         return np.exp(self.prior_scores(graph))
 
     def gives_runtime(self, graph: Graph) -> bool:
-        """Whether `predict_runtime` has an answer for this graph."""
-        return self._ranker(graph).gives_seconds or self.measurements(graph) is not None
+        """Whether `predict_runtime` has an answer: from measurements, or in seconds where all trips are known."""
+        return bool(self.measurements(graph)) or (self.gives_seconds(graph) and not graph.program.unknown_loops)
+
+    def gives_seconds(self, graph: Graph) -> bool:
+        """Whether a score without measurements is a log of seconds, with one trip of each loop of unknown trips."""
+        return self._ranker(graph).gives_seconds
+
+    def among(self, graph: Graph) -> "CostModel":
+        """A model with the same plain scores of this graph, which judges any other config of its program on its own."""
+        ranker = self._ranker(graph)
+        if (fixed := ranker.among(graph)) is ranker:
+            return self
+        return CostModel(replace(self.run, rankers={**self.run.rankers, graph.kind: fixed}))
 
     def prior_scores(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """The scores that `predict` would give without any measurements."""
@@ -71,7 +90,7 @@ class CostModel:
 
     def uncertainty(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """For each config, the standard deviation of its score against a typical config's. Measurements shrink it."""
-        return self.posterior(graph, search_prior).deviation()
+        return self.posterior(graph, search_prior).deviation() if check_graph(graph).num_configs else np.zeros(0)
 
     def parts(self, pair: Graph) -> list[Part]:
         """Split the plain score of a graph's config 1 less that of its config 0, if the architecture can."""
@@ -90,8 +109,10 @@ class CostModel:
         search_prior = bool(search_prior) and graph.kind == "layout"
         if own := ranker.own_posterior(graph, measured, search_prior):
             return own
-        key = (graph.kind, graph.program.digest, search_prior)
-        candidates = xxhash.xxh3_64_hexdigest(np.sort(config_hashes(graph)).tobytes()) if search_prior else ""
+        key = (graph.kind, graph.program.as_written.digest, graph.program.digest, search_prior)
+        counts_candidates = search_prior or (ranker.votes and not ranker.ranked_among)
+        hashes = np.sort(config_hashes(graph)) if counts_candidates else np.zeros(0)
+        candidates, ranker = xxhash.xxh3_64_hexdigest(hashes.tobytes()), ranker.among(graph)
         if key not in self._corrections or self._corrections[key][0] != candidates:
             self._corrections[key] = candidates, fit_correction(ranker, graph, measured, search_prior)
         return CorrectedScores(ranker, graph, search_prior, self._corrections[key][1])
@@ -99,7 +120,7 @@ class CostModel:
     def update(self, graph: Graph, indices: Indices, runtimes: ArrayLike) -> "CostModel":
         """A new model that also knows these runtimes of these configs. Only this program's scores change.
 
-        Any unit will do, if all measurements of one program share it.
+        Any unit will do, if all measurements of one program share it. Runtimes that plainly do not are refused.
         """
         return self.told(graph, Measurements.of(check_graph(graph), indices, runtimes))
 
@@ -107,22 +128,17 @@ class CostModel:
         """As `update`, for configs that the graph need not list."""
         if not len(measured.runtimes):
             return CostModel(self.run)
-        if (earlier := self.measurements(graph)) and not (
-            1 / _UNIT_JUMP < np.median(measured.runtimes) / np.median(earlier.runtimes) < _UNIT_JUMP
-        ):
-            log.warning(
-                "Warning: these runtimes of %s are far from its earlier ones; is the unit the same?", graph.name
-            )
-        key = (graph.kind, graph.program.digest)
-        known = self.run.measurements
-        joined = known[key].joined(measured) if key in known else measured
-        model = CostModel(replace(self.run, measurements={**known, key: joined}))
-        model._corrections = {fitted: fit for fitted, fit in self._corrections.items() if fitted[:2] != key}
+        if earlier := self.measurements(graph):
+            check_unit(measured, earlier, "the model's measurements", graph)
+        subject, known = Subject.of(graph), dict(self.run.measurements)
+        known[subject] = known.pop(subject).joined(measured) if subject in known else measured
+        model = CostModel(replace(self.run, measurements=known))
+        model._corrections = {key: fit for key, fit in self._corrections.items() if key[:2] != subject[:2]}
         return model
 
     def measurements(self, graph: Graph) -> Measurements | None:
         """All that the model was told of this graph's program."""
-        return self.run.measurements_of(check_graph(graph))
+        return applying_to(check_graph(graph), self.run.measurements)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """Models from run folders, and those that come with the package."""
 
+import os
+
 from tpugraphs.errors import InputError
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.io.atomic import PathLike, as_path
@@ -24,7 +26,7 @@ def _load(run: PathLike) -> CostModel:
         raise InputError("each run is an argument of its own, as in load_model(*runs)")
     folder = as_path(run)
     word, _, arch = str(run).partition(":")
-    if word == SHIPPED and not folder.exists():
+    if word == SHIPPED and not os.path.lexists(folder):
         return shipped(arch or registry.DEFAULT)
     return CostModel(read_run(folder))
 

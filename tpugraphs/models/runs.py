@@ -1,11 +1,10 @@
 """Run folders: `run.json`, one safetensors file, and the metrics log."""
 
-import functools
 import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +15,27 @@ import xxhash
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
 from tpugraphs.errors import InputError, naming
-from tpugraphs.graph.graphs import KINDS, Graph, Kind
-from tpugraphs.io.atomic import replacing
-from tpugraphs.models.folders import MANIFEST, METRICS, is_unfinished
-from tpugraphs.models.ranker import Provenance, Ranker
+from tpugraphs.graph.graphs import KINDS, Kind
+from tpugraphs.io.atomic import copy_permissions, replacing
+from tpugraphs.models.folders import MANIFEST, METRICS, is_unfinished, weights_files
+from tpugraphs.models.measured import BY_FINGERPRINT, Known, Subject
+from tpugraphs.models.ranker import Provenance, Ranker, Vote
 from tpugraphs.progress import log
 from tpugraphs.scorers import registry
-from tpugraphs.scorers.interface import Member
+from tpugraphs.scorers.interface import Member, whole_number
 
-FORMAT_VERSION = 2
-# Format 1 kept measurements by fingerprint. Marked with this, they go on applying to every program that has it.
-_BY_FINGERPRINT = "fingerprint-"
+FORMAT_VERSION = 3
 
 State = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
 class Run:
-    """All that a model is. Measurements are kept by kind and the digest of their program."""
+    """All that a model is."""
 
     rankers: Mapping[Kind, Ranker]
-    measurements: Mapping[tuple[Kind, str], Measurements] = field(default_factory=dict)
+    measurements: Known = field(default_factory=dict)
     metrics: list[dict[str, Any]] = field(default_factory=list)
-
-    def measurements_of(self, graph: Graph) -> Measurements | None:
-        if not self.measurements:
-            return None
-        keys = [(graph.kind, _BY_FINGERPRINT + graph.program.fingerprint), (graph.kind, graph.program.digest)]
-        found = [self.measurements[key] for key in keys if key in self.measurements]
-        return functools.reduce(Measurements.joined, found) if found else None
 
 
 def check_storable(run: Run) -> None:
@@ -61,7 +52,11 @@ def stored_state(module: torch.nn.Module) -> State:
 
 def write_metrics(metrics: list[dict[str, Any]], folder: Path) -> None:
     with replacing(folder / METRICS) as scratch:
-        scratch.write_text("".join(json.dumps(record) + "\n" for record in metrics), encoding="utf-8")
+        scratch.write_text(_lines(metrics), encoding="utf-8")
+
+
+def _lines(metrics: list[dict[str, Any]]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in metrics)
 
 
 def write_run(run: Run, folder: Path) -> None:
@@ -72,21 +67,27 @@ def write_run(run: Run, folder: Path) -> None:
         for number, member in enumerate(ranker.members)
         for name, tensor in stored_state(member.scorer).items()
     }
-    for (kind, key), measured in run.measurements.items():
-        tensors |= {f"{kind}/{key}/{name}": torch.tensor(array) for name, array in vars(measured).items()}
+    for number, (subject, measured) in enumerate(run.measurements.items()):
+        owner = f"{subject.kind}/measured-{number}"
+        tensors |= {f"{owner}/{name}": torch.tensor(array) for name, array in vars(measured).items()}
     content = safetensors.torch.save(tensors)
     manifest = {
         "format_version": FORMAT_VERSION,
         "weights": _weights_name(content),
         "rankers": {kind: _describe(ranker) for kind, ranker in run.rankers.items()},
-        "measured": list(run.measurements),
+        "measured": [[kind, digest, *trips] for kind, digest, trips in run.measurements],
     }
-    with replacing(folder / _weights_name(content)) as scratch:
-        scratch.write_bytes(content)
-    write_metrics(run.metrics, folder)
-    with replacing(folder / MANIFEST) as scratch:
-        scratch.write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-    for old in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
+    # All three are written before any takes its place, so a full disk leaves the old run whole.
+    with (
+        replacing(folder / MANIFEST) as manifest_file,
+        replacing(folder / METRICS) as metrics_file,
+        replacing(folder / _weights_name(content)) as weights_file,
+    ):
+        manifest_file.write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+        metrics_file.write_text(_lines(run.metrics), encoding="utf-8")
+        copy_permissions(folder / MANIFEST, weights_file)
+        weights_file.write_bytes(content)
+    for old in weights_files(folder):
         if old.name != manifest["weights"]:
             old.unlink()
 
@@ -98,10 +99,12 @@ def _weights_name(content: bytes) -> str:
 def _describe(ranker: Ranker) -> dict[str, Any]:
     members = [
         {"arch": member.scorer.arch, "settings": member.scorer.settings, "scale": member.scale}
+        | ({} if member.scorer.batch is None else {"configs_a_step": member.scorer.batch})
         for member in ranker.members
     ]
     provenance = {key: sorted(values) for key, values in vars(ranker.provenance).items()}
-    return {"members": members, "shipped": ranker.shipped, "provenance": provenance}
+    votes = [asdict(vote) for vote in ranker.votes]
+    return {"members": members, "votes": votes, "shipped": ranker.shipped, "provenance": provenance}
 
 
 def read_run(folder: Path) -> Run:
@@ -151,16 +154,29 @@ def _read(folder: Path) -> Run:
         if not members or not all(math.isfinite(member.scale) for member in members):
             raise ValueError(f"no usable {kind} members")
         provenance = Provenance(**{key: frozenset(values) for key, values in described["provenance"].items()})
-        rankers[kind] = Ranker(members, provenance, bool(described["shipped"]))
+        rankers[kind] = Ranker(
+            members, provenance, bool(described["shipped"]), _votes(described.get("votes", []), len(members))
+        )
     measurements = {}
-    for kind, key in manifest["measured"]:
-        arrays = {name: tensor.numpy() for name, tensor in states[kind, key].items()}
-        measurements[kind, _BY_FINGERPRINT + key if version == 1 else key] = Measurements(**arrays)
+    for number, (kind, digest, *trips) in enumerate(manifest["measured"]):
+        state = states[kind, f"measured-{number}" if version > 2 else digest]
+        subject = Subject(kind, BY_FINGERPRINT + digest if version == 1 else digest, tuple(map(tuple, trips)))
+        measurements[subject] = Measurements(**{name: tensor.numpy() for name, tensor in state.items()})
     return Run(rankers, measurements, _read_metrics(folder / METRICS))
 
 
+def _votes(described: list[dict[str, Any]], members: int) -> tuple[Vote, ...]:
+    votes = tuple(
+        Vote(float(vote["weight"]), vote["members"], _votes(vote["votes"], vote["members"])) for vote in described
+    )
+    are_usable = all(0 < vote.weight <= 1 and vote.members in range(1, members + 1) for vote in votes)
+    if votes and not (are_usable and sum(vote.members for vote in votes) == members):
+        raise ValueError("the votes do not fit the members")
+    return votes
+
+
 def _read_states(file: Path) -> dict[tuple[str, str], State]:
-    """The tensors by kind, and by the number of their member or the key of their measurements."""
+    """The tensors by kind, and by the number of their member or of their measurements."""
     content = file.read_bytes()
     if _weights_name(content) != file.name:
         raise InputError(f"the run is damaged: {file.name} does not have the checksum in its name")
@@ -186,6 +202,8 @@ def _member(kind: Kind, described: dict[str, Any], state: State) -> Member:
         raise InputError(
             f"the weights do not fit {arch}: its class has changed, or the run is damaged ({_cause(error)})"
         ) from None
+    if "configs_a_step" in described:
+        scorer.batch = whole_number("configs_a_step", described["configs_a_step"], 0)
     return Member(scorer, float(described["scale"]))
 
 

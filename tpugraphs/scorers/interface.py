@@ -68,6 +68,8 @@ class Scorer(nn.Module):
     takes_search_prior: bool = False
     # Whether a run folder can hold it.
     storable: ClassVar[bool] = True
+    # If a config's score may depend on those beside it: how many it was trained beside, or 0 for its own choice.
+    batch: int | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -135,6 +137,10 @@ class Network(Scorer):
     def configs_a_step(self, features: Any) -> int:
         """How many configs of one graph a training step can afford."""
         return 1024
+
+    def with_batches_of(self, configs: int | None) -> Self:
+        """This network, about to be trained with the user's `configs_a_step`. Few need to remember that."""
+        return self
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """AdamW's groups. Each may have its own `weight_decay`, and a `pace`: a factor on the learning rate."""

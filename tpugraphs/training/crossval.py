@@ -1,9 +1,8 @@
 """Cross-validation: each graph is judged by weights that never saw it, in training or in selection."""
 
 import logging
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tpugraphs.display import counted, some_names
-from tpugraphs.errors import InputError, check_flags, naming
+from tpugraphs.errors import InputError, check_flags
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.features.examples import Example
 from tpugraphs.features.sources import Graphs
@@ -20,10 +19,10 @@ from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.export import write_table
 from tpugraphs.io.npz import read_npz
 from tpugraphs.models.cost_model import CostModel
-from tpugraphs.models.folders import MANIFEST
 from tpugraphs.progress import log, silence
 from tpugraphs.scorers.interface import whole_number
 from tpugraphs.training.data import read_examples
+from tpugraphs.training.fold_folders import PREDICTION_COLUMNS, PREDICTIONS, claimed_for_folds, fold_folder
 from tpugraphs.training.losses import Loss
 from tpugraphs.training.options import Callback, Options, checked_callbacks
 from tpugraphs.training.processes import Processes
@@ -88,52 +87,46 @@ def crossval(
         if not examples:
             raise InputError("there is no graph with anything to rank")
         start = _unseeing(start, options, examples)
-        for fold, (held, rest) in enumerate(list(_folds(examples, by, folds, seed))):
-            names = some_names([example.name for example in held])
-            log.info("Leaving out %s, training on %s", names, counted(len(rest), "graph"))
-            folder = None if out is None else as_path(out) / f"fold-{fold}"
-            told = [_with_fold(callback, fold) for callback in callbacks]
-            with claimed(folder, resume, overwrite, processes) as destination:
-                model = run_training(
-                    rest, _apart(candidates, held, by), start, options, processes, destination, told, logging.DEBUG
-                )
-            models += [model] * bool(keep_models)
-            for example in held:
-                graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
-                scores = model.predict(graph, search_prior)
-                results.append(Result.of(graph, scores))
-                tables.append(_predictions(graph, scores, fold))
-                shared += [graph.name] * bool(model.overlap(graph))
+        parts, root = list(_folds(examples, by, folds, seed)), None if out is None else as_path(out)
+        with claimed_for_folds(root, len(parts), resume, overwrite, processes) as folder:
+            for fold, (held, rest) in enumerate(parts):
+                names = some_names([example.name for example in held])
+                log.info("Leaving out %s, training on %s", names, counted(len(rest), "graph"))
+                told = [_with_fold(callback, fold) for callback in callbacks]
+                with claimed(folder and fold_folder(folder, fold), resume, overwrite, processes) as destination:
+                    model = run_training(
+                        rest, _apart(candidates, held, by), start, options, processes, destination, told, logging.DEBUG
+                    )
+                models += [model] * bool(keep_models)
+                for example in held:
+                    graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
+                    result, scores = Result.of_model(model, graph, search_prior)
+                    results.append(result)
+                    tables.append(_predictions(graph, scores, fold))
+                    shared += [graph.name] * bool(model.overlap(graph))
+            predictions = pa.concat_tables(tables)
+            processes.wait()
+            if folder and processes.rank == 0:
+                write_table(predictions, folder / PREDICTIONS)
     notes = [f"Each graph was left out of training, in folds by {by}. Architecture {name}, seed {seed}."]
     if shared:
         notes.append(f"These share a program with their training set: {some_names(shared)}.")
     results.sort(key=lambda result: (result.collection, result.name))
-    predictions = pa.concat_tables(tables)
-    if out is not None and processes.rank == 0:
-        if overwrite:
-            _remove_folds_from(fold + 1, as_path(out))
-        write_table(predictions, as_path(out) / "predictions.parquet")
     return CrossValidation(results, search_prior, notes, predictions=predictions, models=models)
 
 
-def _remove_folds_from(fold: int, out: Path) -> None:
-    """The further folds of an earlier cross-validation would pass for this one's, and have trained on its graphs."""
-    while ((folder := out / f"fold-{fold}") / MANIFEST).exists():
-        with naming(folder):
-            shutil.rmtree(folder)
-        fold += 1
-
-
 def _unseeing(start: Start, options: Options, examples: list[Example]) -> Start:
-    """A start that has trained on none of the graphs."""
+    """A start that was neither trained nor selected on any of the graphs, and that has no measurements."""
     origins = {kind: ranker.provenance for kind, ranker in starting_points(start, options, examples).items()}
-    seen = [
-        example.name for example in examples if example.summary.fingerprint in origins[example.summary.kind].trained_on
-    ]
+    known = {kind: origin.trained_on | origin.selected_on for kind, origin in origins.items()}
+    seen = [example.name for example in examples if example.summary.fingerprint in known[example.summary.kind]]
     if not seen:
-        return start
+        return CostModel(replace(start.run, measurements={})) if isinstance(start, CostModel) else start
     if start is not None:
-        raise InputError(f"the model to start from has trained on {some_names(seen)}, so no fold would be unseen")
+        raise InputError(
+            f"the model to start from has trained on {some_names(seen)}, or was selected there, "
+            "so no fold would be unseen"
+        )
     log.warning("The pre-trained weights have seen %s: starting from scratch", some_names(seen))
     return SCRATCH
 
@@ -155,15 +148,15 @@ def _apart(candidates: list[Example], held: list[Example], by: str) -> list[Exam
 
 def _predictions(graph: Graph, scores: np.ndarray, fold: int) -> pa.Table:
     count = graph.num_configs
-    columns = {
-        "graph": pa.repeat(graph.name, count),
-        "config": np.arange(count),
-        "fold": np.full(count, fold),
-        "score": scores,
-        "runtime": graph.runtimes.astype(np.float64),
-        "collection": pa.repeat(graph.collection or graph.kind, count),
-    }
-    return pa.table(columns)
+    columns = [
+        pa.repeat(graph.name, count),
+        np.arange(count),
+        np.full(count, fold),
+        scores,
+        graph.runtimes.astype(np.float64),
+        pa.repeat(graph.collection or graph.kind, count),
+    ]
+    return pa.table(columns, PREDICTION_COLUMNS)
 
 
 def _folds(examples: list[Example], by: str, folds: int, seed: int) -> Iterator[tuple[list[Example], list[Example]]]:

@@ -60,10 +60,11 @@ def fit(
 ) -> Ranker:
     """Train a copy of each of `start`'s members. `valid` selects the weights, and `reported` only joins its figures."""
     journal, data = journal or Journal(), [example.summary for example in examples]
-    members = []
+    members, summed = [], 1 if start.votes else len(start.members)
     for number, member in enumerate(start.members):
         scorer = member.scorer
         if isinstance(scorer, Network):
+            scorer = scorer.with_batches_of(options.configs_a_step)
             recipe = options.over(scorer.recipe(data, from_scratch=not start.provenance.trained_on))
             loop = Loop(scorer, examples, Validation(valid, reported), recipe, options, processes, number)
             announce = functools.partial(journal.announce, scorer.kind, number)
@@ -72,7 +73,7 @@ def fit(
         else:
             scorer = copy.deepcopy(scorer)
             scorer.fit(examples, options.seed)
-        scale = member.scale if scorer.calibrated else _scale(scorer, examples) / len(start.members)
+        scale = member.scale if scorer.calibrated else _scale(scorer, examples) / summed
         members.append(Member(scorer, scale))
     provenance = Provenance(
         trained_on=frozenset(summary.fingerprint for summary in data),
@@ -81,7 +82,7 @@ def fit(
         collections=frozenset(example.collection for example in examples if example.collection),
         label_sources=frozenset(summary.label_source for summary in data),
     )
-    return Ranker(tuple(members), Provenance.union([start.provenance, provenance]))
+    return Ranker(tuple(members), Provenance.union([start.provenance, provenance]), votes=start.votes)
 
 
 def _scale(scorer: Scorer, examples: list[Example]) -> float:

@@ -12,7 +12,7 @@ from tpugraphs.errors import InputError, naming
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
-from tpugraphs.models.folders import CHECKPOINTS, PLAN, forget_training
+from tpugraphs.models.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.runs import stored_state
 from tpugraphs.training.losses import loss_name
@@ -27,6 +27,7 @@ _DIGESTS = {
     "runtimes": "other runtimes or configs in its graphs",
     "init": "other weights, from another `init` or drawn by another version of torch",
 }
+_ANEW = "--overwrite alone starts anew"
 _OUTLINE = ("kind", "fingerprint", "label_source", "configs", "spread")
 
 
@@ -44,29 +45,27 @@ def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ranker
 
 
 def begin(folder: Path, plan: Plan) -> None:
-    """An earlier run's weights stay until the new ones are written."""
-    forget_training(folder)
-    with naming(folder):
-        (folder / CHECKPOINTS).mkdir(parents=True)
+    """An earlier run's weights stay until the new ones are written. If the plan cannot be, nothing changes."""
+    check_room_for_training(folder)
     with replacing(folder / PLAN) as scratch:
         scratch.write_text(json.dumps(plan, indent=1) + "\n", encoding="utf-8")
+        mark_unfinished(folder)
 
 
 def read_plan(folder: Path) -> Plan | None:
     with naming(folder):
-        if not (folder / PLAN).exists():
-            return None
-        try:
-            return _AS_IN_RELEASE_1 | dict(json.loads((folder / PLAN).read_bytes()))
-        except (ValueError, TypeError):
-            raise InputError(f"{PLAN} is damaged, so the run cannot be resumed") from None
+        plan = stored_plan(folder)
+        if plan is None and is_unfinished(folder):
+            raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {_ANEW}")
+    return plan and _AS_IN_RELEASE_1 | plan
 
 
 def check_same(folder: Path, began: Plan, plan: Plan) -> None:
     for key, value in plan.items():
         if began.get(key, value if key == "runtimes" else None) != value:
             how = _DIGESTS.get(key) or f"{key} {_shown(began.get(key))}, not {_shown(value)}"
-            raise InputError(f"{folder}: this run began with {how}; resume it as it began, or start a new one")
+            state = "it continues only as it began" if is_unfinished(folder) else "it is finished"
+            raise InputError(f"{folder}: this run began with {how}; {state}, and {_ANEW}")
 
 
 def _shown(value: object) -> object:

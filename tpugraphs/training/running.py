@@ -1,7 +1,6 @@
 """A whole run, from examples to layout and tile weights, and the folder that they go to."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,20 +12,20 @@ from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import LABEL_SOURCES, Kind
 from tpugraphs.models.cost_model import CostModel
 from tpugraphs.models.folders import (
-    CHECKPOINTS,
     MANIFEST,
     check_free,
     forget_training,
     held,
     holds_no_weights,
     is_unfinished,
+    remove_checkpoints,
 )
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.runs import Run, read_run, write_run
 from tpugraphs.progress import log
 from tpugraphs.training.data import split_by_use
 from tpugraphs.training.fitting import Journal, fit
-from tpugraphs.training.options import Callback, Options
+from tpugraphs.training.options import Callback, Options, Record
 from tpugraphs.training.plans import Plan, begin, check_same, plan_of, read_plan
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.starts import Start, kept, starting_points
@@ -97,14 +96,22 @@ def run_training(
             rankers[kind] = kept(kind, start, options)
             origin = "shipped" if rankers[kind].shipped else "initial"
             log.log(notes, "No usable %s graphs: keeping the %s %s weights", kind, origin, kind)
-    run = Run(rankers, metrics=journal.metrics)
+    run = _continuing(start, rankers, journal.metrics)
 
     processes.wait()
     if folder and processes.rank == 0:
         write_run(run, folder)
-        shutil.rmtree(folder / CHECKPOINTS)
+        remove_checkpoints(folder)
     processes.wait()
     return CostModel(run)
+
+
+def _continuing(start: Start, rankers: dict[Kind, Ranker], metrics: list[Record]) -> Run:
+    """A fine-tuned run keeps the measurements of its start, and the log of any weights that it keeps."""
+    if not isinstance(start, CostModel):
+        return Run(rankers, metrics=metrics)
+    same = [kind for kind, ranker in rankers.items() if ranker is start.run.rankers[kind]]
+    return Run(rankers, start.run.measurements, [line for line in start.metrics if line.get("kind") in same] + metrics)
 
 
 def _announce(

@@ -1,6 +1,7 @@
 """The architecture that a training has, and the weights that it starts from."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpugraphs.architectures.custom.registering import name_of
@@ -36,7 +37,7 @@ def resolve(arch: Arch, init: Init) -> tuple[str, Start]:
     model = init if isinstance(init, CostModel) else load_model(init)
     if name and name != registry.DEFAULT and _is_default(model) and registry.named(name).weights(SHIPPED):
         # Programs that name an architecture and start from `load_model()` must outlive a change of the default.
-        model = shipped(name)
+        model = CostModel(replace(shipped(name).run, measurements=model.run.measurements))
     # A kind that the model was not trained for has shipped weights, which may be of another architecture.
     archs = [ranker.arch for ranker in sorted(model.run.rankers.values(), key=lambda ranker: ranker.shipped)]
     name = name or archs[0]

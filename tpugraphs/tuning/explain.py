@@ -75,16 +75,14 @@ def explain(
 
     `against` defaults to the compiler's default where that is known, and else to the best-scored config.
     """
-    model = model_or_shipped(model)
-    check_graph(graph)
+    model = model_or_shipped(model).among(check_graph(graph, needs_configs=True))
     if against is None:
         against = graph.default_config
     if against is None:
         against = int(ranking(graph, model.predict(graph))[0])
     (own, own_name), (other, other_name) = _named(graph, config), _named(graph, against)
-    # A plain score depends on its config alone, so a graph of just these two will do.
-    pair = Measurements.of_configs(graph, [other, own]).appended_to(graph)
-    pair = pair.select([graph.num_configs, graph.num_configs + 1])
+    # A plain score now depends on its config alone, so a graph of just these two will do.
+    pair = Measurements.of_configs(graph, [other, own]).as_graph(graph)
     parts = sorted(model.parts(pair), key=lambda part: -abs(part.cost))
     before, after = model.predict(pair)
     geometry = _geometry(pair) if isinstance(pair, TileGraph) else {}

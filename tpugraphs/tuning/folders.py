@@ -4,26 +4,79 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import xxhash
 
 from tpugraphs.correction.measurements import Measurements
-from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.configs import DAMAGE
+from tpugraphs.errors import InputError, naming
+from tpugraphs.graph.graphs import Config, Graph
+from tpugraphs.io.configs import DAMAGE, check_header, config_to_json, write_config
 from tpugraphs.tuning.history import Trial, decode_trial, labels_digest
 
 HISTORY, CONFIG = "history.jsonl", "config.json"
+_MARK = "saved_by_tune"
+_LONGEST_NAME = 255
 
 
 def default_folder(graph: Graph, method: str) -> Path:
     """One for each program and way of measuring, and for a replay one for each set of labels."""
-    name, program = re.sub(r"[^A-Za-z0-9_.-]", "_", graph.name), graph.program
-    earlier = Path("runs", f"tune-{name}-{program.fingerprint[:8]}-{method}")
+    program = graph.program
+    earlier = _named(graph, f"{program.fingerprint[:8]}-{method}")
     trials = _format_1_trials(earlier / HISTORY, graph)
     if trials is not None and (method != "replay" or replays(graph, trials)):
         return earlier
     labels = f"-{labels_digest(graph)[:8]}" if method == "replay" else ""
-    return Path("runs", f"tune-{name}-{program.digest[:8]}-{method}{labels}")
+    return _named(graph, f"{program.digest[:8]}-{method}{labels}")
+
+
+def _named(graph: Graph, ending: str) -> Path:
+    start = f"tune-{re.sub(r'[^A-Za-z0-9_.-]', '_', graph.name)}"
+    return Path("runs", f"{start[: _LONGEST_NAME - 1 - len(ending)]}-{ending}")
+
+
+def check_config_is_ours(folder: Path, graph: Graph, is_default_folder: bool) -> None:
+    """Refuse a folder whose config `tune` did not save for this program, as it would be replaced or deleted."""
+    file = folder / CONFIG
+    with naming(folder):
+        if not file.exists():
+            return
+        try:
+            content = json.loads(file.read_bytes())
+            check_header(content, "config", graph)
+            if _MARK in content:
+                is_ours = content[_MARK] == _mark(content["config"])
+            else:  # Stored folders may lack the mark.
+                is_ours = is_default_folder or content["config"] in _tried(folder / HISTORY)
+        except DAMAGE:
+            is_ours = False
+        if not is_ours:
+            raise InputError(
+                f"its {CONFIG} is not one that `tune` saved for this program; move that file, or choose another --out"
+            )
+
+
+def _mark(config: Any) -> str:
+    """A digest of the config, so that one which was edited since counts as the user's."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(config).encode())
+
+
+def _tried(history: Path) -> list[Any]:
+    return [fields.get("config") for fields in _whole_lines(history)] if history.is_file() else []
+
+
+def _whole_lines(history: Path) -> list[Any]:
+    return list(map(json.loads, filter(bytes.strip, history.read_bytes().split(b"\n")[:-1])))
+
+
+def keep_config(folder: Path, graph: Graph, config: Config | None) -> None:
+    """Save the config to use or, where there is none, remove the one that was saved before."""
+    if config is not None:
+        write_config(graph, config, folder / CONFIG, {_MARK: _mark(config_to_json(config))})
+        return
+    with naming(folder):
+        (folder / CONFIG).unlink(missing_ok=True)
 
 
 def _format_1_trials(history: Path, graph: Graph) -> list[Trial] | None:
@@ -31,7 +84,7 @@ def _format_1_trials(history: Path, graph: Graph) -> list[Trial] | None:
     if not history.is_file():
         return None
     try:
-        first, *lines = map(json.loads, filter(bytes.strip, history.read_bytes().split(b"\n")[:-1]))
+        first, *lines = _whole_lines(history)
         return None if "digest" in first else [decode_trial(fields, graph) for fields in lines]
     except (*DAMAGE, OSError):
         return []

@@ -78,7 +78,7 @@ class Prediction(Displayed):
 
 def predict_best(model: CostModel, graph: Graph, search_prior: bool, seed: int) -> Prediction:
     """Among the graph's configs and, where those were only drawn for HLO, among those that a descent finds."""
-    listed = graph.num_configs
+    listed, model = graph.num_configs, model.among(graph)
     # The search prior is about the listed candidates, so it is not asked about others.
     if isinstance(graph, LayoutGraph) and graph.program.origins and not search_prior:
         graph = _with_descents(model, graph, np.random.default_rng(seed))

@@ -17,6 +17,7 @@ from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, check_graph
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.models.cost_model import CostModel
 from tpugraphs.models.loading import model_or_shipped
+from tpugraphs.models.measured import check_unit
 from tpugraphs.scorers.interface import whole_number
 from tpugraphs.tuning.history import History, Trial, labels_digest
 from tpugraphs.tuning.spaces import Key, LayoutSpace, Space, TileSpace
@@ -30,8 +31,8 @@ class Tuner:
 
     With `listed_only`, and always for a tile graph, only the graph's own configs are proposed. `history` names
     a file that gets each trial as it is told, and from which a later tuner goes on. No other process can open it
-    while this tuner exists. It is refused under any other `measured_by` and, where `listed_only` replays a
-    labelled graph, with any other labels.
+    while this tuner exists. It is refused under another `measured_by`, if one is given, and, where `listed_only`
+    replays a labelled graph, with any other labels. A trial that both it and the model hold counts once.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Tuner:
         history: PathLike | None = None,
         measured_by: str = "",
     ) -> None:
-        check_graph(graph)
+        check_graph(graph, needs_configs=True)
         check_flags(listed_only=listed_only, search_prior=search_prior)
         if not isinstance(measured_by, str):
             raise wrong_kind("a text for measured_by", measured_by)
@@ -56,18 +57,37 @@ class Tuner:
         if history is not None:
             labels = labels_digest(graph) if listed_only and graph.labelled else None
             self._history = History(as_path(history), graph, measured_by, labels)
-        self._begin(self._history.read() if self._history else [])
+        trials = self._history.read() if self._history else []
+        self._in_model = self._held_by_the_model(trials)
+        self._begin(trials)
+
+    def _measured(self, trials: list[Trial]) -> Measurements:
+        """Of trials that succeeded."""
+        configs = Measurements.of_configs(self.graph, [trial.config for trial in trials])
+        return replace(configs, runtimes=np.array([trial.runtime for trial in trials], dtype=np.float64))
+
+    def _held_by_the_model(self, trials: list[Trial]) -> set[int]:
+        """The places of the history's trials that the model has too, as an earlier tuner's model does."""
+        if not (known := self._model.measurements(self.graph)):
+            return set()
+        places = np.flatnonzero([trial.runtime is not None for trial in trials])
+        measured = self._measured([trials[place] for place in places])
+        check_unit(known, measured, "the history's trials", self.graph)
+        return set(places[measured.among(known)].tolist())
+
+    def _new_to_the_model(self, count: int) -> list[int]:
+        return [place for place in range(count) if place not in self._in_model]
 
     def _begin(self, trials: list[Trial]) -> None:
         """Set up a space that also holds what the model and these trials have measured."""
-        graph, known = self.graph, self._model.measurements(self.graph)
+        graph, known, model = self.graph, self._model.measurements(self.graph), self._model.among(self.graph)
         joint = known.appended_to(graph) if known else graph
         if trials:
             joint = Measurements.of_configs(graph, [trial.config for trial in trials]).appended_to(joint)
         self._space: Space = (
-            LayoutSpace(joint, graph.num_configs, self._model, self._listed_only, self._search_prior)
+            LayoutSpace(joint, graph.num_configs, model, self._listed_only, self._search_prior)
             if isinstance(joint, LayoutGraph)
-            else TileSpace(joint, graph.num_configs, self._model)
+            else TileSpace(joint, graph.num_configs, model)
         )
         self._known_runtimes = known.runtimes if known else np.zeros(0)
         self._known = [row.tobytes() for row in self._space.rows[graph.num_configs :][: len(self._known_runtimes)]]
@@ -75,6 +95,7 @@ class Tuner:
         self._trials: list[Trial] = []
         self._keys: list[Key] = []
         self._best: int | None = None
+        self._slowest: Trial | None = None
         self._learned: int | None = None
         for trial in trials:
             self._record(trial, self._space.key(trial.config))
@@ -91,6 +112,8 @@ class Tuner:
         fastest = self.best.runtime if self.best else None
         if trial.runtime and trial.runtime < (fastest or math.inf):
             self._best = len(self._trials)
+        if trial.runtime and trial.runtime > ((self._slowest and self._slowest.runtime) or 0):
+            self._slowest = trial
         self._trials.append(trial)
         self._keys.append(key)
         self._space.mark_tried(key)
@@ -98,9 +121,10 @@ class Tuner:
     def _learn(self) -> None:
         count = _learned_from(len(self._trials))
         if count != self._learned:
-            times = np.r_[self._known_runtimes, [trial.runtime or math.nan for trial in self._trials[:count]]]
+            places = self._new_to_the_model(count)
+            times = np.r_[self._known_runtimes, [self._trials[place].runtime or math.nan for place in places]]
             times[np.isnan(times)] = _FAILURE * np.nanmax(times, initial=0)
-            keys = self._known + self._keys[:count] if times.any() else []
+            keys = self._known + [self._keys[place] for place in places] if times.any() else []
             self._space.learn(keys, times[: len(keys)])
             self._learned = count
 
@@ -121,7 +145,7 @@ class Tuner:
         return space.config(key)
 
     def tell(self, config: Config, runtime: float | None, *, noise: float = 0.0) -> None:
-        """Record a runtime, in any one unit. None, NaN or infinity says that the config failed.
+        """Record a runtime, in the unit of all earlier ones. None, NaN or infinity says that the config failed.
 
         `noise` is the measurement's relative spread, which is only kept with the trial.
         """
@@ -133,9 +157,21 @@ class Tuner:
             raise InputError(f"noise is a relative spread of 0 or more, not {noise}")
         self._catch_up()
         key, trial = self._space.key(config), Trial(config, value if math.isfinite(value) else None, spread)
+        if trial.runtime:
+            self._check_unit(trial)
         if self._history:
             self._history.append(trial)
         self._record(trial, key)
+
+    def _check_unit(self, trial: Trial) -> None:
+        """Against the fastest and the slowest trial, or before any against the model's measurements."""
+        if self.best and self._slowest:
+            earlier, whose = self._measured([self.best, self._slowest]), "the earlier trials"
+        elif known := self._model.measurements(self.graph):
+            earlier, whose = known, "the model's measurements"
+        else:
+            return
+        check_unit(self._measured([trial]), earlier, whose, self.graph)
 
     @property
     def trials(self) -> list[Trial]:
@@ -155,9 +191,8 @@ class Tuner:
     @property
     def model(self) -> CostModel:
         """The model, updated with the trials that succeeded."""
-        done = [trial for trial in self._trials if trial.runtime]
-        measured = Measurements.of_configs(self.graph, [trial.config for trial in done])
-        return self._model.told(self.graph, replace(measured, runtimes=np.array([trial.runtime for trial in done])))
+        new = [self._trials[place] for place in self._new_to_the_model(len(self._trials))]
+        return self._model.told(self.graph, self._measured([trial for trial in new if trial.runtime]))
 
     def index(self, config: Config) -> int | None:
         """The first index of this config in the graph, or None if the graph does not list it."""

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class Custom(Network):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is built anew, as in loading: torch cannot copy a module that keeps a computed tensor."""
-        return _rebuilt, (self.arch, self.wraps, self.kind, self.settings, self.state_dict())
+        return _rebuilt, (self.arch, self.wraps, self.kind, self.settings, self.state_dict(), self.batch)
 
     def _lazy_tensors(self) -> list[str]:
         tensors = [*self.module.named_parameters(), *self.module.named_buffers()]
@@ -66,7 +66,21 @@ class Custom(Network):
             raise InputError(f"{self.arch} never uses its lazy {unsized[0]} to score; give that layer its input size")
 
     def configs_a_step(self, features: LayoutNodes | TileNodes) -> int:
-        return int(np.clip(_NODES_A_PASS // max(len(features.nodes.ids), 1), 8, 64))
+        return self.batch or int(np.clip(_NODES_A_PASS // max(len(features.nodes.ids), 1), 8, 64))
+
+    def with_batches_of(self, configs: int | None) -> Self:
+        network = copy.deepcopy(self)
+        network.batch = int(configs or self.batch or 0)
+        return network
+
+    def score_features(self, features: Any, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
+        """A module may compare the configs of a batch, so it gets them as in training: mixed, and in full batches."""
+        if self.batch is None:  # A run of format 2 keeps the batches, and so the scores, that it had.
+            return super().score_features(features, rows, search_prior)
+        size = min(self.configs_a_step(features), len(rows))
+        mixed = np.random.default_rng(0).permutation(len(rows))
+        filled = np.r_[mixed, mixed[: -len(rows) % size]]
+        return super().score_features(features, rows[filled], search_prior)[mixed.argsort()]
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         """The module sees the configs of one graph at a time, as the loader gives them."""
@@ -103,7 +117,10 @@ def wrapping(name: str, cls: type[nn.Module]) -> Architecture:
     return Architecture(layout, tile, cls)
 
 
-def _rebuilt(name: str, cls: type[nn.Module], kind: Kind, settings: dict[str, Any], state: dict[str, Tensor]) -> Scorer:
+def _rebuilt(
+    name: str, cls: type[nn.Module], kind: Kind, settings: dict[str, Any], state: dict[str, Tensor], batch: int | None
+) -> Scorer:
     scorer = wrapping(name, cls).build(kind, settings)
     scorer.load_state_dict(state)
+    scorer.batch = batch
     return scorer
