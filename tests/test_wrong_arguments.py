@@ -33,7 +33,6 @@ ODD = [
     CONFIG,
     int,
 ]
-HLO = "HloModule m\nENTRY e {\n  x = f32[4,6] parameter(0)\n  ROOT y = f32[6,4] reshape(x)\n}\n"
 QUICK = {"arch": "analytic"}
 
 
@@ -53,8 +52,8 @@ CALLS = {
     "Dataset.summary": lambda u: partial(u.data.summary, "tile:xla", "valid"),
     "graphs[]": lambda u: partial(u.data.graphs("tile:xla", "valid").__getitem__, 0),
     "graphs +": lambda u: partial(u.data.graphs("tile:xla", "valid").__add__, [GRAPH]),
-    "load": lambda u: partial(tg.load, u.hlo),
-    "load_all": lambda u: partial(tg.load_all, u.hlo),
+    "load": lambda u: partial(tg.load, u.file),
+    "load_all": lambda u: partial(tg.load_all, u.file),
     "Graph.node": lambda u: partial(GRAPH.node, 1),
     "Graph.config": lambda u: partial(GRAPH.config, 1),
     "Graph.config of tile": lambda u: partial(KERNEL.config, 1),
@@ -124,8 +123,8 @@ def user(model, dataset, tmp_path_factory):
     tuner.tell(CONFIG, 1.0)
     tg.save_config(GRAPH, CONFIG, saved := folder / "config.json")
     tg.write_submission(model, data, submission := folder / "submission.csv")
-    (hlo := folder / "module.txt").write_text(HLO)
-    return SimpleNamespace(model=model, data=data, hlo=hlo, saved=saved, submission=submission, tuner=tuner)
+    file = data.files("tile:xla", "valid")[0]
+    return SimpleNamespace(model=model, data=data, file=file, saved=saved, submission=submission, tuner=tuner)
 
 
 def outcome(function, arguments):
@@ -140,8 +139,6 @@ def outcome(function, arguments):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_wrong_kind_of_argument_is_an_input_error(user, tmp_path, monkeypatch, name):
-    if name in ("load", "load_all"):
-        pytest.importorskip("jax", reason="HLO text needs the jax extra, and an npz has no use for the arguments")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_registered", {})
     call = CALLS[name](user)
@@ -159,6 +156,29 @@ def test_a_wrong_kind_of_argument_is_an_input_error(user, tmp_path, monkeypatch,
         pyplot.close("all")
     assert not faults, "\n".join(faults)
     assert outcome(call.func, good) == "accepted"
+
+
+@pytest.mark.parametrize("graph", [GRAPH, KERNEL], ids=["layout", "tile"])
+def test_a_graph_without_configs_is_refused_or_has_an_empty_answer(model, graph):
+    empty = graph.select([])
+    for refused in (
+        lambda: tg.Tuner(empty),
+        lambda: tg.train([empty]),
+        lambda: tg.train([graph], valid=[empty]),
+        lambda: tg.crossval([graph, empty]),
+        lambda: tg.pyg.loader([empty]),
+        lambda: tg.explain(model, empty, graph.config(0)),
+    ):
+        with pytest.raises(tg.InputError, match="it has no configs"):
+            refused()
+    assert tg.physical_totals(empty).equals(tg.physical_totals(graph).slice(0, 0))
+    assert outcome(tg.profile, {"graph": empty}) == ("accepted" if graph is GRAPH else "refused")
+
+
+def test_a_name_too_long_for_a_file_is_refused():
+    for call in (tg.load, tg.load_model, tg.Dataset, tg.load_config, lambda path: tg.train([path])):
+        with pytest.raises(tg.InputError, match="too long"):
+            call(Path("x" * 300))
 
 
 def test_a_predict_that_takes_no_graph_and_a_bad_option_of_the_loader():

@@ -8,7 +8,7 @@ import tpugraphs as tg
 from tpugraphs.io import schema
 
 
-def test_the_layout_protobuf_converts_to_the_datasets_file(real_data, tmp_path, cli):
+def test_the_layout_protobuf_converts_to_the_datasets_file(real_data, alexnet_file, tmp_path, cli):
     cli("convert", real_data / "pb/module_tuning_data_layout.pb", "--out", tmp_path / "unet.npz")
     with (
         np.load(tmp_path / "unet.npz") as ours,
@@ -25,7 +25,7 @@ def test_the_layout_protobuf_converts_to_the_datasets_file(real_data, tmp_path, 
         ]
     assert len(runs[0]) == 112
     assert set(runs[0]) <= set(runs[1])
-    assert "already there" in cli("convert", tmp_path / "unet.npz", "--out", tmp_path / "unet.npz", status=2).err
+    assert "already there" in cli("convert", alexnet_file, "--out", tmp_path / "unet.npz", status=2).err
 
 
 def test_the_tile_protobuf_holds_15_kernels(real_data, tmp_path, cli):

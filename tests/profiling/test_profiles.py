@@ -136,9 +136,9 @@ def test_the_command_names_bad_flags(cli, layout_file, flags, cause):
 
 def test_rank_shows_runtimes(cli, alexnet, alexnet_file, model, tmp_path):
     command = ("rank", alexnet_file)
-    text = cli(*command).out
-    assert f"{1e3 * model.predict_runtime(alexnet).min():.4g} ms" in text
-    assert "counts once" in text and "TPU v3" in text
+    text = cli(*command, "--trips", 1).out
+    assert f"{1e3 * model.predict_runtime(alexnet.with_trips(1)).min():.4g} ms" in text
+    assert "TPU v3" in text
     facts = json.loads(cli(*command, "--trips", 5, "--json", "--out", tmp_path / "all.csv").out)
     expected, table = model.predict_runtime(alexnet.with_trips(5)), pyarrow.csv.read_csv(tmp_path / "all.csv")
     assert (facts["best"][0]["predicted_runtime"], facts["loops_counted_once"]) == (pytest.approx(expected.min()), [])
@@ -148,3 +148,14 @@ def test_rank_shows_runtimes(cli, alexnet, alexnet_file, model, tmp_path):
 def test_rank_shows_no_runtime_for_scores_without_a_unit(cli, layout_file):
     facts = json.loads(cli("rank", layout_file, "--model", "shipped:tables", "--json").out)
     assert (facts["runtime_unit"], facts["best"][0]["predicted_runtime"]) == (None, None)
+
+
+def test_unknown_trips_give_a_relative_rank_and_a_profile_of_one_trip(cli, alexnet, alexnet_file, model, tmp_path):
+    facts = json.loads(cli("rank", alexnet_file, "--json", "--out", tmp_path / "all.csv").out)
+    assert (facts["runtime_unit"], facts["best"][0]["predicted_runtime"], facts["relative_to"]) == (None, None, 0)
+    seconds, table = model.predict_runtime(alexnet.with_trips(1)), pyarrow.csv.read_csv(tmp_path / "all.csv")
+    np.testing.assert_allclose(table["relative_runtime"], (seconds / seconds[0])[table["config"]])
+    text = cli("rank", alexnet_file).out
+    assert f"{seconds.min() / seconds[0]:.4f}x" in text and " ms" not in text
+    headlines = [tg.profile(alexnet, trips=trips).title for trips in (None, 1)]
+    assert ["for one trip" in line for line in headlines] == [True, False]

@@ -85,7 +85,7 @@ def test_the_folder_of_a_format_1_replay_resumes_for_its_own_labels_alone(layout
     assert "Resuming after 3" in cli("tune", layout_file, "--budget", 4).err
     write_npz(replace(graph, config_runtime=graph.config_runtime * 2), layout_file)
     assert "Resuming" not in cli("tune", layout_file, "--budget", 4).err
-    assert "not this file's labels" in cli("tune", layout_file, "--budget", 4, "--out", earlier).err
+    assert "not this file's labels" in cli("tune", layout_file, "--budget", 4, "--out", earlier, status=2).err
 
 
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
@@ -112,3 +112,39 @@ def test_a_model_that_cannot_split_its_score_still_tunes(layout_file, tmp_path, 
     printed = cli("tune", layout_file, "--budget", 12, "--out", tmp_path / "out", "--model", tmp_path / "run").out
     assert "less than the compiler's default" in printed
     assert "Saved the best config" in printed
+
+
+@pytest.mark.parametrize("make", [layout_graph, tile_graph])
+@pytest.mark.parametrize("saved_by_hand", [False, True])
+def test_a_config_that_tune_did_not_save_is_kept(tmp_path, cli, make, saved_by_hand):
+    write_npz(make(), tmp_path / "graph.npz")
+    (file := tmp_path / "config.json").write_text('{"learning_rate": 0.1}')
+    if saved_by_hand:
+        tg.save_config(make(), make().config(3), file)
+    before = file.read_bytes()
+    assert "not one that `tune` saved" in cli("tune", tmp_path / "graph.npz", "--out", tmp_path, status=2).err
+    assert file.read_bytes() == before
+    assert not (tmp_path / "history.jsonl").exists()
+
+
+def test_its_own_config_is_replaced_with_or_without_its_mark(layout_file, tmp_path, cli):
+    command, file = ("tune", layout_file, "--out", tmp_path, "--budget"), tmp_path / "config.json"
+    graph = tg.load(layout_file)
+    cli(*command, 1)
+    tg.save_config(graph, tg.load_config(file), file)
+    for budget in (4, 12):
+        best = json.loads(cli(*command, budget, "--json").out)["index"]
+        assert tg.load_config(file, graph) == graph.config(best) != graph.config(0)
+
+
+def test_a_name_of_250_characters_gets_a_folder(layout_file, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = layout_file.rename(tmp_path / f"{'n' * 250}.npz")
+    cli("tune", file, "--budget", 2)
+    assert "Resuming after 2" in cli("tune", file, "--budget", 3).err
+
+
+@pytest.mark.parametrize("measure", ["predict", "replay"])
+def test_a_tpu_that_would_be_ignored_is_refused(layout_file, tmp_path, cli, measure):
+    command = ("tune", layout_file, "--out", tmp_path, "--measure", measure, "--tpu", "v5e")
+    assert "is for TPU v3" in cli(*command, status=2).err

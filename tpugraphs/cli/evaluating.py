@@ -40,14 +40,16 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Compare a model's ranking with the runtimes."""
-    from tpugraphs.cli.paths import Reading, files_of
+    from tpugraphs.cli.paths import Reading, files_of, files_of_runs
     from tpugraphs.evaluation.comparison import compare
     from tpugraphs.evaluation.evaluate import evaluate_each
     from tpugraphs.io.export import check_table_path, write_table
+    from tpugraphs.io.outputs import check_outputs
 
     if out:
         check_table_path(out)
     graphs = Reading(files_of(paths, data, split, usual=["valid"]), skip_bad)
+    check_outputs([out, report], [*graphs.files, eval_indices, *files_of_runs([*(models or ()), against])])
     rivals = [] if against is None else [tg.load_model(against)]
     result, *others = evaluate_each([tg.load_model(*models or ()), *rivals], graphs, search_prior, eval_indices)
     result.notes.extend(f"Skipped, as it cannot be read: {file}" for file in graphs.skipped)

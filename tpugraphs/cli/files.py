@@ -90,14 +90,17 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Write a tuning protobuf or an HLO module as the dataset's npz."""
+    from tpugraphs.io.atomic import as_path
     from tpugraphs.io.npz import write_npz
+    from tpugraphs.io.outputs import check_outputs
     from tpugraphs.loading import load_all
 
-    graphs, out = load_all(file, candidates=candidates, seed=seed), out.expanduser()
+    graphs, out = load_all(file, candidates=candidates, seed=seed), as_path(out)
     if out.suffix == ".npz" and len(graphs) > 1:
         raise InputError(f"{file}: it holds {len(graphs)} graphs, so --out must be a folder, not {out}")
     targets = [out] if out.suffix == ".npz" else [out / f"{graph.name}.npz" for graph in graphs]
-    if not overwrite and (taken := [target for target in targets if target.exists()]):
+    check_outputs(targets, [file], are_graphs=True)
+    if not overwrite and (taken := [target for target in targets if target.is_file()]):
         raise InputError(f"{taken[0]}: the file is already there; --overwrite replaces it")
     for graph, target in zip(graphs, targets, strict=True):
         write_npz(graph, target)

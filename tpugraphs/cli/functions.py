@@ -1,6 +1,7 @@
 """What FILE|MODULE:FUNCTION names: a graph, or a JAX function and the arguments to trace it with."""
 
 import importlib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 
 import tpugraphs as tg
 from tpugraphs.errors import InputError, naming
+from tpugraphs.io.atomic import as_path
 
 _TYPES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}
 
@@ -25,7 +27,7 @@ def load_target(
     target: str, shapes: list[str], candidates: int = 1000, seed: int = 0
 ) -> tuple["tg.Graph", Target | None]:
     """The graph of a file or of a function, and that function."""
-    if ":" not in target or Path(target).expanduser().exists():
+    if ":" not in target or os.path.lexists(as_path(target)):
         if shapes:
             raise InputError(f"{target}: --arg is for a function, and a file has its shapes already")
         return tg.load(target, candidates=candidates, seed=seed), None

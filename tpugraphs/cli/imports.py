@@ -9,12 +9,13 @@ from typing import Annotated
 from typer import Option
 
 from tpugraphs.errors import InputError
+from tpugraphs.io.atomic import as_path
 
 
 def import_module(name: str) -> ModuleType:
     """A module by its name, which may be in the working folder, or by the path of its file."""
     is_file = name.endswith(".py")
-    folder = str((Path(name).expanduser().parent if is_file else Path()).absolute())
+    folder = str((as_path(name).parent if is_file else Path()).absolute())
     if folder not in sys.path:
         sys.path.insert(0, folder)
     try:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +36,7 @@ Init = Annotated[
     str | None,
     Option(metavar="RUN", help="A run to fine-tune, `shipped` or `scratch`. Default: pre-trained weights, if any."),
 ]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu or cuda.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Resume = Annotated[bool, Option("--resume", help="Continue from the last checkpoint.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that is already there.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Train without the files that cannot be read.")]
@@ -154,9 +155,12 @@ def demo(
 ) -> None:
     """Train, evaluate, rank and submit on a few small programs that come with the package."""
     from tpugraphs.cli.ranking import Runtimes, best_configs
+    from tpugraphs.io.atomic import as_path
     from tpugraphs.io.dataset import DEMO_DATA
 
-    folder = out.expanduser() if out else Path(tempfile.mkdtemp(prefix="tpugraphs-demo-"))
+    folder = as_path(out) if out else Path(tempfile.mkdtemp(prefix="tpugraphs-demo-"))
+    if os.path.lexists(folder / "submission.csv"):
+        raise InputError(f"{folder}: it holds a submission.csv, which the demo's would replace; choose another --out")
     data = tg.Dataset(DEMO_DATA)
     # The pre-trained weights have seen these programs, so the demo starts without them.
     model = tg.train(data.graphs(CORPUS, "train"), init="scratch", steps=400, out=folder / "run")

@@ -1,12 +1,13 @@
 """The graphs that the collections, folders and files on a command line stand for."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpugraphs.errors import InputError, naming
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.atomic import as_path
+from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.collections import SPLITS, check_collection, check_split
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.folders import files_below
@@ -15,7 +16,7 @@ from tpugraphs.progress import log
 
 
 def is_collection(target: str) -> bool:
-    return target.startswith(("layout:", "tile:")) and not Path(target).exists()
+    return target.startswith(("layout:", "tile:")) and not os.path.lexists(target)
 
 
 def is_many(target: str) -> bool:
@@ -89,6 +90,13 @@ class Reading:
             yield from ((file, graph) for graph in graphs)
         if len(self.skipped) == len(self):
             raise InputError("none of the files can be read")
+
+
+def files_of_runs(runs: Iterable[PathLike | None]) -> list[Path]:
+    """What a command reads of these runs, beside their weights."""
+    from tpugraphs.models.folders import MANIFEST, METRICS, PLAN
+
+    return [as_path(run) / name for run in runs if run is not None for name in (MANIFEST, METRICS, PLAN)]
 
 
 def sources_in(files: Sequence[Path]) -> list[Graph | Path]:

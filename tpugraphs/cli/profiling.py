@@ -33,12 +33,14 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Estimate a program's time by op and by source line, and say what would save some."""
+    from tpugraphs.io.outputs import check_outputs
     from tpugraphs.physics.target import target_named
 
     target_named(tpu)
     counts = trips_of(trips)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{plot}: a plot is a .png, .svg or .pdf file")
+    check_outputs([report, plot, save], [target, config])
     # The user's code may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
         graph = counts(load_target(target, shapes or [], candidates, seed)[0])

@@ -31,33 +31,43 @@ if TYPE_CHECKING:
 
 # Scores this close are printed alike.
 _TIE = 5e-6
+_SECONDS, _MEASURED, _RELATIVE = "seconds", "measurements' unit", "relative"
+_COLUMNS = {_SECONDS: "predicted_seconds", _MEASURED: "predicted_runtime", _RELATIVE: "relative_runtime"}
 
 
 @dataclass(frozen=True)
 class Runtimes:
-    """What a model predicts for each config, in seconds unless it has measurements of the program."""
+    """What a model predicts for each config: in the unit of its measurements, or else in seconds, or where a loop's
+    trips are unknown as a multiple of the time of the config `relative_to`."""
 
     values: "np.ndarray"
-    in_seconds: bool
+    unit: str
+    relative_to: int | None = None
 
     @classmethod
     def of(cls, model: "tg.CostModel", graph: "tg.Graph", plain_scores: "np.ndarray | None") -> "Runtimes | None":
         """With the `plain_scores` at hand, a graph without measurements need not be scored again."""
         import numpy as np
 
-        if not model.gives_runtime(graph):
-            return None
         if model.measurements(graph):
-            return cls(model.predict_runtime(graph), in_seconds=False)
-        return cls(model.predict_runtime(graph) if plain_scores is None else np.exp(plain_scores), in_seconds=True)
+            return cls(model.predict_runtime(graph), _MEASURED)
+        if not model.gives_seconds(graph):
+            return None
+        scores = model.predict(graph) if plain_scores is None else plain_scores
+        if model.gives_runtime(graph):
+            return cls(np.exp(scores), _SECONDS)
+        reference = int(tg.ranking(graph, scores)[0]) if graph.default_config is None else graph.default_config
+        return cls(np.exp(scores - scores[reference]), _RELATIVE, reference)
 
-    @property
-    def unit(self) -> str:
-        return "seconds" if self.in_seconds else "measurements' unit"
+    def facts(self, index: int) -> dict[str, float]:
+        return {"relative_runtime" if self.unit == _RELATIVE else "predicted_runtime": float(self.values[index])}
 
 
-def _shown(runtime: float | None, unit: str | None) -> str:
-    return "-" if runtime is None else duration(runtime) if unit == "seconds" else f"{runtime:.5g}"
+def _shown(row: dict[str, Any], unit: str | None) -> str:
+    if row["relative_runtime"] is not None:
+        return f"{row['relative_runtime']:.4f}x"
+    runtime = row["predicted_runtime"]
+    return "-" if runtime is None else duration(runtime) if unit == _SECONDS else f"{runtime:.5g}"
 
 
 def _order(graph: "tg.Graph", scores: "np.ndarray") -> "np.ndarray":
@@ -77,15 +87,19 @@ def best_configs(
         {
             "config": index,
             "score": float(scores[index]),
-            "predicted_runtime": predicted and float(predicted.values[index]),
+            "predicted_runtime": None,
+            "relative_runtime": None,
             "slowdown": float(graph.runtimes[index] / graph.runtimes.min() - 1) if graph.labelled else None,
             "sets": changes(graph, index),
         }
+        | (predicted.facts(index) if predicted else {})
         for index in _order(graph, scores)[:top].tolist()
     ]
     columns = {"config": [row["config"] for row in best], "score": [f"{row['score']:.5f}" for row in best]}
     if predicted:
-        columns["predicted"] = [_shown(row["predicted_runtime"], predicted.unit) for row in best]
+        columns["relative time" if predicted.unit == _RELATIVE else "predicted"] = [
+            _shown(row, predicted.unit) for row in best
+        ]
     if graph.labelled:
         columns["slowdown"] = [percent(row["slowdown"]) for row in best]
     sets = "sets" if graph.default_config is None or graph.kind == "tile" else "changes from the default"
@@ -95,7 +109,11 @@ def best_configs(
         + ", with the search prior" * search_prior
     )
     facts = {"name": graph.name, "configs": graph.num_configs, "search_prior": search_prior, "best": best}
-    facts |= {"runtime_unit": predicted and predicted.unit, "loops_counted_once": graph.program.unknown_loops}
+    facts |= {
+        "runtime_unit": predicted.unit if predicted and predicted.unit != _RELATIVE else None,
+        "relative_to": predicted and predicted.relative_to,
+        "loops_counted_once": graph.program.unknown_loops,
+    }
     notes = _notes(graph, scores) + _runtime_notes(graph, predicted)
     return Table(title, list(columns), list(zip(*columns.values(), strict=True)), notes), facts
 
@@ -103,9 +121,15 @@ def best_configs(
 def _runtime_notes(graph: "tg.Graph", predicted: Runtimes | None) -> list[str]:
     from tpugraphs.profiling.caveats import loop_notes
 
-    if predicted and not predicted.in_seconds:
+    if not predicted:
+        return []
+    if predicted.unit == _MEASURED:
         return ["The predicted runtime is in the unit of this program's measurements."]
-    return ["The predicted runtime is an estimate for one core of a TPU v3.", *loop_notes(graph)] if predicted else []
+    if predicted.unit == _SECONDS:
+        return ["The predicted runtime is an estimate for one core of a TPU v3."]
+    which = "the compiler's default" if predicted.relative_to == graph.default_config else "the best-scored"
+    relative = f"The time is estimated for TPU v3, and relative to that of config {predicted.relative_to}, {which}."
+    return [relative, *loop_notes(graph)]
 
 
 def _notes(graph: "tg.Graph", scores: "np.ndarray") -> list[str]:
@@ -135,7 +159,7 @@ def _all_scores(graph: "tg.Graph", scores: "np.ndarray", predicted: Runtimes | N
     if graph.labelled:
         columns["runtime"] = graph.runtimes[order]
     if predicted:
-        columns["predicted_seconds" if predicted.in_seconds else "predicted_runtime"] = predicted.values[order]
+        columns[_COLUMNS[predicted.unit]] = predicted.values[order]
     return pa.table(columns)
 
 
@@ -145,17 +169,20 @@ def _overview(target: str, rankings: list[dict[str, Any]]) -> Table:
             ranked["name"],
             ranked["collection"] or "-",
             f"{ranked['configs']:,}",
-            _shown(ranked["best"][0]["predicted_runtime"], ranked["runtime_unit"]),
+            _shown(ranked["best"][0], ranked["runtime_unit"]),
             percent(ranked["best"][0]["slowdown"]),
             ", ".join(str(row["config"]) for row in ranked["best"]),
         )
         for ranked in rankings
     ]
     headers = ("graph", "collection", "configs", "predicted", "top-1 slowdown", "best configs")
-    timed = [ranked for ranked in rankings if ranked["runtime_unit"] == "seconds"]
+    timed = [ranked for ranked in rankings if ranked["runtime_unit"] == _SECONDS]
     notes = ["The predicted runtime is an estimate for the best config, on one core of a TPU v3."] * bool(timed)
-    if looping := [ranked["name"] for ranked in timed if ranked["loops_counted_once"]]:
-        notes.append(f"Each loop of unknown trips counts once, in {some_names(looping)}; --trips gives them.")
+    if looping := [ranked["name"] for ranked in rankings if ranked["relative_to"] is not None]:
+        notes.append(
+            f"Loops have unknown trips in {some_names(looping)}, so there the time is relative to the default's, "
+            "or without one to the best-scored config's; --trips gives them."
+        )
     return Table(f"{target}: {counted(len(rows), 'graph')}", headers, rows, notes)
 
 
@@ -177,8 +204,9 @@ def rank(
     """List a graph's best configs with their runtimes, or write all their scores. Many graphs get a row each."""
     import pyarrow as pa
 
-    from tpugraphs.cli.paths import Reading, files_of, is_many
+    from tpugraphs.cli.paths import Reading, files_of, files_of_runs, is_many
     from tpugraphs.io.export import check_table_path, write_table
+    from tpugraphs.io.outputs import check_outputs
     from tpugraphs.progress import track
 
     if out:
@@ -186,6 +214,7 @@ def rank(
     with_trips = trips_of(trips)
     many_files = is_many(file)
     reading = Reading(files_of([file], data, split) if many_files else [Path(file)], skip_bad, candidates, seed)
+    check_outputs([out], [*reading.files, *files_of_runs(models or ())])
     graphs: Reading | list[tg.Graph] = reading if many_files else list(reading)
     many = many_files or len(graphs) > 1
     model, rankings, tables = tg.load_model(*models or ()), [], []

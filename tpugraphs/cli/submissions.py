@@ -29,6 +29,9 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Write a Kaggle submission."""
+    from tpugraphs.cli.paths import files_of_runs
+    from tpugraphs.io.outputs import check_outputs
+
     dataset = tg.Dataset(data)
     runs: dict[str | None, list[str]] = {}
     for given in models or ():
@@ -37,6 +40,7 @@ def submit(
             runs.setdefault(check_collection(name), []).append(run)
         else:
             runs.setdefault(None, []).append(given)
+    check_outputs([out], files_of_runs(run for folders in runs.values() for run in folders))
     general = tg.load_model(*runs.get(None, ()))
     chosen = {name: tg.load_model(*runs[name]) if name in runs else general for name in COLLECTIONS}
     accounts = tg.write_submission(chosen, dataset, out, split=split, search_prior=search_prior)

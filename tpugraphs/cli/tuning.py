@@ -13,7 +13,7 @@ from tpugraphs.cli.functions import Target, load_target
 from tpugraphs.cli.imports import Imports
 from tpugraphs.cli.options import Candidates, File, Json, Models, SearchPrior, Seed, Shapes, config_of, emit
 from tpugraphs.display import Table
-from tpugraphs.errors import InputError, naming
+from tpugraphs.errors import InputError
 from tpugraphs.progress import log
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Find a faster config in a few measurements, or else predict one. Run it again to resume."""
-    from tpugraphs.tuning.folders import CONFIG, default_folder
+    from tpugraphs.io.atomic import as_path
+    from tpugraphs.tuning.folders import CONFIG, check_config_is_ours, default_folder, keep_config
     from tpugraphs.tuning.predicting import predict_best
 
     # The user's code may print, and standard output is for the result.
@@ -70,22 +71,23 @@ def tune(
         if graph.num_configs == 1 and graph.kind == "layout" and not graph.labelled:
             raise InputError(f"{target}: there is nothing to tune, as no dot, convolution or reshape has a choice")
         measure = _method(target, graph, function, measure)
+        if tpu != "v3" and measure in ("predict", "replay"):
+            raise InputError(f"--tpu {tpu} is for the compiler's estimates; {measure} is for TPU v3, so leave it out")
         model = tg.load_model(*models or ())
-        folder = out.expanduser() if out else default_folder(graph, tpu if measure == "estimate" else measure)
+        folder = as_path(out) if out else default_folder(graph, tpu if measure == "estimate" else measure)
+        check_config_is_ours(folder, graph, is_default_folder=not out)
         if overlap := model.overlap(graph):
             log.warning("Warning: %s is not an unseen graph, as it %s", graph.name, overlap)
         result: Outcome | Prediction
         if measure == "predict":
             _check_unmeasured(folder)
-            if tpu != "v3":
-                log.warning("Warning: --tpu is for the compiler's estimates; the model predicts for TPU v3")
             result = predict_best(model, graph, search_prior, seed)
         else:
             source, how = _source(stack, graph, function, measure, tpu)
             result, tuner = _measure(graph, model, source, how, folder, budget, search_prior, seed)
             model = tuner.model
-    saved = _save(graph, result, folder / CONFIG)
-    lines = _python_lines(target, function, folder / CONFIG) if saved else []
+    keep_config(folder, graph, saved := _to_use(graph, result))
+    lines = [] if saved is None else _python_lines(target, function, folder / CONFIG)
     shown: list[object] = [result]
     if result.beats_default and graph.default_config is not None and not as_json:
         shown.append(_account(model, graph, result.config))
@@ -155,22 +157,17 @@ def _measure(
     tuner = tg.Tuner(
         graph, model, listed_only=not source, search_prior=search_prior, seed=seed, history=history, measured_by=how
     )
-    log.info("Measuring by %s; the history is in %s", how, history)
     if not source and not replays(graph, tuner.trials):
-        log.warning("Warning: %s holds runtimes that are not this file's labels; --out names another place", history)
+        raise InputError(f"{history}: it holds runtimes that are not this file's labels; --out names another place")
+    log.info("Measuring by %s; the history is in %s", how, history)
     return measuring.tune(tuner, source or measuring.Replay(tuner), budget, how), tuner
 
 
-def _save(graph: "tg.Graph", result: "Outcome | Prediction", path: Path) -> bool:
-    """Save the config to use. Where that is a default whose bounds are not known, there is none to save."""
+def _to_use(graph: "tg.Graph", result: "Outcome | Prediction") -> "Config | None":
+    """None where that is a default whose bounds are not known."""
     if result.beats_default is not False:
-        tg.save_config(graph, result.config, path)
-    elif graph.default_config is not None:
-        tg.save_config(graph, graph.config(graph.default_config), path)
-    else:
-        with naming(path):
-            path.unlink(missing_ok=True)
-    return path.exists()
+        return result.config
+    return None if graph.default_config is None else graph.config(graph.default_config)
 
 
 def _python_lines(target: str, function: Target | None, saved: Path) -> list[str]:

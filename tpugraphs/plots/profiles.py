@@ -32,8 +32,7 @@ def profile(profile: Profile, ax: Axes | None = None) -> Figure:
     bars = [(_shortened(place(row) if profile.lines else row.op), row) for row in rows[:_BARS]]
     if rest := rows[_BARS:]:
         bars.append((f"{len(rest):,} others", summed(rest, lambda row: None)[0]))
-    estimate = f"an estimated {duration(profile.seconds)} on TPU {profile.tpu}"
-    title = f"{_shortened(printable(profile.name))}, {profile.setting}\n{estimate}"
+    title = f"{_shortened(printable(profile.name))}, {profile.setting}\n{profile.estimate}"
     figure, ax = prepare(ax, title, figure_size(profile))
     ends = [0.0] * len(bars)
     for name, colour in _COLOURS.items():

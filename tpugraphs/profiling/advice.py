@@ -23,11 +23,13 @@ class Advice:
     index: int | None = None  # of `config`, if the graph lists it
     size: int | None = None
     new_size: int | None = None
+    for_one_trip: bool = False  # whether `seconds` counts loops of unknown trips once
 
     @property
     def outcome(self) -> str:
         each = f" per {self.per}" * (self.per != "run")
-        return f"{self.gain:.1%} less time{each}; a run takes {duration(self.seconds)}"
+        whole = "one trip" if self.for_one_trip else "a run"
+        return f"{self.gain:.1%} less time{each}; {whole} takes {duration(self.seconds)}"
 
 
 def listed_advice(config: Config, index: int, default: int | None, seconds: float, now: float) -> Advice:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tpugraphs.display import byte_count
 from tpugraphs.errors import InputError, wrong_kind
-from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph
+from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import LayoutConfig, NodeLayouts, encode_layouts
 from tpugraphs.graph.opcodes import opcode_mask
@@ -72,6 +72,7 @@ def _chosen(graph: Graph, config: object, target: Target) -> tuple[Config, str]:
     if graph.default_config is not None:
         return graph.config(graph.default_config), "as written"
     if isinstance(graph, TileGraph):
+        check_graph(graph, needs_configs=True)
         best = int(KernelTime.of(graph, target).seconds.argmin())
         return graph.config(best), f"config {best} (the best; the default is unknown)"
     return LayoutConfig({}, graph.program.fingerprint), "as written"
@@ -88,11 +89,12 @@ def _of_program(graph: LayoutGraph, config: LayoutConfig, setting: str, target: 
     if not others:
         advice += layout_advice(graph, config, ledger)
     ops, copies = op_costs(graph.program, ledger), likely_copies(graph.program, ledger)
-    advice.sort(key=lambda found: -found.gain)
+    loops = graph.program.unknown_loops
+    advice = sorted((replace(found, for_one_trip=bool(loops)) for found in advice), key=lambda found: -found.gain)
     if any(found.config is not None for found in advice):
         notes.append(_TIME_IT)
     notes += rough_parts(graph.program, ops) + caveats(graph, target)
-    return Profile(graph.name, target.name, setting, ops, copies, advice, notes)
+    return Profile(graph.name, target.name, setting, ops, copies, advice, notes, loops_counted_once=loops)
 
 
 def _of_kernel(graph: TileGraph, config: TileConfig, setting: str, target: Target) -> Profile:

@@ -27,6 +27,7 @@ class Profile(Displayed):
     advice: list[Advice]
     notes: list[str]
     terms: dict[str, float] = field(default_factory=dict)  # a kernel's seconds in more detail, as it is one op
+    loops_counted_once: list[int] = field(default_factory=list)  # the nodes of those whose trips are unknown
 
     @cached_property
     def _whole(self) -> Cost:
@@ -57,8 +58,13 @@ class Profile(Displayed):
         return summed(self.ops, lambda op: op.op)
 
     @property
+    def estimate(self) -> str:
+        part = ", for one trip of each loop of unknown trips" * bool(self.loops_counted_once)
+        return f"an estimated {duration(self.seconds)} on TPU {self.tpu}{part}"
+
+    @property
     def title(self) -> str:
-        return f"{self.name}, {self.setting}: an estimated {duration(self.seconds)} on TPU {self.tpu}"
+        return f"{self.name}, {self.setting}: {self.estimate}"
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -66,6 +72,7 @@ class Profile(Displayed):
             "tpu": self.tpu,
             "setting": self.setting,
             "seconds": self.seconds,
+            "loops_counted_once": self.loops_counted_once,
             "useful_seconds": self.useful_seconds,
             "padding_bytes": self.padding_bytes,
             "advice": [

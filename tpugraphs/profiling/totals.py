@@ -22,6 +22,7 @@ def physical_totals(graph: Graph, *, tpu: str = "v3") -> "pa.Table":
     """A row for each config: `config`, the physical model's `seconds`, and a column of seconds for each term.
 
     A kernel's terms add up to `seconds`. A layout term is what the config adds to the time with nothing forced.
+    A loop of unknown trips counts once, so the seconds are then those of one trip.
     """
     import pyarrow as pa
 
@@ -59,6 +60,8 @@ def layout_totals(physics: LayoutPhysics, options: np.ndarray) -> np.ndarray:
         return sites.changes(sites.situations(site, cells[own].T, cells[leading, tensor]))
 
     totals = np.zeros((len(options), len(TERMS)))
+    if not len(options):
+        return totals
     for deciding, members in _by_deciding_knobs(physics, knob).items():
         examples, setting = _settings(by_knob[list(deciding)])
         parts = np.array_split(examples, min(1 + len(examples) * len(members) // _SITUATIONS_AT_ONCE, len(examples)))

@@ -1,0 +1,118 @@
+"""Every command that writes a named file, against an input, a link, a pipe and a private file."""
+
+import os
+import shutil
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import tpugraphs as tg
+
+# The last word is the output, and the bytes are how it starts.
+COMMANDS = {
+    "profile chain.npz --report out.html": b"<!",
+    "profile chain.npz --plot out.png": b"\x89PNG",
+    "evaluate chain.npz --report out.html": b"<!",
+    "evaluate chain.npz --out out.csv": b'"',
+    "rank chain.npz --out out.parquet": b"PAR1",
+    "submit --out out.csv": b"ID,",
+    "blend a.csv b.csv --out out.csv": b"ID,",
+    "convert chain.npz --overwrite --out out.npz": b"PK",
+}
+POSIX = pytest.mark.skipif(os.name != "posix", reason="links, pipes and modes are those of POSIX")
+
+
+@pytest.fixture(autouse=True)
+def _inputs(layout_file, dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TPUGRAPHS_DATA", str(dataset))
+    for name in ("a.csv", "b.csv"):
+        Path(name).write_text("ID,TopConfigs\nlayout:xla:default:g,1;0\n")
+
+
+@pytest.fixture(params=COMMANDS)
+def command(request):
+    words = request.param.split()
+    return words, Path(words[-1]), COMMANDS[request.param]
+
+
+@pytest.mark.parametrize("name", ["profile", "evaluate"])
+def test_a_report_never_replaces_the_graph(layout_file, cli, name):
+    before = layout_file.read_bytes()
+    assert "would replace the input" in cli(name, layout_file, "--report", "./chain.npz", status=2).err
+    assert layout_file.read_bytes() == before
+
+
+@POSIX
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_an_input_is_known_under_any_name(command, dataset, cli, link):
+    words, out, _ = command
+    source = next(dataset.glob("npz/tile/xla/test/*")) if words[0] == "submit" else Path(words[1])
+    before = source.read_bytes()
+    link(out, source)
+    assert "would replace" in cli(*words, status=2).err
+    assert source.read_bytes() == out.read_bytes() == before
+
+
+@POSIX
+def test_a_link_stays_and_its_file_keeps_its_mode(command, cli):
+    words, out, start = command
+    (kept := Path(f"kept{out.suffix}")).write_text("old")
+    kept.chmod(0o640)
+    out.symlink_to(kept)
+    cli(*words)
+    assert out.is_symlink()
+    assert kept.read_bytes().startswith(start)
+    assert stat.S_IMODE(kept.stat().st_mode) == 0o640
+
+
+@POSIX
+def test_a_pipe_gets_the_result(command, cli):
+    words, out, start = command
+    os.mkfifo(out)
+    # With this end open, neither the reader nor the command waits for the other to open the pipe.
+    both_ends = os.open(out, os.O_RDWR)
+    with out.open("rb") as pipe, ThreadPoolExecutor() as threads:
+        content = threads.submit(pipe.read)
+        try:
+            cli(*words)
+        finally:
+            os.close(both_ends)
+        assert content.result().startswith(start)
+    assert out.is_fifo()
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "x/" * 3000 + "x", "a.csv/below"], ids=["name", "path", "in a file"])
+def test_a_path_that_cannot_exist_is_one_line(command, cli, name):
+    words, out, _ = command
+    (line,) = cli(*words[:-1], name + out.suffix, status=2).err.splitlines()[-1:]
+    assert line.startswith(f"tpugraphs: {name}")
+
+
+def test_a_forgotten_name_before_a_pattern_costs_no_graph(layout_file, cli):
+    shutil.copy(layout_file, "another.npz")
+    assert "it holds a graph" in cli("evaluate", "--report", "another.npz", "chain.npz", status=2).err
+    assert tg.load("another.npz").num_configs == 200
+
+
+def test_two_results_do_not_share_a_file(cli):
+    assert "this one file" in cli("evaluate", "chain.npz", "--out", "a.csv", "--report", "a.csv", status=2).err
+
+
+def test_the_run_that_is_read_is_an_input(model, cli):
+    model.save("run")
+    assert "the input" in cli("evaluate", "chain.npz", "--model", "run", "--report", "run/run.json", status=2).err
+    assert repr(tg.load_model("run")) == repr(model)
+
+
+def test_the_demo_keeps_a_submission_of_the_users(cli):
+    Path("submission.csv").write_text("mine")
+    assert "submission.csv" in cli("demo", "--out", ".", status=2).err
+    assert Path("submission.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", ["", ".npz"])
+def test_convert_looks_for_no_file_at_a_path_that_is_too_long(cli, suffix):
+    assert "too long" in cli("convert", "chain.npz", "--out", "x" * 300 + suffix, status=2).err
