@@ -12,6 +12,7 @@ from tpugraphs.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / name / "README.md" for name in (".", "data", "scripts")] + sorted(ROOT.glob("docs/*.md"))
+PAGES.append(ROOT / "CHANGELOG.md")
 API = (ROOT / "docs/api.md").read_text(encoding="utf-8")
 
 
