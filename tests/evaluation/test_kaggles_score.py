@@ -41,12 +41,14 @@ def test_cross_validation_gives_that_score_too():
     assert plain.kaggle_score == searched.submitted_tau != plain.submitted_tau
 
 
-def test_a_wrapper_that_loses_the_prior_is_told(model, dataset, tmp_path, caplog):
-    accounts = tg.write_submission(Wrapper(model), dataset, tmp_path / "it.csv")
-    lost = "by plain scores, as its `predict` takes no `search_prior`"
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_wrapper_that_loses_the_prior_is_told(model, dataset, tmp_path, caplog, members):
+    wrapper = Wrapper(model) if members == 1 else tg.ensemble([Wrapper(model)] * members)
+    accounts = tg.write_submission(wrapper, dataset, tmp_path / "it.csv")
+    lost = "by plain scores, as its `predict` makes no use of `search_prior`"
     assert [name for name, how in accounts.items() if lost in how] == ["layout:xla:default", "layout:nlp:default"]
     assert lost in caplog.text
-    assert lost in str(tg.evaluate(Wrapper(model), tg.Dataset(dataset).graphs("layout:xla:default", "valid")))
+    assert lost in str(tg.evaluate(wrapper, tg.Dataset(dataset).graphs("layout:xla:default", "valid")))
 
 
 @pytest.mark.parametrize(("split", "cause"), [("test", "it has 4 rows, and not"), ("valid", "it ranks the valid")])
@@ -57,6 +59,8 @@ def test_the_verdict_says_first_that_kaggle_would_reject(model, dataset, tmp_pat
     assert json.loads(cli(*command, "--json").out)["valid"] is False
 
 
-def test_the_verdict_on_kaggles_sample(real_data, cli):
-    printed = cli("score", real_data / "sample_submission.csv", "--data", real_data).out
-    assert printed.startswith("Kaggle's 894 rows are there.")
+def test_the_verdict_on_kaggles_sample_with_and_without_its_last_row(real_data, tmp_path, cli):
+    sample, short = real_data / "sample_submission.csv", tmp_path / "short.csv"
+    assert cli("score", sample, "--data", real_data).out.startswith("Kaggle's 894 rows are there")
+    short.write_text("\n".join(sample.read_text().splitlines()[:-1]))
+    assert f"{short}: Kaggle would reject this: it has 893" in cli("score", short, "--data", real_data, status=2).err

@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -116,3 +118,13 @@ def test_the_demo_keeps_a_submission_of_the_users(cli):
 @pytest.mark.parametrize("suffix", ["", ".npz"])
 def test_convert_looks_for_no_file_at_a_path_that_is_too_long(cli, suffix):
     assert "too long" in cli("convert", "chain.npz", "--out", "x" * 300 + suffix, status=2).err
+
+
+@POSIX
+def test_standard_output_gets_the_result_alone_after_what_it_holds():
+    with Path("job.log").open("w") as log:
+        print("before", file=log, flush=True)
+        command = [sys.executable, "-m", "tpugraphs", "blend", "a.csv", "b.csv", "--out", "/dev/fd/1"]
+        subprocess.run(command, stdout=log, check=True)
+        print("after", file=log)
+    assert Path("job.log").read_text() == f"before\n{Path('a.csv').read_text()}after\n"

@@ -10,6 +10,7 @@ from scripts.simulate import layout_graph, tile_graph
 from tests.models.test_update import KINDS, told
 from tests.tuning.test_history import looping_graph
 from tests.tuning.test_tuner import replay
+from tpugraphs.io.npz import write_npz
 
 
 def count(model, graph):
@@ -122,3 +123,25 @@ def test_cross_validation_uses_no_measurement_of_a_graph_left_out(model):
     graphs = [replace(tile_graph(seed), name=f"program{seed}_0") for seed in range(2)]
     plain, knowing = (tg.crossval(graphs, steps=1, init=init) for init in (model, told(model, graphs[0])))
     assert knowing.predictions.equals(plain.predictions)
+
+
+@pytest.mark.parametrize("earlier", [0, 3])
+def test_one_runtime_in_another_unit_is_found_among_others(model, earlier):
+    graph = layout_graph()
+    with pytest.raises(tg.InputError, match=r"runtime of 0\.01.*one unit"):
+        told(model, graph, earlier).update(graph, [3, 4, 5], graph.runtimes[3:6] * [1, 1e-9, 1])
+
+
+def test_members_may_have_measured_other_trips(model):
+    few, many = looping_graph().with_trips(1), looping_graph().with_trips(1000)
+    both = tg.ensemble([model.update(few, [0], [0.002]), model.update(many, [0], [2.0])])
+    assert [both.predict_runtime(graph)[0] for graph in (few, many)] == pytest.approx([0.002, 2], rel=0.01)
+
+
+def test_a_stored_run_with_another_unit_for_given_trips_keeps_the_two_apart(model, tmp_path):
+    graph, given = looping_graph(), looping_graph().with_trips(7)
+    # Format 2 took given trips for written ones, as it did those in a converted file.
+    write_npz(given, tmp_path / "given.npz")
+    stored = told(model, graph, 8).update(tg.load(tmp_path / "given.npz"), [0, 1], graph.runtimes[:2] / 1e9)
+    assert (count(stored, graph), count(stored, given)) == (8, 2)
+    assert stored.predict_runtime(given)[0] == pytest.approx(graph.runtimes[0] / 1e9, rel=0.05)

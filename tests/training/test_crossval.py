@@ -133,3 +133,11 @@ def test_a_start_that_was_selected_on_the_graphs_is_refused():
     graphs = [tile_graph(0), tile_graph(1)]
     with pytest.raises(tg.InputError, match="selected there"):
         tg.crossval(graphs, steps=1, init=tg.train([tile_graph(2)], valid=graphs[:1], steps=1))
+
+
+def test_the_run_to_start_from_is_not_replaced_as_an_old_fold(tmp_path):
+    tg.train([tile_graph(9)], steps=1, out=tmp_path / "fold-5")
+    before = contents(tmp_path)
+    with pytest.raises(tg.InputError, match="is one of its folds"):
+        tg.crossval([tile_graph(0), tile_graph(1)], steps=1, init=tmp_path / "fold-5", out=tmp_path, overwrite=True)
+    assert contents(tmp_path) == before

@@ -122,7 +122,7 @@ def test_a_config_that_tune_did_not_save_is_kept(tmp_path, cli, make, saved_by_h
     if saved_by_hand:
         tg.save_config(make(), make().config(3), file)
     before = file.read_bytes()
-    assert "not one that `tune` saved" in cli("tune", tmp_path / "graph.npz", "--out", tmp_path, status=2).err
+    assert "does not show that `tune` saved it" in cli("tune", tmp_path / "graph.npz", "--out", tmp_path, status=2).err
     assert file.read_bytes() == before
     assert not (tmp_path / "history.jsonl").exists()
 
@@ -148,3 +148,13 @@ def test_a_name_of_250_characters_gets_a_folder(layout_file, tmp_path, cli, monk
 def test_a_tpu_that_would_be_ignored_is_refused(layout_file, tmp_path, cli, measure):
     command = ("tune", layout_file, "--out", tmp_path, "--measure", measure, "--tpu", "v5e")
     assert "is for TPU v3" in cli(*command, status=2).err
+
+
+def test_a_prediction_runs_again_over_the_same_config_without_its_mark(layout_file, tmp_path, cli):
+    command, file = ("tune", layout_file, "--out", tmp_path, "--measure", "predict"), tmp_path / "config.json"
+    cli(*command)
+    tg.save_config(graph := tg.load(layout_file), config := tg.load_config(file), file)
+    cli(*command)
+    assert tg.load_config(file) == config
+    tg.save_config(graph, graph.config(int(graph.runtimes.argmax())), file)
+    assert "move that file" in cli(*command, status=2).err

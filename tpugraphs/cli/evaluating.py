@@ -64,4 +64,4 @@ def evaluate(
 
         write_report(result, report)
     facts = result.to_dict() | {key: extra.to_dict() for key, extra in extras.items()} | {"skipped": graphs.skipped}
-    emit("\n\n".join(map(str, [result, *extras.values()])), facts, as_json)
+    emit("\n\n".join(map(str, [result, *extras.values()])), facts, as_json, report)

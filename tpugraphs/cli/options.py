@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,8 +73,12 @@ def trips_of(given: list[str] | None) -> Callable[["Graph"], "Graph"]:
     return apply if counts else lambda graph: graph
 
 
-def emit(shown: object, facts: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(_defined(facts), indent=1) if as_json else shown)
+def emit(shown: object, facts: dict[str, Any], as_json: bool, written: Path | None = None) -> None:
+    """If the file that was `written` is standard output, it has that to itself."""
+    from tpugraphs.io.outputs import standard_stream
+
+    stream = sys.stderr if written and standard_stream(written) == 1 else sys.stdout
+    print(json.dumps(_defined(facts), indent=1) if as_json else shown, file=stream)
 
 
 def _defined(value: Any) -> Any:

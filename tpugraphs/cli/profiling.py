@@ -57,4 +57,4 @@ def profile(
     elif save:
         tables.append(Table(f"No other config is advised, so {save} was not written."))
     facts = result.to_dict() | {"saved_config": str(save) if save and advised else None}
-    emit("\n\n".join(map(str, tables)), facts, as_json)
+    emit("\n\n".join(map(str, tables)), facts, as_json, report or save)

@@ -51,6 +51,7 @@ def submit(
         Table(f"Wrote {out}", rows=list(accounts.items())),
         {"file": str(out), "collections": accounts},
         as_json,
+        out,
     )
 
 
@@ -81,4 +82,9 @@ def blend(
     rows = blending.blend(files, out, weights=weights or None)
     sources = list(zip(map(str, files), weights or [1.0] * len(files), strict=True))
     table = Table(f"Wrote {out}: {counted(rows, 'row')}", ("from", "weight"), [(file, f"{w:g}") for file, w in sources])
-    emit(table, {"file": str(out), "rows": rows, "from": [{"file": file, "weight": w} for file, w in sources]}, as_json)
+    emit(
+        table,
+        {"file": str(out), "rows": rows, "from": [{"file": file, "weight": w} for file, w in sources]},
+        as_json,
+        out,
+    )

@@ -75,14 +75,15 @@ def tune(
             raise InputError(f"--tpu {tpu} is for the compiler's estimates; {measure} is for TPU v3, so leave it out")
         model = tg.load_model(*models or ())
         folder = as_path(out) if out else default_folder(graph, tpu if measure == "estimate" else measure)
-        check_config_is_ours(folder, graph, is_default_folder=not out)
         if overlap := model.overlap(graph):
             log.warning("Warning: %s is not an unseen graph, as it %s", graph.name, overlap)
         result: Outcome | Prediction
         if measure == "predict":
             _check_unmeasured(folder)
             result = predict_best(model, graph, search_prior, seed)
+            check_config_is_ours(folder, graph, not out, _to_use(graph, result))
         else:
+            check_config_is_ours(folder, graph, not out)
             source, how = _source(stack, graph, function, measure, tpu)
             result, tuner = _measure(graph, model, source, how, folder, budget, search_prior, seed)
             model = tuner.model

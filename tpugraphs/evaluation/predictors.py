@@ -32,7 +32,7 @@ def takes_search_prior(model: Predictor) -> bool:
         inspect.signature(model.predict).bind(None, search_prior=True)
     except (TypeError, ValueError):
         return False
-    return True
+    return bool(getattr(model, "has_search_prior", True))
 
 
 def submits_with_prior(model: Predictor, collection: str | None) -> bool:
@@ -44,7 +44,7 @@ def how_ranked(model: Predictor, collection: str | None) -> str:
     """How a submission ranks this collection by default, in words."""
     if submits_with_prior(model, collection):
         return "with the search prior"
-    return "by plain scores" + ", as its `predict` takes no `search_prior`" * is_searched(collection)
+    return "by plain scores" + ", as its `predict` makes no use of `search_prior`" * is_searched(collection)
 
 
 def scores_of(model: Predictor, graph: Graph, search_prior: bool = False) -> np.ndarray:

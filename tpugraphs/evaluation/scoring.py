@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from tpugraphs.io.submission import KAGGLE_ROWS, SAMPLE_LAYOUT_LENGTH, TILE_LENG
 from tpugraphs.progress import track
 
 _KAGGLE_TEST_NAME = re.compile(r"[0-9a-f]{32}")
+_REJECTED = "Kaggle would reject this"
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,13 +49,10 @@ class Verdict(Displayed):
         return {**verdict, **counts, **self.report.to_dict(), "notes": self.notes}
 
     def _tables(self) -> list[Table]:
-        title = (
-            f"Kaggle would reject this: {self.rejection}."
-            if self.rejection
-            else f"Kaggle's {KAGGLE_ROWS} rows are there."
-        )
+        there = f"Kaggle's {KAGGLE_ROWS} rows are there" + ", going by their number" * bool(self.absent)
+        title = f"{_REJECTED}: {self.rejection}." if self.rejection else f"{there}."
         checked, scored = self.rows - self.absent, len(self.report.graphs)
-        counts = f"{counted(self.rows, 'row')}, none wrong: {checked:,} checked against graphs, {scored:,} scored."
+        counts = f"{counted(self.rows, 'row')}: {checked:,} checked against their graphs and sound, {scored:,} scored."
         tables = [replace(table, title=table.title.removesuffix(", plain scores")) for table in self.report._tables()]
         return [Table(title, notes=[counts, *self.notes]), *tables]
 
@@ -65,11 +64,14 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
     files = others | own
     found = [row for row in rows if row.id in files]
     absent = [row.id for row in rows if row.id not in files]
+    counts = Counter(row.collection for row in rows)
+    lack = kaggles_lack(counts)
     with naming(path):
         if not found:
             raise InputError(f"none of its graphs is in {data.root}: {some_names(absent)}")
         if split == "test":
-            _check_test_ids(rows, own, others)
+            with naming(f"{_REJECTED}: {lack}") if lack else nullcontext():
+                _check_test_ids(rows, own, others)
     results, quirks = [], Counter[str]()
     for row in track(found, "Checking", len(found)):
         graph = read_npz(files[row.id])
@@ -86,10 +88,9 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
         notes.append(f"{counted(len(found) - len(results), 'row')} for graphs without labels, so with no score.")
     if lacking := _lacking(rows, own):
         notes.append(f"There is no row for {some_names(lacking)}.")
-    counts = Counter(row.collection for row in rows)
     missing = [name for name in KAGGLE_COLLECTIONS if name not in counts] if split == "test" else []
     other_split = f"it ranks the {split} split, and not Kaggle's {KAGGLE_ROWS} rows of test graphs"
-    rejection = kaggles_lack(counts) if split == "test" else other_split
+    rejection = lack if split == "test" else other_split
     return Verdict(len(rows), len(absent), Report(results), notes, missing, rejection)
 
 

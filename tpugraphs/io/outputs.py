@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tpugraphs.errors import InputError, naming, system_errors
@@ -60,17 +60,28 @@ def _check_replaceable(file: Path, is_graph: bool) -> None:
         raise InputError("the file is read-only")
 
 
+def standard_stream(path: PathLike) -> int | None:
+    """The descriptor of standard output or error, if `path` leads there. The file behind one is the shell's to keep."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(as_path(path).stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
 @contextmanager
 def writing(path: PathLike, is_graph: bool = False) -> Iterator[Path]:
     """Yield a path to write to. If the block ends well, the content goes where `path` leads: through a link,
     or into a pipe or a device."""
     file = as_path(path)
     check_outputs([file], are_graphs=is_graph)
-    if file.is_file() or not file.exists():
+    descriptor = standard_stream(file)
+    if descriptor is None and (file.is_file() or not file.exists()):
         with replacing(os.path.realpath(file) if file.is_symlink() else path) as scratch:
             yield scratch
         return
     with system_errors(path), tempfile.TemporaryDirectory() as folder:
         yield (scratch := Path(folder, "content"))
-        with scratch.open("rb") as content, file.open("wb") as stream:
+        stream = os.fdopen(os.dup(descriptor), "wb") if descriptor else file.open("wb")
+        with stream, scratch.open("rb") as content:
             shutil.copyfileobj(content, stream)

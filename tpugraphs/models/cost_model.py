@@ -76,6 +76,12 @@ class CostModel:
         """Whether a score without measurements is a log of seconds, with one trip of each loop of unknown trips."""
         return self._ranker(graph).gives_seconds
 
+    @property
+    def has_search_prior(self) -> bool:
+        """A blend has none if no member has one."""
+        ranker = self.run.rankers["layout"]
+        return not ranker.votes or ranker.has_search_prior
+
     def among(self, graph: Graph) -> "CostModel":
         """A model with the same plain scores of this graph, which judges any other config of its program on its own."""
         ranker = self._ranker(graph)
@@ -122,7 +128,10 @@ class CostModel:
 
         Any unit will do, if all measurements of one program share it. Runtimes that plainly do not are refused.
         """
-        return self.told(graph, Measurements.of(check_graph(graph), indices, runtimes))
+        measured = Measurements.of(check_graph(graph), indices, runtimes)
+        if count := len(measured.runtimes):
+            check_unit(measured, measured.select(measured.runtimes.argsort()[[count // 2]]), "the others", graph)
+        return self.told(graph, measured)
 
     def told(self, graph: Graph, measured: Measurements) -> "CostModel":
         """As `update`, for configs that the graph need not list."""

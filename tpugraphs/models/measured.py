@@ -66,29 +66,50 @@ def _series_of(graph: Graph, known: Known) -> list[tuple[Trips, Measurements]]:
 
 def _agreeing(trips: Trips, series: list[tuple[Trips, Measurements]]) -> list[Measurements]:
     """Those that contradict neither these trips nor each other. The later ones count first."""
+    # A run of format 2 may hold a program in one unit with its trips, and in another without them.
+    exact = [measured.runtimes for own, measured in series if own == trips]
+    in_one_unit = [
+        (own, measured)
+        for own, measured in series
+        if own == trips or not exact or not _apart(measured.runtimes, np.concatenate(exact)).any()
+    ]
     agreeing: list[Measurements] = []
-    for own, measured in reversed(series):
-        if all(trips.get(node, count) == count for node, count in own.items()):
+    for own, measured in reversed(in_one_unit):
+        if _agree(own, trips):
             agreeing.insert(0, measured)
             trips = trips | own
     return agreeing
+
+
+def _agree(some: Trips, others: Trips) -> bool:
+    return all(others.get(node, count) == count for node, count in some.items())
 
 
 def _physical_seconds(graph: Graph, measured: Measurements) -> np.ndarray:
     return np.exp(registry.named("physical").build(graph.kind, {}).score(measured.as_graph(graph)))
 
 
+def _apart(runtimes: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """Which runtimes a jump of unit parts from all the earlier ones.
+
+    >>> _apart(np.array([0.002, 50, 2000, 1e6]), np.array([3.0, 4])).tolist()
+    [True, False, False, True]
+    """
+    ordered = np.sort(np.r_[runtimes, earlier])
+    jumps = ordered[1:][ordered[1:] / _UNIT_JUMP >= ordered[:-1]]
+    return ~np.isin(jumps.searchsorted(runtimes, "right"), jumps.searchsorted(earlier, "right"))
+
+
 def check_unit(new: Measurements, earlier: Measurements, whose: str, graph: Graph | None = None) -> None:
-    """Refuse runtimes that lie far outside the earlier ones, unless the physical model of `graph` expects that."""
-
-    def is_far(runtimes: np.ndarray, others: np.ndarray) -> bool:
-        return not others.min() / _UNIT_JUMP < np.median(runtimes) < others.max() * _UNIT_JUMP
-
-    if not (len(new.runtimes) and len(earlier.runtimes) and is_far(new.runtimes, earlier.runtimes)):
+    """Refuse a runtime that lies far outside the earlier ones, unless the physical model of `graph` expects that."""
+    if not (len(new.runtimes) and len(earlier.runtimes)):
         return
-    if graph is None or is_far(*(each.runtimes / _physical_seconds(graph, each) for each in (new, earlier))):
+    apart = _apart(new.runtimes, earlier.runtimes)
+    if graph and apart.any():
+        apart &= _apart(*(each.runtimes / _physical_seconds(graph, each) for each in (new, earlier)))
+    if apart.any():
         raise InputError(
-            f"{graph.name + ': ' if graph else ''}a runtime of {np.median(new.runtimes):.4g} cannot be in the unit of "
+            f"{graph.name + ': ' if graph else ''}a runtime of {new.runtimes[apart][0]:.4g} cannot be in the unit of "
             f"{whose}, which are about {np.median(earlier.runtimes):.4g}; give all of one program in one unit"
         )
 
@@ -99,13 +120,15 @@ def united(models: Iterable[Known]) -> Known:
     for own in models:
         before = dict(known)
         for subject, measured in own.items():
-            for earlier in (earlier for other, earlier in before.items() if _program(other) == _program(subject)):
-                check_unit(measured, earlier, "another member's measurements of that program")
+            for earlier in (earlier for other, earlier in before.items() if _are_alike(other, subject)):
+                check_unit(measured, earlier, "another member's measurements of the same program")
                 measured = measured.select(~measured.among(earlier))
             if len(measured.runtimes):
                 known[subject] = known[subject].joined(measured) if subject in known else measured
     return known
 
 
-def _program(subject: Subject) -> tuple[Kind, str]:
-    return subject.kind, subject.digest.removeprefix(BY_FINGERPRINT)
+def _are_alike(one: Subject, other: Subject) -> bool:
+    """Whether they are one program, with no loop that they give different trips."""
+    programs = {(subject.kind, subject.digest.removeprefix(BY_FINGERPRINT)) for subject in (one, other)}
+    return len(programs) == 1 and _agree(dict(one.trips), dict(other.trips))

@@ -91,7 +91,7 @@ class Ranker:
         return replace(self, ranked_among=graph) if self.votes and not self.ranked_among and graph.num_configs else self
 
     @property
-    def _has_search_prior(self) -> bool:
+    def has_search_prior(self) -> bool:
         """The general prior is in log runtime, and means nothing beside an outside predictor's scores."""
         return any(member.scorer.storable or member.scorer.takes_search_prior for member in self.members)
 
@@ -119,7 +119,7 @@ class Ranker:
         search_prior = search_prior and graph.kind == "layout"
         if not self.votes:
             return self._sum(graph, search_prior, candidates)
-        scores = [voter.score(graph, search_prior and voter._has_search_prior, candidates) for voter, _ in self._voters]
+        scores = [voter.score(graph, search_prior and voter.has_search_prior, candidates) for voter, _ in self._voters]
         if self.ranked_among and not search_prior:
             return self._blend(scores)
         return self._blend_of([own[:candidates] for own in scores])(scores)

@@ -1,6 +1,7 @@
 """Cross-validation: each graph is judged by weights that never saw it, in training or in selection."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,7 +23,13 @@ from tpugraphs.models.cost_model import CostModel
 from tpugraphs.progress import log, silence
 from tpugraphs.scorers.interface import whole_number
 from tpugraphs.training.data import read_examples
-from tpugraphs.training.fold_folders import PREDICTION_COLUMNS, PREDICTIONS, claimed_for_folds, fold_folder
+from tpugraphs.training.fold_folders import (
+    PREDICTION_COLUMNS,
+    PREDICTIONS,
+    check_spared,
+    claimed_for_folds,
+    fold_folder,
+)
 from tpugraphs.training.losses import Loss
 from tpugraphs.training.options import Callback, Options, checked_callbacks
 from tpugraphs.training.processes import Processes
@@ -88,6 +95,8 @@ def crossval(
             raise InputError("there is no graph with anything to rank")
         start = _unseeing(start, options, examples)
         parts, root = list(_folds(examples, by, folds, seed)), None if out is None else as_path(out)
+        if root and isinstance(init, str | os.PathLike):
+            check_spared(as_path(init), root)
         with claimed_for_folds(root, len(parts), resume, overwrite, processes) as folder:
             for fold, (held, rest) in enumerate(parts):
                 names = some_names([example.name for example in held])

@@ -23,6 +23,14 @@ def fold_folder(folder: Path, fold: int) -> Path:
     return folder / f"fold-{fold}"
 
 
+def check_spared(init: Path, out: Path) -> None:
+    with naming(out):
+        if init.resolve() in [folder.resolve() for folder in _old_folds(out)]:
+            raise InputError(
+                f"the run to start from, {init}, is one of its folds, and would be replaced; move that run"
+            )
+
+
 @contextmanager
 def claimed_for_folds(
     out: Path | None, folds: int, resume: bool, overwrite: bool, processes: Processes

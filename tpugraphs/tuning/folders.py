@@ -12,7 +12,7 @@ import xxhash
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.errors import InputError, naming
 from tpugraphs.graph.graphs import Config, Graph
-from tpugraphs.io.configs import DAMAGE, check_header, config_to_json, write_config
+from tpugraphs.io.configs import DAMAGE, check_header, config_from_json, config_to_json, write_config
 from tpugraphs.tuning.history import Trial, decode_trial, labels_digest
 
 HISTORY, CONFIG = "history.jsonl", "config.json"
@@ -36,8 +36,8 @@ def _named(graph: Graph, ending: str) -> Path:
     return Path("runs", f"{start[: _LONGEST_NAME - 1 - len(ending)]}-{ending}")
 
 
-def check_config_is_ours(folder: Path, graph: Graph, is_default_folder: bool) -> None:
-    """Refuse a folder whose config `tune` did not save for this program, as it would be replaced or deleted."""
+def check_config_is_ours(folder: Path, graph: Graph, is_default_folder: bool, new: Config | None = None) -> None:
+    """Refuse a folder whose config `tune` did not save for this program, unless it is the `new` one anyway."""
     file = folder / CONFIG
     with naming(folder):
         if not file.exists():
@@ -45,6 +45,8 @@ def check_config_is_ours(folder: Path, graph: Graph, is_default_folder: bool) ->
         try:
             content = json.loads(file.read_bytes())
             check_header(content, "config", graph)
+            if new is not None and config_from_json(content["config"], graph.program.fingerprint) == new:
+                return
             if _MARK in content:
                 is_ours = content[_MARK] == _mark(content["config"])
             else:  # Stored folders may lack the mark.
@@ -53,7 +55,7 @@ def check_config_is_ours(folder: Path, graph: Graph, is_default_folder: bool) ->
             is_ours = False
         if not is_ours:
             raise InputError(
-                f"its {CONFIG} is not one that `tune` saved for this program; move that file, or choose another --out"
+                f"its {CONFIG} does not show that `tune` saved it for this program; move that file, or change --out"
             )
 
 
