@@ -116,3 +116,17 @@ def test_a_member_with_a_search_prior_of_its_own_gets_no_other(analytic):
 def test_mistakes_are_named(models, weights, cause):
     with pytest.raises(tg.InputError, match=cause):
         tg.ensemble(models, weights)
+
+
+def test_a_measured_blend_asks_each_member_once(model):
+    class Asked(Counting):
+        def predict(self, graph):
+            asked.append(graph.num_configs)
+            return super().predict(graph)
+
+    asked, graph = [], layout_graph()
+    both = tg.ensemble([model, Asked()]).update(graph, [0, 1], graph.runtimes[:2])
+    both.predict(graph)
+    asked.clear()
+    both.predict(graph)
+    assert asked == [graph.num_configs]

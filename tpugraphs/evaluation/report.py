@@ -85,7 +85,7 @@ class Result:
             submitted_slowdown=submitted_slowdown,
             slowdown_by_program=slowdown,
             plain_tau=submitted_tau,
-            kaggle_score=submitted_tau if graph.kind == "layout" else 1 - submitted_slowdown,
+            kaggle_score=_measure(graph.kind, submitted_tau, submitted_slowdown),
             program=graph.program_name,
             undefined_taus=int(math.isnan(tau)),
             _ranks=sampled_ranks(scores, runtimes),
@@ -111,7 +111,7 @@ class Result:
     @property
     def measure(self) -> float:
         """Kaggle's measure of the scores that were asked for."""
-        return self.submitted_tau if self.kind == "layout" else 1 - self.submitted_slowdown
+        return _measure(self.kind, self.submitted_tau, self.submitted_slowdown)
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
@@ -145,6 +145,10 @@ class Result:
             graphs=len(results),
             undefined_taus=sum(result.undefined_taus for result in results),
         )
+
+
+def _measure(kind: Kind, submitted_tau: float, submitted_slowdown: float) -> float:
+    return submitted_tau if kind == "layout" else 1 - submitted_slowdown
 
 
 def _mean(values: Iterable[float]) -> float:

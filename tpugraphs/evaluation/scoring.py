@@ -71,7 +71,7 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
             raise InputError(f"none of its graphs is in {data.root}: {some_names(absent)}")
         if split == "test":
             with naming(f"{_REJECTED}: {lack}") if lack else nullcontext():
-                _check_test_ids(rows, own, others)
+                _check_test_ids(rows, counts, own, others)
     results, quirks = [], Counter[str]()
     for row in track(found, "Checking", len(found)):
         graph = read_npz(files[row.id])
@@ -114,14 +114,13 @@ def _lacking(rows: list[Row], files: dict[str, Path]) -> list[str]:
     return [key for key in files if key not in listed and key.startswith(KAGGLE_COLLECTIONS)]
 
 
-def _check_test_ids(rows: list[Row], files: dict[str, Path], others: dict[str, Path]) -> None:
+def _check_test_ids(rows: list[Row], counts: Counter[str], files: dict[str, Path], others: dict[str, Path]) -> None:
     """Users may hold a part of the dataset. A row without a graph passes only if it can be one of Kaggle's."""
     strangers = [row for row in rows if row.id not in files]
     if wrong := [row.id for row in strangers if row.id in others or not _KAGGLE_TEST_NAME.fullmatch(row.name)]:
         raise InputError(f"Kaggle takes test graphs alone, and there is no test graph {some_names(wrong)}")
     if lacking := _lacking(rows, files):
         raise InputError(f"Kaggle needs a row for every test graph, and there is none for {some_names(lacking)}")
-    counts = Counter(row.collection for row in rows)
     for collection in dict.fromkeys(row.collection for row in strangers):
         if counts[collection] != (expected := KAGGLE_TEST_GRAPHS.get(collection, 0)):
             unknown = some_names([row.id for row in strangers if row.collection == collection])

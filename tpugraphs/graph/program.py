@@ -165,8 +165,7 @@ class Program:
             known = f"the loops are {some_names(list(map(str, loops)))}" if loops else "the program has none"
             raise InputError(f"node {strangers.pop()!r} is not a loop: {known}")
         stated = {int(node): int(count) for node, count in given.items()}
-        written = self.trips if self.written_trips is None else self.written_trips
-        return replace(self, trips={**self.trips, **stated}, written_trips=written)
+        return replace(self, trips={**self.trips, **stated}, written_trips=self.as_written.trips)
 
     def with_known_opcodes(self) -> "Program":
         """This program with `exponential` for each newer elementwise op, which is fused and laid out as that is."""

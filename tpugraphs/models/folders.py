@@ -84,6 +84,11 @@ def is_unfinished(folder: Path) -> bool:
     return stored_plan(folder) is not None and (is_empty or not (folder / MANIFEST).exists())
 
 
+def _is_ours(folder: Path) -> bool:
+    """Whether it holds a run, finished or not, and no other tool's manifest."""
+    return has_run(folder) if (folder / MANIFEST).exists() else is_unfinished(folder)
+
+
 def holds_no_weights(folder: Path) -> bool:
     """Whether there is neither a run nor a checkpoint."""
     return not (folder / MANIFEST).exists() and not _checkpoints(folder)
@@ -100,7 +105,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
     with naming(folder):
         if not folder.exists() or _is_bare(folder):
             return
-        if not (has_run(folder) if (folder / MANIFEST).exists() else is_unfinished(folder)):
+        if not _is_ours(folder):
             raise InputError("the folder holds files, and is not a run; choose a new one")
         if not overwrite:
             unfinished = "an unfinished run is there, which --resume continues"
@@ -161,7 +166,7 @@ def forget_training(folder: Path) -> None:
 def remove_run(folder: Path) -> None:
     """Remove a run, finished or not, and its folder if that holds nothing else."""
     with naming(folder):
-        if has_run(folder) or (is_unfinished(folder) and not (folder / MANIFEST).exists()):
+        if _is_ours(folder):
             for file in (*weights_files(folder), folder / METRICS, folder / MANIFEST):
                 file.unlink(missing_ok=True)
             forget_training(folder)

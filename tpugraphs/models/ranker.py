@@ -108,9 +108,14 @@ class Ranker:
         return Blend.of(candidates, [weight for _, weight in self._voters])
 
     @cached_property
-    def _blend(self) -> Blend:
+    def _candidates(self) -> list[np.ndarray]:
+        """Each voter's plain scores of `ranked_among`."""
         assert self.ranked_among
-        return self._blend_of([voter.score(self.ranked_among) for voter, _ in self._voters])
+        return [voter.score(self.ranked_among) for voter, _ in self._voters]
+
+    @cached_property
+    def _blend(self) -> Blend:
+        return self._blend_of(self._candidates)
 
     def score(self, graph: Graph, search_prior: bool = False, candidates: int | None = None) -> np.ndarray:
         """With the search prior, only the first `candidates` configs count as made by the search."""
@@ -119,6 +124,8 @@ class Ranker:
         search_prior = search_prior and graph.kind == "layout"
         if not self.votes:
             return self._sum(graph, search_prior, candidates)
+        if graph is self.ranked_among and not search_prior:
+            return self._blend(self._candidates)
         scores = [voter.score(graph, search_prior and voter.has_search_prior, candidates) for voter, _ in self._voters]
         if self.ranked_among and not search_prior:
             return self._blend(scores)

@@ -81,7 +81,7 @@ def explain(
     if against is None:
         against = int(ranking(graph, model.predict(graph))[0])
     (own, own_name), (other, other_name) = _named(graph, config), _named(graph, against)
-    # A plain score now depends on its config alone, so a graph of just these two will do.
+    # With its ranks fixed, a model judges each config on its own, so a graph of just these two will do.
     pair = Measurements.of_configs(graph, [other, own]).as_graph(graph)
     parts = sorted(model.parts(pair), key=lambda part: -abs(part.cost))
     before, after = model.predict(pair)
