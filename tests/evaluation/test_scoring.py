@@ -132,6 +132,7 @@ def test_zeros_do_not_stand_for_configs(one_kernel, tmp_path, listed, cause):
 def test_the_collections_that_kaggle_needs_too_are_named(one_kernel, tmp_path):
     found = verdict("ID,TopConfigs\ntile:xla:k1,2;0;1\n", one_kernel, tmp_path)
     assert "(tile:xla has 1 of 844, layout:xla:default has 0 of 8, layout:xla:random has 0 of 8, " in str(found)
+    assert "layout:nlp:default has 0 of 17, layout:nlp:random has 0 of 17)" in str(found)
     assert len(found.to_dict()["missing_collections"]) == 4
 
 

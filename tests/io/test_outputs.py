@@ -89,7 +89,7 @@ def test_a_pipe_gets_the_result(command, cli):
 @pytest.mark.parametrize("name", ["x" * 300, "x/" * 3000 + "x", "a.csv/below"], ids=["name", "path", "in a file"])
 def test_a_path_that_cannot_exist_is_one_line(command, cli, name):
     words, out, _ = command
-    (line,) = cli(*words[:-1], name + out.suffix, status=2).err.splitlines()[-1:]
+    (line,) = cli(*words[:-1], name + out.suffix, status=2).err.splitlines()
     assert line.startswith(f"tpugraphs: {name}")
 
 
