@@ -1,17 +1,17 @@
 """A dataset of the real one's size, generated from seeds. A finished file is never made twice."""
 
-import itertools
 import math
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
 import numpy as np
 
-from scripts.simulate import layout_graph, tile_graph
+from scripts.simulate import tile_graph
+from scripts.simulate.families import Size, family_graph
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.atomic import replacing
 from tpugraphs.io.collections import SPLITS, split_folder
@@ -29,30 +29,23 @@ GRAPHS = {
 _TEST_CONFIGS, _KERNEL_CONFIGS = 1000, 1800
 _KERNELS_A_PROGRAM = 80
 
-
-@dataclass(frozen=True)
-class _Size:
-    nodes: int
-    configurable: int
-    knobs: int
-    configs: int
-
-
-# A source's programs take these sizes in turn. Those of xla are the five real graphs'. The least and the largest of
+# A source's families take these sizes in turn. Those of xla are the five real graphs'. The least and the largest of
 # nlp are two real test files', mixed with configs that come to the collections' totals.
 _SIZES = {
     "xla": [
-        _Size(372, 26, 9, 47_712),
-        _Size(5605, 161, 8, 10_528),
-        _Size(2774, 56, 7, 1159),
-        _Size(43_615, 1158, 14, 1960),
-        _Size(13_342, 634, 60, 4999),
+        Size(372, 26, 9, 47_712),
+        Size(5605, 161, 8, 10_528),
+        Size(2774, 56, 7, 1159),
+        Size(43_615, 1158, 14, 1960),
+        Size(13_342, 634, 60, 4999),
     ],
     "nlp": [
-        *[_Size(1096, 56, 14, 100_040), _Size(5000, 200, 20, 25_000), _Size(1096, 56, 14, 100_040)] * 3,
-        _Size(21_918, 848, 25, 8000),
+        *[Size(1096, 56, 14, 100_040), Size(5000, 200, 20, 25_000), Size(1096, 56, 14, 100_040)] * 3,
+        Size(21_918, 848, 25, 8000),
     ],
 }
+# Of the training split. Every other xla program of the later splits is of a new family, and all nlp ones are twins.
+_FAMILIES = {"xla": 20, "nlp": 10}
 _DRIFT = {"default": 0.55, "random": 0.95}
 
 
@@ -62,10 +55,10 @@ def saved(path: Path, make: Callable[[], Graph]) -> Path:
     return path
 
 
-def _write_layout(path: Path, seed: int, size: _Size, search: str, labelled: bool, lists: Path) -> None:
+def _write_layout(path: Path, family: int, twin: int, size: Size, search: str, labelled: bool, lists: Path) -> None:
     """Deflating 150 GB would take half an hour, so graphs of one size and search share a list of configs. Each
     file still holds its own copy, beside its own program and runtimes, and takes as long to read as any other."""
-    graph = layout_graph(seed, **vars(size), drift=_DRIFT[search], config_seed=0)
+    graph = family_graph(family, twin, size, _DRIFT[search])
     if not (template := lists / f"{search}-{size.nodes}-{size.configs}.npz").exists():
         with replacing(template) as scratch, scratch.open("wb") as stream:
             np.savez_compressed(stream, node_config_feat=graph.encode())
@@ -95,14 +88,17 @@ def _jobs(root: Path, scale: float) -> Iterator[tuple]:
         kind, source, *search = collection.split(":")
         for number, (split, count) in enumerate(zip(SPLITS, counts, strict=True)):
             folder, labelled = root / "npz" / split_folder(collection, split), split != "test"
-            # A seed is a program: the same in `default` and in `random`, and in no other split or source.
-            first = 100_000 * (source == "nlp") + 10_000 * number
-            for seed, size in zip(range(first, first + math.ceil(scale * count)), itertools.cycle(_SIZES[source])):
+            # A seed is a program: the same in `default` and in `random`, and in no other split.
+            for seed in range(10_000 * number, 10_000 * number + math.ceil(scale * count)):
                 if kind == "tile":
                     yield _write_kernel, folder / f"program{seed // _KERNELS_A_PROGRAM}_{seed}.npz", seed, labelled
-                else:
-                    sized = size if labelled else replace(size, configs=_TEST_CONFIGS)
-                    yield _write_layout, folder / f"chain{seed}.npz", seed, sized, *search, labelled, root / "lists"
+                    continue
+                is_new = source == "xla" and split != "train" and seed % 2
+                family = seed if is_new else seed % _FAMILIES[source] + 100 * (source == "nlp")
+                size = _SIZES[source][family % len(_SIZES[source])]
+                sized = size if labelled else replace(size, configs=_TEST_CONFIGS)
+                path = folder / f"family{family}.{seed}.npz"
+                yield _write_layout, path, family, seed, sized, *search, labelled, root / "lists"
 
 
 def generate(root: Path, scale: float) -> None:

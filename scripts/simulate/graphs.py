@@ -41,6 +41,23 @@ class Builder:
         return Program(np.stack(self.rows), np.array(self.opcodes, dtype=np.uint8), edges)
 
 
+def is_dot(knob: int) -> bool:
+    """The other knobs of a chain are reshapes."""
+    return knob % 3 != 2
+
+
+def chain_knobs(node_ids: Sequence[int], knobs: int, configs: int, drift: float, seed: int) -> Knobs:
+    """The nodes take the knobs in turn. Each knob leaves its first option in a share `drift` of the configs."""
+    knob_of_node = np.arange(len(node_ids)) % knobs
+    choices = [_DOT_OPTIONS if is_dot(knob) else _RESHAPE_OPTIONS for knob in range(knobs)]
+    counts, random = np.array([len(it) for it in choices]), np.random.default_rng([seed, 1])
+    options = random.integers(counts, size=(configs, knobs), dtype=np.uint8) * (random.random((configs, knobs)) < drift)
+    options[0] = 0
+    encoded = [np.stack([option.encode() for option in it]) for it in (_RESHAPE_OPTIONS, _DOT_OPTIONS)]
+    slots = np.concatenate([encoded[int(is_dot(knob))] for knob in knob_of_node])
+    return Knobs(np.array(node_ids), knob_of_node, counts, slots, options)
+
+
 def layout_graph(
     seed: int = 0,
     *,
@@ -49,19 +66,14 @@ def layout_graph(
     knobs: int = 4,
     configs: int = 200,
     drift: float = 1.0,
-    config_seed: int | None = None,
 ) -> LayoutGraph:
-    """A chain of dots and reshapes. Each knob leaves its first option in a share `drift` of the configs.
-
-    Graphs of one `config_seed` and these sizes have the same configs, on programs of different shapes.
-    """
+    """A chain of dots and reshapes. Each knob leaves its first option in a share `drift` of the configs."""
     random, builder = np.random.default_rng([seed, 0]), Builder()
     knob_of_node = np.arange(configurable) % knobs
-    choices = [_RESHAPE_OPTIONS if knob % 3 == 2 else _DOT_OPTIONS for knob in range(knobs)]
     shape = (int(random.choice([8, 24, 32, 100])), 256)
     last, node_ids = builder.add("parameter", shape), []
     for knob in knob_of_node:
-        if choices[knob] is _DOT_OPTIONS:
+        if is_dot(knob):
             weight = builder.add("parameter", (shape[1], width := int(random.integers(1, 40)) * 24))
             shape = (shape[0], width)
             last = builder.add("dot", shape, last, weight)
@@ -72,12 +84,8 @@ def layout_graph(
             last = builder.add("add", shape, last, max(last - 1, node_ids[-1]))
     program = builder.program()
 
-    counts = np.array([len(it) for it in choices])
-    drawing = np.random.default_rng([seed if config_seed is None else config_seed, 1])
-    options = drawing.integers(counts, size=(configs, knobs), dtype=np.uint8) * (
-        drawing.random((configs, knobs)) < drift
-    )
-    options[0] = 0
+    drawn = chain_knobs(node_ids, knobs, configs, drift, seed)
+    counts, options = drawn.option_counts, drawn.options
     # A config costs the padding of its outputs, plus a little that no feature shows, plus noise.
     costs = random.exponential(2e-3, (knobs, counts.max()))
     for node, knob in zip(node_ids, knob_of_node, strict=True):
@@ -86,15 +94,13 @@ def layout_graph(
         ]
         costs[knob, : counts[knob]] += np.array(padding) / configurable / 8
     logs = sum(costs[knob, options[:, knob]] for knob in range(knobs)) + random.normal(0, 1e-4, configs)
-    encoded = [np.stack([option.encode() for option in it]) for it in (_DOT_OPTIONS, _RESHAPE_OPTIONS)]
-    slots = np.concatenate([encoded[choices[knob] is _RESHAPE_OPTIONS] for knob in knob_of_node])
     return LayoutGraph(
         name=f"chain{seed}",
         program=program,
         config_runtime=(1e7 * np.exp(logs - logs.min())).astype(np.int64),
         label_source="simulated",
         default_config=0,
-        knobs=Knobs(np.array(node_ids), knob_of_node, counts, slots, options),
+        knobs=drawn,
     )
 
 

@@ -92,6 +92,10 @@ class Scorer(nn.Module):
         """Learn in place, where the way is not a `Network`'s."""
         raise NotImplementedError
 
+    def familiarity(self, graph: Graph) -> float:
+        """How much of this graph it was taught, from 0 to 1, where it can tell."""
+        return 0.0
+
     def parts(self, pair: Graph) -> list[Part]:
         """Split the plain score of config 1 less that of config 0."""
         raise InputError(f"a model of the architecture {self.arch} cannot explain its scores: they do not split")
@@ -118,6 +122,10 @@ class Recipe:
     # Whether the untrained start is validated too, and kept if no later step is as good.
     start_competes: bool = False
     selects_by: Literal["valid_tau", "valid_submitted_tau"] = "valid_tau"
+    # Whether the rate stays level and falls only at the end. Programs can then be held out until that end.
+    settles: bool = False
+    # Whether validation may ask for more steps than these. It is for a recipe that settles.
+    open_ended: bool = False
 
 
 class Network(Scorer):
@@ -146,8 +154,12 @@ class Network(Scorer):
         """AdamW's groups. Each may have its own `weight_decay`, and a `pace`: a factor on the learning rate."""
         return [{"params": list(self.parameters())}]
 
+    def own_loss(self) -> Tensor | float:
+        """Added to the sum of the losses of the samples that `forward` has just scored."""
+        return 0.0
+
     def penalty(self, start: Self) -> Tensor | float:
-        """Added to each step's loss, right after its `forward`. `start` has the weights that training began with."""
+        """Added to each step's loss. `start` has the weights that training began with."""
         return 0.0
 
     def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:

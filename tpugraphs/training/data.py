@@ -1,6 +1,10 @@
 """Which examples are worth training and validating on."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+
+import xxhash
 
 from tpugraphs.display import counted, some_names
 from tpugraphs.features.examples import Example
@@ -11,6 +15,8 @@ from tpugraphs.training.processes import Processes
 
 # Below these, a graph's tau is mostly noise, and would select weights by chance.
 _VALID_CONFIGS, _VALID_SPREAD = 10, 1.05
+_HELD_SHARE, _ENOUGH_PROGRAMS, _MOST_HELD_PROGRAMS = 0.15, 14, 16
+_MOST_JUDGED = {"layout": 24, "tile": 64}
 
 
 def read_examples(
@@ -61,3 +67,35 @@ def split_by_use(candidates: list[Example], trained_on: frozenset[str]) -> tuple
         elif summary.spread > 1:
             others.append(example)
     return useful, others
+
+
+def held_out(examples: list[Example], share: float | None, trained_on: frozenset[str]) -> list[Example]:
+    """The graphs of a share of each source's programs, of those that are not in `trained_on` and that can select.
+
+    Without a share, it is `_HELD_SHARE` of a source that has enough programs. A program is held out whole, under
+    whatever names and in whatever collections it occurs.
+    """
+    by_source: dict[tuple[str, ...], list[Example]] = defaultdict(list)
+    for example in examples:
+        by_source[example.summary.label_source, *(example.collection or "").split(":")[:2]].append(example)
+    names = set()
+    for own in by_source.values():
+        programs = len({example.program_name for example in own})
+        wanted = int(programs * (_HELD_SHARE * (programs >= _ENOUGH_PROGRAMS) if share is None else share))
+        known = {example.program_name for example in own if example.summary.fingerprint in trained_on}
+        telling = {example.program_name for example in split_by_use(own, trained_on)[0]} - known
+        names.update(_shuffled(telling)[: min(wanted, _MOST_HELD_PROGRAMS)])
+    fingerprints = {example.summary.fingerprint for example in examples if example.program_name in names}
+    held = [example for example in examples if example.summary.fingerprint in fingerprints]
+    return held if len(held) < len(examples) else []
+
+
+def to_judge(held: list[Example]) -> list[Example]:
+    """Those of the held-out graphs that are scored at each validation. One program can have hundreds of kernels."""
+    useful = sorted(split_by_use(held, frozenset())[0], key=lambda example: example.summary.content)
+    return useful[: _MOST_JUDGED[useful[0].summary.kind]] if useful else []
+
+
+def _shuffled(names: Iterable[str]) -> list[str]:
+    """In an order that is the same on every machine, and that does not keep a family of programs together."""
+    return sorted(names, key=lambda name: xxhash.xxh3_64_intdigest(name.encode(errors="backslashreplace")))

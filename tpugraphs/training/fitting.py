@@ -17,7 +17,7 @@ from tpugraphs.scorers.interface import Member, Network, Scorer
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Callback, Options, Record
 from tpugraphs.training.processes import Processes
-from tpugraphs.training.validation import Validation
+from tpugraphs.training.uses import Uses
 
 _SCALE_GRAPHS, _SCALE_CONFIGS = 8, 200
 
@@ -28,6 +28,7 @@ class Journal:
 
     folder: Path | None = None
     callbacks: Sequence[Callback] = ()
+    deadline: float | None = None  # by which the run is to end, as a time of `time.monotonic`
     by_member: dict[tuple[Kind, int], list[Record]] = field(default_factory=dict)
 
     @property
@@ -50,35 +51,38 @@ class Journal:
 
 
 def fit(
-    start: Ranker,
-    examples: list[Example],
-    valid: list[Example],
-    options: Options,
-    processes: Processes,
-    journal: Journal | None = None,
-    reported: Sequence[Example] = (),
-) -> Ranker:
-    """Train a copy of each of `start`'s members. `valid` selects the weights, and `reported` only joins its figures."""
-    journal, data = journal or Journal(), [example.summary for example in examples]
+    start: Ranker, examples: list[Example], candidates: list[Example], options: Options, processes: Processes,
+    journal: Journal, notes: int,
+) -> Ranker:  # fmt: skip
+    """Train a copy of each of `start`'s members. Those of the `candidates` that can, select the weights.
+
+    `notes` is the level at which to say what the data lack.
+    """
+    data, first = [example.summary for example in examples], start.members[0].scorer
+    from_scratch = not start.provenance.trained_on
+    settles = isinstance(first, Network) and first.recipe(data, from_scratch).settles
+    uses = Uses.of(examples, candidates, start, options, settles)
+    uses.announce(start.arch, options, notes)
     members, summed = [], 1 if start.votes else len(start.members)
     for number, member in enumerate(start.members):
         scorer = member.scorer
         if isinstance(scorer, Network):
             scorer = scorer.with_batches_of(options.configs_a_step)
-            recipe = options.over(scorer.recipe(data, from_scratch=not start.provenance.trained_on))
-            loop = Loop(scorer, examples, Validation(valid, reported), recipe, options, processes, number)
+            recipe = options.over(scorer.recipe(data, from_scratch))
+            loop = Loop(scorer, uses.early, uses.valid, recipe, options, processes, number, uses.late)
             announce = functools.partial(journal.announce, scorer.kind, number)
-            scorer = loop.run(journal.checkpoint(scorer.kind, number), announce)
+            scorer = loop.run(journal.checkpoint(scorer.kind, number), announce, journal.deadline)
             journal.keep(scorer.kind, number, loop.records)
         else:
             scorer = copy.deepcopy(scorer)
             scorer.fit(examples, options.seed)
         scale = member.scale if scorer.calibrated else _scale(scorer, examples) / summed
         members.append(Member(scorer, scale))
+    learned = [*uses.early, *uses.late]
     provenance = Provenance(
-        trained_on=frozenset(summary.fingerprint for summary in data),
-        selected_on=frozenset(example.summary.fingerprint for example in valid),
-        programs=frozenset(example.program_name for example in examples),
+        trained_on=frozenset(example.summary.fingerprint for example in learned),
+        selected_on=frozenset(example.summary.fingerprint for example in uses.valid.selecting),
+        programs=frozenset(example.program_name for example in learned),
         collections=frozenset(example.collection for example in examples if example.collection),
         label_sources=frozenset(summary.label_source for summary in data),
     )

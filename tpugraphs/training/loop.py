@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,13 +15,16 @@ from tpugraphs.features.examples import Example
 from tpugraphs.models.runs import stored_state
 from tpugraphs.progress import log, track
 from tpugraphs.scorers.interface import Network, Recipe, Sample
+from tpugraphs.scorers.trust import Trusting
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
 from tpugraphs.training.losses import Loss, Targets, noise, total_loss
 from tpugraphs.training.options import Options, Record
 from tpugraphs.training.processes import Processes
+from tpugraphs.training.schedule import SETTLING, Schedule
 from tpugraphs.training.validation import Validation
 
-_RECORDS = 20
+# An open-ended training settles after so many validations in a row that gain less than this on all before.
+PATIENCE, _LEAST_GAIN = 5, 0.002
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 # Streams of random numbers, each under the seed.
 _ORDER, _CONFIGS, _DROPOUT = range(3)
@@ -39,7 +41,7 @@ class _Objective(nn.Module):
     def forward(self, samples: list[Sample], targets: list[Targets], graphs: int) -> Tensor:
         """This process's share of the mean over a step's `graphs`, and of the penalty."""
         loss = total_loss(self.loss, self.network(samples), targets, self.network.calibrated)
-        return loss / graphs + self.penalty() / self.processes
+        return (loss + self.network.own_loss()) / graphs + self.penalty() / self.processes
 
 
 class Loop:
@@ -55,13 +57,18 @@ class Loop:
         options: Options,
         processes: Processes,
         member: int = 0,
+        late: Sequence[Example] = (),
     ) -> None:
-        self.examples, self.valid, self.processes = examples, valid, processes
+        """The `late` examples are held out until the training settles, and are learned from then on."""
+        self.early, self.late, self.valid, self.processes = examples, late, valid, processes
         self.recipe, self.options, self.seed = recipe, options, int(options.seed) + (member << 32)
         self.network, self.best, self.start = (copy.deepcopy(start).to(processes.device) for _ in range(3))
         self.start.requires_grad_(False)
         # What is validated and kept: the network, or the moving average of its weights.
         self.candidate = copy.deepcopy(self.network) if recipe.averaging else self.network
+        if isinstance(self.network, Trusting):
+            self.candidate.trust = self.network.trust
+        self.schedule = Schedule.of(recipe, bool(valid.selecting))
         self.optimizer = torch.optim.AdamW(
             self.network.parameter_groups(), betas=(0.9, 0.98), weight_decay=recipe.weight_decay, fused=True
         )
@@ -69,47 +76,92 @@ class Loop:
         self.losses: list[float] = []  # since the last record
         self.records: list[Record] = []
 
-    def run(self, checkpoint: Path | None = None, on_record: Callable[[list[Record]], None] | None = None) -> Network:
-        """Train to the end. The result has the weights that were best on validation, or else the last.
+    def run(
+        self,
+        checkpoint: Path | None = None,
+        on_record: Callable[[list[Record]], None] | None = None,
+        deadline: float | None = None,
+    ) -> Network:
+        """Train to the end. The result has the weights that validation chose, or else the last.
 
-        On rank 0, `on_record` hears the records as they grow, each time after the checkpoint is safe.
+        On rank 0, `on_record` hears the records as they grow, each time after the checkpoint is safe. The training
+        is cut short if that is needed to end by the `deadline`, which is a time of `time.monotonic`.
         """
         self.checkpoint, self.on_record, self.saved = checkpoint, on_record, time.monotonic()
+        self._teach(self.early)
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
-            log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.recipe.steps)
+            log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.end)
         objective: nn.Module = _Objective(self.network, self.start, self.options.loss, self.processes.count)
         objective.to(self.processes.device)  # A loss that is a module may have tensors of its own.
         if self.processes.count > 1:
             objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         device = self.processes.device
         with torch.random.fork_rng(devices=[device] * (device.type == "cuda")):
-            self._train(objective)
-        self.records[self._chosen()]["chosen"] = True
-        return self.best.cpu().eval()
+            self._train(objective, deadline)
+        chosen = self._chosen()
+        self.records[chosen]["chosen"] = True
+        return (self.candidate if chosen == len(self.records) - 1 else self.best).cpu().eval()
 
-    def _train(self, objective: nn.Module) -> None:
-        last, kind = self.recipe.steps, self.network.kind
+    @property
+    def has_late_ones(self) -> bool:
+        """Whether any step has drawn on the late examples."""
+        return bool(self.late) and self.step > self.schedule.settles_from
+
+    def _teach(self, examples: Sequence[Example]) -> None:
+        if isinstance(network := self.network, Trusting) and examples:
+            network.trust.teach(network.places(example.read().features) for example in examples)
+
+    def _train(self, objective: nn.Module, deadline: float | None) -> None:
+        schedule, kind = self.schedule, self.network.kind
         if self.recipe.start_competes and self.valid.selecting and not self.step and not self.records:
             self._record()
         self.network.train()
-        steps = range(self.step, last)
+        steps, began = range(self.step, schedule.end), time.monotonic()
         for _ in steps if self.processes.rank else track(steps, f"Training {kind}", len(steps)):
-            if not self.losses and self._is_out_of_patience():
-                log.info("Stopping %s at step %d of %d, as validation no longer improves", kind, self.step, last)
+            if self.step >= schedule.end:
                 break
+            if not self.losses and self.step < schedule.settles_from and self._is_out_of_patience():
+                if self.options.patience and not self.late:
+                    log.info(
+                        "Stopping %s at step %d of %d, as validation no longer improves", kind, self.step, steps.stop
+                    )
+                    break
+                self._settle()
+            if deadline is not None and self.step > steps.start:
+                self._hurry(deadline, began, self.step - steps.start)
+            if self.step == schedule.settles_from:
+                self._teach(self.late)
             self.losses.append(self.processes.total(self._take_step(objective)))
             self.step += 1
-            if self.step % math.ceil(last / _RECORDS) == 0 or self.step == last:
+            if self.step % schedule.interval == 0 or self.step == schedule.end:
                 self._record()
             elif time.monotonic() - self.saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save()
 
+    def _settle(self) -> None:
+        """Go back to the best weights if they were plainly better, and let the rate fall from there."""
+        step = self.records[self._chosen()]["step"]
+        log.info("Settling the %s weights of step %d, as validation no longer improves", self.network.kind, step)
+        if step < self.step:
+            for network in (self.network, self.candidate):
+                network.load_state_dict(self.best.state_dict())
+        self.schedule.finish(self.step, SETTLING * max(step, self.schedule.least))
+
+    def _hurry(self, deadline: float, began: float, taken: int) -> None:
+        """Once there is only the time left that settling takes, keep no more steps than fit. Rank 0 has the clock."""
+        now = time.monotonic()
+        spent, left = self.processes.gathered((now - began, deadline - now))[0]
+        fitting = taken * left / spent
+        if left < SETTLING * spent and self.step + fitting < self.schedule.end - 1:
+            self.schedule.finish(self.step, fitting)
+
     def _take_step(self, objective: nn.Module) -> float:
         processes = self.processes
-        size = max(min(self.network.graphs_a_step, len(self.examples)), processes.count)
+        examples = [*self.early, *self.late] if self.step >= self.schedule.settles_from else self.early
+        size = max(min(self.network.graphs_a_step, len(examples)), processes.count)
         numbers = range(self.step * size, (self.step + 1) * size)[processes.rank :: processes.count]
-        samples, targets = zip(*map(self._draw, numbers), strict=True)
+        samples, targets = zip(*(self._draw(number, examples) for number in numbers), strict=True)
         self._seed_torch(numbers[0])
         loss = objective(list(samples), list(targets), size)
         self.optimizer.zero_grad()
@@ -121,16 +173,16 @@ class Loop:
                 "lower the learning rate"
             )
         for group in self.optimizer.param_groups:
-            group["lr"] = self._rate() * group.get("pace", 1.0)
+            group["lr"] = self.schedule.rate(self.step) * group.get("pace", 1.0)
         self.optimizer.step()
         if self.recipe.averaging:
             self._average()
         return loss.item()
 
-    def _draw(self, number: int) -> tuple[Sample, Targets]:
+    def _draw(self, number: int, examples: Sequence[Example]) -> tuple[Sample, Targets]:
         """The run's `number`th graph, with some of its configs."""
-        epoch, place = divmod(number, len(self.examples))
-        example = self.examples[_epoch_order(self.seed, epoch, len(self.examples))[place]]
+        epoch, place = divmod(number, len(examples))
+        example = examples[_epoch_order(self.seed, epoch, len(examples))[place]]
         labelled, count = example.read(), example.summary.configs
         random = np.random.default_rng([self.seed, _CONFIGS, number])
         wanted = self.options.configs_a_step or self.network.configs_a_step(labelled.features)
@@ -144,12 +196,6 @@ class Loop:
         if self.processes.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _rate(self) -> float:
-        """A short warm-up, then a cosine down to zero."""
-        steps = self.recipe.steps
-        warm = min(1.0, (self.step + 1) / (0.05 * steps))
-        return self.recipe.learning_rate * warm * (1 + math.cos(math.pi * self.step / steps)) / 2
-
     @torch.no_grad()
     def _average(self) -> None:
         """The average's memory grows with the steps, so that a short run is not held back at its start."""
@@ -162,30 +208,41 @@ class Loop:
     def _record(self) -> None:
         record: Record = {"step": self.step} | ({"loss": float(np.mean(self.losses))} if self.losses else {})
         self.processes.share_buffers(self.candidate)
-        record |= self.valid.record(self.candidate.eval(), self.recipe.selects_by, self.processes)
+        valid = Validation([], self.valid.others) if self.has_late_ones else self.valid
+        record |= valid.record(self.candidate.eval(), self.recipe.selects_by, self.processes)
         self.network.train()
         self.records.append(record)
         self.losses = []
-        if self._chosen() == len(self.records) - 1:
+        if self._best() == len(self.records) - 1:
             self.best.load_state_dict(self.candidate.state_dict())
         self._save()
         if self.on_record and self.processes.rank == 0:
             self.on_record(self.records)
 
-    def _merits(self) -> list[float]:
-        if not self.valid.selecting:
-            return [0.0] * len(self.records)
+    def _merits(self) -> np.ndarray:
+        if not self.valid.selecting or self.has_late_ones:
+            return np.zeros(len(self.records))
         # The records of release 1.0 have `valid_tau` alone.
-        return [record["selection_tau" if "selection_tau" in record else "valid_tau"] for record in self.records]
+        return np.array([record.get("selection_tau", record.get("valid_tau", -1)) for record in self.records])
 
-    def _chosen(self) -> int:
+    def _best(self) -> int:
         """The last of the best records."""
         return len(self.records) - 1 - int(np.argmax(self._merits()[::-1]))
 
+    def _chosen(self) -> int:
+        """Where the recipe settles, the last weights know the training graphs best, and stay unless plainly beaten."""
+        merits = self._merits()
+        is_tie = self.recipe.settles and merits[-1] >= merits.max() - self.valid.tolerance
+        return len(merits) - 1 if is_tie else self._best()
+
     def _is_out_of_patience(self) -> bool:
-        if not (self.options.patience and self.valid.selecting and self.records):
+        if not (self.valid.selecting and self.records):
             return False
-        return len(self.records) - 1 - int(np.argmax(self._merits())) >= self.options.patience
+        merits = self._merits()
+        if self.options.patience:
+            return len(merits) - 1 - int(merits.argmax()) >= self.options.patience
+        is_long_enough = self.recipe.open_ended and self.step >= self.schedule.least and len(merits) > PATIENCE
+        return is_long_enough and merits[-PATIENCE:].max() < merits[:-PATIENCE].max() + _LEAST_GAIN
 
     def _weights(self) -> dict[str, Network]:
         kept = {"network": self.network, "best": self.best}
@@ -197,11 +254,14 @@ class Loop:
             groups = {name: stored_state(network) for name, network in self._weights().items()}
             for number, moments in self.optimizer.state_dict()["state"].items():
                 groups[str(number)] = {name: tensor.cpu().contiguous() for name, tensor in moments.items()}
-            write_checkpoint(self.checkpoint, groups, [self.step, self.losses, self.records])
+            ends = self.schedule.settles_from, self.schedule.end
+            write_checkpoint(self.checkpoint, groups, [self.step, self.losses, self.records, *ends])
 
     def _load(self, checkpoint: Path) -> None:
         try:
-            groups, (self.step, self.losses, self.records) = read_checkpoint(checkpoint)
+            groups, (self.step, self.losses, self.records, *ends) = read_checkpoint(checkpoint)
+            if ends:  # The checkpoints of releases 1.0 and 1.1 have none.
+                self.schedule.settles_from, self.schedule.end = ends
             for name, network in self._weights().items():
                 network.load_state_dict(groups.pop(name))
             moments = {int(number): state for number, state in groups.items()}

@@ -31,6 +31,7 @@ class Options:
     patience: int | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     keep_damaged: bool = False
+    hold_out: float | None = None  # the share of programs that select, where no validation graph does
 
     def __post_init__(self) -> None:
         if not isinstance(self.settings, Mapping):
@@ -55,6 +56,7 @@ class Options:
     def over(self, recipe: Recipe) -> Recipe:
         """The architecture's recipe, with what the user chose."""
         chosen = {name: getattr(self, name) for name in ("steps", "learning_rate", "weight_decay")}
+        recipe = replace(recipe, open_ended=recipe.open_ended and self.steps is None)
         return replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
 
 

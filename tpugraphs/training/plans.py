@@ -57,12 +57,15 @@ def read_plan(folder: Path) -> Plan | None:
         plan = stored_plan(folder)
         if plan is None and is_unfinished(folder):
             raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {_ANEW}")
+    if plan and plan.get("arch") == "gnn" and "hold_out" not in plan:
+        # Release 1.1 began from weights that are no longer shipped. Its checkpoint has what counts.
+        plan.pop("init", None)
     return plan and _AS_IN_RELEASE_1 | plan
 
 
 def check_same(folder: Path, began: Plan, plan: Plan) -> None:
     for key, value in plan.items():
-        if began.get(key, value if key == "runtimes" else None) != value:
+        if began.get(key, value if key in ("runtimes", "init") else None) != value:
             how = _DIGESTS.get(key) or f"{key} {_shown(began.get(key))}, not {_shown(value)}"
             state = "it continues only as it began" if is_unfinished(folder) else "it is finished"
             raise InputError(f"{folder}: this run began with {how}; {state}, and {_ANEW}")

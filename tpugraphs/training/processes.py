@@ -5,13 +5,15 @@ import os
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from tpugraphs.display import counted
 from tpugraphs.errors import InputError
+
+Item = TypeVar("Item")
 
 DEVICES = ("auto", "cpu", "cuda")
 # The others wait while one rank downloads or fills the cache, which takes far longer than NCCL's 10 minutes.
@@ -45,6 +47,13 @@ class Processes:
         tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
         dist.all_reduce(tensor)
         return float(tensor)
+
+    def gathered(self, value: Item) -> list[Item]:
+        """Each process's `value`, by rank."""
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value)
+        return values
 
     def share_buffers(self, module: torch.nn.Module) -> None:
         """Give all processes rank 0's running statistics, which each has updated on its own graphs."""

@@ -6,10 +6,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpugraphs.display import counted
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
-from tpugraphs.graph.graphs import LABEL_SOURCES, Kind
+from tpugraphs.graph.graphs import Kind
 from tpugraphs.models.cost_model import CostModel
 from tpugraphs.models.folders import (
     MANIFEST,
@@ -23,7 +22,6 @@ from tpugraphs.models.folders import (
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.models.runs import Run, read_run, write_run
 from tpugraphs.progress import log
-from tpugraphs.training.data import split_by_use
 from tpugraphs.training.fitting import Journal, fit
 from tpugraphs.training.options import Callback, Options, Record
 from tpugraphs.training.plans import Plan, begin, check_same, plan_of, read_plan
@@ -73,8 +71,9 @@ def run_training(
     destination: Destination,
     callbacks: Sequence[Callback],
     notes: int = logging.WARNING,
+    deadline: float | None = None,
 ) -> CostModel:
-    """`notes` is the level at which to say what the data lack."""
+    """`notes` is the level at which to say what the data lack. The `deadline` is a time of `time.monotonic`."""
     folder, starts = destination.folder, starting_points(start, options, examples)
     if folder and destination.began is not None:
         check_same(folder, destination.began, plan_of(options, examples + candidates, starts))
@@ -85,13 +84,13 @@ def run_training(
         begin(folder, plan_of(options, examples + candidates, starts))
     processes.wait()
 
-    journal, rankers = Journal(folder, callbacks), {}
+    journal, rankers = Journal(folder, callbacks, deadline), {}
     for kind, ranker in starts.items():
         if not options.architecture.learns:
             rankers[kind] = ranker
         elif mine := [example for example in examples if example.summary.kind == kind]:
-            valid, others = _announce(kind, ranker, mine, candidates, options, notes)
-            rankers[kind] = fit(ranker, mine, valid, options, processes, journal, others)
+            valid = [example for example in candidates if example.summary.kind == kind]
+            rankers[kind] = fit(ranker, mine, valid, options, processes, journal, notes)
         else:
             rankers[kind] = kept(kind, start, options)
             origin = "shipped" if rankers[kind].shipped else "initial"
@@ -112,30 +111,3 @@ def _continuing(start: Start, rankers: dict[Kind, Ranker], metrics: list[Record]
         return Run(rankers, metrics=metrics)
     same = [kind for kind, ranker in rankers.items() if ranker is start.run.rankers[kind]]
     return Run(rankers, start.run.measurements, [line for line in start.metrics if line.get("kind") in same] + metrics)
-
-
-def _announce(
-    kind: Kind, start: Ranker, examples: list[Example], candidates: list[Example], options: Options, notes: int
-) -> tuple[list[Example], list[Example]]:
-    """Say what is about to happen, and return the validation graphs that will select weights, and the others."""
-    data = [example.summary for example in examples]
-    log.info(
-        "Training %s on %s with %s, labels %s",
-        start.arch,
-        counted(len(data), f"{kind} graph"),
-        counted(sum(summary.configs for summary in data), "distinct config"),
-        " and ".join(sorted({LABEL_SOURCES[summary.label_source] for summary in data})),
-    )
-    seen = start.provenance.trained_on | {summary.fingerprint for summary in data}
-    useful, others = split_by_use([example for example in candidates if example.summary.kind == kind], seen)
-    if useful:
-        log.info("Selecting %s weights on %s", kind, counted(len(useful), "validation graph"))
-    elif options.architecture.is_network:
-        patience = ", which patience cannot cut short" if options.patience else ""
-        log.log(
-            logging.WARNING if patience else notes,
-            "No useful %s validation graphs: running a fixed schedule%s",
-            kind,
-            patience,
-        )
-    return useful, others

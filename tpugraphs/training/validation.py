@@ -1,49 +1,124 @@
 """Judging weights on the validation graphs, as `evaluate` would."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tpugraphs.errors import InputError
 from tpugraphs.evaluation.metrics import kendall_tau
-from tpugraphs.features.examples import Example
+from tpugraphs.features.examples import Example, Labelled
 from tpugraphs.scorers.interface import Scorer
+from tpugraphs.scorers.trust import RADII, Trusting
 from tpugraphs.training.options import Record
 from tpugraphs.training.processes import Processes
 
 _METRICS = ("valid_tau", "valid_submitted_tau")
+# As many as a test graph has.
+_SAMPLED_CONFIGS = 1000
+# How far one graph's tau moves by chance from step to step.
+_CHANCE = 0.03
+_AS_GOOD = 0.001
 
 
 @dataclass(frozen=True)
 class Validation:
-    """All of these graphs are reported on, and only the first kind chooses the weights."""
+    """Only the first kind of graphs choose. Those that are `held_out` of the training graphs are judged on a
+    sample of their configs, and are not reported as validation graphs."""
 
     selecting: Sequence[Example]
     others: Sequence[Example] = ()
+    held_out: bool = False
+
+    @property
+    def tolerance(self) -> float:
+        """The difference in the selecting graphs' mean tau that may be chance."""
+        return _tolerance(len(self.selecting))
 
     def record(self, scorer: Scorer, selects_by: str, processes: Processes) -> Record:
-        """A mean leaves out undefined taus, but in selection they count as 0, so that tying all configs never pays."""
-        examples = [*self.selecting, *self.others]
-        if not examples:
-            return {}
-        places = np.arange(len(examples))[processes.rank :: processes.count]
-        taus = np.reshape([_taus(scorer, examples[place]) for place in places], (len(places), len(_METRICS)))
+        """First the selecting graphs set how far the scorer's trust reaches, if it has any."""
         record: Record = {}
-        for metric, values in zip(_METRICS, taus.T, strict=True):
-            defined = processes.total(int(np.count_nonzero(~np.isnan(values))))
-            record[metric] = processes.total(np.nansum(values)) / max(defined, 1)
-        if not self.selecting:
-            return record
-        selecting = taus[places < len(self.selecting), _METRICS.index(selects_by)]
-        return record | {"selection_tau": processes.total(np.nansum(selecting)) / len(self.selecting)}
+        by, selection = _METRICS.index(selects_by), np.zeros(0)
+        if isinstance(scorer, Trusting) and self.selecting and not scorer.trust.is_fixed:
+            selection, record = self._choose_radii(scorer, by, processes)
+        elif self.held_out:
+            selection = _shared_out(self.selecting, lambda each: _sampled_taus(scorer, each)[by], processes)
+        if reported := [*(() if self.held_out else self.selecting), *self.others]:
+            taus = _shared_out(reported, lambda each: _taus(scorer, each), processes)
+            selection = selection if self.held_out else taus[: len(self.selecting), by]
+            record |= _means(taus, reported)
+        # In selection an undefined tau counts as 0, so that tying all configs never pays.
+        return record | ({"selection_tau": float(np.nan_to_num(selection).mean())} if self.selecting else {})
+
+    def _choose_radii(self, scorer: Trusting, by: int, processes: Processes) -> tuple[np.ndarray, Record]:
+        """Each group gets the least radius that is as good as any, if that gains more than chance on the least of
+        all. Returns each graph's tau there."""
+
+        def group_and_taus(example: Example) -> list[float]:
+            labelled, rows = example.read(), _sample(example)
+            by_radius = scorer.scores_by_radius(labelled.features, rows)
+            taus = [_taus_of(scores, labelled, rows, labelled.log_runtimes[rows], example)[by] for scores in by_radius]
+            return [scorer.places(labelled.features).group, *taus]
+
+        table = np.nan_to_num(_shared_out(self.selecting, group_and_taus, processes))
+        groups, taus, chosen = table[:, 0].astype(int), table[:, 1:], np.zeros(len(table), dtype=int)
+        for group in np.unique(groups).tolist():
+            own = groups == group
+            means = taus[own].mean(axis=0)
+            is_gain = means.max() > means[0] + _tolerance(own.sum())
+            chosen[own] = np.argmax(means >= means.max() - _AS_GOOD) if is_gain else 0
+            scorer.trust.radii[group] = RADII[chosen[own][0]]
+        return taus[np.arange(len(taus)), chosen], {"radius": RADII[chosen[groups.argmin()]]}
+
+
+def _tolerance(graphs: int) -> float:
+    return _CHANCE / math.sqrt(max(graphs, 1))
+
+
+def _shared_out(examples: Sequence[Example], judge: Callable[[Example], object], processes: Processes) -> np.ndarray:
+    """What `judge` says of each example. Every process judges its share, and learns of all."""
+    by_rank = processes.gathered([judge(example) for example in examples[processes.rank :: processes.count]])
+    return np.array([by_rank[place % processes.count][place // processes.count] for place in range(len(examples))])
+
+
+def _means(taus: np.ndarray, examples: Sequence[Example]) -> Record:
+    """Over all graphs, and over those of each collection. A mean leaves out undefined taus."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, example in enumerate(examples):
+        for suffix in ("", f"/{example.collection}") if example.collection else ("",):
+            places[suffix].append(place)
+    return {
+        metric + suffix: float(np.nansum(values) / max(np.count_nonzero(~np.isnan(values)), 1))
+        for suffix, own in places.items()
+        for metric, values in zip(_METRICS, taus[own].T, strict=True)
+    }
+
+
+def _sample(example: Example) -> np.ndarray:
+    """The rows whose hashes are least, which does not depend on their order in the file."""
+    return np.argsort(example.read().hashes)[:_SAMPLED_CONFIGS]
+
+
+def _sampled_taus(scorer: Scorer, example: Example) -> tuple[float, float]:
+    labelled, rows = example.read(), _sample(example)
+    scores = scorer.score_features(labelled.features, rows)
+    return _taus_of(scores, labelled, rows, labelled.log_runtimes[rows], example)
 
 
 def _taus(scorer: Scorer, example: Example) -> tuple[float, float]:
-    """Tau-b, and tau with ties broken as in a submission, over all configs with their repeats."""
+    """Over all configs with their repeats."""
     labelled = example.read()
     scores = scorer.score_features(labelled.features, np.arange(example.summary.configs))[labelled.rows]
+    return _taus_of(scores, labelled, labelled.rows, labelled.runtimes, example)
+
+
+def _taus_of(
+    scores: np.ndarray, labelled: Labelled, rows: np.ndarray, runtimes: np.ndarray, example: Example
+) -> tuple[float, float]:
+    """Tau-b, and tau with ties broken as in a submission."""
     if not np.isfinite(scores).all():
-        raise InputError(f"{example.name}: the scores of {scorer.arch} hold NaN or infinity")
-    places = np.lexsort((labelled.hashes[labelled.rows], scores)).argsort()
-    return kendall_tau(scores, labelled.runtimes), kendall_tau(places, labelled.runtimes)
+        raise InputError(f"{example.name}: its scores hold NaN or infinity")
+    places = np.lexsort((labelled.hashes[rows], scores)).argsort()
+    return kendall_tau(scores, runtimes), kendall_tau(places, runtimes)

@@ -1,5 +1,6 @@
 """The layout network: message passing over distinct states, which weighs the physical model's terms."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,15 @@ from tpugraphs.architectures.gnn.layout_features import RELATIONS, LayoutFeature
 from tpugraphs.architectures.gnn.layout_parts import site_parts
 from tpugraphs.architectures.gnn.popularity import POPULARITY_INPUTS, Popularity
 from tpugraphs.architectures.gnn.site_inputs import COSTS, SITE_INPUTS
-from tpugraphs.architectures.gnn.states import States, classes_of, states_of
+from tpugraphs.architectures.gnn.states import Bins, States, classes_of, states_of
 from tpugraphs.features.examples import Summary
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.physics.sites import TERMS
-from tpugraphs.scorers.interface import Network, Recipe, Sample, Scorer, whole_number
+from tpugraphs.scorers.interface import Recipe, Sample, Scorer, whole_number
 from tpugraphs.scorers.parts import Part
+from tpugraphs.scorers.trust import Places, Trusting
 
 # The furthest that the log of a cost can move from the physical model's.
 _REACH = 16.0
@@ -31,12 +33,17 @@ _LEAST_OBEYED = 0.15
 _LEAST_TIME = 0.05
 # In one layer: of a pass in scoring, and of a graph whose states are kept between the steps of training.
 _STATES_A_PASS, _STATES_KEPT = 150_000, 100_000
-_LEAST_STEPS, _MOST_STEPS = 20, 4000
+# Where it is not trusted, the network can only warn: if it expects a site to be slower by about the second share of
+# the time, all sites together add up to the first. That parts configs which the physical model nearly ties.
+_WARNINGS, _ALARMING = 3e-4, 3e-3
+# The level of a graph is that of the best quarter of so many configs.
+_LEVEL_CONFIGS, _LEVEL_WEIGHT = 128, 20.0
+_STEPS_OF_ONE_GRAPH = 300
 _MANY_GRAPHS = 40
 _CONFIGS_A_STEP, _CLASSES_TIMES_CONFIGS = 2048, 2_000_000
 
 
-class LayoutGnn(Network):
+class LayoutGnn(Trusting):
     """A score is the log of the default's seconds plus each site's costs. Untrained, those are the physical terms."""
 
     arch = "gnn"
@@ -47,10 +54,10 @@ class LayoutGnn(Network):
     takes_search_prior = True
     graphs_a_step = 4
 
-    def __init__(self, width: int = 32, layers: int = 2, cautious: int = 0) -> None:
+    def __init__(self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None) -> None:
         """With `cautious`, a user's program gains no more from a layout than the physical model says."""
         width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
-        super().__init__(width=width, layers=layers, cautious=whole_number("cautious", cautious, 0, 1))
+        super().__init__(radius, width=width, layers=layers, cautious=whole_number("cautious", cautious, 0, 1))
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(columns.COUNT, width)
         self.situations = nn.Linear(SITE_INPUTS, width, bias=False)
@@ -62,6 +69,7 @@ class LayoutGnn(Network):
         nn.init.normal_(self.opcodes.weight, std=0.3)
         for parameter in (*self.heads.parameters(), self.popularity.weight):
             nn.init.zeros_(parameter)
+        self._levels: list[Tensor] = []
 
     def first_states(self, features: LayoutFeatures, kind: np.ndarray, given: Tensor) -> Tensor:
         """Nodes of these kinds before any message. The first are sites, with what they are `given`."""
@@ -72,27 +80,30 @@ class LayoutGnn(Network):
         return hidden + silu(self.mix(hidden))
 
     def site_costs(self, features: LayoutFeatures, hidden: Tensor, shares: Tensor, bounds: Tensor | None) -> Tensor:
-        """From the sites' last states. `bounds` holds the search prior's room and suspicion, if that is asked for."""
+        """From the sites' last states: the costs where the network is trusted, and where it is not, as (2, states).
+
+        `bounds` holds the search prior's room and suspicion, if that is asked for.
+        """
         obeyed = bool(features.sites.obeyed[0])
         factors = self.heads[obeyed](hidden).clamp(-_REACH, _REACH).exp()
         if obeyed:
             factors = _LEAST_OBEYED + (1 - _LEAST_OBEYED) * factors
         # A free cost is nothing until its factor leaves 1.
         costs = (factors[:, :COSTS] * shares).sum(dim=1) - shares[:, len(TERMS) :].sum(dim=1)
+        physical = shares[:, : len(TERMS)].sum(dim=1)
         if obeyed and self.settings["cautious"] and not self.training:
-            physical = shares[:, : len(TERMS)].sum(dim=1)
             costs = costs.maximum(physical.minimum(_LEAST_OBEYED * physical))
+        warned = physical + _WARNINGS / len(features.sites) * ((costs.detach() - physical).relu() / _ALARMING).tanh()
         if bounds is None:
-            return costs
-        room, suspicion = (factors[:, COSTS:] * bounds).unbind(dim=1)
-        return costs / (1 + costs.abs() / room) + suspicion
+            return torch.stack([costs, warned])
+        return torch.stack([_as_searched(costs, factors[:, COSTS:] * bounds), _as_searched(warned, bounds)])
 
     def floats(self, array: np.ndarray) -> Tensor:
         """In the network's own precision. Unlike `tensor`, this keeps a transposed array as it lies."""
         return torch.from_numpy(np.require(array, requirements="W")).to(self.mix.weight)
 
     def _state_costs(self, features: LayoutFeatures, states: States, searched: bool) -> Tensor:
-        """The cost of each last state, as a share of the default's time."""
+        """The costs of each last state, trusted and not, as shares of the default's time."""
         given, bounds = self.situations(self.floats(states.inputs)), None
         if searched:
             popularity = _popularity(features)
@@ -106,26 +117,45 @@ class LayoutGnn(Network):
         shares = self.floats(states.costs).index_select(0, self.tensor(states.origin))
         return self.site_costs(features, hidden[: len(shares)], shares, bounds)
 
-    def _log_ratios(self, features: LayoutFeatures, states: States, paid: np.ndarray, searched: bool) -> Tensor:
+    def _trusted_costs(self, features: LayoutFeatures, states: States, trusts: np.ndarray, searched: bool) -> Tensor:
+        """For each row of `trusts`, the cost of each last state."""
+        trusted, untrusted = self._state_costs(features, states, searched)
+        place = np.searchsorted(_site_kinds(features), states.kind[: len(states.choice)])[states.origin]
+        return untrusted.lerp(trusted, self.floats(trusts[:, place]))
+
+    def _log_ratios(self, costs: Tensor, bins: Bins, paid: np.ndarray) -> Tensor:
         """Each config's log time, less the default's. Costs add up in float64, as most configs nearly tie."""
-        costs = self._state_costs(features, states, searched).double() * self.tensor(states.bins.repeats)
-        bins = costs.new_zeros(states.bins.count).index_add(0, self.tensor(states.bins.of_state), costs)
-        totals = bins.index_select(0, self.tensor(paid.ravel())).view(paid.shape).sum(dim=0)
+        costs = costs.double() * self.tensor(bins.repeats)
+        by_bin = costs.new_zeros(bins.count).index_add(0, self.tensor(bins.of_state), costs)
+        totals = by_bin.index_select(0, self.tensor(paid.ravel())).view(paid.shape).sum(dim=0)
         # The gradient passes as if there were no bound, so that training can come back from it.
         return (totals + (totals.clamp(min=_LEAST_TIME - 1) - totals).detach()).log1p()
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
-        """Scores less the default's physical one. Half of the samples from a genetic search get the search prior."""
-        scores = []
+        """Fully trusted scores, less the default's physical one. Half of the samples from a genetic search get the
+        search prior."""
+        scores, self._levels = [], []
         for sample in samples:
             if not len(sample.features.sites):
                 scores.append(self.mix.weight.new_zeros(len(sample.rows)))
                 continue
             # The rows are in random order, so this is a coin that every process tosses alike.
             searched = sample.searched and bool(sample.rows[0] % 2)
-            ratios = self._log_ratios(sample.features, *self._training_states(sample), searched)
-            scores.append(ratios.to(self.mix.weight.dtype))
+            states, paid = self._training_states(sample)
+            costs, physical = self._state_costs(sample.features, states, searched)
+            scores.append(self._log_ratios(costs, states.bins, paid).to(self.mix.weight.dtype))
+            if self.training and not searched and not sample.features.sites.obeyed[0]:
+                stated = self._log_ratios(physical.detach(), states.bins, paid[:, :_LEVEL_CONFIGS])
+                self._levels.append(_level(scores[-1][:_LEVEL_CONFIGS]) - _level(stated).to(scores[-1]))
         return torch.cat(scores)
+
+    def own_loss(self) -> Tensor | float:
+        """A ranking leaves each graph's level free, so its good configs are held to the physical model's time.
+
+        Where layouts are obeyed there is no need: the default is a config, and always takes just that time.
+        """
+        levels, self._levels = self._levels, []
+        return _LEVEL_WEIGHT * torch.stack(levels).square().sum() if levels else 0.0
 
     def _training_states(self, sample: Sample) -> tuple[States, np.ndarray]:
         """The states, and the bins that the sample pays. For much of a graph, all its states are found, and kept."""
@@ -142,14 +172,24 @@ class LayoutGnn(Network):
         """Repeats of a config share all their states. Only the search prior, which counts them, needs them merged."""
         return super().score(graph, True) if search_prior else Scorer.score(self, graph)
 
+    def places(self, features: LayoutFeatures) -> Places:
+        kinds = _site_kinds(features)
+        return Places(features.nodes.opcode[kinds], features.nodes.columns[kinds], int(features.sites.obeyed[0]))
+
     @torch.inference_mode()
-    def score_features(self, features: LayoutFeatures, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
+    def trusted_scores(
+        self, features: LayoutFeatures, rows: np.ndarray, trusts: np.ndarray, search_prior: bool
+    ) -> np.ndarray:
         level = np.log(features.sites.default_seconds)
         if not len(features.sites) or not len(rows):
-            return np.full(len(rows), level)
-        parts = states_of(features, rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32))
-        ratios = [self._log_ratios(features, states, states.bins.paid, search_prior) for states in parts]
-        return level + torch.cat(ratios).cpu().numpy()
+            return np.full((len(trusts), len(rows)), level)
+        ratios = []
+        for states in states_of(
+            features, rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)
+        ):
+            by_trust = self._trusted_costs(features, states, trusts, search_prior)
+            ratios.append(torch.stack([self._log_ratios(costs, states.bins, states.bins.paid) for costs in by_trust]))
+        return level + torch.cat(ratios, dim=1).cpu().numpy()
 
     @torch.inference_mode()
     def parts(self, pair: Graph) -> list[Part]:
@@ -158,9 +198,10 @@ class LayoutGnn(Network):
         if not len(features.sites):
             return []
         (states,) = states_of(features, np.arange(2), len(self.layers))
-        costs = self._state_costs(features, states, searched=False).cpu().double().numpy()
-        before, after = self._log_ratios(features, states, states.bins.paid, searched=False).tolist()
-        return site_parts(pair, features, costs[states.bins.states_of_sites()], after - before, len(self.layers))
+        (costs,) = self._trusted_costs(features, states, self.trust.of(self.places(features))[None], searched=False)
+        before, after = self._log_ratios(costs, states.bins, states.bins.paid).tolist()
+        by_site = costs.cpu().double().numpy()[states.bins.states_of_sites()]
+        return site_parts(pair, features, by_site, after - before, len(self.layers))
 
     def configs_a_step(self, features: LayoutFeatures) -> int:
         """Further configs bring few further states. Up to a size, a step therefore takes a quarter of them or more."""
@@ -176,17 +217,30 @@ class LayoutGnn(Network):
         return {"width": 64} if len(data) >= _MANY_GRAPHS else {}
 
     def recipe(self, data: Sequence[Summary], from_scratch: bool) -> Recipe:
-        """What a few graphs teach does not carry over to others, so they get few steps, and the start may win."""
-        rate = 6e-3 if from_scratch else 3e-3 if len(data) >= _MANY_GRAPHS else 7e-4
         return Recipe(
-            steps=int(np.clip(2 * len(data) ** 1.5, _LEAST_STEPS, _MOST_STEPS)),
-            learning_rate=rate * min(32 / self.settings["width"], 1) ** 0.5,
+            steps=round(_STEPS_OF_ONE_GRAPH * math.sqrt(len(data))),
+            learning_rate=(6e-3 if from_scratch else 3e-3) * min(32 / self.settings["width"], 1) ** 0.5,
             weight_decay=0.3,
             resolution=0.3,
             averaging=0.995,
             start_competes=True,
             selects_by="valid_submitted_tau",
+            settles=True,
+            open_ended=True,
         )
+
+
+def _site_kinds(features: LayoutFeatures) -> np.ndarray:
+    return np.unique(features.nodes.kind[: len(features.sites)])
+
+
+def _as_searched(costs: Tensor, bounds: Tensor) -> Tensor:
+    room, suspicion = bounds.unbind(dim=1)
+    return costs / (1 + costs.abs() / room) + suspicion
+
+
+def _level(scores: Tensor) -> Tensor:
+    return scores.topk(math.ceil(len(scores) / 4), largest=False).values.mean()
 
 
 def _popularity(features: LayoutFeatures) -> Popularity:

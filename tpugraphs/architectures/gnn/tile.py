@@ -16,8 +16,9 @@ from tpugraphs.features.examples import Summary
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.physics.kernel_time import TERMS, exposed
-from tpugraphs.scorers.interface import Network, Recipe, Sample, whole_number
+from tpugraphs.scorers.interface import Recipe, Sample, whole_number
 from tpugraphs.scorers.parts import Part
+from tpugraphs.scorers.trust import Places, Trusting
 
 # Workers times configs: of one kernel in a training step, and of one pass in scoring.
 _STATES_A_STEP, _STATES_A_PASS = 1024, 8192
@@ -58,7 +59,7 @@ class Round(nn.Module):
         return states + silu(self.own(states) + self.producers(producers) + self.consumers(consumers))
 
 
-class TileGnn(Network):
+class TileGnn(Trusting):
     """`layers` rounds go over all nodes, once for all configs. As many again go over the workers, for each config."""
 
     arch = "gnn"
@@ -68,9 +69,9 @@ class TileGnn(Network):
     gives_seconds = True
     graphs_a_step = 16
 
-    def __init__(self, width: int = 32, layers: int = 2) -> None:
+    def __init__(self, width: int = 32, layers: int = 2, radius: float | None = None) -> None:
         width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
-        super().__init__(width=width, layers=layers)
+        super().__init__(radius, width=width, layers=layers)
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(NODE_COLUMNS, width)
         self.node_rounds = nn.ModuleList(Round(width) for _ in range(layers))
@@ -112,12 +113,13 @@ class TileGnn(Network):
         pooled = sums * torch.bincount(blocks, minlength=len(sums)).clamp(1).rsqrt()[:, None, None] / 2
         return pooled.flatten(0, 1).index_select(0, self.tensor(batch.places))
 
-    def _corrected(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+    def _outputs(self, batch: TileBatch) -> Tensor:
+        given = [self._kernel_states(batch), self.tensor(batch.config_x).float(), 3 * self.tensor(batch.busy)]
+        return self.last(self.head(torch.cat(given, dim=1)))
+
+    def _corrected(self, batch: TileBatch, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Each config's terms (terms, configs) as shares of its physical time, and what it adds to the log of that."""
-        batch = TileBatch.of(samples)
         busy, iterations = self.tensor(batch.busy), self.tensor(batch.iterations)
-        read = torch.cat([self._kernel_states(batch), self.tensor(batch.config_x).float(), 3 * busy], dim=1)
-        outputs = self.last(self.head(read))
         factors = (outputs[:, :-1] * _TERM_PACE).clamp(-_MOST_LOG_FACTOR, _MOST_LOG_FACTOR).exp()
         terms = exposed((busy * factors).T, iterations)
         # The divisor is 1 but for rounding, which this cancels.
@@ -125,19 +127,22 @@ class TileGnn(Network):
         return terms, ratio.log() + outputs[:, -1] * _OFFSET_PACE
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
-        corrections = self._corrected(samples)[1]
+        batch = TileBatch.of(samples)
+        corrections = self._corrected(batch, self._outputs(batch))[1]
         if self.training:
             by_kernel = corrections.split([len(sample.rows) for sample in samples])
             self._levels = torch.stack([part.mean() for part in by_kernel])
         physical = np.concatenate([sample.features.log_seconds[sample.rows] for sample in samples])
         return self.tensor(physical.astype(np.float32)) + corrections
 
-    def penalty(self, start: Self) -> Tensor:
-        """The distance from the start, and each kernel's mean correction, which a ranking would leave free."""
+    def own_loss(self) -> Tensor | float:
+        """Each kernel's mean correction, which a ranking would leave free."""
         levels, self._levels = self._levels, None
+        return 0.0 if levels is None else _LEVEL_WEIGHT * levels.square().sum()
+
+    def penalty(self, start: Self) -> Tensor:
         pairs = zip(self.parameters(), start.parameters(), strict=True)
-        moved = torch.stack([(now - then.detach()).square().sum() for now, then in pairs]).sum()
-        return self._shrinkage * moved + (0 if levels is None else _LEVEL_WEIGHT * levels.square().mean())
+        return self._shrinkage * torch.stack([(now - then.detach()).square().sum() for now, then in pairs]).sum()
 
     def recipe(self, data: Sequence[Summary], from_scratch: bool) -> Recipe:
         """This also sets the shrinkage for the training that follows: the start counts for less as the data grows."""
@@ -148,23 +153,34 @@ class TileGnn(Network):
             weight_decay=0.0,
             start_competes=True,
             selects_by="valid_submitted_tau",
+            settles=True,
+            open_ended=True,
         )
 
     def configs_a_step(self, features: TileFeatures) -> int:
         return min(_whole_blocks(_STATES_A_STEP, features), _MOST_CONFIGS_A_STEP)
 
+    def places(self, features: TileFeatures) -> Places:
+        nodes = features.workers if len(features.workers) else np.arange(len(features.opcode))
+        return Places(features.opcode[nodes], features.node_x[nodes] / 4)
+
     @torch.inference_mode()
-    def score_features(self, features: TileFeatures, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
-        step = _whole_blocks(_STATES_A_PASS, features)
-        chunks = (Sample(features, rows[start : start + step]) for start in range(0, len(rows), step))
-        corrections = torch.cat([self._corrected([chunk])[1] for chunk in chunks])
-        return features.log_seconds[rows] + corrections.cpu().numpy()
+    def trusted_scores(
+        self, features: TileFeatures, rows: np.ndarray, trusts: np.ndarray, search_prior: bool
+    ) -> np.ndarray:
+        step, corrections = _whole_blocks(_STATES_A_PASS, features), []
+        for start in range(0, len(rows), step):
+            batch = TileBatch.of([Sample(features, rows[start : start + step])])
+            outputs = self._outputs(batch)
+            corrections.append(torch.stack([self._corrected(batch, _whole(row) * outputs)[1] for row in trusts]))
+        return features.log_seconds[rows] + torch.cat(corrections, dim=1).cpu().numpy()
 
     @torch.inference_mode()
     def parts(self, pair: Graph) -> list[Part]:
         """By term, each as the network weighs it, and then what the network adds beyond the terms."""
         features = self.features.of(pair)
-        shares, corrections = (part.cpu().numpy() for part in self._corrected([Sample(features, np.arange(2))]))
+        batch, trust = TileBatch.of([Sample(features, np.arange(2))]), _whole(self.trust.of(self.places(features)))
+        shares, corrections = (part.cpu().numpy() for part in self._corrected(batch, trust * self._outputs(batch)))
         before, after = (shares * np.exp(features.log_seconds)).T
         # The logarithmic mean turns differences of times into exact shares of the difference of their log sum.
         low, high = before.sum(), after.sum()
@@ -172,6 +188,11 @@ class TileGnn(Network):
         rest = np.diff(features.log_seconds + corrections)[0] - costs.sum()
         named = [*zip(TERMS, costs, strict=True), ("the network's correction", rest)]
         return [Part(float(cost), (), what) for what, cost in named if abs(cost) > 1e-6]
+
+
+def _whole(trusts: np.ndarray) -> float:
+    """A kernel is trusted as far as its strangest worker."""
+    return float(trusts.min())
 
 
 def _whole_blocks(states: int, features: TileFeatures) -> int:

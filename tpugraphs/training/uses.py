@@ -1,0 +1,57 @@
+"""What each graph of one kind is used for in a training."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+from tpugraphs.display import counted
+from tpugraphs.features.examples import Example
+from tpugraphs.graph.graphs import LABEL_SOURCES
+from tpugraphs.models.ranker import Ranker
+from tpugraphs.progress import log
+from tpugraphs.training.data import held_out, split_by_use, to_judge
+from tpugraphs.training.options import Options
+from tpugraphs.training.validation import Validation
+
+
+@dataclass(frozen=True)
+class Uses:
+    early: list[Example]  # trained on from the first step
+    late: list[Example]  # held out to select, and trained on once the training settles
+    valid: Validation
+
+    @classmethod
+    def of(
+        cls, examples: list[Example], candidates: list[Example], start: Ranker, options: Options, settles: bool
+    ) -> Self:
+        """A training that never settles could not learn what it holds out, so it does that only when told to."""
+        known = start.provenance.trained_on
+        useful, others = split_by_use(candidates, known | {example.summary.fingerprint for example in examples})
+        holds_out = not useful and options.architecture.is_network and (settles or options.hold_out)
+        if not (held := held_out(examples, options.hold_out, known) if holds_out else []):
+            return cls(examples, [], Validation(useful, others))
+        out = {example.summary.fingerprint for example in held}
+        early = [example for example in examples if example.summary.fingerprint not in out]
+        return cls(early, held * settles, Validation(to_judge(held), others, held_out=True))
+
+    def announce(self, arch: str, options: Options, notes: int) -> None:
+        data = [example.summary for example in (*self.early, *self.late)]
+        kind, selecting = data[0].kind, self.valid.selecting
+        log.info(
+            "Training %s on %s with %s, labels %s",
+            arch,
+            counted(len(data), f"{kind} graph"),
+            counted(sum(summary.configs for summary in data), "distinct config"),
+            " and ".join(sorted({LABEL_SOURCES[summary.label_source] for summary in data})),
+        )
+        if self.valid.held_out:
+            programs = counted(len({example.program_name for example in self.late or selecting}), "program")
+            log.info(
+                "Holding out %s to select the %s weights%s", programs, kind, ", until the last steps" * bool(self.late)
+            )
+        elif selecting:
+            log.info("Selecting %s weights on %s", kind, counted(len(selecting), "validation graph"))
+        elif options.architecture.is_network:
+            patience = ", which patience cannot cut short" if options.patience else ""
+            level = logging.WARNING if patience else notes
+            log.log(level, "No useful %s validation graphs: running a fixed schedule%s", kind, patience)
