@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tpugraphs.evaluation.metrics import kendall_tau as kendall_tau
     from tpugraphs.evaluation.metrics import ordered_pair_accuracy as ordered_pair_accuracy
     from tpugraphs.evaluation.metrics import top_k_slowdown as top_k_slowdown
+    from tpugraphs.evaluation.shortlisting import shortlist as shortlist
     from tpugraphs.graph.columns import NODE_COLUMNS as NODE_COLUMNS
     from tpugraphs.graph.decoding import decode_config as decode_config
     from tpugraphs.graph.description import describe as describe
@@ -50,6 +51,7 @@ _NAMES = {
     "evaluation.comparison": ["compare"],
     "evaluation.evaluate": ["evaluate"],
     "evaluation.metrics": ["kendall_tau", "ordered_pair_accuracy", "top_k_slowdown"],
+    "evaluation.shortlisting": ["shortlist"],
     "graph.columns": ["NODE_COLUMNS"],
     "graph.decoding": ["decode_config"],
     "graph.description": ["describe"],

@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import tpugraphs as tg
-from scripts.benchmarks import against, datasets, profiling, real, scale, training, untied
+from scripts.benchmarks import against, competition, datasets, profiling, real, scale, training, untied
 from scripts.benchmarks.models import Models
 from scripts.results import recipes
 
@@ -30,7 +30,7 @@ class Setting(argparse.Namespace):
 
     @property
     def generated(self) -> Path:
-        return self.work.absolute() / f"generated-{self.scale:g}"
+        return self.work.absolute() / f"simulated-{self.scale:g}"
 
 
 def _against(given: Setting) -> Iterable[str]:
@@ -54,7 +54,9 @@ PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
     "memory": lambda given: scale.memory(given.generated, given.scale),
     "against": _against,
     "generate": _generate,
-    "recipe": lambda given: scale.recipe(given.generated, given.scale),
+    "compete": lambda given: competition.compete(given.generated, given.scale),
+    "twice": lambda given: competition.twice(given.generated),
+    "sage": lambda given: competition.sage(given.generated),
 }
 
 

@@ -1,6 +1,5 @@
 """Memory and time on generated graphs, up to the full dataset's size."""
 
-import shutil
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,15 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import tpugraphs as tg
-from scripts.benchmarks.datasets import generate, saved
+from scripts.benchmarks.datasets import saved
 from scripts.benchmarks.measure import fresh_process, seconds
 from scripts.benchmarks.models import Models
-from scripts.results.recipes import REPOSITORY
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.evaluation.scoring import score_submission
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 
-_CORES = 2
 _LOAD = """
 import re, sys, zipfile, pyarrow, tpugraphs.loading as loading
 status = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
@@ -44,26 +39,6 @@ def memory(root: Path, scale: float) -> Iterator[str]:
         imported = fresh_process("-c", _COMMAND, *arguments).printed.split()[-1]
         yield f"tpugraphs {arguments[0]} imports torch: {imported}"
     yield ""
-
-
-def recipe(root: Path, scale: float) -> Iterator[str]:
-    """From the files to a checked submission, with the recipe's defaults."""
-    generate(root, scale)
-    data, out = tg.Dataset(root), root / "recipe"
-    shutil.rmtree(out, ignore_errors=True)
-    flags = ["--data", root, "--out", out, "--no-download", "--device", "cpu"]
-    finished = fresh_process(REPOSITORY / "scripts/full_dataset.py", *flags, cores=_CORES)
-    verdict = score_submission(out / "submission.csv", data, "test")
-    assert not verdict.missing_collections
-    tile, *layouts = (len(data.files(collection, "train")) for collection in KAGGLE_COLLECTIONS)
-    yield finished.printed
-    yield (
-        f"the recipe on simulated files, from {sum(layouts):,} layout graphs and {tile:,} kernels to train on to "
-        f"a valid submission of {verdict.rows:,} rows, in a fresh process with an empty cache on {_CORES} cores, "
-        f"with torch on one thread: {finished.seconds / 60:.1f} minutes by the clock, "
-        f"{finished.processor_seconds / 60:.1f} of processor time, and "
-        f"{finished.peak_mb:,.0f} MB at the peak, workers included\n"
-    )
 
 
 def _costs(root: Path, models: Models, sizes: dict[str, int]) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tpugraphs.cli import evaluating, files, learning, profiling, ranking, submissions, tuning
+from tpugraphs.cli import competing, evaluating, files, learning, profiling, ranking, submissions, tuning
 from tpugraphs.display import printable
 from tpugraphs.errors import InputError
 from tpugraphs.progress import log
@@ -25,6 +25,7 @@ for command in (
     files.download,
     files.inspect,
     files.convert,
+    competing.compete,
     learning.train,
     learning.crossval,
     evaluating.evaluate,

@@ -34,7 +34,7 @@ ConfigsAStep = Annotated[int | None, Option(metavar="N", help="For each graph. D
 Patience = Annotated[int | None, Option(metavar="N", help="Stop after N validations in a row with no gain.")]
 Init = Annotated[
     str | None,
-    Option(metavar="RUN", help="A run to fine-tune, `shipped` or `scratch`. Default: pre-trained weights, if any."),
+    Option(metavar="RUN", help="A run to fine-tune, `shipped` or `scratch`. Default: scratch, for gnn."),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Resume = Annotated[bool, Option("--resume", help="Continue from the last checkpoint.")]
@@ -43,7 +43,7 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Train without the files tha
 KeepDamaged = Annotated[bool, Option("--keep-damaged", help="Keep the graphs whose runtimes seem damaged.")]
 
 
-def _settings(assignments: list[str] | None) -> dict[str, Any]:
+def settings_of(assignments: list[str] | None) -> dict[str, Any]:
     """A value is a Python literal or JSON, and else text."""
     settings = {}
     for assignment in assignments or ():
@@ -88,7 +88,7 @@ def train(
         raise InputError(f"{dataset.root}: there are no train graphs of {empty[0]}")
     graphs, valid = ([file for name in names for file in dataset.files(name, split)] for split in ("train", "valid"))
     model = tg.train(
-        graphs, valid=valid, arch=architecture(arch), settings=_settings(settings), seed=seed, steps=steps, loss=loss,
+        graphs, valid=valid, arch=architecture(arch), settings=settings_of(settings), seed=seed, steps=steps, loss=loss,
         learning_rate=learning_rate, weight_decay=weight_decay, configs_a_step=configs_a_step, patience=patience,
         init=init, device=device, out=out, resume=resume, overwrite=overwrite, skip_bad=skip_bad,
         keep_damaged=keep_damaged,
@@ -134,7 +134,7 @@ def crossval(
 
     report = tg.crossval(
         _sources(targets, data, "train"), by=by, folds=folds, search_prior=search_prior,
-        valid=_sources(valid or [], data, "valid"), arch=architecture(arch), settings=_settings(settings), seed=seed,
+        valid=_sources(valid or [], data, "valid"), arch=architecture(arch), settings=settings_of(settings), seed=seed,
         steps=steps, loss=loss, learning_rate=learning_rate, weight_decay=weight_decay, configs_a_step=configs_a_step,
         patience=patience, init=init, device=device, out=out, resume=resume, overwrite=overwrite, skip_bad=skip_bad,
         keep_damaged=keep_damaged,
@@ -162,8 +162,7 @@ def demo(
     if os.path.lexists(folder / "submission.csv"):
         raise InputError(f"{folder}: it holds a submission.csv, which the demo's would replace; choose another --out")
     data = tg.Dataset(DEMO_DATA)
-    # The pre-trained weights have seen these programs, so the demo starts without them.
-    model = tg.train(data.graphs(CORPUS, "train"), init="scratch", steps=400, out=folder / "run")
+    model = tg.train(data.graphs(CORPUS, "train"), steps=400, out=folder / "run")
     unseen = data.graphs(CORPUS, "valid")
     report = tg.evaluate(model, unseen)
     graph = unseen[0]

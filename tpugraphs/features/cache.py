@@ -1,9 +1,11 @@
 """Examples on disk as memory-mapped Arrow files, keyed by the content of the npz file that they came from."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +18,7 @@ import pyarrow as pa
 import xxhash
 
 from tpugraphs.errors import InputError, naming
-from tpugraphs.features.examples import Example, FeatureSet, Labelled, Summary
+from tpugraphs.features.examples import Example, FeatureSet, Labelled, Remembering, Summary
 from tpugraphs.io.atomic import as_path, replacing
 from tpugraphs.io.collections import collection_of, graph_name
 from tpugraphs.io.npz import read_npz
@@ -32,7 +34,17 @@ _SECONDS_BETWEEN_LOOKS_FOR_THE_PARENT = 0.5
 
 
 def cache_folder() -> Path:
-    return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tpugraphs" / f"features-v{_VERSION}"
+    """Where the home folder cannot be written, as in some notebooks, the cache lasts as long as the process."""
+    folder = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tpugraphs" / f"features-v{_VERSION}"
+    if os.environ.get("XDG_CACHE_HOME"):
+        return folder
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    return folder if nearest.is_dir() and os.access(nearest, os.W_OK) else Path(_temporary_folder().name)
+
+
+@functools.cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tpugraphs-cache-")
 
 
 def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool = False) -> list[Example]:
@@ -134,6 +146,7 @@ class _Reader:
     features: FeatureSet
     keep: bool
     kept: Labelled | None = None
+    lasting: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def __call__(self) -> Labelled:
         labelled = self.kept or self._read()
@@ -151,6 +164,8 @@ class _Reader:
             for name, shape in json.loads(described[b"shapes"]).items()
         }
         features = _unflatten(self.features.type(json.loads(described[b"summary"])["kind"]), arrays, "features.")
+        if isinstance(features, Remembering):
+            vars(features)["lasting"] = self.lasting
         return Labelled(features, **{name: array for name, array in arrays.items() if "." not in name})
 
 

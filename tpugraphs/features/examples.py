@@ -39,6 +39,20 @@ class FeatureSet:
         return self.type(graph.kind).of(graph, *self.arguments)
 
 
+class Remembering:
+    """Features from which a scorer works out more, for the next step of training on them."""
+
+    @functools.cached_property
+    def kept(self) -> dict[Any, Any]:
+        """What is large, and goes when these arrays do."""
+        return {}
+
+    @functools.cached_property
+    def lasting(self) -> dict[Any, Any]:
+        """What is small. The cache hands it on, where a training set is too large to stay in memory."""
+        return {}
+
+
 @dataclass(frozen=True)
 class _Nothing:
     @classmethod

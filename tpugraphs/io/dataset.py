@@ -1,5 +1,6 @@
 """The dataset's folder tree."""
 
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -105,13 +106,16 @@ class GraphFiles(Sequence[Graph]):
 class Dataset:
     """The collections under a folder that holds `npz/` (the official tars) or `npz_all/npz/` (Kaggle).
 
-    The folder defaults to `TPUGRAPHS_DATA`, then to `~/data/tpugraphs`. Nothing is ever written into it.
+    The folder defaults to `TPUGRAPHS_DATA`, then to `~/data/tpugraphs`, and then to a Kaggle notebook's input.
+    Nothing is ever written into it.
     """
 
     def __init__(self, root: PathLike | None = None) -> None:
         self.root = data_folder(root)
         self._noted_copies: set[Path] = set()
         is_set = not root and os.environ.get("TPUGRAPHS_DATA")
+        if not root and not is_set:
+            self.root = _found() or self.root
         with naming(f"TPUGRAPHS_DATA is {self.root}" if is_set else self.root):
             if not self.root.is_dir():
                 raise InputError("there is no such folder; `tpugraphs download` fetches the dataset")
@@ -123,11 +127,7 @@ class Dataset:
         """The dataset that `TPUGRAPHS_DATA` names. If that is not set, the one in the default folder or among a Kaggle
         notebook's inputs, or else the few compiler-labelled programs that come with the package.
         Printing it says which."""
-        if os.environ.get("TPUGRAPHS_DATA"):
-            return cls()
-        patterns = ("*/npz_all", "*/*/npz_all")
-        on_kaggle = (found.parent for pattern in patterns for found in sorted(_KAGGLE.glob(pattern)))
-        return cls(next(filter(_collections_in, (data_folder(), *on_kaggle)), DEMO_DATA))
+        return cls() if os.environ.get("TPUGRAPHS_DATA") else cls(_found() or DEMO_DATA)
 
     @property
     def collections(self) -> list[str]:
@@ -154,6 +154,13 @@ class Dataset:
     def __repr__(self) -> str:
         where = "of the package's own programs" if self.root == DEMO_DATA else repr(str(self.root))
         return f"<Dataset {where}: {', '.join(self.collections)}>"
+
+
+def _found() -> Path | None:
+    """The default folder if it has graphs, and else the first of a Kaggle notebook's inputs that has."""
+    patterns = ("*/npz_all", "*/*/npz_all", "*/npz", "*/*/npz")
+    on_kaggle = (found.parent for pattern in patterns for found in sorted(_KAGGLE.glob(pattern)))
+    return next(filter(_collections_in, itertools.chain([data_folder()], on_kaggle)), None)
 
 
 def _listed(root: Path, collection: str, split: str) -> list[Path]:

@@ -76,6 +76,12 @@ class CostModel:
         """Whether a score without measurements is a log of seconds, with one trip of each loop of unknown trips."""
         return self._ranker(graph).gives_seconds
 
+    def doubt(self, graph: Graph) -> float | None:
+        """A factor on the errors of this graph's scores: 1 where the model was taught nothing like it, and less as
+        far as it is trusted. It is None where the scores are an outside predictor's, and have no known unit."""
+        ranker = self._ranker(graph)
+        return ranker.doubt(graph) if self.measurements(graph) or ranker.has_a_unit else None
+
     @property
     def has_search_prior(self) -> bool:
         """A blend has none if no member has one."""

@@ -17,6 +17,9 @@ from tpugraphs.models.ranks import Blend
 from tpugraphs.scorers.interface import Member, Posterior
 from tpugraphs.scorers.parts import Part, weighted_sum
 
+# On a graph that it was taught, a model's errors are about this share of those on a strange one.
+_LEAST_DOUBT = 0.2
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -69,8 +72,16 @@ class Ranker:
     @property
     def _credentials(self) -> tuple[bool, bool]:
         """Whether any member gives seconds, and whether any is no outside predictor, whose scale is unknown."""
-        scorers = [member.scorer for member in self.members]
-        return any(scorer.gives_seconds for scorer in scorers), any(scorer.storable for scorer in scorers)
+        return any(member.scorer.gives_seconds for member in self.members), self.has_a_unit
+
+    @property
+    def has_a_unit(self) -> bool:
+        """Whether differences of scores are about those of log runtimes."""
+        return any(member.scorer.storable for member in self.members)
+
+    def doubt(self, graph: Graph) -> float:
+        familiarity = np.mean([member.scorer.familiarity(graph) for member in self.members]) if graph.num_configs else 0
+        return float(1 - (1 - _LEAST_DOUBT) * familiarity)
 
     @classmethod
     def mean(cls, rankers: Sequence[Self], shares: Sequence[float]) -> Self:

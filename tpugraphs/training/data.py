@@ -69,11 +69,11 @@ def split_by_use(candidates: list[Example], trained_on: frozenset[str]) -> tuple
     return useful, others
 
 
-def held_out(examples: list[Example], share: float | None, trained_on: frozenset[str]) -> list[Example]:
+def held_out(examples: list[Example], share: float | None, settles: bool, trained_on: frozenset[str]) -> list[Example]:
     """The graphs of a share of each source's programs, of those that are not in `trained_on` and that can select.
 
-    Without a share, it is `_HELD_SHARE` of a source that has enough programs. A program is held out whole, under
-    whatever names and in whatever collections it occurs.
+    Without a share, it is `_HELD_SHARE` of a source that has enough programs, if the training `settles`: any other
+    could never learn them. A program is held out whole, under whatever names and in whatever collections it occurs.
     """
     by_source: dict[tuple[str, ...], list[Example]] = defaultdict(list)
     for example in examples:
@@ -81,7 +81,7 @@ def held_out(examples: list[Example], share: float | None, trained_on: frozenset
     names = set()
     for own in by_source.values():
         programs = len({example.program_name for example in own})
-        wanted = int(programs * (_HELD_SHARE * (programs >= _ENOUGH_PROGRAMS) if share is None else share))
+        wanted = int(programs * (_HELD_SHARE * (settles and programs >= _ENOUGH_PROGRAMS) if share is None else share))
         known = {example.program_name for example in own if example.summary.fingerprint in trained_on}
         telling = {example.program_name for example in split_by_use(own, trained_on)[0]} - known
         names.update(_shuffled(telling)[: min(wanted, _MOST_HELD_PROGRAMS)])

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import logging
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -129,7 +130,7 @@ class Loop:
                     break
                 self._settle()
             if deadline is not None and self.step > steps.start:
-                self._hurry(deadline, began, self.step - steps.start)
+                self._hurry(deadline, began, self.step - steps.start, steps.stop)
             if self.step == schedule.settles_from:
                 self._teach(self.late)
             self.losses.append(self.processes.total(self._take_step(objective)))
@@ -148,12 +149,15 @@ class Loop:
                 network.load_state_dict(self.best.state_dict())
         self.schedule.finish(self.step, SETTLING * max(step, self.schedule.least))
 
-    def _hurry(self, deadline: float, began: float, taken: int) -> None:
+    def _hurry(self, deadline: float, began: float, taken: int, planned: int) -> None:
         """Once there is only the time left that settling takes, keep no more steps than fit. Rank 0 has the clock."""
         now = time.monotonic()
         spent, left = self.processes.gathered((now - began, deadline - now))[0]
         fitting = taken * left / spent
         if left < SETTLING * spent and self.step + fitting < self.schedule.end - 1:
+            log.log(
+                logging.INFO if self.schedule.end == planned else logging.DEBUG, "Cutting this short, to keep the time"
+            )
             self.schedule.finish(self.step, fitting)
 
     def _take_step(self, objective: nn.Module) -> float:

@@ -6,7 +6,7 @@ from typing import Self
 
 from tpugraphs.scorers.interface import Recipe
 
-_RECORDS = 20
+RECORDS = 20
 _WARM_UP = 0.05
 # A training settles for this share of the steps that it has taken until then.
 SETTLING = 1 / 3
@@ -31,7 +31,7 @@ class Schedule:
     @property
     def interval(self) -> int:
         """The steps between two records."""
-        return math.ceil(self.recipe.steps / _RECORDS)
+        return math.ceil(self.recipe.steps / RECORDS)
 
     @property
     def least(self) -> int:

@@ -24,11 +24,9 @@ class Uses:
     def of(
         cls, examples: list[Example], candidates: list[Example], start: Ranker, options: Options, settles: bool
     ) -> Self:
-        """A training that never settles could not learn what it holds out, so it does that only when told to."""
         known = start.provenance.trained_on
         useful, others = split_by_use(candidates, known | {example.summary.fingerprint for example in examples})
-        holds_out = not useful and options.architecture.is_network and (settles or options.hold_out)
-        if not (held := held_out(examples, options.hold_out, known) if holds_out else []):
+        if useful or not (held := held_out(examples, options.hold_out, settles, known)):
             return cls(examples, [], Validation(useful, others))
         out = {example.summary.fingerprint for example in held}
         early = [example for example in examples if example.summary.fingerprint not in out]

@@ -17,10 +17,10 @@ from tpugraphs.training.processes import Processes
 
 _METRICS = ("valid_tau", "valid_submitted_tau")
 # As many as a test graph has.
-_SAMPLED_CONFIGS = 1000
+SAMPLED_CONFIGS = 1000
 # How far one graph's tau moves by chance from step to step.
 _CHANCE = 0.03
-_AS_GOOD = 0.001
+_NO_DIFFERENCE = 0.001
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,7 @@ class Validation:
         return record | ({"selection_tau": float(np.nan_to_num(selection).mean())} if self.selecting else {})
 
     def _choose_radii(self, scorer: Trusting, by: int, processes: Processes) -> tuple[np.ndarray, Record]:
-        """Each group gets the least radius that is as good as any, if that gains more than chance on the least of
-        all. Returns each graph's tau there."""
+        """Returns each graph's tau at the radius that its group has chosen."""
 
         def group_and_taus(example: Example) -> list[float]:
             labelled, rows = example.read(), _sample(example)
@@ -66,11 +65,28 @@ class Validation:
         groups, taus, chosen = table[:, 0].astype(int), table[:, 1:], np.zeros(len(table), dtype=int)
         for group in np.unique(groups).tolist():
             own = groups == group
-            means = taus[own].mean(axis=0)
-            is_gain = means.max() > means[0] + _tolerance(own.sum())
-            chosen[own] = np.argmax(means >= means.max() - _AS_GOOD) if is_gain else 0
+            chosen[own] = _reach(taus[own])
             scorer.trust.radii[group] = RADII[chosen[own][0]]
         return taus[np.arange(len(taus)), chosen], {"radius": RADII[chosen[groups.argmin()]]}
+
+
+def _reach(taus: np.ndarray) -> int:
+    """Which radius these taus, (graphs, radii), speak for. It is the first, unless another gains more than chance.
+
+    Then it is the widest that is within a standard error of the best, as the graphs are few and the training will
+    go on. But it is no wider than makes a difference to them.
+
+    >>> _reach(np.array([[0.4, 0.41, 0.3]])), _reach(np.array([[0.4, 0.6, 0.7, 0.7, 0.2]]))
+    (0, 2)
+    """
+    means = taus.mean(axis=0)
+    if means.max() <= means[0] + _tolerance(len(taus)):
+        return 0
+    errors = (taus - taus[:, [means.argmax()]]).std(axis=0) / math.sqrt(len(taus))
+    widest = np.flatnonzero(means >= means.max() - errors)[-1]
+    while abs(means[widest] - means[widest - 1]) < _NO_DIFFERENCE and widest > 1:
+        widest -= 1
+    return int(widest)
 
 
 def _tolerance(graphs: int) -> float:
@@ -98,7 +114,7 @@ def _means(taus: np.ndarray, examples: Sequence[Example]) -> Record:
 
 def _sample(example: Example) -> np.ndarray:
     """The rows whose hashes are least, which does not depend on their order in the file."""
-    return np.argsort(example.read().hashes)[:_SAMPLED_CONFIGS]
+    return np.argsort(example.read().hashes)[:SAMPLED_CONFIGS]
 
 
 def _sampled_taus(scorer: Scorer, example: Example) -> tuple[float, float]:

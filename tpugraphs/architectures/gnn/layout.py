@@ -244,6 +244,6 @@ def _level(scores: Tensor) -> Tensor:
 
 
 def _popularity(features: LayoutFeatures) -> Popularity:
-    if "popularity" not in features.kept:
-        features.kept["popularity"] = Popularity.of(features)
-    return features.kept["popularity"]
+    if "popularity" not in features.lasting:
+        features.lasting["popularity"] = Popularity.of(features)
+    return features.lasting["popularity"]

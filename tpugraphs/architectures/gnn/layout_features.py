@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from tpugraphs.architectures.gnn.hashing import numbered, row_keys
+from tpugraphs.features.examples import Remembering
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.opcodes import OPCODE_IDS
@@ -66,7 +67,7 @@ class Neighbourhood:
 
 
 @dataclass(frozen=True)
-class LayoutFeatures:
+class LayoutFeatures(Remembering):
     """After the sites comes one more, which stands for a missing leader. Nothing is ever forced on it."""
 
     sites: Sites
@@ -112,8 +113,3 @@ class LayoutFeatures:
     @cached_property
     def choice_options(self) -> np.ndarray:
         return np.arange(len(self.cells)) - self.choice_starts[self.choice_sites]
-
-    @cached_property
-    def kept(self) -> dict[Any, Any]:
-        """What was worked out from these features, for the next step of training on them."""
-        return {}

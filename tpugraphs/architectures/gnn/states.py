@@ -107,9 +107,9 @@ def states_of(features: LayoutFeatures, rows: np.ndarray, layers: int, most: flo
 
 
 def classes_of(features: LayoutFeatures, layers: int) -> Classes:
-    if ("classes", layers) not in features.kept:
-        features.kept["classes", layers] = Classes.of(features, layers)
-    return features.kept["classes", layers]
+    if ("classes", layers) not in features.lasting:
+        features.lasting["classes", layers] = Classes.of(features, layers)
+    return features.lasting["classes", layers]
 
 
 def situations(

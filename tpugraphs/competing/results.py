@@ -8,30 +8,47 @@ from pathlib import Path
 
 import xxhash
 
-import tpugraphs as tg
-from scripts.recipe.training import folder_name
-from scripts.recipe.validation import validation_table
-from tpugraphs.errors import naming
+from tpugraphs.competing.stages import folder_name
+from tpugraphs.competing.validation import validation_table
+from tpugraphs.errors import InputError, naming
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.atomic import replacing
+from tpugraphs.io.dataset import Dataset
 from tpugraphs.models.folders import MANIFEST
+from tpugraphs.models.loading import load_model
 from tpugraphs.progress import log
+from tpugraphs.submitting import write_submission
 
+_TABLE, _SUBMISSION = _RESULTS = ("validation.txt", "submission.csv")
 _METHOD = (
     "These graphs neither trained nor selected the weights, unless a warning says so. "
     "Ties are broken as in a submission."
 )
 
 
-def check_out(out: Path) -> None:
-    """Until the recipe has trained in a folder, a file there with a result's name is the user's."""
+def check_out(out: Path, plan: str) -> None:
+    """A file with a result's name is the user's, unless a run with a `plan` there wrote it just so."""
     with naming(out):
-        taken = [name for name in ("submission.csv", "validation.txt", "models", "finished") if (out / name).exists()]
-        if taken and not (out / "seed-0").exists():
-            raise tg.InputError(f"the recipe would replace its {taken[0]}; choose another --out")
+        names = _RESULTS if (out / plan).exists() else (*_RESULTS, "seed-0", "models", "finished")
+        for name in names:
+            if (out / name).exists() and not (name in _RESULTS and _is_as_written(out, name)):
+                raise InputError(f"its {name} would be replaced; move that, or choose another --out")
 
 
-def write_results(runs: Mapping[str, list[Path]], data: tg.Dataset, out: Path, indices: Path, skip_bad: bool) -> None:
+def _is_as_written(out: Path, name: str) -> bool:
+    record = out / "finished" / f"{name}.digest"
+    return record.exists() and record.read_text(encoding="utf-8") == _digest(out / name)
+
+
+def _note_written(out: Path, name: str) -> None:
+    _write(out / "finished" / f"{name}.digest", _digest(out / name))
+
+
+def _digest(file: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(file.read_bytes())
+
+
+def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indices: Path, skip_bad: bool) -> None:
     """`runs` are the members of each collection's ensemble, and `indices` is the folder of the paper's files."""
     ensembles = {collection: out / "models" / folder_name(collection) for collection in runs}
     tables = [_METHOD]
@@ -41,12 +58,13 @@ def write_results(runs: Mapping[str, list[Path]], data: tg.Dataset, out: Path, i
         log.info(_once(out, f"ensemble-{folder.name}", [run / MANIFEST for run in (*members, folder)], save))
     for collection, folder in ensembles.items():
         files, listed = data.files(collection, "valid"), indices / f"{'_'.join(collection.split(':')[1:])}.json"
-        judge = functools.partial(validation_table, tg.load_model(folder), collection, files, listed, skip_bad)
+        judge = functools.partial(validation_table, load_model(folder), collection, files, listed, skip_bad)
         tables.append(_once(out, f"validation-{folder.name}", [folder / MANIFEST, listed, *files], judge))
-    _write(out / "validation.txt", "\n\n".join(tables) + "\n")
+    _write(out / _TABLE, "\n\n".join(tables) + "\n")
+    _note_written(out, _TABLE)
     print(*tables, sep="\n\n", end="\n\n", flush=True)
 
-    submission = out / "submission.csv"
+    submission = out / _SUBMISSION
     if tests := [file for collection in runs for file in data.files(collection, "test")]:
         files = [submission, *(folder / MANIFEST for folder in ensembles.values()), *tests]
         print(_once(out, "submission", files, functools.partial(_submit, ensembles, data, submission)))
@@ -55,13 +73,14 @@ def write_results(runs: Mapping[str, list[Path]], data: tg.Dataset, out: Path, i
 
 
 def _save_ensemble(collection: str, members: list[Path], folder: Path) -> str:
-    tg.load_model(*members).save(folder, overwrite=True)
+    load_model(*members).save(folder, overwrite=True)
     origin = " + ".join(map(str, members)) or "the shipped weights, as there is nothing of its kind to train on"
     return f"{collection} is ranked by {folder}: {origin}"
 
 
-def _submit(ensembles: Mapping[str, Path], data: tg.Dataset, file: Path) -> str:
-    accounts = tg.write_submission({name: tg.load_model(folder) for name, folder in ensembles.items()}, data, file)
+def _submit(ensembles: Mapping[str, Path], data: Dataset, file: Path) -> str:
+    accounts = write_submission({name: load_model(folder) for name, folder in ensembles.items()}, data, file)
+    _note_written(file.parent, file.name)
     verdict = score_submission(file, data, "test")
     return "\n".join([f"Wrote {file}", *(f"{name}: {account}" for name, account in accounts.items()), str(verdict)])
 

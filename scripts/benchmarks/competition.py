@@ -1,0 +1,98 @@
+"""`compete` on a simulated dataset of the real one's size, and whether its defaults train enough."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import tpugraphs as tg
+from scripts.benchmarks.datasets import generate
+from scripts.benchmarks.measure import fresh_process
+from scripts.results.contenders import tau
+from scripts.results.recipes import markdown
+from tpugraphs.competing.budget import Budget
+from tpugraphs.competing.pacing import Pace
+from tpugraphs.competing.stages import SHARED, Stage, folder_name, stages_of
+from tpugraphs.competing.validation import sample_of
+from tpugraphs.evaluation.scoring import score_submission
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS
+from tpugraphs.training.data import read_examples
+from tpugraphs.training.options import Options
+from tpugraphs.training.processes import Processes
+
+_CORES = 2
+_JUDGED = ("layout:xla:default", "layout:nlp:default")
+_TRIAL_SECONDS = 20
+
+
+def compete(root: Path, scale: float) -> Iterator[str]:
+    """From the files to a checked submission, with every default."""
+    generate(root, scale)
+    data, out = tg.Dataset(root), root / "compete"
+    shutil.rmtree(out, ignore_errors=True)
+    flags = ["--data", root, "--out", out, "--no-download", "--device", "cpu"]
+    finished = fresh_process("-m", "tpugraphs", "compete", *flags, cores=_CORES)
+    verdict = score_submission(out / "submission.csv", data, "test")
+    assert not verdict.missing_collections
+    tile, *layouts = (len(data.files(collection, "train")) for collection in KAGGLE_COLLECTIONS)
+    yield finished.printed
+    yield (
+        f"compete on simulated files, from {sum(layouts):,} layout graphs and {tile:,} kernels to train on to "
+        f"a valid submission of {verdict.rows:,} rows, in a fresh process with an empty cache on {_CORES} cores, "
+        f"with torch on one thread: {finished.seconds / 60:.1f} minutes by the clock, "
+        f"{finished.processor_seconds / 60:.1f} of processor time, and "
+        f"{finished.peak_mb:,.0f} MB at the peak, workers included\n"
+    )
+
+
+def _stages(data: tg.Dataset, collections: list[str], options: Options) -> dict[str, Stage]:
+    files = [file for name in collections for file in data.files(name, "train")]
+    examples, _ = read_examples(files, (), options, Processes.join("cpu"), skip_bad=False)
+    return {stage.name: stage for stage in stages_of(examples, options)}
+
+
+def _taus(data: tg.Dataset, collection: str, models: list[tg.CostModel]) -> list[str]:
+    graphs = [graph.select(sample_of(graph)) for graph in data.graphs(collection, "valid")]
+    return [f"{np.mean([tau(model, graph) for graph in graphs]):.3f}" for model in models]
+
+
+def _budget(root: Path) -> Budget:
+    if not (budget := Budget.read(root / "compete")):
+        raise SystemExit("run the part `compete` first")
+    return budget
+
+
+def twice(root: Path) -> Iterator[str]:
+    """Seed 0 of `compete`, and the same with twice the steps in each stage."""
+    data, budget, out = tg.Dataset(root), _budget(root), root / "twice"
+    stages, names = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options("gnn")), list(map(folder_name, _JUDGED))
+    for name in (SHARED, *names):
+        stages[name].train(out, 0, 2 * budget.steps[name], Processes.join("cpu"))
+    rows = []
+    for collection, name in zip(_JUDGED, names, strict=True):
+        runs = [
+            [tg.load_model(stages[each].folder(top, 0)) for each in (SHARED, name)] for top in (root / "compete", out)
+        ]
+        steps = [" + ".join(str(model.metrics[-1]["step"]) for model in run) for run in runs]
+        models = [own for _, own in runs]
+        rows.append([collection, *steps, *_taus(data, collection, [tg.train([], arch="physical"), *models])])
+    headers = ["", "steps", "twice the steps", "physical", "gnn", "gnn, twice the steps"]
+    yield f"Plain tau on the valid split, with simulated labels.\n\n{markdown(headers, rows)}"
+
+
+def sage(root: Path) -> Iterator[str]:
+    """`sage` gets the time planned for one seed of a collection: its own stage, and its graphs' part of the shared."""
+    data, budget, processes, rows = tg.Dataset(root), _budget(root), Processes.join("cpu"), []
+    layouts = sum(len(data.files(name, "train")) for name in KAGGLE_COLLECTIONS[1:])
+    for collection in _JUDGED:
+        (stage,) = _stages(data, [collection], Options("sage", settings={"width": 64})).values()
+        seconds = budget.seconds[stage.name] + budget.seconds[SHARED] * len(stage.examples) / layouts
+        shutil.rmtree(stage.folder(root / "sage", 0), ignore_errors=True)
+        steps, began = round(seconds / Pace.of(stage, processes, _TRIAL_SECONDS).step), time.monotonic()
+        model = stage.train(root / "sage", 0, steps, processes)
+        minutes = [f"{spent / 60:.1f}" for spent in (seconds, time.monotonic() - began)]
+        rows.append([collection, *minutes, steps, *_taus(data, collection, [model])])
+    headers = ["", "minutes given", "minutes taken", "steps", "sage"]
+    yield f"Plain tau on the valid split, with simulated labels.\n\n{markdown(headers, rows)}"

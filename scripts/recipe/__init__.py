@@ -1,1 +1,0 @@
-"""The stages of scripts/full_dataset.py."""

@@ -1,0 +1,62 @@
+"""The command for the competition."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tpugraphs.cli.imports import Imports, architecture
+from tpugraphs.cli.learning import Arch, Device, Loss, Settings, settings_of
+from tpugraphs.cli.options import Data, SkipBad
+
+_MINUTES = 60
+
+
+def compete(
+    out: Annotated[Path, Option(metavar="DIR", help="Gets the runs and the submission.")] = Path("runs/full"),
+    data: Data = None,
+    no_download: Annotated[bool, Option("--no-download", help="Use the splits that are there.")] = False,
+    minutes: Annotated[
+        float | None, Option(metavar="N", help="For all after the download. Default: 60, times any --effort above 1.")
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="The members of each ensemble.")] = 2,
+    arch: Arch = None,
+    loss: Loss = "pairwise",
+    settings: Settings = None,
+    imports: Imports = None,
+    width: Annotated[int | None, Option(metavar="N", help="Short for --set width=N.")] = None,
+    layers: Annotated[int | None, Option(metavar="N", help="Short for --set layers=N.")] = None,
+    effort: Annotated[float, Option(metavar="X", help="A factor on the steps that the architecture asks for.")] = 1.0,
+    hold_out: Annotated[
+        float | None, Option(metavar="SHARE", help="Of the training programs, to select weights. Default: as in train.")
+    ] = None,
+    eval_indices: Annotated[
+        Path | None, Option(metavar="DIR", help="Holds xla_default.json etc. Default: eval_indices in the dataset.")
+    ] = None,
+    url: Annotated[str | None, Option(help="Where the tars are. Default: the official place.")] = None,
+    device: Device = "auto",
+    skip_bad: SkipBad = False,
+) -> None:
+    """Download, train, validate and write a checked Kaggle submission, in a set time. The same command resumes."""
+    from tpugraphs.competing.compete import Competition
+    from tpugraphs.io.atomic import as_path
+    from tpugraphs.io.download import OFFICIAL_URL
+    from tpugraphs.progress import silence
+    from tpugraphs.training.options import Options
+    from tpugraphs.training.processes import Processes
+    from tpugraphs.training.starts import resolve
+
+    sizes = {name: value for name, value in (("width", width), ("layers", layers)) if value is not None}
+    name, _ = resolve(architecture(arch), None)
+    competition = Competition(
+        out=as_path(out),
+        options=Options(name, loss=loss, settings=settings_of(settings) | sizes, hold_out=hold_out),
+        seeds=seeds,
+        minutes=_MINUTES * max(effort, 1) if minutes is None else minutes,
+        effort=effort,
+        eval_indices=eval_indices and as_path(eval_indices),
+        skip_bad=skip_bad,
+        processes=Processes.join(device),
+    )
+    with silence(competition.processes.rank > 0):
+        competition.run(data, None if no_download else url or OFFICIAL_URL)

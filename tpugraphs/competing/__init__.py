@@ -1,0 +1,1 @@
+"""`tpugraphs compete`: from the download to a checked submission, within a budget of time."""
