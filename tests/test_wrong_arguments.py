@@ -87,6 +87,7 @@ CALLS = {
     "RuntimeRanker.fit": lambda u: partial(tg.RuntimeRanker(**QUICK).fit, [KERNEL]),
     "RuntimeRanker.predict": lambda u: partial(tg.RuntimeRanker(**QUICK).fit(KERNEL).predict, [KERNEL]),
     "RuntimeRanker.score": lambda u: partial(tg.RuntimeRanker(**QUICK).fit(KERNEL).score, [KERNEL]),
+    "shortlist": lambda u: partial(tg.shortlist, u.model, GRAPH, 3, search_prior=False),
     "ranking": lambda u: partial(tg.ranking, GRAPH, SCORES),
     "kendall_tau": lambda u: partial(tg.kendall_tau, SCORES, GRAPH.runtimes),
     "ordered_pair_accuracy": lambda u: partial(tg.ordered_pair_accuracy, SCORES, GRAPH.runtimes),

@@ -6,13 +6,15 @@
 import logging
 
 import tpugraphs as tg
-from scripts.results import corpus, programs, rankings, recipes, replays, runtimes, updates
+from scripts.results import contenders, corpus, programs, rankings, recipes, replays, runtimes, shortlists, updates
 
 PARTS = {
     "layout": rankings.layout,
+    "few": rankings.few,
     "fit": rankings.fit,
     "corpus": corpus.corpus,
     "tile": rankings.tile,
+    "shortlist": shortlists.shortlist,
     "runtime": runtimes.runtime,
     "updates": updates.updates,
     "replay": replays.replay,
@@ -21,6 +23,7 @@ PARTS = {
 
 if __name__ == "__main__":
     arguments = recipes.arguments(__doc__, list(PARTS))
+    contenders.ALL[:] = [each for each in contenders.ALL if each.arch not in arguments.without]
     logging.getLogger("tpugraphs").setLevel(logging.ERROR)
     for part in arguments.parts if arguments.parts != list(PARTS) else list(PARTS)[:-1]:
         for table in PARTS[part](tg.Dataset(arguments.data), arguments.work):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from scripts.results import recipes
 from tpugraphs.evaluation.metrics import submitted_tau
 
 Graphs = Sequence[tg.Graph | Path]
-PRETRAINING_STEPS = 1500
+SEEDS = range(3)
 
 
 @dataclass(frozen=True)
@@ -23,39 +22,36 @@ class Contender:
     learns: bool = True
     # Its steps for each of the others' steps, so that all see equally many layout graphs.
     step_factor: int = 1
+    seeds: range = range(1)
 
-    def train(self, folder: Path, graphs: Graphs, steps: int | None = None, **options: Any) -> tg.CostModel:
+    def train(self, folder: Path, graphs: Graphs, seed: int = 0, steps: int | None = None) -> tg.CostModel:
+        """`gnn` always has its defaults. Given `steps`, the others take those, from scratch."""
         if not self.learns:
             return tg.train([], arch=self.arch)
-        run = folder / self.name.replace(" ", "-")
+        run = folder / f"{self.name.replace(' ', '-')}-{seed}"
         if (run / "run.json").exists():
             return tg.load_model(run)
-        steps = steps and steps * self.step_factor
-        options |= {"device": "cpu", "out": run, "resume": True}
-        return tg.train(graphs, arch=self.arch, settings=self.settings, steps=steps, **options)
+        options = {"steps": steps * self.step_factor, "init": "scratch"} if steps and self.arch != "gnn" else {}
+        options |= {"seed": seed, "device": "cpu", "out": run, "resume": True}
+        return tg.train(graphs, arch=self.arch, settings=self.settings, **options)
 
     def layout_folds(self, work: Path, files: Sequence[Path], seed: int = 0) -> list[tg.CostModel]:
-        """For each file, what `train` makes of the others by default: a fine-tuning of weights from the corpus."""
-        start = None
-        if self.arch == "gnn" and self.settings:
-            start = self.train(work / "pretrained", recipes.corpus_files(), PRETRAINING_STEPS, init="scratch")
+        """For each file, what `train` makes of the others by default."""
         rests = {file.stem: [other for other in files if other != file] for file in files}
-        return [
-            self.train(work / f"without-{name}-{seed}", rest, init=start, seed=seed) for name, rest in rests.items()
-        ]
+        return [self.train(work / f"without-{name}", rest, seed) for name, rest in rests.items()]
 
-    def tile_folds(self, work: Path, kernels: Sequence[tg.Graph]) -> list[tg.CostModel]:
+    def tile_folds(self, work: Path, kernels: Sequence[tg.Graph], seed: int = 0) -> list[tg.CostModel]:
         rests = {kernel.name: [other for other in kernels if other is not kernel] for kernel in kernels}
-        return [self.train(work / f"without-{name}", rest) for name, rest in rests.items()]
+        return [self.train(work / f"without-{name}", rest, seed) for name, rest in rests.items()]
 
 
-GNN = Contender("gnn", "gnn")
+GNN = Contender("gnn", "gnn", seeds=SEEDS)
 NO_MESSAGES = Contender("gnn with no message passing", "gnn", {"layers": 0})
 PHYSICAL = Contender("physical", "physical", learns=False)
 TABLES = Contender("tables", "tables")
 SAGE = Contender("sage", "sage", {"width": 32}, step_factor=4)
 ANALYTIC = Contender("analytic", "analytic", learns=False)
-ALL = (GNN, NO_MESSAGES, PHYSICAL, TABLES, SAGE, ANALYTIC)
+ALL = [GNN, NO_MESSAGES, PHYSICAL, TABLES, SAGE, ANALYTIC]
 
 
 def tau(model: tg.CostModel, graph: tg.Graph, search_prior: bool = False) -> float:
@@ -63,7 +59,7 @@ def tau(model: tg.CostModel, graph: tg.Graph, search_prior: bool = False) -> flo
     return submitted_tau(graph, model.predict(graph, search_prior))
 
 
-def table(title: str, columns: Sequence[object], rows: dict[str, Sequence[float]], form: str = ".2f") -> str:
+def table(title: str, columns: Sequence[object], rows: dict[str, Sequence[float]], form: str = ".3f") -> str:
     """One row for each model, and a last column with its mean."""
     lines = [[name, *(format(value, form) for value in (*row, np.mean(row)))] for name, row in rows.items()]
     return f"{title}\n\n{recipes.markdown(['', *columns, 'mean'], lines)}"

@@ -16,8 +16,8 @@ _DOT_HEAVY = ("attention", "transformer", "experts")
 
 def _left_out_tau(contender: Contender, folder: Path, programs: Sequence[tg.Graph], held: Sequence[tg.Graph]) -> str:
     rest = [program for program in programs if program not in held]
-    model = contender.train(folder, rest, _STEPS, init="scratch")
-    return f"{np.mean([contenders.tau(model, program) for program in held]):.2f}"
+    models = [contender.train(folder, rest, seed, _STEPS) for seed in contender.seeds]
+    return f"{np.mean([contenders.tau(model, program) for model in models for program in held]):.3f}"
 
 
 def corpus(data: tg.Dataset, work: Path) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """Ranking the five real graphs and the eight real kernels, whose labels were measured on a TPU."""
 
+import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -28,31 +30,46 @@ def _missed(graph: tg.Graph, scores: np.ndarray) -> float:
     return float(np.mean(predicted[slow] - 1 < (measured[slow] - 1) / 10))
 
 
-def _first_pick(graph: tg.Graph, scores: np.ndarray) -> float:
-    return graph.runtimes[tg.ranking(graph, scores)[0]] / graph.runtimes.min() - 1
-
-
 def layout(data: tg.Dataset, work: Path) -> Iterator[str]:
     files = recipes.five_files(data)
     graphs = [tg.load(file) for file in files]
-    folds = {contender.name: contender.layout_folds(work, files) for contender in contenders.ALL}
+    folds = {each.name: [each.layout_folds(work, files, seed) for seed in each.seeds] for each in contenders.ALL}
     plain, prior = (
         {
-            name: [model.predict(graph, searched) for model, graph in zip(models, graphs, strict=True)]
-            for name, models in folds.items()
+            name: [
+                [model.predict(graph, searched) for model, graph in zip(models, graphs, strict=True)]
+                for models in by_seed
+            ]
+            for name, by_seed in folds.items()
         }
         for searched in (False, True)
     )
-    prior["option counting"] = [_option_counting(graph) for graph in graphs]
+    prior["option counting"] = [[_option_counting(graph) for graph in graphs]]
     for title, measure, scores, form in (
-        ("Tau, plain", submitted_tau, plain, ".2f"),
-        ("Tau, with the search prior", submitted_tau, prior, ".2f"),
+        ("Tau, plain", submitted_tau, plain, ".3f"),
+        ("Tau, with the search prior", submitted_tau, prior, ".3f"),
         ("Slow configs that are missed, plain", _missed, plain, ".0%"),
-        ("Slowdown of the first pick, plain", _first_pick, plain, ".2%"),
-        ("Slowdown of the first pick, with the search prior", _first_pick, prior, ".2%"),
     ):
-        rows = {name: list(map(measure, graphs, by_graph)) for name, by_graph in scores.items()}
+        rows = {
+            name: np.mean([list(map(measure, graphs, own)) for own in by_seed], axis=0)
+            for name, by_seed in scores.items()
+        }
         yield table(f"{title}. Each graph is left out of training.", SHORT_NAMES, rows, form)
+
+
+def few(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Each graph alone, and each with the next."""
+    files, physical = recipes.five_files(data), tg.train([], arch="physical")
+    graphs, rows = [tg.load(file) for file in files], {}
+    for count in (1, 2):
+        gains: list[list[float]] = [[] for _ in graphs]
+        for first, seed in itertools.product(range(len(files)), contenders.SEEDS):
+            shown = [(first + later) % len(files) for later in range(count)]
+            model = contenders.GNN.train(work / f"only-{count}-from-{first}", [files[place] for place in shown], seed)
+            for place in set(range(len(files))).difference(shown):
+                gains[place].append(tau(model, graphs[place]) - tau(physical, graphs[place]))
+        rows[f"trained on {count}"] = [np.mean(own) for own in gains]
+    yield table("Plain tau of gnn less the physical model's, on the graphs not trained on.", SHORT_NAMES, rows, "+.4f")
 
 
 def _halves(graph: tg.Graph) -> list[tg.Graph]:
@@ -67,15 +84,23 @@ def _halves(graph: tg.Graph) -> list[tg.Graph]:
 
 def fit(data: tg.Dataset, work: Path) -> Iterator[str]:
     shown, others = zip(*(_halves(tg.load(file)) for file in recipes.five_files(data)), strict=True)
-    models = {each.name: each.train(work / "fit", shown, _FIT_STEPS, init="scratch") for each in contenders.ALL}
-    rows = {name: [tau(model, graph) for graph in others] for name, model in models.items()}
+    rows = {}
+    for each in contenders.ALL:
+        began = time.monotonic()
+        models = [each.train(work / "fit", shown, seed, _FIT_STEPS) for seed in each.seeds]
+        yield f"{each.name}: {(time.monotonic() - began) / len(models):.0f} s a training, or to load a finished one"
+        rows[each.name] = np.mean([[tau(model, graph) for graph in others] for model in models], axis=0)
     yield table("Tau, plain. All five graphs are trained on, and only configs are left out.", SHORT_NAMES, rows)
 
 
 def tile(data: tg.Dataset, work: Path) -> Iterator[str]:
     kernels = recipes.kernels(data)[:8]
-    fitted = {each.name: [each.train(work / "kernels", kernels)] * len(kernels) for each in contenders.ALL}
-    left_out = {each.name: each.tile_folds(work, kernels) for each in contenders.ALL}
+    fitted, left_out = {}, {}
+    for each in contenders.ALL:
+        fitted[each.name] = [[each.train(work / "kernels", kernels, seed)] * len(kernels) for seed in each.seeds]
+        left_out[each.name] = [each.tile_folds(work, kernels, seed) for seed in each.seeds]
     for title, models in (("Nothing is left out", fitted), ("Each kernel is left out; all share a program", left_out)):
-        rows = {name: list(map(tau, by_kernel, kernels)) for name, by_kernel in models.items()}
+        rows = {
+            name: np.mean([list(map(tau, own, kernels)) for own in by_seed], axis=0) for name, by_seed in models.items()
+        }
         yield table(f"Tau, tile. {title}.", range(len(kernels)), rows)

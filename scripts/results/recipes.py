@@ -48,6 +48,7 @@ def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespa
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--data", help="the real dataset")
     parser.add_argument("--work", type=Path, default=Path("runs/results"), help="keeps finished work, to resume")
+    parser.add_argument("--without", nargs="*", default=[], metavar="ARCH", help="baselines to leave out")
     parsed = parser.parse_args()
     if unknown := set(parsed.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")

@@ -35,7 +35,7 @@ def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> lis
 def updates(data: tg.Dataset, work: Path) -> Iterator[str]:
     files = recipes.five_files(data)
     graphs, figures = [tg.load(file) for file in files], {}
-    for contender in (contenders.GNN, contenders.NO_MESSAGES, contenders.PHYSICAL, contenders.TABLES, contenders.SAGE):
+    for contender in (each for each in (contenders.GNN, contenders.TABLES) if each in contenders.ALL):
         folds = list(zip(contender.layout_folds(work, files), graphs, strict=True))
         for count in (32, 128):
             kept = work / "updates" / f"{contender.name}, {count}.npy"

@@ -59,7 +59,7 @@ def plain_forward(network, graph, config, searched):
         means = sent[senders, relations] / torch.bincount(group)[group, None]
         heard = silu(torch.zeros_like(hidden).index_add(0, receivers, means))
         hidden = heard if layer is network.layers[-1] else hidden + heard
-    total = network.site_costs(features, hidden[:sites], shares, bounds).sum()
+    total = network.site_costs(features, hidden[:sites], shares, bounds)[0].sum()
     return (total + (-0.95 - total).relu().detach()).log1p()
 
 
@@ -151,7 +151,10 @@ def test_only_message_passing_learns_a_rule_about_a_neighbours_opcode():
     seen, unseen = (
         [program(width, op) for width in widths for op in ("add", "tanh")] for widths in ((256, 640), (384,))
     )
-    models = (tg.train(seen, arch="gnn", init="scratch", steps=250, settings={"layers": layers}) for layers in (0, 1))
+    models = (
+        tg.train(seen, arch="gnn", init="scratch", steps=250, settings={"layers": layers, "radius": 10})
+        for layers in (0, 1)
+    )
     without, with_it = (tg.evaluate(model, unseen).submitted_tau for model in models)
     assert with_it > 0.8 > without + 0.2
 

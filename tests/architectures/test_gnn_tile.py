@@ -109,8 +109,8 @@ def test_the_penalty_holds_the_level_and_fades_with_data():
     network, summary = copy.deepcopy(start).train(), Example.of(graph, Alone.features).summary
     network.last.bias.data[-1] = 50  # One more in every log runtime, which no ranking sees.
     network([Sample(TileFeatures.of(graph), np.arange(9))])
-    with_level, without = network.penalty(start).item(), network.penalty(start).item()
-    assert with_level - without == pytest.approx(3)
+    assert network.own_loss().item() == pytest.approx(3)
+    without = network.penalty(start).item()
     network.recipe([summary] * 100, from_scratch=True)
     assert network.penalty(start).item() == pytest.approx(without / 100)
 
@@ -126,7 +126,7 @@ def test_parts_add_up_and_name_the_term():
 
 def test_a_rule_of_neighbours_needs_message_passing():
     graphs = [neighbour_kernel(seed, nodes=6, configs=16) for seed in range(140)]
-    taus = [mean_tau(trained(graphs[:120], 150, width=16, layers=layers), graphs[120:]) for layers in (1, 0)]
+    taus = [mean_tau(trained(graphs[:120], 150, width=16, layers=layers, radius=10), graphs[120:]) for layers in (1, 0)]
     assert taus[0] > 0.85 and taus[1] < 0.65
 
 

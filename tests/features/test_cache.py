@@ -13,6 +13,8 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.architectures.format1.features.sets import SAGE, TABLES, TREES
+from tpugraphs.architectures.gnn.features import FEATURES
+from tpugraphs.architectures.gnn.states import classes_of
 from tpugraphs.features import cache
 from tpugraphs.features.examples import NO_FEATURES, Example
 from tpugraphs.features.nodes import node_features
@@ -120,3 +122,18 @@ def test_a_cache_that_cannot_be_written_names_the_variable(layout_file, monkeypa
     monkeypatch.setenv("XDG_CACHE_HOME", str(layout_file))
     with pytest.raises(tg.InputError, match=r"cache cannot be written.*XDG_CACHE_HOME"):
         tg.train([layout_file], steps=1, skip_bad=True)
+
+
+def test_a_home_that_cannot_be_written_gets_a_temporary_cache(layout_file, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(layout_file))
+    assert_fresh(layout_file)
+    assert len(list(cache.cache_folder().glob("*.arrow"))) == 1
+
+
+def test_what_is_small_is_worked_out_once_though_the_arrays_are_not_kept(layout_file, monkeypatch):
+    monkeypatch.setattr(cache, "_KEPT_BYTES", 0)
+    (example,) = cache.cached_examples([layout_file], FEATURES)
+    first, second = example.read().features, example.read().features
+    assert first is not second
+    assert classes_of(first, 2) is classes_of(second, 2)

@@ -96,3 +96,14 @@ def test_a_wrong_variable_is_an_error_and_not_the_toy_data(tmp_path, monkeypatch
     monkeypatch.setenv("TPUGRAPHS_DATA", str(tmp_path / name))
     with pytest.raises(tg.InputError, match=f"TPUGRAPHS_DATA is .*{cause}"):
         tg.Dataset.find()
+
+
+@pytest.mark.parametrize("place", ["contest/npz_all", "competitions/contest/npz_all", "copy"])
+def test_without_a_folder_it_finds_a_kaggle_notebooks_input(dataset, tmp_path, monkeypatch, place):
+    monkeypatch.delenv("TPUGRAPHS_DATA", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("tpugraphs.io.dataset._KAGGLE", tmp_path / "input")
+    with pytest.raises(tg.InputError, match="tpugraphs download"):
+        tg.Dataset()
+    shutil.copytree(dataset, tmp_path / "input" / place)
+    assert tg.Dataset().root == tmp_path / "input" / place.removesuffix("/npz_all")

@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tests.models.test_folders import MINE, contents, put
+from tpugraphs.io.npz import write_npz
 from tpugraphs.training import running as module
 
 
@@ -141,3 +142,29 @@ def test_the_run_to_start_from_is_not_replaced_as_an_old_fold(tmp_path):
     with pytest.raises(tg.InputError, match="is one of its folds"):
         tg.crossval([tile_graph(0), tile_graph(1)], steps=1, init=tmp_path / "fold-5", out=tmp_path, overwrite=True)
     assert contents(tmp_path) == before
+
+
+def test_a_group_stays_in_one_fold(tmp_path):
+    graphs = [layout_graph(seed) for seed in range(5)]
+    write_npz(graphs[4], tmp_path / "chain4.npz")
+    given = [*graphs[:2], tmp_path / "chain4.npz", *graphs[2:4], replace(graphs[0], name="twin")]
+    report = tg.crossval(given, groups=np.array(["a", "b", "b", "c", "d", "d"]), steps=1)
+    folds = report.predictions.group_by("fold").aggregate([("graph", "distinct")])["graph_distinct"].to_pylist()
+    # The twin is chain0 under another name, which joins their groups.
+    assert sorted(map(sorted, folds)) == [["chain0", "chain3", "twin"], ["chain1", "chain4"], ["chain2"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"groups": ["a"]}, "1 group for 2 graphs"),
+        ({"groups": "ab"}, "groups as a list"),
+        ({"groups": [1, 1.0]}, "all one group"),
+        ({"groups": ["a", None]}, "a name or a number"),
+        ({"groups": [1, float("nan")]}, "a name or a number"),
+        ({"groups": [1, 2], "by": "graph"}, "not by both"),
+    ],
+)
+def test_bad_groups_are_named(options, words):
+    with pytest.raises(tg.InputError, match=words):
+        tg.crossval([layout_graph(0), layout_graph(1)], steps=1, **options)

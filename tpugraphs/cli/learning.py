@@ -167,7 +167,7 @@ def demo(
     report = tg.evaluate(model, unseen)
     graph = unseen[0]
     scores = model.predict(graph)
-    best, facts = best_configs(graph, scores, top=5, predicted=Runtimes.of(model, graph, scores))
+    best, facts = best_configs(model, graph, scores, top=5, predicted=Runtimes.of(model, graph, scores))
     tg.write_submission(model, data, folder / "submission.csv", split="valid")
     shown = [
         "The graphs below are of families that training never saw.",

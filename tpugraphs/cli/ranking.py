@@ -79,10 +79,18 @@ def _order(graph: "tg.Graph", scores: "np.ndarray") -> "np.ndarray":
 
 
 def best_configs(
-    graph: "tg.Graph", scores: "np.ndarray", top: int, search_prior: bool = False, predicted: Runtimes | None = None
+    model: "tg.CostModel",
+    graph: "tg.Graph",
+    scores: "np.ndarray",
+    top: int,
+    search_prior: bool = False,
+    predicted: Runtimes | None = None,
 ) -> tuple[Table, dict[str, Any]]:
-    from tpugraphs.graph.description import changes
+    """The shortlist for the model's `scores`."""
+    from tpugraphs.evaluation.shortlisting import Belief, picks
+    from tpugraphs.graph.description import changes, differences
 
+    listed = picks(graph, scores, top, Belief.of(model, graph)).tolist()
     best: list[dict[str, Any]] = [
         {
             "config": index,
@@ -91,9 +99,10 @@ def best_configs(
             "relative_runtime": None,
             "slowdown": float(graph.runtimes[index] / graph.runtimes.min() - 1) if graph.labelled else None,
             "sets": changes(graph, index),
+            "apart": apart,
         }
         | (predicted.facts(index) if predicted else {})
-        for index in _order(graph, scores)[:top].tolist()
+        for index, apart in zip(listed, differences(graph, listed), strict=True)
     ]
     columns = {"config": [row["config"] for row in best], "score": [f"{row['score']:.5f}" for row in best]}
     if predicted:
@@ -102,10 +111,16 @@ def best_configs(
         ]
     if graph.labelled:
         columns["slowdown"] = [percent(row["slowdown"]) for row in best]
-    sets = "sets" if graph.default_config is None or graph.kind == "tile" else "changes from the default"
-    columns[sets] = [row["sets"] for row in best]
+    if graph.kind == "tile" or len(best) == 1:
+        sets = "sets" if graph.default_config is None or graph.kind == "tile" else "changes from the default"
+        columns[sets] = [row["sets"] for row in best]
+    else:
+        is_default = [graph.default_config is not None and row["sets"] == "none" for row in best]
+        columns["set apart by"] = [
+            "the compiler's default" if default else row["apart"] for row, default in zip(best, is_default, strict=True)
+        ]
     title = (
-        f"{graph.name}: the best {len(best):,} of {counted(graph.num_configs, 'config')}"
+        f"{graph.name}: a shortlist of {len(best):,} of {counted(graph.num_configs, 'config')}"
         + ", with the search prior" * search_prior
     )
     facts = {"name": graph.name, "configs": graph.num_configs, "search_prior": search_prior, "best": best}
@@ -135,7 +150,10 @@ def _runtime_notes(graph: "tg.Graph", predicted: Runtimes | None) -> list[str]:
 def _notes(graph: "tg.Graph", scores: "np.ndarray") -> list[str]:
     from tpugraphs.graph.graphs import LABEL_SOURCES
 
-    notes = ["A score estimates log runtime, up to a constant: lower is faster."]
+    notes = [
+        "Measure them in this order: each is picked for the case that the model is wrong about those before it.",
+        "A score estimates log runtime, up to a constant: lower is faster.",
+    ]
     if (tied := int((scores <= scores.min() + _TIE).sum())) > 1:
         notes.append(f"{tied:,} configs tie for the best score.")
     if graph.default_config is not None:
@@ -175,7 +193,7 @@ def _overview(target: str, rankings: list[dict[str, Any]]) -> Table:
         )
         for ranked in rankings
     ]
-    headers = ("graph", "collection", "configs", "predicted", "top-1 slowdown", "best configs")
+    headers = ("graph", "collection", "configs", "predicted", "top-1 slowdown", "shortlist")
     timed = [ranked for ranked in rankings if ranked["runtime_unit"] == _SECONDS]
     notes = ["The predicted runtime is an estimate for the best config, on one core of a TPU v3."] * bool(timed)
     if looping := [ranked["name"] for ranked in rankings if ranked["relative_to"] is not None]:
@@ -201,7 +219,7 @@ def rank(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """List a graph's best configs with their runtimes, or write all their scores. Many graphs get a row each."""
+    """List the configs worth measuring with their runtimes, or write all their scores. Many graphs get a row each."""
     import pyarrow as pa
 
     from tpugraphs.cli.paths import Reading, files_of, files_of_runs, is_many
@@ -221,7 +239,7 @@ def rank(
     for graph in map(with_trips, track(graphs, "Ranking", len(graphs))):
         scores = model.predict(graph, search_prior)
         predicted = Runtimes.of(model, graph, None if search_prior else scores)
-        shown, facts = best_configs(graph, scores, top, search_prior, predicted)
+        shown, facts = best_configs(model, graph, scores, top, search_prior, predicted)
         rankings.append(facts | {"collection": graph.collection})
         if out:
             tables.append(_all_scores(graph, scores, predicted, named=many))

@@ -17,7 +17,7 @@ from tpugraphs.training.schedule import RECORDS, STRETCH
 
 PLAN = "compete.json"
 # The share of the time left that is planned. The rest is for a trial that was quicker than the work will be.
-_PLANNED = 0.85
+_PLANNED = 0.92
 # How often a valid or test graph is scored: for each seed, and for the baselines.
 _SCORINGS_A_SEED, _OTHER_SCORINGS = 3, 4
 
@@ -39,7 +39,7 @@ class Budget:
         stages: Sequence[Stage], data: Dataset,
     ) -> Self:  # fmt: skip
         """All stages get one share of their architecture's steps: what fits into the seconds `left`. It is above 1
-        only where held-out programs can tell when to stop."""
+        only where held-out programs can tell if that was too long."""
         wanted = {stage.name: asked["effort"] * stage.recipe().steps for stage in stages}
         judging = {stage.name: RECORDS * len(to_judge(stage.held)) * paces[stage.name].scoring for stage in stages}
         closing = _closing_seconds(seeds, paces, stages, data)

@@ -12,7 +12,6 @@ from tpugraphs.models.cost_model import CostModel
 from tpugraphs.models.loading import load_model
 from tpugraphs.scorers.interface import Network, Recipe
 from tpugraphs.training.data import held_out
-from tpugraphs.training.loop import PATIENCE
 from tpugraphs.training.options import Callback, Options
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
@@ -46,7 +45,7 @@ class Stage:
     ) -> CostModel:  # fmt: skip
         """A finished run is only checked: it must have begun with these graphs, options and weights."""
         folder = self.folder(out, seed)
-        options = replace(self.options, seed=seed, steps=steps, patience=PATIENCE if self.held else None)
+        options = replace(self.options, seed=seed, steps=steps)
         start = load_model(folder.with_name(SHARED)) if self.fine_tunes else None
         with claimed(folder, folder.exists(), False, processes) as destination:
             return run_training(

@@ -34,8 +34,11 @@ class Correction(ABC):
         """One for each config, in log runtime. Without measurements these are `prior_scores`."""
 
     @abstractmethod
-    def deviation(self, graph: Graph, prior_scores: np.ndarray) -> np.ndarray:
-        """The standard deviation of each score's error. Without measurements, that is against a typical config."""
+    def deviation(self, graph: Graph, prior_scores: np.ndarray, doubt: float = 1.0) -> np.ndarray:
+        """The standard deviation of each score's error. Without measurements, that is against a typical config.
+
+        `doubt` is a factor on the scorer's errors in what no measurement has shown.
+        """
 
     @abstractmethod
     def split(

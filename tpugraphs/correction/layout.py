@@ -203,17 +203,18 @@ class LayoutCorrection(Correction):
             return prior_scores
         return to_logs(self._times(self._design(graph), graph.config_rows, prior_scores))
 
-    def deviation(self, graph: Graph, prior_scores: np.ndarray) -> np.ndarray:
+    def deviation(self, graph: Graph, prior_scores: np.ndarray, doubt: float = 1.0) -> np.ndarray:
         design, options = self._design(graph), graph.config_rows
         times = self._times(design, options, prior_scores)
         remainder = self._remainders(design, options, prior_scores)[0]
         unseen = priors.states(self.prior.sizes, priors.doubts(self.prior.probes.effects)).spread_about(self.sizes)
+        unseen *= doubt**2
         if self.regression:
             unseen[self.regression.groups.seen] = 0
             variances = self.regression.noise.of(times) ** 2 + self.regression.ambiguity**2
             variances += (remainder * design.has_new_terms(options)) ** 2
         else:
-            variances = remainder**2 + priors.RESOLUTION**2
+            variances = (doubt * remainder) ** 2 + priors.RESOLUTION**2
         for block in design.blocks(options):
             rows = design.rows(options[block])
             variances[block] += (rows - self.usual_row) ** 2 @ unseen

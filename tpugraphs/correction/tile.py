@@ -65,6 +65,10 @@ def _likeness(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.exp(-cdist(points, others, "cityblock") / _REACH)
 
 
+def _unmeasured(scores: np.ndarray) -> np.ndarray:
+    return np.hypot(_UNMEASURED_SPREAD, _SLOPE * (scores - np.median(scores)))
+
+
 def _columns(near: np.ndarray, physical: np.ndarray, prior: np.ndarray, spread: float) -> np.ndarray:
     return np.c_[spread * near, spread * _TRENDS * physical, _SLOPE * prior, np.full(len(prior), _FREE_LEVEL)]
 
@@ -125,7 +129,7 @@ class TileCorrection(Correction):
 
     def _predict(self, graph: Graph, scores: np.ndarray) -> np.ndarray:
         if not self.process:
-            return np.stack([scores, np.hypot(_UNMEASURED_SPREAD, _SLOPE * (scores - np.median(scores)))])
+            return np.stack([scores, _unmeasured(scores)])
         blocks = (slice(start, start + _CONFIGS_AT_ONCE) for start in range(0, len(scores), _CONFIGS_AT_ONCE))
         points = _points(graph)
         return np.hstack([self.process.predict(points[block], scores[block]) for block in blocks])
@@ -133,8 +137,9 @@ class TileCorrection(Correction):
     def scores(self, graph: Graph, prior_scores: np.ndarray) -> np.ndarray:
         return self._predict(graph, prior_scores)[0]
 
-    def deviation(self, graph: Graph, prior_scores: np.ndarray) -> np.ndarray:
-        return self._predict(graph, prior_scores)[1]
+    def deviation(self, graph: Graph, prior_scores: np.ndarray, doubt: float = 1.0) -> np.ndarray:
+        deviation = self._predict(graph, prior_scores)[1]
+        return deviation if doubt == 1 else np.minimum(deviation, doubt * _unmeasured(prior_scores))
 
     def split(
         self, pair: Graph, prior_scores: np.ndarray, prior_by_node: Mapping[int, float] | None = None

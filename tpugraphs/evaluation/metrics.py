@@ -9,6 +9,9 @@ from tpugraphs.errors import InputError, as_array
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.ordering import ranking
 
+# Bands of the gap between two runtimes, each with its upper end.
+GAPS = {"under 0.1%": 1e-3, "0.1% to 1%": 1e-2, "1% to 10%": 0.1, "over 10%": math.inf}
+
 
 def _checked(scores: ArrayLike, runtimes: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     left, right = as_array(scores), as_array(runtimes)
@@ -94,3 +97,20 @@ def sampled_ranks(scores: ArrayLike, runtimes: ArrayLike, most: int = 1500) -> n
     scores, runtimes = _checked(scores, runtimes)
     sample = np.random.default_rng(0).permutation(len(scores))[:most]
     return np.array([(rankdata(side)[sample] - 0.5) / len(side) for side in (runtimes, scores)], np.float32)
+
+
+def tau_lost_by_gap(places: np.ndarray, runtimes: np.ndarray, most: int = 1500) -> dict[str, float]:
+    """What misordered pairs take from a tau of 1, by how much slower one of the pair truly is: a key of `GAPS`.
+
+    No two `places` are equal. Of many configs, those at evenly spaced places stand for all.
+
+    >>> tau_lost_by_gap(np.array([1, 0, 2, 3]), np.array([1000, 1005, 3000, 2000]))["0.1% to 1%"] * 6
+    2.0
+    """
+    by_place = np.log(runtimes[np.argsort(places)].astype(np.float64))
+    sample = by_place[np.linspace(0, len(by_place) - 1, min(most, len(by_place))).round().astype(int)]
+    earlier, later = np.triu_indices(len(sample), 1)
+    gaps = sample[earlier] - sample[later]
+    bands = np.searchsorted(np.log1p(list(GAPS.values())), gaps[gaps > 0], side="right")
+    counts = np.bincount(bands, minlength=len(GAPS))
+    return {name: 2 * int(count) / max(len(gaps), 1) for name, count in zip(GAPS, counts, strict=True)}

@@ -14,11 +14,13 @@ from tpugraphs.evaluation.metrics import (
     ordered_pair_accuracy,
     sampled_ranks,
     submitted_places,
+    tau_lost_by_gap,
     top_k_slowdown,
 )
 from tpugraphs.evaluation.option_effects import OptionEffects, effects_of
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.evaluation.predictors import Predictor, how_ranked, scores_of, submits_with_prior, takes_search_prior
+from tpugraphs.evaluation.shortlisting import Belief, picks
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Kind, LayoutGraph, TileGraph
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.io.submission import TILE_LENGTH
@@ -50,6 +52,8 @@ class Result:
     slowdown_by_program: dict[int, float]  # averaged within each program first, as the paper does for tile
     plain_tau: float  # the submitted tau without the search prior
     kaggle_score: float  # the `measure` of the ranking that a submission would hold by default
+    shortlist_slowdown: dict[int, float]  # by k, of the first k of `shortlist`
+    tau_lost: dict[str, float]  # of the submitted tau, by the true gap of the misordered pairs
     ranked: str = ""  # how that ranking was made, where a model made it
     program: str | None = None
     graphs: int = 1
@@ -59,11 +63,15 @@ class Result:
     _options: OptionSample | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, graph: Graph, scores: np.ndarray, indices: np.ndarray | slice = slice(None)) -> Self:
+    def of(
+        cls, graph: Graph, scores: np.ndarray, indices: np.ndarray | slice = slice(None), belief: Belief | None = None
+    ) -> Self:
         """`scores` has one value for each of the graph's configs. Only those at `indices` are judged."""
         options = OptionSample.of(graph, scores, indices) if isinstance(graph, LayoutGraph) else None
         places = submitted_places(graph, scores)[indices]
         scores, runtimes = scores[indices], graph.runtimes[indices]
+        judged = graph if isinstance(indices, slice) else graph.select(indices)
+        listed = runtimes[picks(judged, scores, max(TOP_K[graph.kind]), belief or Belief())]
         default = math.nan if graph.default_config is None else graph.runtimes[graph.default_config]
         if isinstance(graph, TileGraph) and graph.normalizers.max() > 1:
             default = 1.0
@@ -86,6 +94,8 @@ class Result:
             slowdown_by_program=slowdown,
             plain_tau=submitted_tau,
             kaggle_score=_measure(graph.kind, submitted_tau, submitted_slowdown),
+            shortlist_slowdown={k: float(listed[:k].min() / runtimes.min() - 1) for k in slowdown},
+            tau_lost=tau_lost_by_gap(places, runtimes),
             program=graph.program_name,
             undefined_taus=int(math.isnan(tau)),
             _ranks=sampled_ranks(scores, runtimes),
@@ -101,7 +111,9 @@ class Result:
         asked = bool(search_prior) and graph.kind == "layout" and takes_search_prior(model)
         submitted = graph.kind == "layout" and submits_with_prior(model, graph.collection)
         scores = scores_of(model, graph, asked)
-        result = replace(cls.of(graph, scores, indices), ranked=how_ranked(model, graph.collection))
+        result = replace(
+            cls.of(graph, scores, indices, Belief.of(model, graph)), ranked=how_ranked(model, graph.collection)
+        )
         if not asked and not submitted:
             return result, scores
         places = submitted_places(graph, scores_of(model, graph, not asked))
@@ -141,6 +153,8 @@ class Result:
             },
             plain_tau=_mean(result.plain_tau for result in results),
             kaggle_score=_mean(result.kaggle_score for result in results),
+            shortlist_slowdown={k: _mean(result.shortlist_slowdown[k] for result in results) for k in first.slowdown},
+            tau_lost={gap: _mean(result.tau_lost[gap] for result in results) for gap in first.tau_lost},
             ranked=first.ranked,
             graphs=len(results),
             undefined_taus=sum(result.undefined_taus for result in results),
@@ -229,6 +243,7 @@ class Report(Displayed):
         columns["search_prior"] = [self.search_prior] * len(self.graphs)
         for name in ("submitted_tau", "submitted_slowdown", "program", "plain_tau", "kaggle_score"):
             columns[name] = [getattr(result, name) for result in self.graphs]
+        columns |= {f"shortlist_{k}_slowdown": [result.shortlist_slowdown.get(k) for result in self.graphs] for k in ks}
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
 
     def _tables(self) -> list[Table]:
@@ -261,11 +276,13 @@ class Report(Displayed):
         ]
         if mean.kind == "tile" and len(results) > 1:
             rows.append(("mean by program", "", "", "", "", *map(percent, mean.slowdown_by_program.values()), ""))
+        rows.append(("(the shortlist)", "", "", "", "", *map(percent, mean.shortlist_slowdown.values()), ""))
         rows.append(
             ("(a random pick)", "", "0.000", "0.000", "0.500", *map(percent, mean.random_slowdown.values()), "")
         )
         scores = "with the search prior" if self.search_prior and mean.kind == "layout" else "plain scores"
-        notes = []
+        lost = ", ".join(f"{tau:.3f} at {gap}" for gap, tau in mean.tau_lost.items())
+        notes = [f"Tau lost, by the true gap of the misordered pairs: {lost}."]
         if mean.undefined_taus:
             count = f"{mean.undefined_taus} of {counted(mean.graphs, 'graph')}"
             notes.append(f"Tau-b is undefined on {count}, where scores or runtimes all tie; its mean leaves them out.")

@@ -1,6 +1,6 @@
 """A graph, a config or a node in plain words: what `inspect` and a notebook show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -173,3 +173,34 @@ def changes(graph: Graph, index: int, most: int = 2) -> str:
     changed = [node for node, layouts in config.items() if layouts != default.get(node, NodeLayouts())]
     shown = [f"node {node} ({op_and_type(graph, node)}): {config[node]}" for node in changed[:most]]
     return "; ".join(shown + [f"{len(changed) - most:,} more"] * (len(changed) > most)) or "none"
+
+
+def differences(graph: Graph, indices: Sequence[int]) -> list[str]:
+    """What sets each of these distinct configs apart from the others, on one line each.
+
+    For a layout, those are a few knobs in whose options no other of them agrees with it, each by its first node.
+    """
+    if not isinstance(graph, LayoutGraph) or len(indices) < 2:
+        return [changes(graph, index) for index in indices]
+    knobs, rows, lines = graph.knobs, graph.knobs.options[list(indices)], []
+    for row in rows:
+        layouts, words = knobs.layouts(row), []
+        for knob in _telling_knobs(row, rows):
+            first, *others = knobs.node_ids[knobs.knob_of_node == knob].tolist()
+            tied = f" and {len(others):,} more" * bool(others)
+            words.append(f"node {first} ({op_and_type(graph, first)}){tied}: {layouts[first]}")
+        lines.append("; ".join(words))
+    return lines
+
+
+def _telling_knobs(row: np.ndarray, rows: np.ndarray) -> list[int]:
+    """Each time the knob that rules out most of the other rows.
+
+    >>> _telling_knobs(np.array([0, 1, 1]), np.array([[0, 1, 1], [0, 0, 1], [0, 0, 0], [1, 1, 1]]))
+    [1, 0]
+    """
+    differing, knobs = rows != row, []
+    while differing.any():
+        knobs.append(int(differing.sum(axis=0).argmax()))
+        differing = differing[~differing[:, knobs[-1]]]
+    return knobs

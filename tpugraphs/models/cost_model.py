@@ -101,7 +101,10 @@ class CostModel:
         return self._ranker(graph).score(graph, bool(search_prior))
 
     def uncertainty(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        """For each config, the standard deviation of its score against a typical config's. Measurements shrink it."""
+        """For each config, the standard deviation of its score against a typical config's.
+
+        It is smaller on a graph that the model was taught, and measurements shrink it.
+        """
         return self.posterior(graph, search_prior).deviation() if check_graph(graph).num_configs else np.zeros(0)
 
     def parts(self, pair: Graph) -> list[Part]:

@@ -36,7 +36,8 @@ class CorrectedScores:
         return self.correction.scores(self.graph, self.ranker.score(self.graph, self.search_prior))
 
     def deviation(self) -> np.ndarray:
-        return self.correction.deviation(self.graph, self.ranker.score(self.graph, self.search_prior))
+        scores = self.ranker.score(self.graph, self.search_prior)
+        return self.correction.deviation(self.graph, scores, self.ranker.doubt(self.graph))
 
     def offset(self) -> float:
         return float(self.correction.offset)

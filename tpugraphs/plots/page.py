@@ -42,7 +42,7 @@ _EVALUATION = """<title>tpugraphs evaluation</title>
 <h1>Evaluation</h1>
 <p>Submitted tau is Kendall's tau of the ranking that would be submitted. Tau-b is that of the scores, and ties lift
 it. Pairs is the share of pairs in the right order. Top-k is the slowdown of the fastest of the k best-scored configs,
-over the fastest of all.</p>
+over the fastest of all. The shortlist has k configs that are chosen to be measured together.</p>
 """
 
 

@@ -19,6 +19,7 @@ from tpugraphs.tuning.tuner import Tuner
 
 _PARTS = 10
 _TAUS = {"valid_tau": ("validation tau-b", ":"), "valid_submitted_tau": ("validation tau, as submitted", "--")}
+_HELD_OUT = {"selection_tau": ("held-out tau", "--")}
 
 
 def ranks(graph: Graph, scores: np.ndarray, ax: Axes | None = None) -> Figure:
@@ -66,11 +67,12 @@ def training(model: CostModel, ax: Axes | None = None) -> Figure:
         curves.setdefault((record["kind"], record.get("member", 0)), []).append(record)
     if not curves:
         raise InputError("this model has no metrics log: only one that `train` fitted in steps has")
-    validated = any("valid_tau" in record for record in model.metrics)
+    validated = any(record.keys() & (_TAUS | _HELD_OUT) for record in model.metrics)
     figure, loss_ax, tau_ax = _training_axes(ax, validated)
     for (kind, _), records in curves.items():
         colour = BLUE if kind == "layout" else ORANGE
-        for key, (label, style) in {"loss": ("training loss", "-"), **_TAUS}.items():
+        taus = _TAUS if any("valid_tau" in record for record in records) else _HELD_OUT
+        for key, (label, style) in {"loss": ("training loss", "-"), **taus}.items():
             if points := [(record["step"], record[key]) for record in records if record.get(key) is not None]:
                 panel = loss_ax if key == "loss" else tau_ax
                 panel.plot(*zip(*points, strict=True), style, color=colour, label=f"{kind}: {label}")

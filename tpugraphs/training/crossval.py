@@ -2,19 +2,22 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy.cluster.hierarchy import DisjointSet
 
 from tpugraphs.display import counted, some_names
-from tpugraphs.errors import InputError, check_flags
+from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.features.examples import Example
-from tpugraphs.features.sources import Graphs
+from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.graph.graphs import KINDS, Graph
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.export import write_table
@@ -36,6 +39,9 @@ from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import SCRATCH, Arch, Init, Start, resolve, starting_points
 
+# The user's groups of each file or graph, which may be listed more than once.
+Groups = Mapping[Hashable, list[str]]
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class CrossValidation(Report):
@@ -50,6 +56,7 @@ def crossval(
     *,
     by: str = "program",
     folds: int = 5,
+    groups: Iterable[Hashable] | None = None,
     search_prior: bool = False,
     keep_models: bool = False,
     valid: Graphs = (),
@@ -74,6 +81,7 @@ def crossval(
     """Train on all folds but one and judge that one, in turn. The other arguments are those of `train`.
 
     By "program", the graphs of one program share a fold. By "graph", one graph is left out at a time.
+    With `groups`, one for each graph, the graphs of one group share a fold, in place of those of one program.
     `keep_models` keeps each fold's model in the result, and `out` saves it as the run `out/fold-N`, beside
     `predictions.parquet`.
     """
@@ -82,6 +90,8 @@ def crossval(
     whole_number("folds", folds, 2)
     check_flags(search_prior=search_prior, keep_models=keep_models)
     check_flags(resume=resume, overwrite=overwrite, skip_bad=skip_bad, keep_damaged=keep_damaged)
+    graphs = sources(graphs)
+    group_of = _given_groups(graphs, groups, by)
     callbacks, processes = checked_callbacks(callbacks), Processes.join(device)
     name, start = resolve(arch, init)
     options = Options(
@@ -94,7 +104,7 @@ def crossval(
         if not examples:
             raise InputError("there is no graph with anything to rank")
         start = _unseeing(start, options, examples)
-        parts, root = list(_folds(examples, by, folds, seed)), None if out is None else as_path(out)
+        parts, root = list(_folds(examples, by, group_of, folds, seed)), None if out is None else as_path(out)
         if root and isinstance(init, str | os.PathLike):
             check_spared(as_path(init), root)
         with claimed_for_folds(root, len(parts), resume, overwrite, processes) as folder:
@@ -117,7 +127,8 @@ def crossval(
             processes.wait()
             if folder and processes.rank == 0:
                 write_table(predictions, folder / PREDICTIONS)
-    notes = [f"Each graph was left out of training, in folds by {by}. Architecture {name}, seed {seed}."]
+    unit = by if groups is None else "group"
+    notes = [f"Each graph was left out of training, in folds by {unit}. Architecture {name}, seed {seed}."]
     if shared:
         notes.append(f"These share a program with their training set: {some_names(shared)}.")
     results.sort(key=lambda result: (result.collection, result.name))
@@ -168,32 +179,66 @@ def _predictions(graph: Graph, scores: np.ndarray, fold: int) -> pa.Table:
     return pa.table(columns, PREDICTION_COLUMNS)
 
 
-def _folds(examples: list[Example], by: str, folds: int, seed: int) -> Iterator[tuple[list[Example], list[Example]]]:
+def _given_groups(graphs: list[Graph | Path], groups: Iterable[Hashable] | None, by: str) -> Groups | None:
+    if groups is None:
+        return None
+    if isinstance(groups, str | Mapping | set | frozenset) or not isinstance(groups, Iterable):
+        raise wrong_kind("groups as a list, with a name or a number for each graph", groups)
+    if by != "program":
+        raise InputError(f"folds are by `groups` or by {by}, not by both")
+    labels = [label.item() if isinstance(label, np.generic) else label for label in groups]
+    if len(labels) != len(graphs):
+        raise InputError(
+            f"there are {counted(len(labels), 'group')} for {counted(len(graphs), 'graph')}: give one for each"
+        )
+    for label in labels:
+        if not isinstance(label, str | int | float | tuple) or label != label:
+            raise wrong_kind("a name or a number for each graph's group", label)
+    # A number and its text are two groups, but 1 and 1.0 are one.
+    names: dict[Hashable, str] = {}
+    by_source: dict[Hashable, list[str]] = defaultdict(list)
+    for source, label in zip(graphs, labels, strict=True):
+        by_source[_key(source)].append(names.setdefault(label, repr(label)))
+    return by_source
+
+
+def _key(source: Graph | Path) -> Hashable:
+    return source if isinstance(source, Path) else id(source)
+
+
+def _folds(
+    examples: list[Example], by: str, groups: Groups | None, folds: int, seed: int
+) -> Iterator[tuple[list[Example], list[Example]]]:
     """The graphs left out and those trained on, for layout and then for tile."""
     for kind in KINDS:
-        mine = [example for example in examples if example.summary.kind == kind]
-        for fold in _groups(mine, by, folds, seed) if mine else ():
-            held = [example for example in mine if example.summary.fingerprint in fold]
-            yield held, [example for example in mine if example.summary.fingerprint not in fold]
+        if not (mine := [example for example in examples if example.summary.kind == kind]):
+            continue
+        units = _units(mine, by, groups)
+        if len(names := sorted(set(units))) < 2:
+            several = by == "program" and groups is None and len({each.summary.fingerprint for each in mine}) > 1
+            raise InputError(
+                f"the {kind} graphs are all one {by if groups is None else 'group'}, so there is nothing to train on"
+                + "; --by graph leaves out one graph at a time" * several
+            )
+        if by == "program":
+            np.random.default_rng(seed).shuffle(names)
+        count = len(names) if by == "graph" else min(folds, len(names))
+        fold_of = {name: place % count for place, name in enumerate(names)}
+        for fold in range(count):
+            is_held = [fold_of[unit] == fold for unit in units]
+            yield list(compress(mine, is_held)), list(compress(mine, (not held for held in is_held)))
 
 
-def _groups(examples: list[Example], by: str, folds: int, seed: int) -> list[set[str]]:
-    """The fingerprints in each fold. Equal programs stay together, under whatever names."""
-    group_of: dict[str, str] = {}
-    for example in examples:
-        fingerprint = example.summary.fingerprint
-        group_of.setdefault(fingerprint, example.program_name if by == "program" else fingerprint)
-    groups = sorted(set(group_of.values()))
-    if len(groups) < 2:
-        hint = "; --by graph leaves out one graph at a time" if by == "program" and len(group_of) > 1 else ""
-        raise InputError(
-            f"the {examples[0].summary.kind} graphs are all one {by}, so there is nothing to train on{hint}"
-        )
-    if by == "program":
-        np.random.default_rng(seed).shuffle(groups)
-    count = len(groups) if by == "graph" else min(folds, len(groups))
-    fold_of = {group: place % count for place, group in enumerate(groups)}
-    members: list[set[str]] = [set() for _ in range(count)]
-    for fingerprint, group in group_of.items():
-        members[fold_of[group]].add(fingerprint)
-    return members
+def _units(examples: list[Example], by: str, groups: Groups | None) -> list[str]:
+    """For each example, the name of what it must share a fold with. Equal graphs do, under whatever names."""
+    together = DisjointSet()
+    own = [each.summary.fingerprint for each in examples]
+    for example, fingerprint in zip(examples, own, strict=True):
+        ties = groups[_key(example.source)] if groups is not None else [example.program_name] * (by == "program")
+        together.add(fingerprint)
+        for tie in ties:
+            together.add(f" {tie}")
+            together.merge(fingerprint, f" {tie}")
+    # A name sorts before any fingerprint, by its space.
+    least = {together[min(subset)]: min(subset) for subset in together.subsets()}
+    return [least[together[fingerprint]] for fingerprint in own]

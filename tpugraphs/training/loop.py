@@ -25,7 +25,7 @@ from tpugraphs.training.schedule import SETTLING, Schedule
 from tpugraphs.training.validation import Validation
 
 # An open-ended training settles after so many validations in a row that gain less than this on all before.
-PATIENCE, _LEAST_GAIN = 5, 0.002
+_PATIENCE, _LEAST_GAIN = 5, 0.002
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 # Streams of random numbers, each under the seed.
 _ORDER, _CONFIGS, _DROPOUT = range(3)
@@ -63,6 +63,8 @@ class Loop:
         """The `late` examples are held out until the training settles, and are learned from then on."""
         self.early, self.late, self.valid, self.processes = examples, late, valid, processes
         self.recipe, self.options, self.seed = recipe, options, int(options.seed) + (member << 32)
+        start = copy.deepcopy(start)
+        _teach(start, examples)
         self.network, self.best, self.start = (copy.deepcopy(start).to(processes.device) for _ in range(3))
         self.start.requires_grad_(False)
         # What is validated and kept: the network, or the moving average of its weights.
@@ -89,7 +91,6 @@ class Loop:
         is cut short if that is needed to end by the `deadline`, which is a time of `time.monotonic`.
         """
         self.checkpoint, self.on_record, self.saved = checkpoint, on_record, time.monotonic()
-        self._teach(self.early)
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
             log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.end)
@@ -109,10 +110,6 @@ class Loop:
         """Whether any step has drawn on the late examples."""
         return bool(self.late) and self.step > self.schedule.settles_from
 
-    def _teach(self, examples: Sequence[Example]) -> None:
-        if isinstance(network := self.network, Trusting) and examples:
-            network.trust.teach(network.places(example.read().features) for example in examples)
-
     def _train(self, objective: nn.Module, deadline: float | None) -> None:
         schedule, kind = self.schedule, self.network.kind
         if self.recipe.start_competes and self.valid.selecting and not self.step and not self.records:
@@ -128,11 +125,12 @@ class Loop:
                         "Stopping %s at step %d of %d, as validation no longer improves", kind, self.step, steps.stop
                     )
                     break
-                self._settle()
+                log.info("Letting %s settle from step %d, as validation no longer improves", kind, self.step)
+                schedule.finish(self.step, SETTLING * max(self.step, schedule.least))
             if deadline is not None and self.step > steps.start:
                 self._hurry(deadline, began, self.step - steps.start, steps.stop)
             if self.step == schedule.settles_from:
-                self._teach(self.late)
+                self._begin_to_settle()
             self.losses.append(self.processes.total(self._take_step(objective)))
             self.step += 1
             if self.step % schedule.interval == 0 or self.step == schedule.end:
@@ -140,14 +138,13 @@ class Loop:
             elif time.monotonic() - self.saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save()
 
-    def _settle(self) -> None:
-        """Go back to the best weights if they were plainly better, and let the rate fall from there."""
-        step = self.records[self._chosen()]["step"]
-        log.info("Settling the %s weights of step %d, as validation no longer improves", self.network.kind, step)
-        if step < self.step:
+    def _begin_to_settle(self) -> None:
+        """From the best weights, if they were plainly better than the last, and with the late examples."""
+        if self.records and (chosen := self._chosen()) < len(self.records) - 1:
+            log.info("Going back to the %s weights of step %d", self.network.kind, self.records[chosen]["step"])
             for network in (self.network, self.candidate):
                 network.load_state_dict(self.best.state_dict())
-        self.schedule.finish(self.step, SETTLING * max(step, self.schedule.least))
+        _teach(self.network, self.late)
 
     def _hurry(self, deadline: float, began: float, taken: int, planned: int) -> None:
         """Once there is only the time left that settling takes, keep no more steps than fit. Rank 0 has the clock."""
@@ -245,8 +242,8 @@ class Loop:
         merits = self._merits()
         if self.options.patience:
             return len(merits) - 1 - int(merits.argmax()) >= self.options.patience
-        is_long_enough = self.recipe.open_ended and self.step >= self.schedule.least and len(merits) > PATIENCE
-        return is_long_enough and merits[-PATIENCE:].max() < merits[:-PATIENCE].max() + _LEAST_GAIN
+        is_long_enough = self.recipe.open_ended and self.step >= self.schedule.least and len(merits) > _PATIENCE
+        return is_long_enough and merits[-_PATIENCE:].max() < merits[:-_PATIENCE].max() + _LEAST_GAIN
 
     def _weights(self) -> dict[str, Network]:
         kept = {"network": self.network, "best": self.best}
@@ -272,6 +269,11 @@ class Loop:
         except (KeyError, ValueError, RuntimeError):
             raise InputError(f"{checkpoint}: the checkpoint is damaged; delete it to train this part anew") from None
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+
+def _teach(network: Network, examples: Sequence[Example]) -> None:
+    if isinstance(network, Trusting) and examples:
+        network.trust.teach(network.places(example.read().features) for example in examples)
 
 
 @functools.lru_cache(maxsize=2)

@@ -13,6 +13,7 @@ from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
 from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.evaluation.predictors import Predictor
+from tpugraphs.evaluation.shortlisting import shortlist
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, check_graph
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.models.cost_model import CostModel
@@ -24,6 +25,8 @@ from tpugraphs.tuning.spaces import Key, LayoutSpace, Space, TileSpace
 
 # The model is told that a failure took this many times the slowest runtime, so that it avoids the cause.
 _FAILURE = 1.5
+# So many first trials, the default among them, follow the shortlist.
+_OPENING = {"layout": 5, "tile": 2}
 
 
 class Tuner:
@@ -54,6 +57,7 @@ class Tuner:
         self._seed = whole_number("the seed", seed, 0, 2**128)
         self._listed_only, self._search_prior = listed_only, search_prior
         self._history = None
+        self._shortlist: np.ndarray | None = None
         if history is not None:
             labels = labels_digest(graph) if listed_only and graph.labelled else None
             self._history = History(as_path(history), graph, measured_by, labels)
@@ -128,14 +132,27 @@ class Tuner:
             self._space.learn(keys, times[: len(keys)])
             self._learned = count
 
+    @property
+    def _opening(self) -> list[Key]:
+        """The shortlist, for as long as so little is tried that a correction could hardly do better."""
+        count = _OPENING[self.graph.kind]
+        if self._known or len(self._space.tried) >= count:
+            return []
+        if self._shortlist is None:
+            self._shortlist = shortlist(self._model, self.graph, count, self._search_prior)
+        return [self._space.rows[index].tobytes() for index in self._shortlist]
+
     def ask(self) -> Config | None:
         """A config that was neither asked for nor told before, or None when there is none left.
 
-        The first is the compiler's default, where that is known. Several may be out at once.
+        The first is the compiler's default, where that is known, and the next few are the `shortlist`. Several may be
+        out at once.
         """
         self._catch_up()
         space, key = self._space, self._default
         if key is None or key in space.tried:
+            key = next((key for key in self._opening if key not in space.tried), None)
+        if key is None:
             self._learn()
             best = None if self._best is None else self._keys[self._best]
             key = space.propose(best, np.random.default_rng([self._seed, len(space.tried)]))

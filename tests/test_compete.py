@@ -16,17 +16,17 @@ import numpy as np
 import pytest
 
 import tpugraphs as tg
-from scripts.recipe import results
-from scripts.recipe.command import main
-from scripts.recipe.selection import divide
 from scripts.simulate import layout_graph, tile_graph
+from tpugraphs.cli import main
+from tpugraphs.competing import compete, results
+from tpugraphs.competing.pacing import Pace
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, split_folder
 from tpugraphs.io.npz import write_npz
 from tpugraphs.physics.layout_costs import LayoutPhysics
 
 SCRIPT = Path(__file__).parents[1] / "scripts/full_dataset.py"
-SMALL = ["--effort", "0.1", "--width", "4", "--hold-out", "0.34", "--device", "cpu"]
+SMALL = ["--effort", "0.001", "--width", "4", "--hold-out", "0.34", "--device", "cpu"]
 DEFAULT, RANDOM = "layout:xla:default", "layout:xla:random"
 
 
@@ -36,11 +36,21 @@ def put(root, collection, split, graph):
 
 
 def run(data, out, *flags):
-    return main(["--data", str(data), "--out", str(out), "--no-download", *SMALL, *map(str, flags)])
+    with pytest.raises(SystemExit) as stop:
+        main(["compete", "--data", str(data), "--out", str(out), "--no-download", *SMALL, *map(str, flags)])
+    return stop.value.code or 0
+
+
+def planned(out):
+    return json.loads((out / "compete.json").read_text())["steps"]
+
+
+def taken(out, seed=0):
+    return {folder.name: tg.load_model(folder).metrics[-1]["step"] for folder in (out / f"seed-{seed}").iterdir()}
 
 
 def written(out):
-    return {file: file.stat().st_mtime_ns for file in out.rglob("*") if file.is_file() and file.suffix != ".txt"}
+    return {file: file.stat().st_mtime_ns for file in out.rglob("*") if file.is_file() and ".txt" not in file.name}
 
 
 def weights(out):
@@ -71,38 +81,16 @@ def finished(data, tmp_path_factory):
     return out
 
 
-def test_a_program_is_held_out_of_both_its_collections():
-    names = [f"net{number}" for number in range(45)]
-    files = {
-        DEFAULT: [Path(f"default/{name}.npz") for name in names[5:]],
-        RANDOM: [Path(f"random/{name}.npz") for name in names],
-        "layout:nlp:default": [Path("bert.npz")],
-        "tile:xla": [Path(f"{name}_{kernel}.npz") for name in names[:10] for kernel in range(100)],
-    }
-    shares = divide(files, 0.1)
-    default, random, bert, tile = shares.values()
-    assert len(default.selecting) == 4
-    assert [file.stem for file in default.selecting] == [file.stem for file in random.selecting]
-    assert sorted(random.training + random.selecting) == sorted(files[RANDOM])
-    assert (bert.training, bert.selecting) == ([Path("bert.npz")], [])
-    (held,) = {file.stem.split("_")[0] for file in tile.selecting}
-    assert (len(tile.training), len(tile.selecting)) == (900, 24)
-    assert not any(file.stem.startswith(f"{held}_") for file in tile.training)
-
-
-def test_a_collection_of_one_graph_keeps_it():
-    many = [Path(f"default/net{number}.npz") for number in range(10)]
-    for file in many:
-        only = Path("random", file.name)
-        shares = divide({DEFAULT: many, RANDOM: [only]}, 0.5)
-        assert shares[RANDOM].training == [only]
-        assert len(shares[DEFAULT].selecting) == 5 and file in shares[DEFAULT].training
-
-
 @pytest.mark.parametrize("collection", KAGGLE_COLLECTIONS)
 def test_training_programs_select_and_the_valid_split_is_unseen(data, finished, collection):
     model, graphs = tg.load_model(finished / "models" / collection.replace(":", "-")), tg.Dataset(data).graphs
-    assert sorted(model.overlap(graph).split()[1] for graph in graphs(collection, "train")) == ["in", "in", "used"]
+    assert {model.overlap(graph) for graph in graphs(collection, "train")} == {"was in the model's training set"}
+    run = tg.load_model(finished / "seed-0" / collection.replace(":", "-"))
+    assert "selection_tau" in run.metrics[0]
+    if collection != "tile:xla":
+        shared = tg.load_model(finished / "seed-0/shared")
+        (held,) = (graph for graph in graphs(collection, "train") if not shared.overlap(graph))
+        assert run.run.rankers["layout"].provenance.selected_on == {held.program.fingerprint}
     assert model.overlap(graphs(collection, "valid")[0]) is None
 
 
@@ -144,8 +132,9 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
         physical = float(row(out, collection, "the physical model alone")[0])
         assert physical == pytest.approx(judge(Physics()).submitted_tau, abs=0.02)
         if indices:
-            with_prior = judge(model, search_prior=True).submitted_tau
-            assert row(out, collection, "gnn, with the search prior")[0] == f"{with_prior:.3f}"
+            cut_down = tg.Dataset(data).graphs(collection, "valid")[0].select(range(20, 60))
+            with_prior = tg.evaluate(model, cut_down, search_prior=True).submitted_tau
+            assert row(out, collection, "gnn")[-1] == f"{with_prior:.3f}"
 
 
 def test_nothing_finished_is_done_again(data, finished, capsys, monkeypatch):
@@ -160,14 +149,16 @@ def test_nothing_finished_is_done_again(data, finished, capsys, monkeypatch):
     submission.unlink()
     assert run(data, finished) == 0
     assert submission.read_bytes() == content
-    assert {file.stem for file, time in written(finished).items() if time != before[file]} == {"submission"}
+    assert {file.name.split(".")[0] for file, time in written(finished).items() if time != before[file]} == {
+        "submission"
+    }
 
 
 def test_other_options_are_refused_and_more_seeds_are_added(data, finished, tmp_path, capsys):
     assert run(data, tmp_path, "--seeds", 1) == 0
     first = written(tmp_path / "seed-0")
     assert run(data, tmp_path, "--effort", 0.2) == 2
-    assert "began with steps 2, not 4" in capsys.readouterr().err
+    assert "began with effort 0.001, not 0.2" in capsys.readouterr().err
     assert run(data, tmp_path) == 0
     assert written(tmp_path / "seed-0") == first
     assert weights(tmp_path) == weights(finished)
@@ -207,18 +198,19 @@ def test_a_few_files_with_faults_give_what_they_can(tmp_path, capsys):
     assert "cut.npz" in capsys.readouterr().err
     assert run(root, out, "--seeds", 1, "--skip-bad") == 0
     printed = capsys.readouterr()
-    assert sorted(folder.name for folder in (out / "seed-0").iterdir()) == ["layout-xla-default", "shared"]
+    assert sorted(folder.name for folder in (out / "seed-0").iterdir()) == ["layout-xla-default"]
     assert "Left out 1 graph with damaged runtimes" in printed.err
     for words in ("hurt: repeats of one config differ", "never saw this", "the shipped tile weights", "would reject"):
         assert words in printed.out
     assert score_submission(out / "submission.csv", tg.Dataset(root)).rows == 2
 
 
-@pytest.mark.parametrize("flags", [("--seeds", 0), ("--effort", "nan"), ("--hold-out", 1), ("--eval-indices", "none")])
+@pytest.mark.parametrize(
+    "flags", [("--seeds", 0), ("--effort", "nan"), ("--hold-out", 1), ("--minutes", 0), ("--eval-indices", "none")]
+)
 def test_a_bad_flag_is_named(data, tmp_path, capsys, flags):
-    with pytest.raises(SystemExit, match="2"):
-        run(data, tmp_path, *flags)
-    assert f"error: {flags[0]}" in capsys.readouterr().err
+    assert run(data, tmp_path, *flags) == 2
+    assert f"tpugraphs: {flags[0]}" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named as on Linux")
@@ -243,7 +235,7 @@ def test_under_torchrun_one_rank_downloads_and_prints(data, finished, tmp_path):
         server.shutdown()
     assert done.returncode == 0, done.stderr
     assert asked == ["/npz_tile_xla_train.tar"]
-    assert done.stdout.count("it has 5 rows") == done.stderr.count("Seed 0, shared") == 1
+    assert done.stdout.count("it has 5 rows") == done.stderr.count("The plan for") == 1
     for name, graph in (("shared", layout_graph(9)), ("tile-xla", tile_graph(9))):
         together, alone = (tg.load_model(folder / "seed-0" / name).predict(graph) for folder in (out, finished))
         np.testing.assert_allclose(together, alone, atol=1e-4)
@@ -252,5 +244,44 @@ def test_under_torchrun_one_rank_downloads_and_prints(data, finished, tmp_path):
 def test_a_submission_of_the_users_is_not_replaced(data, tmp_path, capsys):
     (tmp_path / "submission.csv").write_text("mine")
     assert run(data, tmp_path, "--seeds", 1) == 2
-    assert "would replace its submission.csv" in capsys.readouterr().err
+    assert "its submission.csv would be replaced" in capsys.readouterr().err
     assert (tmp_path / "submission.csv").read_text() == "mine"
+
+
+def test_nor_is_one_that_the_user_has_edited(data, finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "out")
+    (out / "submission.csv").write_text("mine")
+    assert run(data, out) == 2
+    assert (out / "submission.csv").read_text() == "mine"
+
+
+def test_the_minutes_are_shared_out_and_a_resumed_run_keeps_its_steps(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Pace, "of", lambda *_: Pace(step=600, scoring=0, byte=0))
+    monkeypatch.setattr(compete, "write_results", lambda *_: None)
+    flags = ["--effort", 1, "--seeds", 1, "--minutes", 500]
+    assert run(data, tmp_path, *flags) == 0
+    steps = planned(tmp_path)
+    assert 400 < 10 * sum(steps.values()) <= 500
+    assert steps["shared"] > steps["layout-xla-default"] == steps["layout-nlp-random"] > steps["tile-xla"]
+    assert "of 500 minutes] Seed 0, tile-xla" in capsys.readouterr().err
+
+    monkeypatch.setattr(Pace, "of", lambda *_: pytest.fail("the run was planned again"))
+    shutil.rmtree(tmp_path / "seed-0")
+    assert run(data, tmp_path, *flags, "--minutes", 1e-6) == 0
+    assert taken(tmp_path) == planned(tmp_path) == steps
+    assert "keeps the steps that were planned for 500 minutes" in capsys.readouterr().err
+
+
+def test_stages_are_cut_short_where_the_trial_was_too_quick(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Pace, "of", lambda *_: Pace(step=1e-9, scoring=0, byte=0))
+    monkeypatch.setattr(compete._Clock, "left", 1e-3)
+    assert run(data, tmp_path, "--effort", 1, "--seeds", 1) == 0
+    assert min(planned(tmp_path).values()) > 100
+    assert set(taken(tmp_path).values()) == {2}
+
+
+def test_it_takes_another_architecture_and_loss(data, tmp_path, capsys):
+    assert run(data, tmp_path, "--seeds", 1, "--arch", "sage", "--loss", "hinge", "--set", "layers=1") == 0
+    plan = json.loads((tmp_path / "seed-0/layout-xla-default/training.json").read_text())
+    assert (plan["arch"], plan["loss"], plan["settings"]) == ("sage", "hinge", {"layers": 1, "width": 4})
+    assert "layout:xla:default: 1 graph, the run's layout weights (sage)" in capsys.readouterr().out

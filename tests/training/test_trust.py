@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tpugraphs as tg
+from scripts.simulate import Builder, layout_graph, tile_graph
+from scripts.simulate.layout_rules import by_rules
+from tpugraphs.features.sources import examples_of
+from tpugraphs.graph.candidates import draw_candidates
+from tpugraphs.scorers import registry, trust
+from tpugraphs.scorers.trust import Places, Trust
+from tpugraphs.training.data import held_out, to_judge
+
+PHYSICAL = tg.train([], arch="physical")
+
+
+def program(rows, width, consumer="add"):
+    """One dot, whose best layouts follow from the op that reads it."""
+    builder = Builder()
+    node = builder.add(
+        "dot", (rows, width), builder.add("parameter", (rows, 64)), builder.add("parameter", (64, width))
+    )
+    builder.add("negate", (rows, width), builder.add(consumer, (rows, width), node))
+    return by_rules(draw_candidates(f"{consumer}{rows}x{width}", builder.program()))
+
+
+SEEN, TWIN, STRANGER = program(128, 256), program(128, 384), program(8192, 16384)
+MANY = [program(128, 128 * 2**power + 128, op) for power in range(8) for op in ("add", "tanh")]
+
+
+@pytest.fixture(scope="module")
+def taught():
+    return tg.train([SEEN, tile_graph(0)])
+
+
+def test_by_default_it_learns_what_it_is_shown_and_leaves_the_rest_to_the_physical_model(taught):
+    assert tg.evaluate(taught, SEEN).submitted_tau > 0.8 > tg.evaluate(PHYSICAL, SEEN).submitted_tau + 0.3
+    assert tg.evaluate(taught, tile_graph(0)).submitted_tau > 0.9
+    np.testing.assert_allclose(taught.predict(STRANGER), PHYSICAL.predict(STRANGER), atol=4e-4, rtol=0)
+    np.testing.assert_allclose(taught.predict(tile_graph(1)), PHYSICAL.predict(tile_graph(1)), atol=1e-4, rtol=0)
+
+
+def test_layouts_that_are_obeyed_are_not_taught_by_those_that_are_not(taught):
+    obeyed = replace(SEEN, label_source="estimated")
+    assert (taught.doubt(SEEN), taught.doubt(obeyed)) == (pytest.approx(0.2), 1)
+
+
+@pytest.mark.parametrize("graph", [SEEN, TWIN, STRANGER, tile_graph(0)], ids=lambda graph: graph.name)
+def test_trusted_scores_stand_alone_add_up_and_are_saved(taught, graph, tmp_path):
+    scores = taught.predict(graph)
+    np.testing.assert_allclose([taught.predict(graph.select([row]))[0] for row in (5, 2)], scores[[5, 2]], atol=1e-6)
+    parts = taught.parts(graph.select([2, 5]))
+    assert sum(part.cost for part in parts) == pytest.approx(scores[5] - scores[2], abs=1e-5)
+    taught.save(tmp_path)
+    np.testing.assert_array_equal(tg.load_model(tmp_path).predict(graph), scores)
+
+
+def test_it_is_surer_of_what_it_was_taught(taught):
+    assert 0.2 < taught.doubt(TWIN) < taught.doubt(STRANGER) == 1
+    for graph in (SEEN, tile_graph(0)):
+        assert np.median(taught.uncertainty(graph)) < 0.5 * np.median(PHYSICAL.uncertainty(graph))
+
+
+@pytest.mark.parametrize("loss", ["pairwise", "hinge", "listmle"])
+def test_training_leaves_the_level_of_the_runtime(loss):
+    graphs = [layout_graph(seed) for seed in range(2)]
+    model = tg.train(graphs, steps=200, loss=loss, settings={"radius": 100})
+    for graph in graphs:
+        levels = [np.quantile(each.predict_runtime(graph), 0.1) for each in (model, PHYSICAL)]
+        assert levels[0] == pytest.approx(levels[1], rel=0.05)
+
+
+def test_a_bounded_sample_of_points_still_covers_all_that_was_taught(monkeypatch):
+    monkeypatch.setattr(trust, "MOST_POINTS", 20)
+    random, taught = np.random.default_rng(0), Trust()
+    graphs = [Places(random.integers(3, size=50), random.normal(size=(50, 140))) for _ in range(4)]
+    taught.teach(graphs)
+    assert len(taught.points) == 20
+    assert all((taught.of(places) == 1).all() for places in graphs)
+    assert not taught.of(replace(graphs[0], columns=graphs[0].columns + 3)).any()
+
+
+def test_fine_tuning_keeps_what_was_taught(taught):
+    tuned = tg.train([STRANGER], init=taught, steps=2)
+    assert tuned.doubt(SEEN) == tuned.doubt(STRANGER) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("radius", [0, -1, 101, "far", True])
+def test_a_bad_radius_is_named(radius):
+    with pytest.raises(tg.InputError, match="radius must be a number above 0"):
+        tg.train([SEEN], settings={"radius": radius})
+
+
+def test_held_out_programs_widen_the_trust_and_are_learned_in_the_end():
+    model, unseen = tg.train(MANY, steps=240), [program(128, 900, op) for op in ("add", "tanh")]
+    judged = [record for record in model.metrics if "selection_tau" in record]
+    assert judged[-1]["radius"] > 0.15 and judged[-1]["step"] <= 180
+    assert model.metrics[-1].keys() == {"kind", "member", "step", "loss", "chosen"} and model.metrics[-1]["step"] == 240
+    assert [model.doubt(graph) for graph in MANY] == pytest.approx([0.2] * len(MANY))
+    assert {model.overlap(graph) for graph in MANY} == {"was in the model's training set"}
+    assert tg.evaluate(model, unseen).submitted_tau > tg.evaluate(PHYSICAL, unseen).submitted_tau + 0.2
+
+
+def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
+    def stop_at(step):
+        def interrupt(event):
+            if event["step"] == step:
+                raise KeyboardInterrupt
+
+        return [interrupt]
+
+    for step in (4, 15, 17):
+        with pytest.raises(KeyboardInterrupt):
+            tg.train(MANY, steps=20, out=tmp_path, resume=True, callbacks=stop_at(step))
+    resumed, alone = tg.train(MANY, steps=20, out=tmp_path, resume=True), tg.train(MANY, steps=20)
+    assert resumed.metrics == alone.metrics
+    np.testing.assert_array_equal(resumed.predict(TWIN), alone.predict(TWIN))
+
+
+@pytest.mark.parametrize(("gain", "last_step"), [(0.0, 40), (0.01, 160)])
+def test_it_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step):
+    taus = iter(gain * np.arange(1000))
+    monkeypatch.setattr("tpugraphs.architectures.gnn.layout._STEPS_OF_ONE_GRAPH", 40)
+    monkeypatch.setattr("tpugraphs.training.validation.Validation.record", lambda *_: {"selection_tau": next(taus)})
+    assert tg.train([SEEN], valid=[TWIN]).metrics[-1]["step"] == last_step
+    assert tg.train([SEEN], valid=[TWIN], steps=7).metrics[-1]["step"] == 7
+
+
+def test_programs_are_held_out_whole_where_there_are_enough():
+    def examples(graphs):
+        return examples_of(graphs, registry.named("gnn").features)
+
+    assert not held_out(examples(MANY[:13]), None, True, frozenset())
+    assert not held_out(examples(MANY), None, False, frozenset())
+    both = [replace(graph, collection=f"layout:xla:{search}") for graph in MANY for search in ("default", "random")]
+    held = held_out(examples(both), None, True, frozenset())
+    assert len(held) == 4 and len({example.name for example in held}) == 2
+    others = held_out(examples(both), None, True, frozenset(example.summary.fingerprint for example in held))
+    assert len(others) == 4 and not {example.name for example in held} & {example.name for example in others}
+
+    kernels = [replace(tile_graph(seed, configs=20), name=f"net{seed % 2}_{seed}") for seed in range(140)]
+    held = held_out(examples(kernels), 0.5, True, frozenset())
+    assert (len(held), len(to_judge(held)), len({example.program_name for example in held})) == (70, 64, 1)
+
+
+def test_validation_is_also_given_by_collection():
+    valid = [replace(TWIN, collection="layout:xla:default"), replace(STRANGER, collection="layout:nlp:random")]
+    model = tg.train([SEEN], valid=valid, steps=8)
+    (chosen,) = (record for record in model.metrics if record.get("chosen"))
+    for mean in tg.evaluate(model, valid).collections:
+        assert chosen[f"valid_submitted_tau/{mean.collection}"] == pytest.approx(mean.submitted_tau)
+        assert chosen[f"valid_tau/{mean.collection}"] == pytest.approx(mean.tau)
