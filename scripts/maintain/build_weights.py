@@ -16,7 +16,7 @@ WEIGHTS = recipes.REPOSITORY / "tpugraphs" / "weights" / "gnn" / "shipped"
 # The corpus's programs are small, and the gains that it teaches do not hold for large ones.
 SETTINGS = {"width": 32, "cautious": 1}
 # The few measured layout graphs would be lost among the corpus's, so each is drawn this many times as often.
-_REPEATS = 4
+_REPEATS = 12
 
 
 def main() -> None:
