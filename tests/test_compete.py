@@ -195,7 +195,7 @@ def test_a_few_files_with_faults_give_what_they_can(tmp_path, capsys):
     (root / "npz" / split_folder(RANDOM, "valid") / "cut.npz").write_bytes(b"PK")
 
     assert run(root, out, "--seeds", 1) == 2
-    assert "cut.npz" in capsys.readouterr().err
+    assert "cut.npz" in capsys.readouterr().err and not out.exists()
     assert run(root, out, "--seeds", 1, "--skip-bad") == 0
     printed = capsys.readouterr()
     assert sorted(folder.name for folder in (out / "seed-0").iterdir()) == ["layout-xla-default"]
@@ -285,3 +285,18 @@ def test_it_takes_another_architecture_and_loss(data, tmp_path, capsys):
     plan = json.loads((tmp_path / "seed-0/layout-xla-default/training.json").read_text())
     assert (plan["arch"], plan["loss"], plan["settings"]) == ("sage", "hinge", {"layers": 1, "width": 4})
     assert "layout:xla:default: 1 graph, the run's layout weights (sage)" in capsys.readouterr().out
+
+
+def test_an_ensemble_that_the_user_has_updated_is_not_replaced(data, finished, tmp_path, capsys):
+    folder, graph = shutil.copytree(finished, tmp_path / "out") / "models/layout-xla-random", layout_graph()
+    tg.load_model(folder).update(graph, [0, 1], [1, 1.1]).save(folder, overwrite=True)
+    assert run(data, tmp_path / "out") == 2
+    assert "layout-xla-random/run.json would be replaced" in capsys.readouterr().err
+    assert len(tg.load_model(folder).measurements(graph).runtimes) == 2
+
+
+@pytest.mark.parametrize("fault", [{"asked": None}, {"steps": []}, {"minutes": "5"}, {"seconds": {}}, {"more": 1}])
+def test_a_damaged_plan_is_named(data, finished, tmp_path, capsys, fault):
+    (tmp_path / "compete.json").write_text(json.dumps(json.loads((finished / "compete.json").read_text()) | fault))
+    assert run(data, tmp_path) == 2
+    assert "compete.json: it is damaged" in capsys.readouterr().err

@@ -108,3 +108,17 @@ def test_the_tuner_starts_from_it(model):
         asked.append(tuner.index(config := tuner.ask()))
         tuner.tell(config, GRAPH.runtimes[asked[-1]])
     assert asked == tg.shortlist(model, GRAPH, 5).tolist()
+
+
+def test_tile_configs_without_bounds_are_no_repeats():
+    kernel = tile_graph(configs=4)
+    kernel = replace(kernel, config_feat=np.zeros_like(kernel.config_feat))
+    assert tg.shortlist(Scaled(1), kernel, 5).tolist() == kernel.runtimes.argsort().tolist()
+
+
+@pytest.mark.parametrize("doubt", [np.ones(3), "much", np.nan, -1])
+def test_a_predictors_doubt_is_checked(doubt):
+    model = Scaled(1)
+    model.doubt = lambda graph: doubt
+    with pytest.raises(tg.InputError, match="doubt must give one number"):
+        tg.shortlist(model, GRAPH, 3)

@@ -2,6 +2,7 @@ import inspect
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from sklearn.base import clone
@@ -162,6 +163,8 @@ def test_a_group_stays_in_one_fold(tmp_path):
         ({"groups": [1, 1.0]}, "all one group"),
         ({"groups": ["a", None]}, "a name or a number"),
         ({"groups": [1, float("nan")]}, "a name or a number"),
+        ({"groups": np.array(3)}, "groups as a list"),
+        ({"groups": pa.array(["a", "a"])}, "all one group"),
         ({"groups": [1, 2], "by": "graph"}, "not by both"),
     ],
 )

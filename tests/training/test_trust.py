@@ -29,6 +29,11 @@ SEEN, TWIN, STRANGER = program(128, 256), program(128, 384), program(8192, 16384
 MANY = [program(128, 128 * 2**power + 128, op) for power in range(8) for op in ("add", "tanh")]
 
 
+def trusts(model, graphs):
+    network = model.run.rankers["layout"].members[0].scorer
+    return [network.trust.of(network.places(network.features.of(graph))).min() for graph in graphs]
+
+
 @pytest.fixture(scope="module")
 def taught():
     return tg.train([SEEN, tile_graph(0)])
@@ -44,6 +49,7 @@ def test_by_default_it_learns_what_it_is_shown_and_leaves_the_rest_to_the_physic
 def test_layouts_that_are_obeyed_are_not_taught_by_those_that_are_not(taught):
     obeyed = replace(SEEN, label_source="estimated")
     assert (taught.doubt(SEEN), taught.doubt(obeyed)) == (pytest.approx(0.2), 1)
+    assert tg.ensemble([taught, PHYSICAL], [3, 1]).doubt(SEEN) == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("graph", [SEEN, TWIN, STRANGER, tile_graph(0)], ids=lambda graph: graph.name)
@@ -83,12 +89,24 @@ def test_a_bounded_sample_of_points_still_covers_all_that_was_taught(monkeypatch
 
 def test_fine_tuning_keeps_what_was_taught(taught):
     tuned = tg.train([STRANGER], init=taught, steps=2)
-    assert tuned.doubt(SEEN) == tuned.doubt(STRANGER) == pytest.approx(0.2)
+    assert trusts(tuned, [SEEN, STRANGER]) == [1, 1]
+    assert trusts(tg.train([SEEN], init=taught, steps=1, settings={"radius": 100}), [STRANGER])[0] > 0.99
 
 
-@pytest.mark.parametrize("radius", [0, -1, 101, "far", True])
+def test_validation_that_cannot_tell_leaves_the_starts_radius():
+    start = tg.train([SEEN], steps=1)
+    start.run.rankers["layout"].members[0].scorer.trust.radii.fill_(2.5)
+    tuned = tg.train([SEEN], valid=[TWIN], init=start, steps=1, learning_rate=1e-9)
+    assert [record["radius"] for record in tuned.metrics] == [2.5, 2.5]
+
+
+def test_a_network_that_has_learned_nothing_is_no_surer():
+    assert tg.train([SEEN], steps=1, learning_rate=1e-9).doubt(SEEN) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("radius", [0, 1e-50, 101, "far", True])
 def test_a_bad_radius_is_named(radius):
-    with pytest.raises(tg.InputError, match="radius must be a number above 0"):
+    with pytest.raises(tg.InputError, match="radius must be a number from"):
         tg.train([SEEN], settings={"radius": radius})
 
 
@@ -97,7 +115,7 @@ def test_held_out_programs_widen_the_trust_and_are_learned_in_the_end():
     judged = [record for record in model.metrics if "selection_tau" in record]
     assert judged[-1]["radius"] > 0.15 and judged[-1]["step"] <= 180
     assert model.metrics[-1].keys() == {"kind", "member", "step", "loss", "chosen"} and model.metrics[-1]["step"] == 240
-    assert [model.doubt(graph) for graph in MANY] == pytest.approx([0.2] * len(MANY))
+    assert trusts(model, MANY) == [1] * len(MANY)
     assert {model.overlap(graph) for graph in MANY} == {"was in the model's training set"}
     assert tg.evaluate(model, unseen).submitted_tau > tg.evaluate(PHYSICAL, unseen).submitted_tau + 0.2
 

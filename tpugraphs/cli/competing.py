@@ -46,11 +46,11 @@ def compete(
     from tpugraphs.training.processes import Processes
     from tpugraphs.training.starts import resolve
 
-    sizes = {name: value for name, value in (("width", width), ("layers", layers)) if value is not None}
+    sizes = [f"{name}={value}" for name, value in (("width", width), ("layers", layers)) if value is not None]
     name, _ = resolve(architecture(arch), None)
     competition = Competition(
         out=as_path(out),
-        options=Options(name, loss=loss, settings=settings_of(settings) | sizes, hold_out=hold_out),
+        options=Options(name, loss=loss, settings=settings_of([*sizes, *(settings or ())]), hold_out=hold_out),
         seeds=seeds,
         minutes=_MINUTES * max(effort, 1) if minutes is None else minutes,
         effort=effort,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -60,9 +61,14 @@ class Budget:
             if not (out / PLAN).exists():
                 return None
             try:
-                return cls(**json.loads((out / PLAN).read_bytes()))
-            except (ValueError, TypeError):
-                raise InputError("it is damaged, or is not this command's; choose another --out") from None
+                budget = cls(**json.loads((out / PLAN).read_bytes()))
+                numbers = [budget.minutes, *budget.seconds.values(), *map(operator.index, budget.steps.values())]
+                is_whole = budget.asked.keys() and budget.steps.keys() == budget.seconds.keys()
+                if is_whole and min(numbers) > 0 and budget.closing_seconds >= 0:
+                    return budget
+            except (ValueError, TypeError, AttributeError):
+                pass
+            raise InputError("it is damaged, or is not this command's; choose another --out")
 
     def check_same(self, out: Path, asked: Mapping[str, Any]) -> None:
         for name, value in asked.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tpugraphs.competing.budget import PLAN, Budget
 from tpugraphs.competing.pacing import Pace
-from tpugraphs.competing.results import check_out, write_results
+from tpugraphs.competing.results import check_files, check_out, write_results
 from tpugraphs.competing.stages import Stage, stages_of
 from tpugraphs.display import Table, counted
 from tpugraphs.errors import InputError
@@ -82,6 +82,7 @@ class Competition:
             clock = _Clock(began.minutes if began else self.minutes)
             if began:
                 began.check_same(self.out, self._asked)
+            check_files(data, self.skip_bad)
             files = [file for collection in KAGGLE_COLLECTIONS for file in data.files(collection, "train")]
             clock.say(f"Reading {counted(len(files), 'training graph')}")
             stages = stages_of(read_examples(files, (), self.options, self.processes, self.skip_bad)[0], self.options)
@@ -91,6 +92,8 @@ class Competition:
                 clock.say("Validating and submitting")
                 write_results(runs, data, self.out, self.eval_indices or data.root / "eval_indices", self.skip_bad)
                 clock.say("Done")
+                if clock.left < 0:
+                    log.warning("Warning: this took longer than its %g minutes", clock.minutes)
 
     @property
     def _asked(self) -> dict[str, object]:
@@ -112,7 +115,8 @@ class Competition:
             log.info(line)
         if budget.share < 0.25:
             log.warning(
-                "Warning: %g minutes allow %.0f%% of the steps that %s asks for; raise --minutes, or lower --seeds",
+                "Warning: %g minutes allow %.0f%% of the steps that %s asks for; "
+                "more --minutes or fewer --seeds, with a new --out, allow more",
                 self.minutes, 100 * budget.share, self.options.arch,
             )  # fmt: skip
         return budget
@@ -121,7 +125,11 @@ class Competition:
         if began.steps.keys() != {stage.name for stage in stages}:
             raise InputError(f"{self.out}: this run began with graphs of other collections; choose another --out")
         if began.minutes != self.minutes:
-            log.warning("%s keeps the steps that were planned for %g minutes", self.out, began.minutes)
+            log.warning(
+                "%s keeps the steps that were planned for %g minutes; a new --out is planned anew",
+                self.out,
+                began.minutes,
+            )
         return began
 
     def _train(self, stages: list[Stage], budget: Budget, clock: _Clock, is_timed: bool) -> dict[str, list[Path]]:

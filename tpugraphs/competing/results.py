@@ -1,7 +1,9 @@
 """What follows the training: the ensembles, the validation table and the submission, each made once."""
 
 import functools
+import itertools
 import json
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +15,15 @@ from tpugraphs.competing.validation import validation_table
 from tpugraphs.errors import InputError, naming
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.atomic import replacing
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.io.dataset import Dataset
+from tpugraphs.io.npz import read_npz
 from tpugraphs.models.folders import MANIFEST
 from tpugraphs.models.loading import load_model
 from tpugraphs.progress import log
 from tpugraphs.submitting import write_submission
 
-_TABLE, _SUBMISSION = _RESULTS = ("validation.txt", "submission.csv")
+_TABLE, _SUBMISSION = "validation.txt", "submission.csv"
 _METHOD = (
     "These graphs neither trained nor selected the weights, unless a warning says so. "
     "Ties are broken as in a submission."
@@ -29,19 +33,35 @@ _METHOD = (
 def check_out(out: Path, plan: str) -> None:
     """A file with a result's name is the user's, unless a run with a `plan` there wrote it just so."""
     with naming(out):
-        names = _RESULTS if (out / plan).exists() else (*_RESULTS, "seed-0", "models", "finished")
-        for name in names:
-            if (out / name).exists() and not (name in _RESULTS and _is_as_written(out, name)):
-                raise InputError(f"its {name} would be replaced; move that, or choose another --out")
+        results = [out / _TABLE, out / _SUBMISSION, *out.glob(f"models/*/{MANIFEST}")]
+        taken = [file for file in results if file.exists() and not _is_as_written(out, file)]
+        if not (out / plan).exists():
+            taken += filter(Path.exists, (out / name for name in ("seed-0", "models", "finished")))
+        if taken:
+            raise InputError(f"its {taken[0].relative_to(out)} would be replaced; move that, or choose another --out")
 
 
-def _is_as_written(out: Path, name: str) -> bool:
-    record = out / "finished" / f"{name}.digest"
-    return record.exists() and record.read_text(encoding="utf-8") == _digest(out / name)
+def _record_of(out: Path, file: Path) -> Path:
+    return out / "finished" / f"{'-'.join(file.relative_to(out).parts)}.digest"
 
 
-def _note_written(out: Path, name: str) -> None:
-    _write(out / "finished" / f"{name}.digest", _digest(out / name))
+def _is_as_written(out: Path, file: Path) -> bool:
+    return _record_of(out, file).exists() and _record_of(out, file).read_bytes() == _digest(file).encode()
+
+
+def _note_written(out: Path, file: Path) -> None:
+    _write(_record_of(out, file), _digest(file))
+
+
+def check_files(data: Dataset, skip_bad: bool) -> None:
+    """A valid or test file that is cut off is named before the training, and not after it."""
+    for split, collection in itertools.product(["test"] if skip_bad else ["valid", "test"], KAGGLE_COLLECTIONS):
+        for file in itertools.filterfalse(zipfile.is_zipfile, data.files(collection, split)):
+            try:
+                read_npz(file)
+            except InputError as error:
+                hint = "a submission needs it" if split == "test" else "--skip-bad validates without such files"
+                raise InputError(f"{error}; {hint}") from None
 
 
 def _digest(file: Path) -> str:
@@ -61,7 +81,7 @@ def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indi
         judge = functools.partial(validation_table, load_model(folder), collection, files, listed, skip_bad)
         tables.append(_once(out, f"validation-{folder.name}", [folder / MANIFEST, listed, *files], judge))
     _write(out / _TABLE, "\n\n".join(tables) + "\n")
-    _note_written(out, _TABLE)
+    _note_written(out, out / _TABLE)
     print(*tables, sep="\n\n", end="\n\n", flush=True)
 
     submission = out / _SUBMISSION
@@ -74,13 +94,14 @@ def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indi
 
 def _save_ensemble(collection: str, members: list[Path], folder: Path) -> str:
     load_model(*members).save(folder, overwrite=True)
+    _note_written(folder.parents[1], folder / MANIFEST)
     origin = " + ".join(map(str, members)) or "the shipped weights, as there is nothing of its kind to train on"
     return f"{collection} is ranked by {folder}: {origin}"
 
 
 def _submit(ensembles: Mapping[str, Path], data: Dataset, file: Path) -> str:
     accounts = write_submission({name: load_model(folder) for name, folder in ensembles.items()}, data, file)
-    _note_written(file.parent, file.name)
+    _note_written(file.parent, file)
     verdict = score_submission(file, data, "test")
     return "\n".join([f"Wrote {file}", *(f"{name}: {account}" for name, account in accounts.items()), str(verdict)])
 
@@ -88,7 +109,7 @@ def _submit(ensembles: Mapping[str, Path], data: Dataset, file: Path) -> str:
 def _once(out: Path, stage: str, files: list[Path], make: Callable[[], str]) -> str:
     """What `make` says. It is called again only if any of the `files` that it reads or writes has changed since."""
     record = out / "finished" / f"{stage}.json"
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError, TypeError):
         return json.loads(record.read_bytes())[_stamp(files)]
     said = make()
     _write(record, json.dumps({_stamp(files): said}))

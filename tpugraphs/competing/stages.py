@@ -13,6 +13,7 @@ from tpugraphs.models.loading import load_model
 from tpugraphs.scorers.interface import Network, Recipe
 from tpugraphs.training.data import held_out
 from tpugraphs.training.options import Callback, Options
+from tpugraphs.training.plans import ANEW
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import starting_points
@@ -47,10 +48,13 @@ class Stage:
         folder = self.folder(out, seed)
         options = replace(self.options, seed=seed, steps=steps)
         start = load_model(folder.with_name(SHARED)) if self.fine_tunes else None
-        with claimed(folder, folder.exists(), False, processes) as destination:
-            return run_training(
-                self.examples, [], start, options, processes, destination, callbacks, logging.DEBUG, deadline
-            )
+        try:
+            with claimed(folder, folder.exists(), False, processes) as destination:
+                return run_training(
+                    self.examples, [], start, options, processes, destination, callbacks, logging.DEBUG, deadline
+                )
+        except InputError as error:
+            raise InputError(str(error).replace(ANEW, "another --out starts anew")) from None
 
 
 def folder_name(collection: str) -> str:

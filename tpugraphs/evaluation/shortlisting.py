@@ -5,12 +5,14 @@ The best-scored configs nearly tie and share their options, so if one of those i
 that most lowers the best runtime so far, in the mean over the worlds.
 """
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
 
-from tpugraphs.errors import InputError, check_flags
+from tpugraphs.errors import InputError, check_flags, check_takes
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, scores_of
 from tpugraphs.graph.graphs import Graph, Kind, check_graph
 from tpugraphs.graph.ordering import config_hashes
@@ -37,9 +39,12 @@ class Belief:
     @classmethod
     def of(cls, model: Predictor, graph: Graph) -> Self:
         """Only a model that says how much it doubts a graph is taken to score in log runtime."""
-        doubt = getattr(model, "doubt", None)
-        known = doubt(graph) if callable(doubt) else None
-        return cls() if known is None else cls(True, known)
+        if not callable(doubt := getattr(model, "doubt", None)):
+            return cls()
+        check_takes(doubt, name := f"{type(model).__name__}.doubt", "graph")
+        if (known := doubt(graph)) is not None and not (isinstance(known, Real) and 0 <= float(known) < math.inf):
+            raise InputError(f"{graph.name}: {name} must give one number of 0 or more, or None, not {known!r:.60}")
+        return cls() if known is None else cls(True, float(known))
 
 
 def shortlist(model: Predictor, graph: Graph, k: int, search_prior: bool = False) -> np.ndarray:
@@ -68,7 +73,10 @@ def picks(graph: Graph, scores: np.ndarray, k: int, belief: Belief) -> np.ndarra
 
 def _distinct_by_cost(graph: Graph, scores: np.ndarray, belief: Belief) -> tuple[np.ndarray, np.ndarray]:
     """One index for each distinct config, the likeliest best first, and their expected slowdowns."""
-    distinct = np.unique(config_hashes(graph), return_index=True)[1]
+    best_first = np.argsort(scores, kind="stable")
+    stated = best_first[graph.is_stated[best_first]]
+    once = stated[np.unique(config_hashes(graph)[stated], return_index=True)[1]]
+    distinct = np.concatenate([once, np.flatnonzero(~graph.is_stated)])
     scores, rarity = scores[distinct], _rarity(graph, distinct)
     if belief.is_log_runtime:
         costs = scores - scores.min() + belief.doubt * _RARITY * rarity

@@ -114,6 +114,11 @@ class Graph(ABC):
         first, group = self.repeats()
         return first, np.bincount(group, self.runtimes) / np.bincount(group)
 
+    @property
+    def is_stated(self) -> np.ndarray:
+        """For each config. Tile configs without bounds are not: they differ in settings that the file does not hold."""
+        return np.logical_or(self.config_rows.any(axis=1), self.kind == "layout")
+
     def repeat_spread(self) -> float:
         """The largest ratio between two runtimes of one config: 1 without repeats or labels."""
         if not self.labelled:
@@ -123,8 +128,7 @@ class Graph(ABC):
         runtimes = self.runtimes.astype(np.float64)
         np.minimum.at(least, group, runtimes)
         np.maximum.at(most, group, runtimes)
-        # Tile configs without bounds are no repeats: they differ in settings that the file does not hold.
-        stated = self.config_rows[first].any(axis=1) | (self.kind == "layout")
+        stated = self.is_stated[first]
         return float((most / least)[stated].max(initial=1.0))
 
     def check_indices(self, indices: Indices) -> np.ndarray:

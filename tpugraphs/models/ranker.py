@@ -17,9 +17,6 @@ from tpugraphs.models.ranks import Blend
 from tpugraphs.scorers.interface import Member, Posterior
 from tpugraphs.scorers.parts import Part, weighted_sum
 
-# On a graph that it was taught, a model's errors are about this share of those on a strange one.
-_LEAST_DOUBT = 0.2
-
 
 @dataclass(frozen=True)
 class Provenance:
@@ -80,8 +77,10 @@ class Ranker:
         return any(member.scorer.storable for member in self.members)
 
     def doubt(self, graph: Graph) -> float:
-        familiarity = np.mean([member.scorer.familiarity(graph) for member in self.members]) if graph.num_configs else 0
-        return float(1 - (1 - _LEAST_DOUBT) * familiarity)
+        if not graph.num_configs:
+            return 1.0
+        weighted = self._voters if self.votes else [(member.scorer, abs(member.scale)) for member in self.members]
+        return 1 - sum(weight * (1 - each.doubt(graph)) for each, weight in weighted)
 
     @classmethod
     def mean(cls, rankers: Sequence[Self], shares: Sequence[float]) -> Self:

@@ -92,9 +92,9 @@ class Scorer(nn.Module):
         """Learn in place, where the way is not a `Network`'s."""
         raise NotImplementedError
 
-    def familiarity(self, graph: Graph) -> float:
-        """How much of this graph it was taught, from 0 to 1, where it can tell."""
-        return 0.0
+    def doubt(self, graph: Graph) -> float:
+        """A factor on its errors on this graph. It is below 1 as far as it was taught such graphs, if it can tell."""
+        return 1.0
 
     def parts(self, pair: Graph) -> list[Part]:
         """Split the plain score of config 1 less that of config 0."""

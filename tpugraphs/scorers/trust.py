@@ -1,17 +1,20 @@
 """How far a network is believed: as far as what it scores is like what it was trained on."""
 
+import copy
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
 from tpugraphs.errors import InputError
+from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.scorers.interface import Network
 
@@ -20,9 +23,13 @@ RADII = (0.15, 0.3, 0.6, 1.2, 2.5, 5.0, 10.0)
 MOST_POINTS = 2048
 _DIRECTIONS = 32
 # Places of other opcodes lie this far apart, which no radius reaches.
-_APART, _LARGEST_RADIUS = 1000.0, 100.0
+_APART = 1000.0
+_LEAST_RADIUS, _LARGEST_RADIUS = 0.001, 100.0
+# However well it fits the graphs at hand, a network's errors count as this share of the physical model's at least.
+_LEAST_DOUBT = 0.2
 # A taught place is within this of its own point, whatever the rounding.
 _ROUNDING = 1e-2
+_CHECKED_GRAPHS, _CHECKED_CONFIGS = 16, 500
 _GROUPS, _OPCODES = 2, 256
 
 
@@ -64,16 +71,24 @@ class Trust(nn.Module):
     points: torch.Tensor
     cover: torch.Tensor
     radii: torch.Tensor  # one for each group
+    doubts: torch.Tensor  # likewise: the network's errors on what it was taught, over the physical model's
 
     def __init__(self, radius: float | None = None) -> None:
         super().__init__()
-        is_number = isinstance(radius, Real) and not isinstance(radius, bool)
-        if radius is not None and not (is_number and 0 < radius <= _LARGEST_RADIUS):
-            raise InputError(f"radius must be a number above 0 and up to {_LARGEST_RADIUS:g}, not {radius!r}")
-        self.is_fixed = radius is not None
         self.register_buffer("points", torch.zeros(0, 1 + _DIRECTIONS))
         self.register_buffer("cover", torch.tensor(_ROUNDING))
-        self.register_buffer("radii", torch.full((_GROUPS,), float(radius or RADII[0])))
+        self.register_buffer("radii", torch.full((_GROUPS,), RADII[0]))
+        self.register_buffer("doubts", torch.ones(_GROUPS))
+        self.is_fixed = False
+        if radius is not None:
+            self.fix(radius)
+
+    def fix(self, radius: float) -> None:
+        """Validation then leaves the radius alone."""
+        if isinstance(radius, bool) or not isinstance(radius, Real) or not _LEAST_RADIUS <= radius <= _LARGEST_RADIUS:
+            raise InputError(f"radius must be a number from {_LEAST_RADIUS:g} to {_LARGEST_RADIUS:g}, not {radius!r}")
+        self.radii.fill_(radius)
+        self.is_fixed = True
 
     @property
     def is_taught(self) -> bool:
@@ -150,8 +165,32 @@ class Trusting(Network):
         """The plain scores at each of `RADII`, from one pass."""
         return self.trusted_scores(features, rows, self.trust.by_radius(self.places(features), RADII), False)
 
-    def familiarity(self, graph: Graph) -> float:
+    def with_radius(self, radius: float | None) -> Self:
+        """A copy whose trust reaches so far, or for None as far as validation says."""
+        network = copy.deepcopy(self)
+        network.settings["radius"], network.trust.is_fixed = radius, False
+        if radius is not None:
+            network.trust.fix(radius)
+        return network
+
+    def note_errors(self, examples: Sequence[Example]) -> None:
+        """Set `doubts` by a few of the examples that it has just trained on."""
+        ratios = defaultdict(list)
+        for example in examples[:: 1 + len(examples) // _CHECKED_GRAPHS]:
+            labelled = example.read()
+            places, rows = self.places(labelled.features), np.argsort(labelled.hashes)[:_CHECKED_CONFIGS]
+            both = np.outer([0, 1], np.ones(len(places.opcode)))
+            errors = self.trusted_scores(labelled.features, rows, both, False) - labelled.log_runtimes[rows]
+            physical, own = np.abs(errors - np.median(errors, axis=1, keepdims=True)).mean(axis=1)
+            ratios[places.group].append(np.clip(own / physical, _LEAST_DOUBT, 1) if physical else 1)
+        for group, values in ratios.items():
+            self.trust.doubts[group] = float(np.mean(values))
+
+    def doubt(self, graph: Graph) -> float:
+        """Half of the gain in sureness is for near twins of the training graphs, and half for all that is trusted."""
         if not self.trust.is_taught:
-            return 0.0
-        trusts = self.trust.of(self.places(self.features.of(graph.select([0]))))
-        return float(trusts.mean()) if len(trusts) else 0.0
+            return 1.0
+        places = self.places(self.features.of(graph.select([0])))
+        radius = float(self.trust.radii[places.group])
+        trusts = self.trust.by_radius(places, [min(radius, RADII[0]), radius])
+        return float(1 - (1 - self.trust.doubts[places.group]) * trusts.mean()) if trusts.size else 1.0

@@ -182,18 +182,20 @@ def _predictions(graph: Graph, scores: np.ndarray, fold: int) -> pa.Table:
 def _given_groups(graphs: list[Graph | Path], groups: Iterable[Hashable] | None, by: str) -> Groups | None:
     if groups is None:
         return None
-    if isinstance(groups, str | Mapping | set | frozenset) or not isinstance(groups, Iterable):
+    # Arrow has the first of these, and NumPy, torch and pandas the second.
+    listed = getattr(groups, "to_pylist", getattr(groups, "tolist", lambda: groups))()
+    if isinstance(listed, str | Mapping | set | frozenset) or not isinstance(listed, Iterable):
         raise wrong_kind("groups as a list, with a name or a number for each graph", groups)
     if by != "program":
         raise InputError(f"folds are by `groups` or by {by}, not by both")
-    labels = [label.item() if isinstance(label, np.generic) else label for label in groups]
+    labels = [label.item() if isinstance(label, np.generic) else label for label in listed]
     if len(labels) != len(graphs):
         raise InputError(
             f"there are {counted(len(labels), 'group')} for {counted(len(graphs), 'graph')}: give one for each"
         )
     for label in labels:
-        if not isinstance(label, str | int | float | tuple) or label != label:
-            raise wrong_kind("a name or a number for each graph's group", label)
+        if not isinstance(label, str | int | float) or label != label:
+            raise InputError(f"each graph's group must be a name or a number, not {label!r:.60}")
     # A number and its text are two groups, but 1 and 1.0 are one.
     names: dict[Hashable, str] = {}
     by_source: dict[Hashable, list[str]] = defaultdict(list)
@@ -218,6 +220,7 @@ def _folds(
             several = by == "program" and groups is None and len({each.summary.fingerprint for each in mine}) > 1
             raise InputError(
                 f"the {kind} graphs are all one {by if groups is None else 'group'}, so there is nothing to train on"
+                + "; equal graphs join their groups" * (groups is not None)
                 + "; --by graph leaves out one graph at a time" * several
             )
         if by == "program":

@@ -13,7 +13,9 @@ from tpugraphs.graph.graphs import Kind
 from tpugraphs.models.folders import CHECKPOINTS, MANIFEST, writes_files
 from tpugraphs.models.ranker import Provenance, Ranker
 from tpugraphs.models.runs import write_metrics
+from tpugraphs.progress import log
 from tpugraphs.scorers.interface import Member, Network, Scorer
+from tpugraphs.scorers.trust import Trusting
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Callback, Options, Record
 from tpugraphs.training.processes import Processes
@@ -63,6 +65,11 @@ def fit(
     settles = isinstance(first, Network) and first.recipe(data, from_scratch).settles
     uses = Uses.of(examples, candidates, start, options, settles)
     uses.announce(start.arch, options, notes)
+    if isinstance(first, Trusting) and not (from_scratch or first.trust.is_taught or first.trust.is_fixed):
+        log.warning(
+            "The weights to start from record no sites that they were taught, so they will be trusted only near the "
+            "new graphs; the setting radius=100 keeps them trusted on every opcode of those"
+        )
     members, summed = [], 1 if start.votes else len(start.members)
     for number, member in enumerate(start.members):
         scorer = member.scorer
@@ -73,6 +80,8 @@ def fit(
             announce = functools.partial(journal.announce, scorer.kind, number)
             scorer = loop.run(journal.checkpoint(scorer.kind, number), announce, journal.deadline)
             journal.keep(scorer.kind, number, loop.records)
+            if isinstance(scorer, Trusting):
+                scorer.note_errors(examples)
         else:
             scorer = copy.deepcopy(scorer)
             scorer.fit(examples, options.seed)

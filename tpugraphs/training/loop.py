@@ -210,7 +210,7 @@ class Loop:
         record: Record = {"step": self.step} | ({"loss": float(np.mean(self.losses))} if self.losses else {})
         self.processes.share_buffers(self.candidate)
         valid = Validation([], self.valid.others) if self.has_late_ones else self.valid
-        record |= valid.record(self.candidate.eval(), self.recipe.selects_by, self.processes)
+        record |= valid.record(self.candidate.eval(), self.start, self.recipe.selects_by, self.processes)
         self.network.train()
         self.records.append(record)
         self.losses = []

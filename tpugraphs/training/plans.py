@@ -27,7 +27,7 @@ _DIGESTS = {
     "runtimes": "other runtimes or configs in its graphs",
     "init": "other weights, from another `init` or drawn by another version of torch",
 }
-_ANEW = "--overwrite alone starts anew"
+ANEW = "--overwrite alone starts anew"
 _OUTLINE = ("kind", "fingerprint", "label_source", "configs", "spread")
 
 
@@ -56,7 +56,7 @@ def read_plan(folder: Path) -> Plan | None:
     with naming(folder):
         plan = stored_plan(folder)
         if plan is None and is_unfinished(folder):
-            raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {_ANEW}")
+            raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {ANEW}")
     if plan and plan.get("arch") == "gnn" and "hold_out" not in plan:
         # Release 1.1 began from weights that are no longer shipped. Its checkpoint has what counts.
         plan.pop("init", None)
@@ -68,7 +68,7 @@ def check_same(folder: Path, began: Plan, plan: Plan) -> None:
         if began.get(key, value if key in ("runtimes", "init") else None) != value:
             how = _DIGESTS.get(key) or f"{key} {_shown(began.get(key))}, not {_shown(value)}"
             state = "it continues only as it began" if is_unfinished(folder) else "it is finished"
-            raise InputError(f"{folder}: this run began with {how}; {state}, and {_ANEW}")
+            raise InputError(f"{folder}: this run began with {how}; {state}, and {ANEW}")
 
 
 def _shown(value: object) -> object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tpugraphs.architectures.custom.registering import name_of
 from tpugraphs.errors import InputError
@@ -16,6 +16,7 @@ from tpugraphs.models.runs import read_run
 from tpugraphs.progress import log
 from tpugraphs.scorers import registry
 from tpugraphs.scorers.interface import Member
+from tpugraphs.scorers.trust import Trusting
 from tpugraphs.training.options import Options
 
 SCRATCH = "scratch"
@@ -63,6 +64,8 @@ def _starting_point(kind: Kind, start: Start, options: Options, data: list[Summa
     architecture = options.architecture
     chosen = architecture.settings_for(kind, options.settings)
     if isinstance(start, CostModel) and (given := start.run.rankers[kind]).arch == options.arch:
+        if data and all(isinstance(member.scorer, Trusting) for member in given.members):
+            given = _with_reach(given, chosen)
         if data and (differing := _differing(given, chosen)):
             raise InputError(f"the {kind} weights to start from have {differing}; fine-tuning keeps their settings")
         return given
@@ -75,6 +78,15 @@ def _starting_point(kind: Kind, start: Start, options: Options, data: list[Summa
             if data:
                 log.warning("The pre-trained %s weights have %s: starting from scratch", kind, differing)
     return fresh(kind, options.arch, options.seed, **settings)
+
+
+def _with_reach(start: Ranker, chosen: Mapping[str, Any]) -> Ranker:
+    """The radius is the one setting that fine-tuning can change."""
+    if "radius" not in chosen:
+        return start
+    scorers = (cast(Trusting, member.scorer).with_radius(chosen["radius"]) for member in start.members)
+    members = (replace(member, scorer=scorer) for member, scorer in zip(start.members, scorers, strict=True))
+    return replace(start, members=tuple(members))
 
 
 def _inherited(start: Start, options: Options) -> dict[str, Any]:

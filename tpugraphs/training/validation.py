@@ -37,12 +37,17 @@ class Validation:
         """The difference in the selecting graphs' mean tau that may be chance."""
         return _tolerance(len(self.selecting))
 
-    def record(self, scorer: Scorer, selects_by: str, processes: Processes) -> Record:
-        """First the selecting graphs set how far the scorer's trust reaches, if it has any."""
+    def record(self, scorer: Scorer, start: Scorer, selects_by: str, processes: Processes) -> Record:
+        """First the selecting graphs set how far the scorer's trust reaches, if it has any, beside its `start`'s."""
         record: Record = {}
         by, selection = _METRICS.index(selects_by), np.zeros(0)
-        if isinstance(scorer, Trusting) and self.selecting and not scorer.trust.is_fixed:
-            selection, record = self._choose_radii(scorer, by, processes)
+        if (
+            isinstance(scorer, Trusting)
+            and isinstance(start, Trusting)
+            and self.selecting
+            and not scorer.trust.is_fixed
+        ):
+            selection, record = self._choose_radii(scorer, start, by, processes)
         elif self.held_out:
             selection = _shared_out(self.selecting, lambda each: _sampled_taus(scorer, each)[by], processes)
         if reported := [*(() if self.held_out else self.selecting), *self.others]:
@@ -52,7 +57,9 @@ class Validation:
         # In selection an undefined tau counts as 0, so that tying all configs never pays.
         return record | ({"selection_tau": float(np.nan_to_num(selection).mean())} if self.selecting else {})
 
-    def _choose_radii(self, scorer: Trusting, by: int, processes: Processes) -> tuple[np.ndarray, Record]:
+    def _choose_radii(
+        self, scorer: Trusting, start: Trusting, by: int, processes: Processes
+    ) -> tuple[np.ndarray, Record]:
         """Returns each graph's tau at the radius that its group has chosen."""
 
         def group_and_taus(example: Example) -> list[float]:
@@ -65,13 +72,13 @@ class Validation:
         groups, taus, chosen = table[:, 0].astype(int), table[:, 1:], np.zeros(len(table), dtype=int)
         for group in np.unique(groups).tolist():
             own = groups == group
-            chosen[own] = _reach(taus[own])
+            chosen[own] = _reach(taus[own], int(np.abs(np.subtract(RADII, float(start.trust.radii[group]))).argmin()))
             scorer.trust.radii[group] = RADII[chosen[own][0]]
         return taus[np.arange(len(taus)), chosen], {"radius": RADII[chosen[groups.argmin()]]}
 
 
-def _reach(taus: np.ndarray) -> int:
-    """Which radius these taus, (graphs, radii), speak for. It is the first, unless another gains more than chance.
+def _reach(taus: np.ndarray, usual: int = 0) -> int:
+    """Which radius these taus, (graphs, radii), speak for. It is the `usual`, unless another gains more than chance.
 
     Then it is the widest that is within a standard error of the best, as the graphs are few and the training will
     go on. But it is no wider than makes a difference to them.
@@ -80,11 +87,11 @@ def _reach(taus: np.ndarray) -> int:
     (0, 2)
     """
     means = taus.mean(axis=0)
-    if means.max() <= means[0] + _tolerance(len(taus)):
-        return 0
+    if means.max() <= means[usual] + _tolerance(len(taus)):
+        return usual
     errors = (taus - taus[:, [means.argmax()]]).std(axis=0) / math.sqrt(len(taus))
     widest = np.flatnonzero(means >= means.max() - errors)[-1]
-    while abs(means[widest] - means[widest - 1]) < _NO_DIFFERENCE and widest > 1:
+    while widest > 1 and abs(means[widest] - means[widest - 1]) < _NO_DIFFERENCE:
         widest -= 1
     return int(widest)
 
