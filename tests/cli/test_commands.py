@@ -54,7 +54,8 @@ def test_one_collection_gets_its_own_run(dataset, tmp_path, cli):
 def test_rank_writes_every_score(layout_file, model, tmp_path, cli, name, read):
     best = strict_json(cli("rank", layout_file, "--top", 3, "--out", tmp_path / name, "--json").out)["best"]
     table = read(tmp_path / name)
-    assert [it["config"] for it in best] == table["config"].to_pylist()[:3]
+    assert [it["config"] for it in best] == tg.shortlist(model, tg.load(layout_file), 3).tolist()
+    assert table["config"].to_pylist() == tg.ranking(tg.load(layout_file), model.predict(tg.load(layout_file))).tolist()
     assert table.sort_by("config")["score"].to_pylist() == model.predict(tg.load(layout_file)).tolist()
 
 

@@ -63,9 +63,10 @@ def test_validation_keeps_the_best_weights(tmp_path):
     assert "select" in model.overlap(valid)
 
 
-def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(model):
+def test_fine_tuning_starts_from_the_model_and_leaves_it_alone():
+    model = tg.train([tile_graph()], steps=20)
     before = model.predict(tile_graph())
-    tuned = tg.train([tile_graph()], init=model, steps=1, learning_rate=1e-6)
+    tuned = tg.train([tile_graph(), tile_graph(1)], init=model, steps=1, learning_rate=1e-6)
     assert 0 < np.abs(tuned.predict(tile_graph()) - before).max() < 1e-3
     np.testing.assert_array_equal(model.predict(tile_graph()), before)
     assert model.run.rankers["tile"].provenance.trained_on < tuned.run.rankers["tile"].provenance.trained_on

@@ -111,7 +111,7 @@ def test_a_bad_radius_is_named(radius):
 
 
 def test_held_out_programs_widen_the_trust_and_are_learned_in_the_end():
-    model, unseen = tg.train(MANY, steps=240), [program(128, 900, op) for op in ("add", "tanh")]
+    model, unseen = tg.train(MANY, steps=240), [program(128, 896, op) for op in ("add", "tanh")]
     judged = [record for record in model.metrics if "selection_tau" in record]
     assert judged[-1]["radius"] > 0.15 and judged[-1]["step"] <= 180
     assert model.metrics[-1].keys() == {"kind", "member", "step", "loss", "chosen"} and model.metrics[-1]["step"] == 240

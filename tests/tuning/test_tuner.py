@@ -49,7 +49,7 @@ def test_it_gets_among_the_best_of_a_thousand_in_thirty(model, make):
 
 @pytest.mark.parametrize("arch", ["analytic", "random"])
 def test_any_scorer_leads_to_the_best_of_configs_that_are_not_listed(arch):
-    graph = layout_graph(configurable=6, knobs=6, configs=3)
+    graph = layout_graph(configurable=6, knobs=6, configs=3).select([0, 2])
     costs = np.zeros((6, 8))
     costs[0, :4], costs[1, :4], costs[2, 0], costs[4, 4:] = 0.1, 0.02, 0.3, 0.5
     tuner = tg.Tuner(graph, tg.train([], arch=arch))
