@@ -150,10 +150,9 @@ def _runtime_notes(graph: "tg.Graph", predicted: Runtimes | None) -> list[str]:
 def _notes(graph: "tg.Graph", scores: "np.ndarray") -> list[str]:
     from tpugraphs.graph.graphs import LABEL_SOURCES
 
-    notes = [
-        "Measure them in this order: each is picked for the case that the model is wrong about those before it.",
-        "A score estimates log runtime, up to a constant: lower is faster.",
-    ]
+    notes = ["A score estimates log runtime, up to a constant: lower is faster."]
+    if graph.kind == "layout":
+        notes.append("Measure them in this order: each is for the case that the model is wrong about those before it.")
     if (tied := int((scores <= scores.min() + _TIE).sum())) > 1:
         notes.append(f"{tied:,} configs tie for the best score.")
     if graph.default_config is not None:

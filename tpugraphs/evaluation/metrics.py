@@ -99,7 +99,7 @@ def sampled_ranks(scores: ArrayLike, runtimes: ArrayLike, most: int = 1500) -> n
     return np.array([(rankdata(side)[sample] - 0.5) / len(side) for side in (runtimes, scores)], np.float32)
 
 
-def tau_lost_by_gap(places: np.ndarray, runtimes: np.ndarray, most: int = 1500) -> dict[str, float]:
+def tau_lost_by_gap(places: np.ndarray, runtimes: np.ndarray, most: int = 600) -> dict[str, float]:
     """What misordered pairs take from a tau of 1, by how much slower one of the pair truly is: a key of `GAPS`.
 
     No two `places` are equal. Of many configs, those at evenly spaced places stand for all.

@@ -3,6 +3,9 @@
 The best-scored configs nearly tie and share their options, so if one of those is wrong, all are. Here many
 **worlds** are drawn, in each of which every option adds an error of its own to the scores. Each pick is the config
 that most lowers the best runtime so far, in the mean over the worlds.
+
+A kernel's configs do not share their errors in that way, and on real kernels the worlds did worse than the scores'
+own order. So for tile, the list is that order without repeats.
 """
 
 import math
@@ -14,19 +17,19 @@ import numpy as np
 
 from tpugraphs.errors import InputError, check_flags, check_takes
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, scores_of
-from tpugraphs.graph.graphs import Graph, Kind, check_graph
-from tpugraphs.graph.ordering import config_hashes
+from tpugraphs.graph.graphs import Graph, check_graph
+from tpugraphs.graph.ordering import config_hashes, ranking
+from tpugraphs.io.submission import TILE_LENGTH
 
 _WORLDS, _POOL = 500, 2000
 # Further picks than these follow the scores, as by then nearly every world has its best config.
 _MOST_PICKED = 200
 # In log runtime, an option's error is Cauchy's, of this scale and within these bounds: mostly none, seldom a gain.
-_SCALE: dict[Kind, float] = {"layout": 1e-3, "tile": 5e-3}
-_BOUNDS = (-0.02, 0.6)
+_SCALE, _BOUNDS = 1e-3, (-0.02, 0.6)
 # Among configs that a TPU could hardly tell apart, the one with the commoner options is the safer.
 _RARITY = 1e-5
 # Scores of an unknown unit count by their order, as if the median config were this much slower than the best.
-_MEDIAN_SLOWDOWN: dict[Kind, float] = {"layout": 1e-2, "tile": 0.3}
+_MEDIAN_SLOWDOWN = 1e-2
 
 
 @dataclass(frozen=True)
@@ -64,25 +67,41 @@ def shortlist(model: Predictor, graph: Graph, k: int, search_prior: bool = False
 
 def picks(graph: Graph, scores: np.ndarray, k: int, belief: Belief) -> np.ndarray:
     """As `shortlist`, for the scores at hand."""
+    if graph.kind == "tile":
+        return _without_repeats(graph, scores)[:k]
     order, costs = _distinct_by_cost(graph, scores, belief)
     pool = _pool(len(order))
-    worlds = costs[pool, None] + _errors(graph.config_rows[order[pool]], belief.doubt * _SCALE[graph.kind])
+    worlds = costs[pool, None] + _errors(graph.config_rows[order[pool]], belief.doubt * _SCALE)
     picked = pool[_greedy(worlds.astype(np.float32), min(k, _MOST_PICKED))]
     return np.concatenate([order[picked], np.delete(order, picked)])[:k]
 
 
+def submitted_row(graph: Graph, scores: np.ndarray) -> np.ndarray:
+    """For layout the whole ranking. For tile the shortlist, which repeats fill up where it is too short."""
+    order = ranking(graph, scores)
+    if graph.kind == "layout":
+        return order
+    listed = _without_repeats(graph, scores)[:TILE_LENGTH]
+    return np.concatenate([listed, order[~np.isin(order, listed)]])[:TILE_LENGTH]
+
+
+def _without_repeats(graph: Graph, scores: np.ndarray) -> np.ndarray:
+    """The ranking, with each config only where it first comes."""
+    order = ranking(graph, scores)
+    is_kept = ~graph.is_stated[order]
+    is_kept[np.unique(config_hashes(graph)[order], return_index=True)[1]] = True
+    return order[is_kept]
+
+
 def _distinct_by_cost(graph: Graph, scores: np.ndarray, belief: Belief) -> tuple[np.ndarray, np.ndarray]:
     """One index for each distinct config, the likeliest best first, and their expected slowdowns."""
-    best_first = np.argsort(scores, kind="stable")
-    stated = best_first[graph.is_stated[best_first]]
-    once = stated[np.unique(config_hashes(graph)[stated], return_index=True)[1]]
-    distinct = np.concatenate([once, np.flatnonzero(~graph.is_stated)])
+    distinct = _without_repeats(graph, scores)
     scores, rarity = scores[distinct], _rarity(graph, distinct)
     if belief.is_log_runtime:
         costs = scores - scores.min() + belief.doubt * _RARITY * rarity
     else:
         better = np.searchsorted(np.sort(scores), scores) / len(scores)
-        costs = _MEDIAN_SLOWDOWN[graph.kind] * better / (1 - better)
+        costs = _MEDIAN_SLOWDOWN * better / (1 - better)
     order = np.lexsort((rarity, costs))
     return distinct[order], costs[order]
 
@@ -90,7 +109,7 @@ def _distinct_by_cost(graph: Graph, scores: np.ndarray, belief: Belief) -> tuple
 def _rarity(graph: Graph, distinct: np.ndarray) -> np.ndarray:
     """Minus the log of how many configs share each option, summed. In a user's program, forcing nothing is safest."""
     rarity = np.zeros(len(distinct))
-    for options in graph.config_rows[distinct].T if graph.kind == "layout" else ():
+    for options in graph.config_rows[distinct].T:
         rarity -= np.log(np.bincount(options)[options])
     rarity -= rarity.min()
     if not graph.labelled and graph.default_config is not None:

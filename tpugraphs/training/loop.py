@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import logging
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -128,7 +127,7 @@ class Loop:
                 log.info("Letting %s settle from step %d, as validation no longer improves", kind, self.step)
                 schedule.finish(self.step, SETTLING * max(self.step, schedule.least))
             if deadline is not None and self.step > steps.start:
-                self._hurry(deadline, began, self.step - steps.start, steps.stop)
+                self._hurry(deadline, began, self.step - steps.start)
             if self.step == schedule.settles_from:
                 self._begin_to_settle()
             self.losses.append(self.processes.total(self._take_step(objective)))
@@ -137,6 +136,8 @@ class Loop:
                 self._record()
             elif time.monotonic() - self.saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save()
+        if deadline is not None and self.step < steps.stop:
+            log.info("Ended at step %d of %d, to keep the time", self.step, steps.stop)
 
     def _begin_to_settle(self) -> None:
         """From the best weights, if they were plainly better than the last, and with the late examples."""
@@ -146,15 +147,12 @@ class Loop:
                 network.load_state_dict(self.best.state_dict())
         _teach(self.network, self.late)
 
-    def _hurry(self, deadline: float, began: float, taken: int, planned: int) -> None:
+    def _hurry(self, deadline: float, began: float, taken: int) -> None:
         """Once there is only the time left that settling takes, keep no more steps than fit. Rank 0 has the clock."""
         now = time.monotonic()
         spent, left = self.processes.gathered((now - began, deadline - now))[0]
         fitting = taken * left / spent
         if left < SETTLING * spent and self.step + fitting < self.schedule.end - 1:
-            log.log(
-                logging.INFO if self.schedule.end == planned else logging.DEBUG, "Cutting this short, to keep the time"
-            )
             self.schedule.finish(self.step, fitting)
 
     def _take_step(self, objective: nn.Module) -> float:

@@ -25,8 +25,8 @@ from tpugraphs.tuning.spaces import Key, LayoutSpace, Space, TileSpace
 
 # The model is told that a failure took this many times the slowest runtime, so that it avoids the cause.
 _FAILURE = 1.5
-# So many first trials, the default among them, follow the shortlist.
-_OPENING = {"layout": 5, "tile": 2}
+# So many first trials of a layout, the default among them, follow the shortlist. A kernel's first is on it anyway.
+_OPENING = 5
 
 
 class Tuner:
@@ -135,11 +135,10 @@ class Tuner:
     @property
     def _opening(self) -> list[Key]:
         """The shortlist, for as long as so little is tried that a correction could hardly do better."""
-        count = _OPENING[self.graph.kind]
-        if self._known or len(self._space.tried) >= count:
+        if self.graph.kind == "tile" or self._known or len(self._space.tried) >= _OPENING:
             return []
         if self._shortlist is None:
-            self._shortlist = shortlist(self._model, self.graph, count, self._search_prior)
+            self._shortlist = shortlist(self._model, self.graph, _OPENING, self._search_prior)
         return [self._space.rows[index].tobytes() for index in self._shortlist]
 
     def ask(self) -> Config | None:
