@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from scripts.simulate import tile_graph
-from scripts.simulate.families import Size, family_graph
+from scripts.simulate.families import BATCHES, OTHER_BATCHES, Size, family_graph
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.atomic import replacing
 from tpugraphs.io.collections import SPLITS, split_folder
@@ -58,7 +58,7 @@ def saved(path: Path, make: Callable[[], Graph]) -> Path:
 def _write_layout(path: Path, family: int, twin: int, size: Size, search: str, labelled: bool, lists: Path) -> None:
     """Deflating 150 GB would take half an hour, so graphs of one size and search share a list of configs. Each
     file still holds its own copy, beside its own program and runtimes, and takes as long to read as any other."""
-    graph = family_graph(family, twin, size, _DRIFT[search])
+    graph = family_graph(family, twin, size, _DRIFT[search], BATCHES if path.parent.name == "train" else OTHER_BATCHES)
     if not (template := lists / f"{search}-{size.nodes}-{size.configs}.npz").exists():
         with replacing(template) as scratch, scratch.open("wb") as stream:
             np.savez_compressed(stream, node_config_feat=graph.encode())

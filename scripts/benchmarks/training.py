@@ -11,7 +11,7 @@ import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
 from scripts.benchmarks.models import Models
 from scripts.benchmarks.real import by_graph
-from tpugraphs.features.examples import Example
+from tpugraphs.features.examples import Example, Labelled
 from tpugraphs.scorers.interface import Network, Sample
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Options
@@ -31,7 +31,7 @@ def _check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
 
 
 def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool = False) -> tuple[int, float]:
-    """The configs of a step, and of a second. With `forgetting`, no step finds what an earlier one worked out."""
+    """The configs of a step, and of a second. With `forgetting`, each step has only what the cache hands on."""
     network = fresh("layout", arch, **settings).members[0].scorer
     assert isinstance(network, Network)
     example = Example.of(graph, network.features)
@@ -39,7 +39,10 @@ def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool
 
     def train(steps: int) -> None:
         own = replace(labelled, features=replace(labelled.features))
-        read = (lambda: replace(own, features=replace(own.features))) if forgetting else (lambda: own)
+
+        def read() -> Labelled:
+            return replace(own, features=replace(own.features).remembering(own.features.lasting)) if forgetting else own
+
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)
         Loop(network, [replace(example, read=read)], Validation([]), recipe, Options(arch), Processes.join("cpu")).run()
 

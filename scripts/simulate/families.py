@@ -1,5 +1,6 @@
 """Families of near-twin programs, whose simulated runtimes follow rules that no feature states."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,9 @@ from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.program import Program
 
 _OPS = ("add", "multiply", "tanh", "maximum", "negate", "exponential")
-_BATCHES, _WIDENINGS, _STAGES = (24, 32, 64, 100, 128, 256, 384, 512), (1, 1, 2), 3
+# Batch sizes to train on, and others to be judged on, so that no program is on both sides.
+BATCHES, OTHER_BATCHES = (24, 32, 64, 100, 128, 256, 384, 512), (16, 48, 80, 96, 160, 192, 320, 640)
+_WIDENINGS, _STAGES = (1, 1, 2), 3
 # How much of the physical model's slowdown is real.
 _PHYSICAL = 0.2
 # As shares of a node's part of the runtime.
@@ -41,13 +44,13 @@ class _Chain:
     share: np.ndarray  # of the work
 
     @classmethod
-    def of(cls, family: int, twin: int, size: Size) -> "_Chain":
+    def of(cls, family: int, twin: int, size: Size, batches: Sequence[int]) -> "_Chain":
         """A family has one block of `size.knobs` nodes, which repeats and widens. A twin has its own batch size."""
         block, own = np.random.default_rng([family, 4]), np.random.default_rng([family, twin, 5])
         widths = block.integers(2, 24, size.knobs) * block.choice([24, 64], size.knobs) * own.choice(_WIDENINGS)
         knob = np.arange(size.configurable) % size.knobs
         producer, consumer = block.integers(len(_OPS), size=(2, size.knobs))[:, knob]
-        builder, batch, width = Builder(), int(own.choice(_BATCHES)), 256
+        builder, batch, width = Builder(), int(own.choice(batches)), 256
         last, node_ids, contracted, work = builder.add("parameter", (batch, width)), [], [], []
         for place in range(size.configurable):
             last = builder.add(_OPS[producer[place]], (batch, width), last)
@@ -90,9 +93,9 @@ def _slowdowns(chain: _Chain, knobs: Knobs, family: int) -> np.ndarray:
     return total + _HANDOVER * handovers @ np.bincount(knobs.knob_of_node[1:], chain.share[1:], len(knobs))
 
 
-def family_graph(family: int, twin: int, size: Size, drift: float) -> LayoutGraph:
+def family_graph(family: int, twin: int, size: Size, drift: float, batches: Sequence[int]) -> LayoutGraph:
     """All graphs of one size and drift have the same configs."""
-    chain = _Chain.of(family, twin, size)
+    chain = _Chain.of(family, twin, size, batches)
     knobs = chain_knobs(chain.node_ids, size.knobs, size.configs, drift, seed=0)
     given = {"name": f"family{family}.{twin}", "program": chain.program, "knobs": knobs, "label_source": "simulated"}
     physical = LayoutPhysical().score(LayoutGraph(**given, config_runtime=np.zeros(size.configs, dtype=np.int64)))

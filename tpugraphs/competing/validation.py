@@ -9,7 +9,7 @@ from tpugraphs.display import Table, counted, number, percent, some_names
 from tpugraphs.errors import InputError
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.evaluate import evaluate_each
-from tpugraphs.evaluation.report import Report, Result
+from tpugraphs.evaluation.report import Report
 from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES, Graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.collections import is_searched
@@ -31,7 +31,7 @@ def validation_table(model: CostModel, collection: str, files: list[Path], indic
     models = {ranker.arch + " (shipped)" * ranker.shipped: model}
     models |= {name: _untrained(arch) for name, arch in _BASELINES.items()}
     listed = EvalIndices.of(indices) if indices.exists() else None
-    results: dict[str, list[Result]] = {name: [] for name in models}
+    graphs: list[Graph] = []
     notes: list[str] = []
     by_choice: dict[str, list[str]] = {}
     for graph in _labelled(files, collection, skip_bad, notes):
@@ -42,13 +42,12 @@ def validation_table(model: CostModel, collection: str, files: list[Path], indic
         else:
             choice, chosen = "all configs", np.arange(graph.num_configs)
         by_choice.setdefault(choice, []).append(graph.name)
-        reports = evaluate_each(list(models.values()), graph.select(chosen), False, None)
-        for own, report in zip(results.values(), reports, strict=True):
-            own += report.graphs
-        notes += reports[0].notes
-    notes[:0] = [f"Judged on {choice}: {some_names(names)}." for choice, names in by_choice.items()]
-    tables = _tables(results) or [Table(f"{collection}: there is no labelled validation graph")]
-    return "\n".join([*map(str, tables), *dict.fromkeys(notes)])
+        graphs.append(graph.select(chosen))
+    if not graphs:
+        return "\n".join([f"{collection}: there is no labelled validation graph", *notes])
+    reports = evaluate_each(list(models.values()), graphs, False, None)
+    judged = [f"Judged on {choice}: {some_names(names)}." for choice, names in by_choice.items()]
+    return "\n".join([*map(str, _tables(dict(zip(models, reports, strict=True)))), *judged, *notes, *reports[0].notes])
 
 
 def sample_of(graph: Graph) -> np.ndarray:
@@ -84,17 +83,17 @@ def _fitting(listed: EvalIndices | None, graph: Graph, notes: list[str]) -> np.n
         return None
 
 
-def _tables(results: dict[str, list[Result]]) -> list[Table]:
+def _tables(reports: dict[str, Report]) -> list[Table]:
     """One for each source of labels. As in the paper, slowdowns are averaged within each program first."""
     tables = []
-    for means in zip(*(Report(own).collections for own in results.values()), strict=True):
+    for means in zip(*(report.collections for report in reports.values()), strict=True):
         first = means[0]
         title = f"{first.collection}: {counted(first.graphs, 'validation graph')}, "
         title += f"labels {LABEL_SOURCES[first.label_source]}"
         headers = ("model", "plain tau", *(f"top-{k} slowdown" for k in first.slowdown), "Kaggle's measure")
         rows = [
             (name, number(mean.plain_tau), *map(percent, mean.slowdown_by_program.values()), number(mean.kaggle_score))
-            for name, mean in zip(results, means, strict=True)
+            for name, mean in zip(reports, means, strict=True)
         ]
         notes = ["Kaggle's measure is with the search prior, as the submission is."] * is_searched(first.collection)
         tables.append(Table(title, headers, rows, notes))

@@ -165,7 +165,7 @@ class _Reader:
         }
         features = _unflatten(self.features.type(json.loads(described[b"summary"])["kind"]), arrays, "features.")
         if isinstance(features, Remembering):
-            vars(features)["lasting"] = self.lasting
+            features.remembering(self.lasting)
         return Labelled(features, **{name: array for name, array in arrays.items() if "." not in name})
 
 

@@ -52,6 +52,10 @@ class Remembering:
         """What is small. The cache hands it on, where a training set is too large to stay in memory."""
         return {}
 
+    def remembering(self, lasting: dict[Any, Any]) -> Self:
+        vars(self)["lasting"] = lasting
+        return self
+
 
 @dataclass(frozen=True)
 class _Nothing:
