@@ -17,15 +17,15 @@ from tpugraphs.evaluation.predictors import (
     scores_of,
     submits_with_prior,
 )
-from tpugraphs.evaluation.shortlisting import submitted_row
 from tpugraphs.graph.graphs import Graph
+from tpugraphs.graph.ordering import ranking
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.io.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_collection, is_searched
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.folders import original_name
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.outputs import check_outputs
-from tpugraphs.io.submission import Row, kaggles_lack, kind_of, write_rows
+from tpugraphs.io.submission import TILE_LENGTH, Row, kaggles_lack, kind_of, write_rows
 from tpugraphs.models.loading import load_model
 from tpugraphs.progress import log, track
 
@@ -62,7 +62,8 @@ def write_submission(
                     raise InputError(f"{file}: this is a {graph.kind} graph, in the folder of {name}")
                 if overlap := overlap_of(models[name], graph):
                     seen.setdefault(overlap, []).append(graph.name)
-                yield Row(name, graph.name, submitted_row(graph, scores_of(models[name], graph, priors[name])))
+                order = ranking(graph, scores_of(models[name], graph, priors[name]))
+                yield Row(name, graph.name, order[:TILE_LENGTH] if graph.kind == "tile" else order)
 
     write_rows(rows(), path)
     for overlap, names in seen.items():

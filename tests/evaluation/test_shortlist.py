@@ -9,7 +9,6 @@ import tpugraphs as tg
 from scripts.results.recipes import five_files
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.evaluation.metrics import submitted_places
-from tpugraphs.evaluation.shortlisting import submitted_row
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.io.npz import write_npz
 
@@ -123,11 +122,3 @@ def test_a_predictors_doubt_is_checked(doubt):
     model.doubt = lambda graph: doubt
     with pytest.raises(tg.InputError, match="doubt must give one number"):
         tg.shortlist(model, GRAPH, 3)
-
-
-@pytest.mark.parametrize(
-    ("rows", "expected"), [([0, 0, 1, 2, 3, 4, 5], [0, 2, 3, 4, 5]), ([0, 0, 1, 1, 1, 1], [0, 2, 1, 3, 4])]
-)
-def test_a_submissions_tile_row_has_repeats_only_to_fill_it(rows, expected):
-    kernel = tile_graph().select(rows)
-    assert submitted_row(kernel, np.array(rows, dtype=float)).tolist() == expected

@@ -169,3 +169,10 @@ def test_validation_is_also_given_by_collection():
     for mean in tg.evaluate(model, valid).collections:
         assert chosen[f"valid_submitted_tau/{mean.collection}"] == pytest.approx(mean.submitted_tau)
         assert chosen[f"valid_tau/{mean.collection}"] == pytest.approx(mean.tau)
+
+
+def test_many_programs_are_trusted_beyond_their_own_sizes_where_validation_cannot_tell():
+    graphs = [layout_graph(seed, configs=20) for seed in range(41)]
+    for count, radius in ((39, 0.15), (40, 1.2)):
+        model = tg.train(graphs[:count], valid=graphs[-1:], steps=1, learning_rate=1e-9)
+        assert model.metrics[-1]["radius"] == radius

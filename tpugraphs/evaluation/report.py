@@ -20,7 +20,7 @@ from tpugraphs.evaluation.metrics import (
 from tpugraphs.evaluation.option_effects import OptionEffects, effects_of
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.evaluation.predictors import Predictor, how_ranked, scores_of, submits_with_prior, takes_search_prior
-from tpugraphs.evaluation.shortlisting import Belief, picks, submitted_row
+from tpugraphs.evaluation.shortlisting import Belief, picks
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Kind, LayoutGraph, TileGraph
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.io.submission import TILE_LENGTH
@@ -77,8 +77,7 @@ class Result:
             default = 1.0
         tau = kendall_tau(scores, runtimes)
         slowdown = {k: top_k_slowdown(scores, runtimes, k) for k in TOP_K[graph.kind]}
-        submitted_tau = kendall_tau(places, runtimes)
-        submitted_slowdown = float(runtimes[submitted_row(judged, scores)[:TILE_LENGTH]].min() / runtimes.min() - 1)
+        submitted_tau, submitted_slowdown = kendall_tau(places, runtimes), top_k_slowdown(places, runtimes, TILE_LENGTH)
         return cls(
             name=graph.name,
             collection=graph.collection or graph.kind,

@@ -19,7 +19,6 @@ from tpugraphs.errors import InputError, check_flags, check_takes
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, scores_of
 from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.graph.ordering import config_hashes, ranking
-from tpugraphs.io.submission import TILE_LENGTH
 
 _WORLDS, _POOL = 500, 2000
 # Further picks than these follow the scores, as by then nearly every world has its best config.
@@ -74,15 +73,6 @@ def picks(graph: Graph, scores: np.ndarray, k: int, belief: Belief) -> np.ndarra
     worlds = costs[pool, None] + _errors(graph.config_rows[order[pool]], belief.doubt * _SCALE)
     picked = pool[_greedy(worlds.astype(np.float32), min(k, _MOST_PICKED))]
     return np.concatenate([order[picked], np.delete(order, picked)])[:k]
-
-
-def submitted_row(graph: Graph, scores: np.ndarray) -> np.ndarray:
-    """For layout the whole ranking. For tile the shortlist, which repeats fill up where it is too short."""
-    order = ranking(graph, scores)
-    if graph.kind == "layout":
-        return order
-    listed = _without_repeats(graph, scores)[:TILE_LENGTH]
-    return np.concatenate([listed, order[~np.isin(order, listed)]])[:TILE_LENGTH]
 
 
 def _without_repeats(graph: Graph, scores: np.ndarray) -> np.ndarray:

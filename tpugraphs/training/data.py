@@ -1,6 +1,6 @@
 """Which examples are worth training and validating on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from tpugraphs.training.processes import Processes
 # Below these, a graph's tau is mostly noise, and would select weights by chance.
 _VALID_CONFIGS, _VALID_SPREAD = 10, 1.05
 _HELD_SHARE, _ENOUGH_PROGRAMS, _MOST_HELD_PROGRAMS = 0.15, 14, 16
+_MANY_PROGRAMS = 40
 _MOST_JUDGED = {"layout": 24, "tile": 64}
 
 
@@ -94,6 +95,13 @@ def to_judge(held: list[Example]) -> list[Example]:
     """Those of the held-out graphs that are scored at each validation. One program can have hundreds of kernels."""
     useful = sorted(split_by_use(held, frozenset())[0], key=lambda example: example.summary.content)
     return useful[: _MOST_JUDGED[useful[0].summary.kind]] if useful else []
+
+
+def plentiful(examples: list[Example]) -> frozenset[str]:
+    """The sources of labels that have many programs. Equal graphs under several names are one."""
+    names = {example.summary.fingerprint: (example.summary.label_source, example.program_name) for example in examples}
+    programs = Counter(source for source, _ in set(names.values()))
+    return frozenset(source for source, count in programs.items() if count >= _MANY_PROGRAMS)
 
 
 def _shuffled(names: Iterable[str]) -> list[str]:

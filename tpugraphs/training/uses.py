@@ -9,7 +9,7 @@ from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import LABEL_SOURCES
 from tpugraphs.models.ranker import Ranker
 from tpugraphs.progress import log
-from tpugraphs.training.data import held_out, split_by_use, to_judge
+from tpugraphs.training.data import held_out, plentiful, split_by_use, to_judge
 from tpugraphs.training.options import Options
 from tpugraphs.training.validation import Validation
 
@@ -27,10 +27,10 @@ class Uses:
         known = start.provenance.trained_on
         useful, others = split_by_use(candidates, known | {example.summary.fingerprint for example in examples})
         if useful or not (held := held_out(examples, options.hold_out, settles, known)):
-            return cls(examples, [], Validation(useful, others))
+            return cls(examples, [], Validation(useful, others, plentiful=plentiful(examples)))
         out = {example.summary.fingerprint for example in held}
         early = [example for example in examples if example.summary.fingerprint not in out]
-        return cls(early, held * settles, Validation(to_judge(held), others, held_out=True))
+        return cls(early, held * settles, Validation(to_judge(held), others, held_out=True, plentiful=plentiful(early)))
 
     def announce(self, arch: str, options: Options, notes: int) -> None:
         data = [example.summary for example in (*self.early, *self.late)]

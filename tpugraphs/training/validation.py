@@ -1,5 +1,6 @@
 """Judging weights on the validation graphs, as `evaluate` would."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,6 +22,9 @@ SAMPLED_CONFIGS = 1000
 # How far one graph's tau moves by chance from step to step.
 _CHANCE = 0.03
 _NO_DIFFERENCE = 0.001
+# Graphs that are all near twins of training graphs cannot tell one radius from another. A network that has learned
+# many programs then reaches this far, and not just to the very sizes that it has seen.
+_RADIUS_OF_MANY = 1.2
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Validation:
     selecting: Sequence[Example]
     others: Sequence[Example] = ()
     held_out: bool = False
+    plentiful: frozenset[str] = frozenset()  # the sources of labels of which many programs are trained on
 
     @property
     def tolerance(self) -> float:
@@ -72,7 +77,9 @@ class Validation:
         groups, taus, chosen = table[:, 0].astype(int), table[:, 1:], np.zeros(len(table), dtype=int)
         for group in np.unique(groups).tolist():
             own = groups == group
-            chosen[own] = _reach(taus[own], int(np.abs(np.subtract(RADII, float(start.trust.radii[group]))).argmin()))
+            sources = {example.summary.label_source for example in itertools.compress(self.selecting, own)}
+            usual = max(float(start.trust.radii[group]), _RADIUS_OF_MANY * (sources <= self.plentiful))
+            chosen[own] = _reach(taus[own], int(np.abs(np.subtract(RADII, usual)).argmin()))
             scorer.trust.radii[group] = RADII[chosen[own][0]]
         return taus[np.arange(len(taus)), chosen], {"radius": RADII[chosen[groups.argmin()]]}
 
@@ -81,7 +88,7 @@ def _reach(taus: np.ndarray, usual: int = 0) -> int:
     """Which radius these taus, (graphs, radii), speak for. It is the `usual`, unless another gains more than chance.
 
     Then it is the widest that is within a standard error of the best, as the graphs are few and the training will
-    go on. But it is no wider than makes a difference to them.
+    go on. But beyond the usual, it is no wider than makes a difference to them.
 
     >>> _reach(np.array([[0.4, 0.41, 0.3]])), _reach(np.array([[0.4, 0.6, 0.7, 0.7, 0.2]]))
     (0, 2)
@@ -91,7 +98,7 @@ def _reach(taus: np.ndarray, usual: int = 0) -> int:
         return usual
     errors = (taus - taus[:, [means.argmax()]]).std(axis=0) / math.sqrt(len(taus))
     widest = np.flatnonzero(means >= means.max() - errors)[-1]
-    while widest > 1 and abs(means[widest] - means[widest - 1]) < _NO_DIFFERENCE:
+    while widest > max(usual, 1) and abs(means[widest] - means[widest - 1]) < _NO_DIFFERENCE:
         widest -= 1
     return int(widest)
 
