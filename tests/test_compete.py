@@ -23,7 +23,7 @@ from tpugraphs.competing.pacing import Pace
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, split_folder
 from tpugraphs.io.npz import write_npz
-from tpugraphs.physics.layout_costs import LayoutPhysics
+from tpugraphs.physics.layout.pricing import LayoutPhysics
 
 SCRIPT = Path(__file__).parents[1] / "scripts/full_dataset.py"
 SMALL = ["--effort", "0.001", "--width", "4", "--hold-out", "0.34", "--device", "cpu"]

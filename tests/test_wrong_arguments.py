@@ -12,7 +12,7 @@ from matplotlib import pyplot
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.scorers import registry
+from tpugraphs.model import registry
 
 GRAPH, KERNEL = layout_graph(configs=20), tile_graph(configs=12)
 SCORES, LAYOUT, CONFIG = np.arange(20.0), tg.Layout((1, 0)), GRAPH.config(1)

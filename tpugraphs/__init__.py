@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tpugraphs.architectures.custom.registering import register as register
     from tpugraphs.errors import InputError as InputError
     from tpugraphs.evaluation.blending import blend as blend
     from tpugraphs.evaluation.comparison import compare as compare
@@ -32,9 +31,10 @@ if TYPE_CHECKING:
     from tpugraphs.loading import from_jax as from_jax
     from tpugraphs.loading import load as load
     from tpugraphs.loading import load_all as load_all
-    from tpugraphs.models.cost_model import CostModel as CostModel
-    from tpugraphs.models.ensembles import ensemble as ensemble
-    from tpugraphs.models.loading import load_model as load_model
+    from tpugraphs.model.cost_model import CostModel as CostModel
+    from tpugraphs.model.ensembles import ensemble as ensemble
+    from tpugraphs.model.loading import load_model as load_model
+    from tpugraphs.model.registering import register as register
     from tpugraphs.profiling.profiles import profile as profile
     from tpugraphs.profiling.totals import physical_totals as physical_totals
     from tpugraphs.submitting import write_submission as write_submission
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from tpugraphs.tuning.tuner import Tuner as Tuner
 
 _NAMES = {
-    "architectures.custom.registering": ["register"],
+    "model.registering": ["register"],
     "errors": ["InputError"],
     "evaluation.blending": ["blend"],
     "evaluation.comparison": ["compare"],
@@ -62,9 +62,9 @@ _NAMES = {
     "io.dataset": ["Dataset"],
     "io.export": ["to_arrow", "to_pyg"],
     "loading": ["from_jax", "load", "load_all"],
-    "models.cost_model": ["CostModel"],
-    "models.ensembles": ["ensemble"],
-    "models.loading": ["load_model"],
+    "model.cost_model": ["CostModel"],
+    "model.ensembles": ["ensemble"],
+    "model.loading": ["load_model"],
     "profiling.profiles": ["profile"],
     "profiling.totals": ["physical_totals"],
     "submitting": ["write_submission"],

@@ -13,7 +13,7 @@ from tpugraphs.features.examples import Example
 from tpugraphs.features.nodes import FEATURE_NAMES, LayoutNodes, TileNodes, node_features
 from tpugraphs.features.sources import Graphs, examples_of, sources
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.scorers.interface import whole_number
+from tpugraphs.nn.scorer import whole_number
 
 __all__ = ["FEATURE_NAMES", "NUM_FEATURES", "loader"]
 

@@ -26,7 +26,7 @@ from tpugraphs.io.folders import original_name
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.outputs import check_outputs
 from tpugraphs.io.submission import TILE_LENGTH, Row, kaggles_lack, kind_of, write_rows
-from tpugraphs.models.loading import load_model
+from tpugraphs.model.loading import load_model
 from tpugraphs.progress import log, track
 
 _ID_STARTS = tuple(f"{collection}:" for collection in COLLECTIONS)

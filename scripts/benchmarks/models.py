@@ -8,8 +8,8 @@ import numpy as np
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
 from scripts.benchmarks.reference import check_scores
-from tpugraphs.architectures.format1.features.pruned import PrunedLayout
-from tpugraphs.architectures.format1.sage import LayoutSage
+from tpugraphs.baselines.handmade.pruned import PrunedLayout
+from tpugraphs.baselines.sage import LayoutSage
 from tpugraphs.graph.graphs import LayoutGraph
 
 _SAGE_PASSES = 4

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 import tpugraphs as tg
-from tpugraphs.architectures.format1.features.layout import LayoutFeatures
+from tpugraphs.baselines.handmade.layout import LayoutFeatures
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.physics.layout_costs import LayoutPhysics
+from tpugraphs.physics.layout.pricing import LayoutPhysics
 from tpugraphs.training.starts import fresh
 
 _CHECKED_CONFIGS = 5

@@ -12,7 +12,7 @@ from scripts.benchmarks.measure import seconds
 from scripts.benchmarks.models import Models
 from scripts.benchmarks.real import by_graph
 from tpugraphs.features.examples import Example, Labelled
-from tpugraphs.scorers.interface import Network, Sample
+from tpugraphs.nn.scorer import Network, Sample
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Options
 from tpugraphs.training.processes import Processes

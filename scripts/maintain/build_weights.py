@@ -10,7 +10,7 @@ from dataclasses import replace
 import tpugraphs as tg
 from scripts.results import recipes
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
-from tpugraphs.models.runs import Run, write_run
+from tpugraphs.model.runs import Run, write_run
 
 WEIGHTS = recipes.REPOSITORY / "tpugraphs" / "weights" / "gnn" / "shipped"
 # The corpus's programs are small, and the gains that it teaches do not hold for large ones.

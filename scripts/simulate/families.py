@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scripts.simulate.graphs import Builder, chain_knobs, is_dot
-from tpugraphs.architectures.gnn.physical import LayoutPhysical
+from tpugraphs.baselines.physical import LayoutPhysical
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs

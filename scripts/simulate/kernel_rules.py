@@ -8,7 +8,7 @@ import numpy as np
 from scripts.simulate.graphs import Builder
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.graph.tiles import TileConfig
-from tpugraphs.physics.kernel_time import KernelTime
+from tpugraphs.physics.tile.timing import KernelTime
 
 
 def kernel(builder: Builder, configs: Sequence[TileConfig], name: str = "kernel") -> TileGraph:

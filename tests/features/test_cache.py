@@ -12,13 +12,13 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.architectures.format1.features.sets import SAGE, TABLES, TREES
-from tpugraphs.architectures.gnn.features import FEATURES
-from tpugraphs.architectures.gnn.states import classes_of
+from tpugraphs.baselines.handmade.sets import SAGE, TABLES, TREES
 from tpugraphs.features import cache
 from tpugraphs.features.examples import NO_FEATURES, Example
+from tpugraphs.features.gnn import FEATURES
 from tpugraphs.features.nodes import node_features
 from tpugraphs.io.npz import write_npz
+from tpugraphs.sharing.states import classes_of
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +96,7 @@ def test_one_bad_file_is_named_or_skipped(layout_file, tmp_path, caplog):
 
 FILLING = """
 import pathlib, sys
-from tpugraphs.architectures.format1.features.sets import TABLES
+from tpugraphs.baselines.handmade.sets import TABLES
 from tpugraphs.features import cache
 cache._PARALLEL_FROM_BYTES, cache.joblib.cpu_count = 0, lambda: 2
 cache.cached_examples([pathlib.Path(sys.argv[1])], TABLES)

@@ -4,9 +4,9 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.simulate import Builder, layout_graph, tile_graph
-from tpugraphs.architectures.format1.features.layout import LayoutFeatures
-from tpugraphs.architectures.format1.features.search_prior import SearchPrior
-from tpugraphs.architectures.format1.features.tile import TileGeometry
+from tpugraphs.baselines.handmade.layout import LayoutFeatures
+from tpugraphs.baselines.handmade.search_prior import SearchPrior
+from tpugraphs.baselines.handmade.tile import TileGeometry
 from tpugraphs.graph import columns
 from tpugraphs.graph.operands import named_tensors, tensor_nodes
 from tpugraphs.graph.tiles import TileConfig

@@ -15,8 +15,8 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.io.tuning import read_tuning_data
-from tpugraphs.physics.kernel_time import KernelTime
 from tpugraphs.physics.target import TARGETS, V3
+from tpugraphs.physics.tile.timing import KernelTime
 
 REGISTER_BYTES = 4096
 

@@ -9,8 +9,8 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import NodeLayouts
-from tpugraphs.physics.layout_costs import LayoutPhysics
-from tpugraphs.physics.sites import TERMS
+from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.sites import TERMS
 from tpugraphs.physics.target import TARGETS, V3
 
 ROWS_FIRST, TRANSPOSED = tg.Layout((1, 0)), tg.Layout((0, 1))

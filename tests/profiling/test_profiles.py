@@ -7,10 +7,10 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.physics.kernel_time import KernelTime
-from tpugraphs.physics.layout_costs import LayoutPhysics
-from tpugraphs.physics.sites import TERMS, WEIGHTS
+from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.sites import TERMS, WEIGHTS
 from tpugraphs.physics.target import TARGETS
+from tpugraphs.physics.tile.timing import KernelTime
 
 
 def check_adds_up(graph, config, tpu="v3"):

@@ -8,8 +8,9 @@ from scripts.simulate import Builder, layout_graph, tile_graph
 from scripts.simulate.layout_rules import by_rules
 from tpugraphs.features.sources import examples_of
 from tpugraphs.graph.candidates import draw_candidates
-from tpugraphs.scorers import registry, trust
-from tpugraphs.scorers.trust import Places, Trust
+from tpugraphs.model import registry
+from tpugraphs.nn import trust
+from tpugraphs.nn.trust import Places, Trust
 from tpugraphs.training.data import held_out, to_judge
 
 PHYSICAL = tg.train([], arch="physical")
@@ -139,7 +140,7 @@ def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
 @pytest.mark.parametrize(("gain", "last_step"), [(0.0, 40), (0.01, 160)])
 def test_it_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step):
     taus = iter(gain * np.arange(1000))
-    monkeypatch.setattr("tpugraphs.architectures.gnn.layout._STEPS_OF_ONE_GRAPH", 40)
+    monkeypatch.setattr("tpugraphs.nn.layout._STEPS_OF_ONE_GRAPH", 40)
     monkeypatch.setattr("tpugraphs.training.validation.Validation.record", lambda *_: {"selection_tau": next(taus)})
     assert tg.train([SEEN], valid=[TWIN]).metrics[-1]["step"] == last_step
     assert tg.train([SEEN], valid=[TWIN], steps=7).metrics[-1]["step"] == 7

@@ -5,7 +5,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.scorers.parts import Part
+from tpugraphs.nn.parts import Part
 from tpugraphs.tuning.explain import Explanation
 
 

@@ -80,7 +80,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train on the train splits, and select weights on the valid splits."""
-    from tpugraphs.models.folders import writes_files
+    from tpugraphs.model.folders import writes_files
 
     dataset = tg.Dataset(data)
     names = list(dict.fromkeys(map(check_collection, collections or dataset.collections)))
@@ -130,7 +130,7 @@ def crossval(
     as_json: Json = False,
 ) -> None:
     """Judge each graph with weights trained on the others."""
-    from tpugraphs.models.folders import writes_files
+    from tpugraphs.model.folders import writes_files
 
     report = tg.crossval(
         _sources(targets, data, "train"), by=by, folds=folds, search_prior=search_prior,

@@ -94,7 +94,7 @@ class Reading:
 
 def files_of_runs(runs: Iterable[PathLike | None]) -> list[Path]:
     """What a command reads of these runs, beside their weights."""
-    from tpugraphs.models.folders import MANIFEST, METRICS, PLAN
+    from tpugraphs.model.folders import MANIFEST, METRICS, PLAN
 
     return [as_path(run) / name for run in runs if run is not None for name in (MANIFEST, METRICS, PLAN)]
 

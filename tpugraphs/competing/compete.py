@@ -15,9 +15,9 @@ from tpugraphs.errors import InputError
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS
 from tpugraphs.io.dataset import Dataset, data_folder
 from tpugraphs.io.download import download_split
-from tpugraphs.models.folders import held
+from tpugraphs.model.folders import held
+from tpugraphs.nn.scorer import whole_number
 from tpugraphs.progress import log
-from tpugraphs.scorers.interface import whole_number
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options, Record

@@ -12,8 +12,8 @@ import numpy as np
 from tpugraphs.competing.stages import Stage
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.npz import read_npz
+from tpugraphs.nn.scorer import Network
 from tpugraphs.progress import silence
-from tpugraphs.scorers.interface import Network
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.validation import SAMPLED_CONFIGS, Validation

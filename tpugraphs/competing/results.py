@@ -18,8 +18,8 @@ from tpugraphs.io.atomic import replacing
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.npz import read_npz
-from tpugraphs.models.folders import MANIFEST
-from tpugraphs.models.loading import load_model
+from tpugraphs.model.folders import MANIFEST
+from tpugraphs.model.loading import load_model
 from tpugraphs.progress import log
 from tpugraphs.submitting import write_submission
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
-from tpugraphs.models.cost_model import CostModel
-from tpugraphs.models.loading import load_model
-from tpugraphs.scorers.interface import Network, Recipe
+from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.loading import load_model
+from tpugraphs.nn.scorer import Network, Recipe
 from tpugraphs.training.data import held_out
 from tpugraphs.training.options import Callback, Options
 from tpugraphs.training.plans import ANEW

@@ -15,8 +15,8 @@ from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.collections import is_searched
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.submission import kind_of
-from tpugraphs.models.cost_model import CostModel
-from tpugraphs.models.runs import Run
+from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.runs import Run
 from tpugraphs.progress import track
 from tpugraphs.training.starts import fresh
 from tpugraphs.training.validation import SAMPLED_CONFIGS

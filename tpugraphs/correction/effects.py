@@ -19,8 +19,8 @@ from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.opcodes import KEEPS_LAYOUT
 from tpugraphs.graph.operands import tensor_nodes
 from tpugraphs.graph.program import Program
-from tpugraphs.physics.traffic import GENERATED
-from tpugraphs.physics.tuples import components
+from tpugraphs.physics.layout.traffic import GENERATED
+from tpugraphs.physics.layout.tuples import components
 
 # The kinds of cause, the likeliest first. An effect is of the likeliest kind among its causes.
 OUTPUT, OPERAND, OPTION, TWO_LAYOUTS, DISAGREEMENT = range(5)

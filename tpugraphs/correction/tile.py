@@ -11,8 +11,8 @@ from tpugraphs.correction.correction import Correction
 from tpugraphs.correction.scales import scales
 from tpugraphs.graph.graphs import Graph, TileGraph
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.physics.kernel_time import KernelTime
-from tpugraphs.physics.tiling import Tiling
+from tpugraphs.physics.tile.tiling import Tiling
+from tpugraphs.physics.tile.timing import KernelTime
 
 # In log runtime: how far a scorer may be off, each with the noise that no neighbouring config explains.
 _SPREADS = ((0.05, 0.01), (0.15, 0.02), (0.15, 0.06), (0.5, 0.04), (0.5, 0.15))

@@ -12,7 +12,7 @@ from tpugraphs.errors import InputError, wrong_kind
 from tpugraphs.evaluation.metrics import sampled_ranks, submitted_tau, top_k_slowdown
 from tpugraphs.evaluation.predictors import check_scores
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.models.cost_model import CostModel
+from tpugraphs.model.cost_model import CostModel
 from tpugraphs.plots.axes import BLUE, GREY, ORANGE, labels_of, percent_labels, prepare, text
 from tpugraphs.tuning.explain import Explanation
 from tpugraphs.tuning.tuner import Tuner

@@ -9,8 +9,8 @@ from tpugraphs.errors import InputError, wrong_kind
 from tpugraphs.graph.graphs import Graph, TileGraph, check_graph
 from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.padding import LANES, SUBLANES
-from tpugraphs.physics.kernel import ANCHOR, Kernel
-from tpugraphs.physics.tiling import Tiling
+from tpugraphs.physics.tile.kernel import ANCHOR, Kernel
+from tpugraphs.physics.tile.tiling import Tiling
 from tpugraphs.plots.axes import BLUE, GREY, ORANGE, PALE, prepare
 
 _MOST_LINES = 48

@@ -13,9 +13,19 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import ELEMENTWISE, OPCODE_IDS, OPCODES
 from tpugraphs.graph.program import Program
-from tpugraphs.physics.flow import Flow
-from tpugraphs.physics.products import COLUMNS, CONTRACTED, INPUT, KERNEL, OTHER, OUTPUT, PRODUCTS, ROWS, Products
-from tpugraphs.physics.tuples import components, tuple_links
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.products import (
+    COLUMNS,
+    CONTRACTED,
+    INPUT,
+    KERNEL,
+    OTHER,
+    OUTPUT,
+    PRODUCTS,
+    ROWS,
+    Products,
+)
+from tpugraphs.physics.layout.tuples import components, tuple_links
 from tpugraphs.profiling.pairing import LONGEST_SHIFT, Dimensions, Pairing, matched, pairing
 
 _ALL_EQUAL = Pairing([(dimension, dimension) for dimension in range(MAX_RANK)])

@@ -8,7 +8,7 @@ from tpugraphs.errors import InputError
 from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
-from tpugraphs.physics.layout_costs import LayoutPhysics
+from tpugraphs.physics.layout.pricing import LayoutPhysics
 from tpugraphs.profiling.advice import LEAST_GAIN, Advice, listed_advice
 from tpugraphs.profiling.ledger import Ledger
 from tpugraphs.profiling.totals import layout_seconds

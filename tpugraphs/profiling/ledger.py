@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.physics.flow import Flow
-from tpugraphs.physics.layout_costs import LayoutPhysics
-from tpugraphs.physics.site_tables import fill_sites, pinned_copies
-from tpugraphs.physics.sites import TERMS, WEIGHTS, first_forced
-from tpugraphs.physics.tensors import UNFORCED
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.site_tables import fill_sites, pinned_copies
+from tpugraphs.physics.layout.sites import TERMS, WEIGHTS, first_forced
+from tpugraphs.physics.layout.tensors import UNFORCED
 
 _NAMES = [term.name for term in TERMS]
 _MATRIX = _NAMES.index("matrix unit")

@@ -16,9 +16,9 @@ from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.loading import from_jax, load
-from tpugraphs.physics.kernel_time import KernelTime
-from tpugraphs.physics.layout_costs import LayoutPhysics
+from tpugraphs.physics.layout.pricing import LayoutPhysics
 from tpugraphs.physics.target import Target, target_named
+from tpugraphs.physics.tile.timing import KernelTime
 from tpugraphs.profiling.advice import LEAST_GAIN, listed_advice
 from tpugraphs.profiling.caveats import caveats, rough_parts
 from tpugraphs.profiling.costs import Cost, likely_copies, names, op_costs

@@ -8,8 +8,8 @@ import numpy as np
 
 from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.program import Program
-from tpugraphs.physics.flow import Flow
-from tpugraphs.physics.products import CONTRACTED, PRODUCTS, ROWS
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.products import CONTRACTED, PRODUCTS, ROWS
 from tpugraphs.profiling.axes import Axes
 
 Meaning = Literal["batch", "length", "width", "input"]

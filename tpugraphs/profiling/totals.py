@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph, check_graph
-from tpugraphs.physics.kernel_time import KernelTime
-from tpugraphs.physics.layout_costs import LayoutPhysics
-from tpugraphs.physics.sites import TERMS, WEIGHTS
+from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.sites import TERMS, WEIGHTS
+from tpugraphs.physics.layout.tensors import UNFORCED
 from tpugraphs.physics.target import target_named
-from tpugraphs.physics.tensors import UNFORCED
+from tpugraphs.physics.tile.timing import KernelTime
 
 if TYPE_CHECKING:
     import pyarrow as pa

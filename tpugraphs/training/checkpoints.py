@@ -10,7 +10,7 @@ import torch
 import xxhash
 
 from tpugraphs.io.atomic import replacing
-from tpugraphs.models.runs import State
+from tpugraphs.model.runs import State
 
 
 def write_checkpoint(file: Path, groups: dict[str, State], progress: Any) -> None:

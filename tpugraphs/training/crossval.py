@@ -22,9 +22,9 @@ from tpugraphs.graph.graphs import KINDS, Graph
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.export import write_table
 from tpugraphs.io.npz import read_npz
-from tpugraphs.models.cost_model import CostModel
+from tpugraphs.model.cost_model import CostModel
+from tpugraphs.nn.scorer import whole_number
 from tpugraphs.progress import log, silence
-from tpugraphs.scorers.interface import whole_number
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.fold_folders import (
     PREDICTION_COLUMNS,

@@ -15,7 +15,7 @@ from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.io.npz import read_npz
-from tpugraphs.models.cost_model import CostModel
+from tpugraphs.model.cost_model import CostModel
 from tpugraphs.training.losses import Loss
 from tpugraphs.training.options import Callback
 from tpugraphs.training.starts import Arch, Init

@@ -10,12 +10,12 @@ import numpy as np
 
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
-from tpugraphs.models.folders import CHECKPOINTS, MANIFEST, writes_files
-from tpugraphs.models.ranker import Provenance, Ranker
-from tpugraphs.models.runs import write_metrics
+from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
+from tpugraphs.model.ranker import Provenance, Ranker
+from tpugraphs.model.runs import write_metrics
+from tpugraphs.nn.scorer import Member, Network, Scorer
+from tpugraphs.nn.trust import Trusting
 from tpugraphs.progress import log
-from tpugraphs.scorers.interface import Member, Network, Scorer
-from tpugraphs.scorers.trust import Trusting
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Callback, Options, Record
 from tpugraphs.training.processes import Processes

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from tpugraphs.errors import InputError, naming
-from tpugraphs.models.folders import PLAN, check_free, check_room_for_training, has_run, held, is_unfinished, remove_run
+from tpugraphs.model.folders import PLAN, check_free, check_room_for_training, has_run, held, is_unfinished, remove_run
 from tpugraphs.training.processes import Processes
 
 PREDICTIONS = "predictions.parquet"

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
-from tpugraphs.models.runs import stored_state
+from tpugraphs.model.runs import stored_state
+from tpugraphs.nn.scorer import Network, Recipe, Sample
+from tpugraphs.nn.trust import Trusting
 from tpugraphs.progress import log, track
-from tpugraphs.scorers.interface import Network, Recipe, Sample
-from tpugraphs.scorers.trust import Trusting
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
 from tpugraphs.training.losses import Loss, Targets, noise, total_loss
 from tpugraphs.training.options import Options, Record

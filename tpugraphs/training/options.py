@@ -8,8 +8,8 @@ from typing import Any
 
 from tpugraphs.errors import InputError, check_takes, wrong_kind
 from tpugraphs.graph.graphs import KINDS
-from tpugraphs.scorers import registry
-from tpugraphs.scorers.interface import Recipe, whole_number
+from tpugraphs.model import registry
+from tpugraphs.nn.scorer import Recipe, whole_number
 from tpugraphs.training.losses import Loss, check_loss
 
 # A line of the metrics.

@@ -12,9 +12,9 @@ from tpugraphs.errors import InputError, naming
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
-from tpugraphs.models.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
-from tpugraphs.models.ranker import Ranker
-from tpugraphs.models.runs import stored_state
+from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
+from tpugraphs.model.ranker import Ranker
+from tpugraphs.model.runs import stored_state
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
 

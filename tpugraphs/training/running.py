@@ -9,8 +9,8 @@ from pathlib import Path
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
-from tpugraphs.models.cost_model import CostModel
-from tpugraphs.models.folders import (
+from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.folders import (
     MANIFEST,
     check_free,
     forget_training,
@@ -19,8 +19,8 @@ from tpugraphs.models.folders import (
     is_unfinished,
     remove_checkpoints,
 )
-from tpugraphs.models.ranker import Ranker
-from tpugraphs.models.runs import Run, read_run, write_run
+from tpugraphs.model.ranker import Ranker
+from tpugraphs.model.runs import Run, read_run, write_run
 from tpugraphs.progress import log
 from tpugraphs.training.fitting import Journal, fit
 from tpugraphs.training.options import Callback, Options, Record

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from tpugraphs.scorers.interface import Recipe
+from tpugraphs.nn.scorer import Recipe
 
 RECORDS = 20
 _WARM_UP = 0.05

@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from tpugraphs.architectures.custom.registering import name_of
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example, Summary
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.io.atomic import PathLike
-from tpugraphs.models.cost_model import CostModel
-from tpugraphs.models.loading import SHIPPED, load_model, shipped
-from tpugraphs.models.ranker import Ranker
-from tpugraphs.models.runs import read_run
+from tpugraphs.model import registry
+from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.loading import SHIPPED, load_model, shipped
+from tpugraphs.model.ranker import Ranker
+from tpugraphs.model.registering import name_of
+from tpugraphs.model.runs import read_run
+from tpugraphs.nn.scorer import Member
+from tpugraphs.nn.trust import Trusting
 from tpugraphs.progress import log
-from tpugraphs.scorers import registry
-from tpugraphs.scorers.interface import Member
-from tpugraphs.scorers.trust import Trusting
 from tpugraphs.training.options import Options
 
 SCRATCH = "scratch"

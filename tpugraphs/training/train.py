@@ -6,7 +6,7 @@ from typing import Any
 from tpugraphs.errors import InputError, check_flags
 from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.io.atomic import PathLike, as_path
-from tpugraphs.models.cost_model import CostModel
+from tpugraphs.model.cost_model import CostModel
 from tpugraphs.progress import silence
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.losses import Loss

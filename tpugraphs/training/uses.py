@@ -7,7 +7,7 @@ from typing import Self
 from tpugraphs.display import counted
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import LABEL_SOURCES
-from tpugraphs.models.ranker import Ranker
+from tpugraphs.model.ranker import Ranker
 from tpugraphs.progress import log
 from tpugraphs.training.data import held_out, plentiful, split_by_use, to_judge
 from tpugraphs.training.options import Options

@@ -11,8 +11,8 @@ import numpy as np
 from tpugraphs.errors import InputError
 from tpugraphs.evaluation.metrics import kendall_tau
 from tpugraphs.features.examples import Example, Labelled
-from tpugraphs.scorers.interface import Scorer
-from tpugraphs.scorers.trust import RADII, Trusting
+from tpugraphs.nn.scorer import Scorer
+from tpugraphs.nn.trust import RADII, Trusting
 from tpugraphs.training.options import Record
 from tpugraphs.training.processes import Processes
 

@@ -12,9 +12,9 @@ from tpugraphs.display import Displayed, Table, counted
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.graph.graphs import Config, Graph, TileGraph, check_graph
 from tpugraphs.graph.ordering import ranking
-from tpugraphs.models.loading import model_or_shipped
-from tpugraphs.physics.kernel_time import KernelTime
-from tpugraphs.scorers.parts import Part
+from tpugraphs.model.loading import model_or_shipped
+from tpugraphs.nn.parts import Part
+from tpugraphs.physics.tile.timing import KernelTime
 
 _ROWS, _NODES_IN_A_ROW = 10, 3
 _HEADERS = ("cost", "node", "what", "change", "source")

@@ -12,7 +12,7 @@ from tpugraphs.graph.description import changes
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.configs import config_to_json
-from tpugraphs.models.cost_model import CostModel
+from tpugraphs.model.cost_model import CostModel
 from tpugraphs.tuning.descent import descend
 
 _SHOWN = 5

@@ -18,7 +18,7 @@ from tpugraphs.graph.graphs import Config, Graph, LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.graph.tiles import TileConfig
-from tpugraphs.models.cost_model import CostModel
+from tpugraphs.model.cost_model import CostModel
 from tpugraphs.tuning.descent import descend
 
 # A config as the bytes of its row in `Graph.config_rows`.

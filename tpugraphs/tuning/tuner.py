@@ -16,10 +16,10 @@ from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.evaluation.shortlisting import shortlist
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, check_graph
 from tpugraphs.io.atomic import PathLike, as_path
-from tpugraphs.models.cost_model import CostModel
-from tpugraphs.models.loading import model_or_shipped
-from tpugraphs.models.measured import check_unit
-from tpugraphs.scorers.interface import whole_number
+from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.loading import model_or_shipped
+from tpugraphs.model.measured import check_unit
+from tpugraphs.nn.scorer import whole_number
 from tpugraphs.tuning.history import History, Trial, labels_digest
 from tpugraphs.tuning.spaces import Key, LayoutSpace, Space, TileSpace
 

@@ -1,8 +1,0 @@
-import pytest
-
-from tpugraphs.scorers import registry
-
-
-@pytest.fixture(autouse=True)
-def _own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})

@@ -1,1 +1,0 @@
-"""Users' own PyG modules as architectures."""

@@ -1,1 +1,0 @@
-"""`gnn`: a physical model, corrected by message passing that sees the config."""

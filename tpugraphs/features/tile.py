@@ -1,0 +1,119 @@
+"""What the tile network reads: the kernel's nodes, each config's geometry over their tensors, and physical terms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tpugraphs.graph import columns
+from tpugraphs.graph.graphs import TileGraph
+from tpugraphs.graph.tiles import TILE_SLOTS
+from tpugraphs.physics.tile.kernel import Kernel
+from tpugraphs.physics.tile.tiling import Tile
+from tpugraphs.physics.tile.timing import KernelTime
+
+# Each is scaled to vary by about 1 between a kernel's configs. A vector's lanes stand for its sublanes too.
+_OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
+    "registers": lambda tile: np.log(tile.registers) / 2 - 2,
+    "tiles": lambda tile: np.log(tile.count) / 2 - 1,
+    "fetches of each": lambda tile: np.log(tile.fetches / tile.count) / 2,
+    "overhang": lambda tile: np.log(tile.registers / tile.clipped_registers) * 5,
+    "run": lambda tile: np.log(tile.run) / 2 - 1,
+    "stride": lambda tile: np.log(tile.stride / tile.run),
+    "lanes": lambda tile: np.log(tile.bounds[-1]),
+    "sublanes": lambda tile: np.log(tile.bounds[-2:][0]),
+    "share of the lanes": lambda tile: tile.bounds[-1] / tile.extent[-1] * 3 - 2,
+    "share of the sublanes": lambda tile: tile.bounds[-2:][0] / tile.extent[-2:][0] * 3 - 2,
+}
+_OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
+    "iterations": lambda time: np.log(time.tiling.iterations) / 2 - 2,
+    "few iterations": lambda time: 3 / time.tiling.iterations,
+    "passes": lambda time: np.log(time.tiling.iterations / time.tiling.output_tiles),
+    "several passes": lambda time: time.tiling.iterations > time.tiling.output_tiles,
+    "vector memory": lambda time: np.log((time.traffic.held_bytes + 1) / 2**20) / 2,
+    "fetched again": lambda time: np.log((time.traffic.moved_bytes + 1) / (time.traffic.stored_bytes + 1)),
+    "rows": lambda time: np.log1p(time.products.rows) / 3,
+    "filter loads": lambda time: np.log1p(time.products.loads / time.tiling.iterations) / 2,
+}
+NODE_COLUMNS = columns.COUNT - 1  # all but the parameter number
+TILE_COLUMNS = len(_OF_A_TILE)
+CONFIG_COLUMNS = TILE_SLOTS + len(_OF_A_CONFIG)
+
+# Nodes that hand a tensor on as it is.
+_PASSING = ("parameter", "fusion", "call", "bitcast")
+
+
+@dataclass(frozen=True)
+class TileFeatures:
+    """A **worker** is a node that a config bears on: one that fetches a tile or works on one."""
+
+    opcode: np.ndarray  # (nodes,)
+    node_x: np.ndarray  # (nodes, node features)
+    edges: np.ndarray  # (2, edges): consumers and producers
+    workers: np.ndarray  # (workers,): their nodes
+    worker_view: np.ndarray  # (workers,): the anchor's view is 0
+    worker_edges: np.ndarray  # (2, edges) between workers, through the nodes that only hand a tensor on
+    view_x: np.ndarray  # float16 (configs, views, tile features)
+    config_x: np.ndarray  # float16 (configs, config features)
+    busy: np.ndarray  # (configs, terms), as shares of the physical model's seconds
+    iterations: np.ndarray  # (configs,)
+    log_seconds: np.ndarray  # float64 (configs,): the physical model's
+
+    @classmethod
+    def of(cls, graph: TileGraph) -> Self:
+        program, time = graph.program, KernelTime.of(graph)
+        kernel, seconds = time.tiling.kernel, time.seconds
+        workers, worker_edges = _workers(kernel)
+        views = list(dict.fromkeys([kernel.anchor, *(kernel.views[node] for node in workers)]))
+        view_number = {view: number for number, view in enumerate(views)}
+        tiles = [[column(time.tiling.tiles[view]) for column in _OF_A_TILE.values()] for view in views]
+        whole = [*_signed_log(graph.config_feat).T / 2, *(column(time) for column in _OF_A_CONFIG.values())]
+        return cls(
+            opcode=program.node_opcode.astype(np.int64),
+            node_x=_signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),
+            edges=np.ascontiguousarray(program.edge_index.T),
+            workers=np.array(workers, dtype=np.int64),
+            worker_view=np.array([view_number[kernel.views[node]] for node in workers], dtype=np.int64),
+            worker_edges=np.array(worker_edges, dtype=np.int64).reshape(-1, 2).T.copy(),
+            view_x=np.array(tiles, np.float32).transpose(2, 0, 1).astype(np.float16, order="C"),
+            config_x=np.array(whole, np.float32).T.astype(np.float16, order="C"),
+            busy=(time.busy / seconds).T.astype(np.float32, order="C"),
+            iterations=time.tiling.iterations.clip(max=2.0**60).astype(np.float32),
+            log_seconds=np.log(seconds),
+        )
+
+
+def _workers(kernel: Kernel) -> tuple[list[int], list[tuple[int, int]]]:
+    """The workers' nodes, and which worker consumes which. Scalars and their broadcasts have no tile to speak of."""
+    workers: list[int] = []
+    edges: set[tuple[int, int]] = set()
+    maker: dict[int, int] = {}  # the worker whose tensor each node holds
+    for node in _sources_first(kernel.flow.sources):
+        opcode = kernel.flow.nodes[node].opcode
+        makers = [maker[source] for source in kernel.flow.sources[node] if source in maker]
+        if opcode in _PASSING and len(makers) == 1:
+            maker[node] = makers[0]
+        elif node in kernel.views and (makers or opcode != "broadcast"):
+            maker[node] = len(workers)
+            edges.update((len(workers), source) for source in makers)
+            workers.append(node)
+    return workers, sorted(edges)
+
+
+def _sources_first(sources: list[list[int]]) -> list[int]:
+    """Every node after its sources. A fusion's parameters come before what they are given in a file."""
+    order, seen = [], set()
+    waiting = [(node, False) for node in reversed(range(len(sources)))]
+    while waiting:
+        node, ready = waiting.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            waiting += [(node, True), *((source, False) for source in sources[node])]
+    return order
+
+
+def _signed_log(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values))

@@ -1,0 +1,1 @@
+"""What a layout config changes in a whole program."""

@@ -1,0 +1,88 @@
+"""All that the physical model finds in a program before it looks at any config."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tpugraphs.graph.program import Program
+from tpugraphs.physics.layout.nesting import Nesting
+from tpugraphs.physics.layout.products import PRODUCTS, Products
+from tpugraphs.physics.layout.regions import Regions
+from tpugraphs.physics.layout.tensors import DIMENSIONS, Tensors, padding
+from tpugraphs.physics.layout.traffic import Traffic
+from tpugraphs.physics.target import Target
+
+
+@dataclass(frozen=True)
+class Flow:
+    """The **sites** are where layouts cost time: the configurable nodes in their order, then any other products.
+
+    Arrays by node end with a row for node -1. Dimensions and cells are those of a node's region.
+    """
+
+    target: Target
+    tensors: Tensors
+    nesting: Nesting
+    traffic: Traffic
+    regions: Regions
+    site_nodes: np.ndarray
+    configurable: int  # how many of the sites
+    products: Products  # of the sites
+
+    @classmethod
+    def of(cls, program: Program, configurable: np.ndarray, target: Target) -> Self:
+        program = program.with_known_opcodes()
+        tensors, nesting = Tensors.of(program), Nesting.of(program)
+        others = PRODUCTS[program.node_opcode]
+        others[configurable] = False
+        sites = np.concatenate([configurable, np.flatnonzero(others)])
+        traffic, regions = Traffic.of(program, tensors, nesting), Regions.of(program, tensors, nesting)
+        products = Products.of(program, tensors, sites)
+        return cls(target, tensors, nesting, traffic, regions, sites, len(configurable), products)
+
+    @cached_property
+    def pass_seconds(self) -> np.ndarray:
+        """To read or write each node's tensor once, without padding."""
+        return self.tensors.bytes / self.target.bytes_per_second
+
+    @cached_property
+    def traffic_seconds(self) -> np.ndarray:
+        """For all reads and writes of each node's tensor in one run of the program, without padding."""
+        return self.traffic.passes(self.nesting) * self.pass_seconds
+
+    @cached_property
+    def moved(self) -> np.ndarray:
+        """The nodes whose traffic depends on a layout."""
+        return np.flatnonzero((self.traffic_seconds > 0) & (self.tensors.rank > 1))
+
+    @cached_property
+    def region(self) -> np.ndarray:
+        """Each node's region, numbered among those that have traffic or a site's tensor, and else -1."""
+        used = np.zeros(len(self.regions.region), dtype=bool)
+        used[self.regions.region[self.moved]] = used[self.regions.region[self.products.holders]] = True
+        return np.where(used, np.cumsum(used) - 1, -1)[self.regions.region]
+
+    @cached_property
+    def num_regions(self) -> int:
+        return int(self.region.max()) + 1
+
+    @property
+    def fixed_seconds(self) -> float:
+        """What no layout bears on: the traffic of vectors, and starting the program and each kernel."""
+        launches = 1 + self.nesting.runs[self.traffic.kernels].sum()
+        return float(self.traffic_seconds[self.tensors.rank < 2].sum() + launches * self.target.launch_seconds)
+
+    def sizes(self, nodes: np.ndarray) -> np.ndarray:
+        return self.regions.by_region(nodes, self.tensors.sizes[nodes])
+
+    def has_dimension(self, nodes: np.ndarray) -> np.ndarray:
+        return self.regions.by_region(nodes, self.tensors.rank[nodes, None] > DIMENSIONS)
+
+    def padding(self, nodes: np.ndarray) -> np.ndarray:
+        """Bytes stored per byte of data: (nodes, 36)."""
+        return padding(self.sizes(nodes), self.tensors.element_bytes[nodes], self.tensors.rank[nodes])
+
+    def written(self, nodes: np.ndarray) -> np.ndarray:
+        return self.regions.region_cells(nodes, self.tensors.written[nodes])

@@ -1,0 +1,1 @@
+"""What a tile config changes in one kernel."""

@@ -1,0 +1,1 @@
+"""Computing each distinct state of a graph network once, over many configs."""
