@@ -49,6 +49,12 @@ def model():
 
 
 @pytest.fixture(scope="session")
+def tables():
+    """A run of release 1.0."""
+    return Path(__file__).parent / "fixtures/format-1/run"
+
+
+@pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     """A small tree with simulated labels. It lacks the nlp:random collection."""
     root, seeds = tmp_path_factory.mktemp("dataset"), itertools.count()

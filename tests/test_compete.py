@@ -90,7 +90,7 @@ def test_training_programs_select_and_the_valid_split_is_unseen(data, finished, 
     if collection != "tile:xla":
         shared = tg.load_model(finished / "seed-0/shared")
         (held,) = (graph for graph in graphs(collection, "train") if not shared.overlap(graph))
-        assert run.run.rankers["layout"].provenance.selected_on == {held.program.fingerprint}
+        assert run.ensembles["layout"].provenance.selected_on == {held.program.fingerprint}
     assert model.overlap(graphs(collection, "valid")[0]) is None
 
 
@@ -109,7 +109,7 @@ def test_each_collection_is_submitted_by_the_mean_of_its_own_seeds(data, finishe
 
 def test_a_collection_is_fine_tuned_from_weights_of_all_four(finished):
     manifest = json.loads((finished / "seed-1/layout-nlp-random/run.json").read_text())
-    assert set(manifest["rankers"]["layout"]["provenance"]["collections"]) >= set(KAGGLE_COLLECTIONS[1:])
+    assert set(manifest["ensembles"]["layout"]["provenance"]["collections"]) >= set(KAGGLE_COLLECTIONS[1:])
 
 
 def test_the_table_uses_the_indices_that_fit(data, tmp_path):

@@ -1,17 +1,22 @@
 """Each folder of fixtures was written by a release, from simulated labels. Never write one again."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from safetensors.numpy import load_file
 
 import tpugraphs as tg
 
+FIXTURES = Path(__file__).parent / "fixtures"
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("fixtures/format-*")), ids=lambda it: it.name)
+
+@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda it: it.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
@@ -27,14 +32,27 @@ def expected(stored, graph):
 
 
 @pytest.mark.parametrize("run", ["run", "updated_run"])
-def test_a_run_gives_the_scores_that_it_gave(stored, graph, expected, run):
-    np.testing.assert_allclose(tg.load_model(stored / run).predict(graph), expected[run], atol=1e-5)
+def test_a_run_gives_the_plain_scores_that_it_gave(stored, graph, expected, run):
+    np.testing.assert_allclose(tg.load_model(stored / run).prior_scores(graph), expected["run"], atol=1e-5)
 
 
-def test_a_run_keeps_its_log_and_can_be_fine_tuned(stored, graph):
+def test_all_its_measurements_are_kept_and_correct_its_scores(stored, graph):
+    (file,) = (stored / "updated_run").glob("*.safetensors")
+    (runtimes,) = [array for name, array in load_file(file).items() if re.fullmatch(f"{graph.kind}/.*/runtimes", name)]
+    model = tg.load_model(stored / "updated_run")
+    measured = model.measurements(graph)
+    assert measured.runtimes.tolist() == runtimes.tolist()
+    told = tg.load_model(stored / "run").update(measured.as_graph(graph), range(len(runtimes)), runtimes)
+    np.testing.assert_allclose(model.predict_runtime(graph), told.predict_runtime(graph))
+    assert np.median(np.abs(model.predict_runtime(measured.as_graph(graph)) / runtimes - 1)) < 0.05
+
+
+def test_a_run_keeps_its_log_and_one_of_gnn_can_be_fine_tuned(stored, graph):
     model = tg.load_model(stored / "run")
-    assert len(tg.plots.training(model).axes[0].lines) == 2
-    assert tg.train([graph], init=model, steps=2).overlap(graph)
+    assert model.metrics == list(map(json.loads, (stored / "run/metrics.jsonl").read_bytes().splitlines()))
+    if "gnn" in repr(model):
+        tuned = tg.train([graph], init=model, steps=1, learning_rate=1e-9, settings={"radius": 100})
+        np.testing.assert_allclose(tuned.predict(graph), model.predict(graph), atol=1e-4)
 
 
 def test_a_history_opens_whole_and_goes_on(stored, graph, expected):
@@ -48,10 +66,27 @@ def test_a_config_opens_whole(stored, graph, expected):
 
 
 def test_a_gnn_run_gives_the_scores_that_it_gave_on_programs_of_every_kind():
-    folder = Path(__file__).parent / "fixtures/format-2"
+    folder = FIXTURES / "format-2"
     model, corpus = tg.load_model(folder / "run"), Path(__file__).parents[1] / "data"
     for name, by_labels in json.loads((folder / "corpus_scores.json").read_bytes()).items():
         (file,) = corpus.rglob(f"{name}.npz")
         for labels, scores in by_labels.items():
-            graph = replace(tg.load(file), label_source=labels)
+            graph = replace(tg.load(file), obeyed=labels == "estimated")
             np.testing.assert_allclose(model.predict(graph, labels == "measured"), scores, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["layout", "tile"])
+def test_a_stored_sum_of_all_baselines_gives_the_scores_that_it_gave(kind):
+    scores = tg.load_model(FIXTURES / "baselines-1.1/run").predict(tg.load(FIXTURES / f"format-2/{kind}.npz"))
+    np.testing.assert_allclose(
+        scores, json.loads((FIXTURES / "baselines-1.1/scores.json").read_bytes())[kind], atol=1e-5
+    )
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the run began with weights that torch 2.13 drew")
+def test_a_run_that_was_left_unfinished_goes_on(tmp_path):
+    folder, events = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run"), []
+    graph, options = tg.load(FIXTURES / "format-2/layout.npz"), {"steps": 20, "settings": {"width": 4}}
+    model = tg.train([graph], out=folder, resume=True, callbacks=[events.append], **options)
+    assert [event["step"] for event in events] == list(range(9, 21))
+    assert [record["step"] for record in model.metrics] == list(range(1, 21))

@@ -73,7 +73,7 @@ CALLS = {
     "pyg.loader": lambda u: partial(tg.pyg.loader, [KERNEL]),
     "register": lambda u: partial(tg.register, "net", Net, overwrite=True),
     "load_model": lambda u: partial(lambda run: tg.load_model(run), "shipped"),
-    "CostModel": lambda u: partial(tg.CostModel, u.model.run),
+    "CostModel": lambda u: partial(tg.CostModel, u.model.ensembles),
     "CostModel.predict": lambda u: partial(u.model.predict, GRAPH),
     "CostModel.predict_runtime": lambda u: partial(u.model.predict_runtime, GRAPH),
     "CostModel.uncertainty": lambda u: partial(u.model.uncertainty, KERNEL),

@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from tpugraphs.loading import load as load
     from tpugraphs.loading import load_all as load_all
     from tpugraphs.model.cost_model import CostModel as CostModel
-    from tpugraphs.model.ensembles import ensemble as ensemble
+    from tpugraphs.model.joining import ensemble as ensemble
     from tpugraphs.model.loading import load_model as load_model
-    from tpugraphs.model.registering import register as register
+    from tpugraphs.model.registry import register as register
     from tpugraphs.profiling.profiles import profile as profile
     from tpugraphs.profiling.totals import physical_totals as physical_totals
     from tpugraphs.submitting import write_submission as write_submission
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from tpugraphs.tuning.tuner import Tuner as Tuner
 
 _NAMES = {
-    "model.registering": ["register"],
+    "model.registry": ["register"],
     "errors": ["InputError"],
     "evaluation.blending": ["blend"],
     "evaluation.comparison": ["compare"],
@@ -63,7 +63,7 @@ _NAMES = {
     "io.export": ["to_arrow", "to_pyg"],
     "loading": ["from_jax", "load", "load_all"],
     "model.cost_model": ["CostModel"],
-    "model.ensembles": ["ensemble"],
+    "model.joining": ["ensemble"],
     "model.loading": ["load_model"],
     "profiling.profiles": ["profile"],
     "profiling.totals": ["physical_totals"],

@@ -50,3 +50,32 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """
     shifts = np.repeat(starts - starts_of(counts), counts)
     return shifts + np.arange(len(shifts))
+
+
+def pairs_within(counts: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For groups of so many consecutive members: each member of a `left` group with each of its `right` one, and
+    which pair of groups that is.
+
+    >>> [part.tolist() for part in pairs_within(np.array([2, 1, 2]), np.array([0, 1]), np.array([2, 0]))]
+    [[0, 0, 1, 1, 2, 2], [3, 4, 3, 4, 0, 1], [0, 0, 0, 0, 1, 1]]
+    """
+    starts, sizes = starts_of(counts), counts[left] * counts[right]
+    pair = np.repeat(np.arange(len(sizes)), sizes)
+    row, column = np.divmod(spans(0 * sizes, sizes), counts[right][pair])
+    return starts[left][pair] + row, starts[right][pair] + column, pair
+
+
+def signed_log(values: np.ndarray) -> np.ndarray:
+    """For sizes, which span ten decades."""
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first position of each distinct row, in the order of their bytes, and each row's number among them.
+
+    >>> [part.tolist() for part in distinct_rows(np.array([[2, 1], [0, 5], [2, 1]]))]
+    [[1, 0], [1, 0, 1]]
+    """
+    rows = np.ascontiguousarray(rows)
+    keys = rows.view(f"V{rows[0].nbytes}").ravel() if rows.size else np.zeros(len(rows))
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]

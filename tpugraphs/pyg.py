@@ -10,9 +10,10 @@ from torch_geometric.loader import DataLoader
 
 from tpugraphs.errors import InputError, check_flags
 from tpugraphs.features.examples import Example
-from tpugraphs.features.nodes import FEATURE_NAMES, LayoutNodes, TileNodes, node_features
+from tpugraphs.features.nodes import FEATURE_NAMES, node_features
 from tpugraphs.features.sources import Graphs, examples_of, sources
 from tpugraphs.graph.graphs import Graph
+from tpugraphs.nn.custom import config_graphs
 from tpugraphs.nn.scorer import whole_number
 
 __all__ = ["FEATURE_NAMES", "NUM_FEATURES", "loader"]
@@ -49,18 +50,6 @@ def loader(
         return DataLoader(_Configs(examples), batch_sampler=batches, **options)
     except (TypeError, ValueError) as error:
         raise InputError(f"a DataLoader, whose workers are `num_workers`, cannot take {options}: {error}") from None
-
-
-def config_graphs(features: LayoutNodes | TileNodes, rows: np.ndarray) -> list[Data]:
-    """One PyG graph for each of these rows. Edges run both ways, and `edge_attr` is 1 toward a consumer, else -1."""
-    nodes = features.nodes
-    shared = {
-        "edge_index": torch.tensor(nodes.edge_index),
-        "edge_attr": torch.tensor([[1.0], [-1.0]]).repeat_interleave(nodes.edge_index.shape[1] // 2, dim=0),
-        "node_opcode": torch.tensor(nodes.opcode),
-        "node_id": torch.tensor(nodes.ids),
-    }
-    return [Data(x=x, **shared) for x in torch.from_numpy(features.x(rows))]
 
 
 class _Configs(torch.utils.data.Dataset):

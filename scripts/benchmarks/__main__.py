@@ -4,7 +4,6 @@ import argparse
 import functools
 import os
 import platform
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 import tpugraphs as tg
 from scripts.benchmarks import against, competition, datasets, profiling, real, scale, training, untied
-from scripts.benchmarks.models import Models
 from scripts.results import recipes
 
 
@@ -21,8 +19,10 @@ class Setting(argparse.Namespace):
     """The flags, and what the parts take from them, each when it is first needed."""
 
     @functools.cached_property
-    def models(self) -> Models:
-        return Models.of(self.model)
+    def gnn(self) -> tg.CostModel:
+        if (arch := (model := tg.load_model(self.model)).ensembles["layout"].arch) != "gnn":
+            raise SystemExit(f"{self.model} has layout weights of {arch}, not of gnn")
+        return model
 
     @functools.cached_property
     def five(self) -> list[Path]:
@@ -45,12 +45,12 @@ def _generate(given: Setting) -> Iterable[str]:
 
 
 PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
-    "real": lambda given: real.scoring(given.models, given.five),
-    "training": lambda given: training.rates(given.models, given.five),
-    "untied": lambda given: untied.scoring(given.models, given.generated, given.scale),
-    "update": lambda given: untied.updating(given.models, given.five[recipes.FIVE_GRAPHS.index("resnet50.8x8.fp16")]),
+    "real": lambda given: real.scoring(given.gnn, given.five),
+    "training": lambda given: training.rates(given.gnn, given.five),
+    "untied": lambda given: untied.scoring(given.model, given.generated, given.scale),
+    "update": lambda given: untied.updating(given.gnn, given.five[recipes.FIVE_GRAPHS.index("resnet50.8x8.fp16")]),
     "profile": lambda given: profiling.run(given.five),
-    "growth": lambda given: scale.growth(given.models, given.generated, given.scale),
+    "growth": lambda given: scale.growth(given.gnn, given.generated, given.scale),
     "memory": lambda given: scale.memory(given.generated, given.scale),
     "against": _against,
     "generate": _generate,
@@ -65,7 +65,7 @@ def _setting() -> Setting:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--data", help="the real dataset")
     parser.add_argument("--work", type=Path, default=Path("runs/results"), help="keeps the generated files")
-    parser.add_argument("--model", default="shipped:gnn", metavar="RUN", help="the weights of gnn to time")
+    parser.add_argument("--model", default="shipped", metavar="RUN", help="the weights of gnn to time")
     parser.add_argument("--against", type=Path, metavar="DIR", help="a checkout of another commit, to compare with")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the generated graphs or configs")
     given = parser.parse_args(namespace=Setting())
@@ -79,8 +79,7 @@ def _setting() -> Setting:
 def main() -> None:
     given = _setting()
     torch.set_num_threads(1)
-    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
-    print(f"{cpu[0]}, {os.cpu_count()} cores, torch {torch.__version__}\n")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, torch {torch.__version__}\n")
     with threadpool_limits(1):
         for part in given.parts or PARTS:
             for line in PARTS[part](given):

@@ -1,4 +1,4 @@
-"""Scoring and training with `tables`, in this checkout over another, by processor time."""
+"""Scoring and training with `gnn`, in this checkout over another, by processor time."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from scripts.results.recipes import REPOSITORY
 
 _ROUNDS = 3
-# It uses only what release 1.0 had.
+# It uses only what release 1.1 had.
 _JOBS = """
 import json, logging, sys, time, tpugraphs as tg
 from pathlib import Path
@@ -22,14 +22,14 @@ jobs = {
     "scoring the layout graphs": (5, lambda: [model.predict(graph) for graph in graphs]),
     "the same with the search prior": (5, lambda: [model.predict(graph, True) for graph in graphs]),
     "scoring the kernels": (5, lambda: [model.predict(kernel) for kernel in kernels]),
-    "training on the layout graphs": (1, lambda: tg.train(files, arch="tables", steps=40, device="cpu")),
-    "training on the kernels": (1, lambda: tg.train(kernels, arch="tables", steps=60, device="cpu")),
+    "training on the layout graphs": (1, lambda: tg.train(files, init="scratch", steps=40, device="cpu")),
+    "training on the kernels": (1, lambda: tg.train(kernels, init="scratch", steps=60, device="cpu")),
 }
 def seconds(job):
     start = time.process_time()
     job()
     return time.process_time() - start
-tg.train([*files, kernels[0]], arch="tables", steps=1, device="cpu")  # fills the cache, and warms torch up
+tg.train([*files, kernels[0]], init="scratch", steps=1, device="cpu")  # fills the cache, and warms torch up
 print(json.dumps({name: min(seconds(job) for _ in range(repeats)) for name, (repeats, job) in jobs.items()}))
 """
 
@@ -44,7 +44,7 @@ def run(other: Path, kernels: Path, files: list[Path]) -> Iterator[str]:
     """The two take turns, and each job's least time counts."""
     if not (other / "tpugraphs/__init__.py").is_file():
         raise SystemExit(f"{other} is no checkout of tpugraphs")
-    arguments = [REPOSITORY / "tests/fixtures/format-1/run", kernels, *files]
+    arguments = [REPOSITORY / "tests/fixtures/format-2/run", kernels, *files]
     with tempfile.TemporaryDirectory() as cache:
         rounds = [
             [_seconds(checkout.absolute(), arguments, cache) for checkout in (other, REPOSITORY)]

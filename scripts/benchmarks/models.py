@@ -1,59 +1,42 @@
 """The models that are timed side by side."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
-from scripts.benchmarks.reference import check_scores
-from tpugraphs.baselines.handmade.pruned import PrunedLayout
 from tpugraphs.baselines.sage import LayoutSage
+from tpugraphs.features.nodes import LayoutNodes
 from tpugraphs.graph.graphs import LayoutGraph
 
-_SAGE_PASSES = 4
+_SAGE_PASSES, _CHECKED_CONFIGS = 4, 5
 SAGE_METHOD = (
     "`sage` has its default size, and runs once for each distinct config: its time is that of its features, "
     f"plus that of {_SAGE_PASSES} passes scaled up to all distinct configs."
 )
 
 
-@dataclass(frozen=True)
-class Models:
-    sources: dict[str, str]  # what `load_model` takes, by name
-    gnn: tg.CostModel
-    tables: tg.CostModel
+def size_of(gnn: tg.CostModel) -> dict[str, Any]:
+    """The settings of `gnn` that `sage` can take too."""
+    return {name: gnn.ensembles["layout"].scorers[0].settings[name] for name in ("width", "layers")}
 
-    @classmethod
-    def of(cls, gnn: str) -> Self:
-        sources = {"gnn": gnn, "tables": "shipped:tables"}
-        models = cls(sources, *map(tg.load_model, sources.values()))
-        if (arch := models.gnn.run.rankers["layout"].arch) != "gnn":
-            raise SystemExit(f"{gnn} has layout weights of {arch}, not of gnn")
-        return models
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The size of `gnn`, which `sage` can take too."""
-        own = self.gnn.run.rankers["layout"].members[0].scorer.settings
-        return {name: own[name] for name in ("width", "layers")}
-
-    @property
-    def learned(self) -> dict[str, tg.CostModel]:
-        return {"gnn": self.gnn, "tables": self.tables}
-
-    def checked(self, graph: LayoutGraph) -> dict[str, tg.CostModel]:
-        """All that are fast enough to score every config of `graph`, once their scores of it are found right."""
-        check_scores(self.gnn, self.tables, graph)
-        return self.learned | {"the physical model": tg.train([], arch="physical")}
+def checked(gnn: tg.CostModel, graph: LayoutGraph) -> dict[str, tg.CostModel]:
+    """It and the physical model, once some of the scores that each gives all configs are those of each config alone."""
+    models = {"gnn": gnn, "the physical model": tg.train([], arch="physical")}
+    some = np.linspace(0, graph.num_configs - 1, _CHECKED_CONFIGS, dtype=int)
+    for model in models.values():
+        alone = [model.predict(graph.select([config]))[0] for config in some]
+        np.testing.assert_allclose(model.predict(graph)[some], alone, rtol=0, atol=1e-5)
+    return models
 
 
 def sage_seconds(graph: LayoutGraph) -> float:
     """To score every config, by `SAGE_METHOD`."""
 
-    def features() -> PrunedLayout:
-        return PrunedLayout.of(graph.select(graph.repeats()[0]))
+    def features() -> LayoutNodes:
+        return LayoutSage.features.of(graph.select(graph.repeats()[0]))
 
     sage, pruned, distinct = LayoutSage().eval(), features(), len(graph.repeats()[0])
     rows = np.arange(min(_SAGE_PASSES * sage.configs_a_step(pruned), distinct))

@@ -9,7 +9,7 @@ from scipy.stats import gmean
 
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
-from scripts.benchmarks.models import SAGE_METHOD, Models, sage_seconds
+from scripts.benchmarks.models import SAGE_METHOD, checked, sage_seconds
 from scripts.results.recipes import markdown
 
 
@@ -47,11 +47,11 @@ def _loading(file: Path, models: Mapping[str, tg.CostModel]) -> dict[str, float]
     return {name: seconds(job, 3) / baseline for name, job in jobs.items()}
 
 
-def scoring(models: Models, files: list[Path]) -> Iterator[str]:
+def scoring(gnn: tg.CostModel, files: list[Path]) -> Iterator[str]:
     rates, loading = {}, {}
     for file in files:
         graph = tg.load(file)
-        checked = models.checked(graph)
-        rates[graph.name], loading[graph.name] = _rates(graph, checked), _loading(file, checked)
+        models = checked(gnn, graph)
+        rates[graph.name], loading[graph.name] = _rates(graph, models), _loading(file, models)
     yield by_graph(f"Scoring all configs, features included, by processor time on one thread. {SAGE_METHOD}", rates)
     yield by_graph("Processor time on one thread, over that of reading every array with `np.load`.", loading)

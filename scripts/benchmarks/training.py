@@ -9,7 +9,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
-from scripts.benchmarks.models import Models
+from scripts.benchmarks.models import size_of
 from scripts.benchmarks.real import by_graph
 from tpugraphs.features.examples import Example, Labelled
 from tpugraphs.nn.scorer import Network, Sample
@@ -24,7 +24,7 @@ _STEPS = 40
 
 def _check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
     """Training's pass, with the states that it keeps, must give the differences that scoring gives."""
-    network = model.run.rankers["layout"].members[0].scorer
+    network = model.ensembles["layout"].scorers[0]
     rows = np.random.default_rng(0).permutation(graph.num_configs)[: graph.num_configs // 2]
     trained, scored = network([Sample(network.features.of(graph), rows)]).detach().numpy(), network.score(graph)[rows]
     np.testing.assert_allclose(trained - trained[0], scored - scored[0], rtol=0, atol=1e-5)
@@ -32,7 +32,7 @@ def _check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
 
 def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool = False) -> tuple[int, float]:
     """The configs of a step, and of a second. With `forgetting`, each step has only what the cache hands on."""
-    network = fresh("layout", arch, **settings).members[0].scorer
+    network = fresh("layout", arch, **settings).scorers[0]
     assert isinstance(network, Network)
     example = Example.of(graph, network.features)
     labelled = example.read()
@@ -51,24 +51,23 @@ def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool
     return configs, _STEPS * configs / seconds(lambda: train(_STEPS), 1)
 
 
-def rates(models: Models, files: list[Path]) -> Iterator[str]:
-    rows = {}
+def rates(model: tg.CostModel, files: list[Path]) -> Iterator[str]:
+    rows, size = {}, size_of(model)
     for graph in map(tg.load, files):
-        _check_forward(models.gnn, graph)
-        (configs, gnn), (sage_configs, sage) = (_rate(graph, arch, models.settings) for arch in ("gnn", "sage"))
+        _check_forward(model, graph)
+        (configs, gnn), (sage_configs, sage) = (_rate(graph, arch, size) for arch in ("gnn", "sage"))
         rows[graph.name] = {
             "gnn, configs a step": configs,
             "sage, configs a step": sage_configs,
             "gnn, configs a second": gnn,
             "sage, configs a second": sage,
             "gnn over sage": gnn / sage,
-            "gnn with no states kept, over sage": _rate(graph, "gnn", models.settings, forgetting=True)[1] / sage,
-            "tables over sage": _rate(graph, "tables", {})[1] / sage,
+            "gnn with no states kept, over sage": _rate(graph, "gnn", size, forgetting=True)[1] / sage,
         }
-    width, layers = models.settings["width"], models.settings["layers"]
+    width, layers = size["width"], size["layers"]
     yield by_graph(
         f"Training on one graph: the first {_STEPS} steps of the loop, by processor time on one thread. "
-        f"`gnn` and `sage` have width {width} and {layers} layers, and `tables` its default size. "
+        f"`gnn` and `sage` have width {width} and {layers} layers. "
         "Each takes its own default number of configs a step. A graph's states are kept between steps where the "
         "training set stays in memory, which the full dataset does not.",
         rows,

@@ -10,36 +10,30 @@ import numpy as np
 import tpugraphs as tg
 from scripts.benchmarks.datasets import saved
 from scripts.benchmarks.measure import fresh_process, seconds
-from scripts.benchmarks.models import SAGE_METHOD, Models, sage_seconds
+from scripts.benchmarks.models import SAGE_METHOD, checked, sage_seconds
 from scripts.simulate import layout_graph
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 
 _NODES, _CONFIGURABLE, _CONFIGS = 32_000, 1600, 10_000
 _MEASUREMENTS = 128
-_PREDICT = """
-import re, sys, tpugraphs as tg
-tg.load_model(sys.argv[1]).predict(tg.load(sys.argv[2]))
-print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6)
-"""
+_PREDICT = "import sys, tpugraphs as tg; tg.load_model(sys.argv[1]).predict(tg.load(sys.argv[2]))"
 
 
-def scoring(models: Models, root: Path, scale: float) -> Iterator[str]:
+def scoring(run: str, root: Path, scale: float) -> Iterator[str]:
     configs = max(round(scale * _CONFIGS), 10)
     sizes = {"nodes": _NODES, "configurable": _CONFIGURABLE, "knobs": _CONFIGURABLE, "configs": configs}
     file = saved(root / "untied.npz", lambda: layout_graph(**sizes))
     graph = tg.load(file)
-    checked, sage = models.checked(graph), sage_seconds(graph)
-    for name, model in checked.items():
+    sage = sage_seconds(graph)
+    for name, model in checked(tg.load_model(run), graph).items():
         time = seconds(functools.partial(model.predict, graph), 1)
-        line = (
+        yield (
             f"{name}: predict on {len(graph.knobs):,} untied nodes of {graph.num_nodes:,} with {configs:,} configs "
             f"takes {time:.2f} s of one thread, {sage / time:,.1f} x as fast as `sage`"
         )
-        if name in models.sources:
-            peak = float(fresh_process("-c", _PREDICT, models.sources[name], file).printed)
-            line += f"; a fresh process that loads the file and predicts peaks at {peak:,.0f} MB"
-        yield line
+    peak = fresh_process("-c", _PREDICT, run, file).peak_mb
+    yield f"A fresh process that loads the file and predicts with gnn peaks at {peak:,.0f} MB"
     yield f"{SAGE_METHOD}\n"
 
 
@@ -53,28 +47,24 @@ def _untied(graph: LayoutGraph) -> LayoutGraph:
     return replace(untied, config_runtime=(runtimes * 1e9).astype(np.int64), label_source="simulated")
 
 
-def _updating_seconds(model: tg.CostModel, graph: LayoutGraph, is_checked: bool) -> float:
+def _updating_seconds(model: tg.CostModel, graph: LayoutGraph) -> float:
     random = np.random.default_rng(0)
     told = random.choice(graph.num_configs, _MEASUREMENTS, replace=False)
 
     def uncertainty(asked: tg.Graph) -> np.ndarray:
         return model.update(graph, told, graph.runtimes[told]).uncertainty(asked)
 
-    if is_checked:
-        order = random.permutation(graph.num_configs)
-        np.testing.assert_allclose(uncertainty(graph.select(order)), uncertainty(graph)[order], rtol=1e-3)
-    return seconds(lambda: uncertainty(graph), 3 if is_checked else 1)
+    order = random.permutation(graph.num_configs)
+    np.testing.assert_allclose(uncertainty(graph.select(order)), uncertainty(graph)[order], rtol=1e-3)
+    return seconds(lambda: uncertainty(graph), 3)
 
 
-def updating(models: Models, file: Path) -> Iterator[str]:
-    """Only `gnn` promises an uncertainty that a shuffle of the configs leaves alone."""
+def updating(model: tg.CostModel, file: Path) -> Iterator[str]:
     tied = tg.load(file)
     untied = _untied(tied)
-    for name, model in models.learned.items():
-        few, many = (_updating_seconds(model, graph, name == "gnn") for graph in (tied, untied))
-        yield (
-            f"{name}: `update` with {_MEASUREMENTS} measurements and `uncertainty` for {tied.num_configs:,} configs of "
-            f"{tied.name} take {many / few:.1f} x as long with {len(untied.knobs)} untied nodes (simulated runtimes) "
-            f"as with its {len(tied.knobs)} knobs (measured ones): {many:.2f} s and {few:.2f} s of one thread"
-        )
-    yield ""
+    few, many = (_updating_seconds(model, graph) for graph in (tied, untied))
+    yield (
+        f"`update` with {_MEASUREMENTS} measurements and `uncertainty` for {tied.num_configs:,} configs of "
+        f"{tied.name} take {many / few:.1f} x as long with {len(untied.knobs)} untied nodes (simulated runtimes) "
+        f"as with its {len(tied.knobs)} knobs (measured ones): {many:.2f} s and {few:.2f} s of one thread\n"
+    )

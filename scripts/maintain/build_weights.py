@@ -1,7 +1,7 @@
 """Rebuild the `gnn` weights that ship in the package: python -m scripts.maintain.build_weights [DATA]
 
 They are one training on the corpus, and on every measured layout graph and kernel in the dataset's train and valid
-splits and its sample protobuf. The weights of `tables` are frozen with format 1, and are never rebuilt.
+splits and its sample protobuf.
 """
 
 import sys
@@ -10,9 +10,9 @@ from dataclasses import replace
 import tpugraphs as tg
 from scripts.results import recipes
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
-from tpugraphs.model.runs import Run, write_run
+from tpugraphs.model.loading import WEIGHTS
+from tpugraphs.model.runs import write_run
 
-WEIGHTS = recipes.REPOSITORY / "tpugraphs" / "weights" / "gnn" / "shipped"
 # The corpus's programs are small, and the gains that it teaches do not hold for large ones.
 SETTINGS = {"width": 32, "cautious": 1}
 # The few measured layout graphs would be lost among the corpus's, so each is drawn this many times as often.
@@ -25,9 +25,9 @@ def main() -> None:
     kernels = [*by_collection.pop("tile:xla"), *recipes.kernels(data)]
     layouts = [file for files in by_collection.values() for file in files]
     graphs = [*recipes.corpus_files(), *layouts * _REPEATS, *kernels]
-    rankers = tg.train(graphs, arch="gnn", settings=SETTINGS, device="cpu").run.rankers
-    write_run(Run({kind: replace(ranker, shipped=True) for kind, ranker in rankers.items()}), WEIGHTS)
-    print(tg.load_model("shipped:gnn"))
+    ensembles = tg.train(graphs, arch="gnn", settings=SETTINGS, device="cpu").ensembles
+    write_run(WEIGHTS, {kind: replace(ensemble, shipped=True) for kind, ensemble in ensembles.items()}, {}, [])
+    print(tg.load_model())
 
 
 if __name__ == "__main__":

@@ -25,13 +25,13 @@ class Contender:
     seeds: range = range(1)
 
     def train(self, folder: Path, graphs: Graphs, seed: int = 0, steps: int | None = None) -> tg.CostModel:
-        """`gnn` always has its defaults. Given `steps`, the others take those, from scratch."""
+        """`gnn` always has its defaults. Given `steps`, the others take those."""
         if not self.learns:
             return tg.train([], arch=self.arch)
         run = folder / f"{self.name.replace(' ', '-')}-{seed}"
         if (run / "run.json").exists():
             return tg.load_model(run)
-        options = {"steps": steps * self.step_factor, "init": "scratch"} if steps and self.arch != "gnn" else {}
+        options = {"steps": steps * self.step_factor} if steps and self.arch != "gnn" else {}
         options |= {"seed": seed, "device": "cpu", "out": run, "resume": True}
         return tg.train(graphs, arch=self.arch, settings=self.settings, **options)
 
@@ -48,10 +48,9 @@ class Contender:
 GNN = Contender("gnn", "gnn", seeds=SEEDS)
 NO_MESSAGES = Contender("gnn with no message passing", "gnn", {"layers": 0})
 PHYSICAL = Contender("physical", "physical", learns=False)
-TABLES = Contender("tables", "tables")
 SAGE = Contender("sage", "sage", {"width": 32}, step_factor=4)
 ANALYTIC = Contender("analytic", "analytic", learns=False)
-ALL = [GNN, NO_MESSAGES, PHYSICAL, TABLES, SAGE, ANALYTIC]
+ALL = [GNN, NO_MESSAGES, PHYSICAL, SAGE, ANALYTIC]
 
 
 def tau(model: tg.CostModel, graph: tg.Graph, search_prior: bool = False) -> float:

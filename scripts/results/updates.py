@@ -35,14 +35,10 @@ def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> lis
 def updates(data: tg.Dataset, work: Path) -> Iterator[str]:
     files = recipes.five_files(data)
     graphs, figures = [tg.load(file) for file in files], {}
-    for contender in (each for each in (contenders.GNN, contenders.TABLES) if each in contenders.ALL):
-        folds = list(zip(contender.layout_folds(work, files), graphs, strict=True))
-        for count in (32, 128):
-            kept = work / "updates" / f"{contender.name}, {count}.npy"
-            if not kept.exists():
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                np.save(kept, [[_figures(*fold, count, draw) for draw in range(_DRAWS)] for fold in folds])
-            figures[f"{contender.name}, {count}"] = np.nan_to_num(np.load(kept)).mean(axis=1)
+    folds = list(zip(contenders.GNN.layout_folds(work, files), graphs, strict=True))
+    for count in (32, 128):
+        drawn = [[_figures(*fold, count, draw) for draw in range(_DRAWS)] for fold in folds]
+        figures[f"after {count}"] = np.nan_to_num(drawn).mean(axis=1)
     for column, (title, form) in enumerate(_MEASURES.items()):
         rows = {name: by_graph[:, column] for name, by_graph in figures.items()}
         yield contenders.table(f"{title}, after measurements. Mean of {_DRAWS} draws.", recipes.SHORT_NAMES, rows, form)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scripts.simulate.graphs import Builder, chain_knobs, is_dot
-from tpugraphs.baselines.physical import LayoutPhysical
+from tpugraphs.baselines.physical import Physical
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
@@ -98,7 +98,7 @@ def family_graph(family: int, twin: int, size: Size, drift: float, batches: Sequ
     chain = _Chain.of(family, twin, size, batches)
     knobs = chain_knobs(chain.node_ids, size.knobs, size.configs, drift, seed=0)
     given = {"name": f"family{family}.{twin}", "program": chain.program, "knobs": knobs, "label_source": "simulated"}
-    physical = LayoutPhysical().score(LayoutGraph(**given, config_runtime=np.zeros(size.configs, dtype=np.int64)))
+    physical = Physical().score(LayoutGraph(**given, config_runtime=np.zeros(size.configs, dtype=np.int64)))
     times = 1 + _PHYSICAL * np.expm1(physical - physical.min()) + _slowdowns(chain, knobs, family)
     random = np.random.default_rng([family, twin, 7, round(100 * drift)])
     noise = random.normal(0, np.exp(random.uniform(*np.log(_NOISES))), size.configs)

@@ -7,7 +7,8 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.correction import Correction, Measurements
+from tpugraphs.correction.fitting import fit_correction
+from tpugraphs.correction.measurements import Measurements
 from tpugraphs.correction.probing import with_options
 from tpugraphs.graph.knobs import Knobs
 
@@ -31,7 +32,7 @@ def flat(graph):
 
 
 def fitted(graph, runtimes, score, count):
-    return Correction.fit(graph, Measurements.of(graph, range(count), runtimes[:count]), score)
+    return fit_correction(graph, Measurements.of(graph, range(count), runtimes[:count]), score)
 
 
 def predicted(correction, graph, score):
@@ -97,14 +98,14 @@ def test_the_order_of_configs_and_the_other_candidates_change_nothing(graph, mod
     order = np.random.default_rng(0).permutation(graph.num_configs)
     correction, shuffled = fitted(graph, graph.runtimes, model.predict, 40), relisted(graph, order)
     expected, told = beliefs(correction, graph), np.flatnonzero(order < 40)
-    again = Correction.fit(shuffled, Measurements.of(shuffled, told, shuffled.runtimes[told]), model.predict)
+    again = fit_correction(shuffled, Measurements.of(shuffled, told, shuffled.runtimes[told]), model.predict)
     np.testing.assert_allclose(beliefs(again, shuffled), expected[:, order], atol=1e-6)
     np.testing.assert_allclose(beliefs(correction, relisted(graph, [77, 99])), expected[:, [77, 99]], atol=1e-6)
 
 
 @KINDS
 def test_the_deviation_shrinks_and_covers_the_errors(graph):
-    before = Correction.fit(graph, None, flat).deviation(graph, flat(graph))
+    before = fit_correction(graph, None, flat).deviation(graph, flat(graph))
     correction = fitted(graph, graph.runtimes, flat, 100)
     errors = np.log(predicted(correction, graph, flat) / graph.runtimes)[100:]
     deviation = correction.deviation(graph, flat(graph))[100:]
@@ -158,4 +159,4 @@ def test_a_program_with_no_choice_is_in_no_doubt_however_fast_it_is():
         return np.full(graph.num_configs, -14.0)
 
     graph = relisted(GRAPH, [7, 7])
-    assert Correction.fit(graph, None, score).deviation(graph, score(graph)).max() < 1e-3
+    assert fit_correction(graph, None, score).deviation(graph, score(graph)).max() < 1e-3

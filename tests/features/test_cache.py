@@ -12,12 +12,12 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.baselines.handmade.sets import SAGE, TABLES, TREES
+from tpugraphs.baselines.trees import Trees
 from tpugraphs.features import cache
 from tpugraphs.features.examples import NO_FEATURES, Example
-from tpugraphs.features.gnn import FEATURES
 from tpugraphs.features.nodes import node_features
 from tpugraphs.io.npz import write_npz
+from tpugraphs.nn.layout import FEATURES
 from tpugraphs.sharing.states import classes_of
 
 
@@ -27,14 +27,14 @@ def entries(tmp_path, monkeypatch):
     return lambda: sorted(it for it in (tmp_path / "cache").rglob("*") if it.is_file())
 
 
-def assert_fresh(file, features=TABLES):
+def assert_fresh(file, features=FEATURES):
     (cached,), direct = cache.cached_examples([file], features), Example.of(tg.load(file), features)
     assert cached.summary == direct.summary
     np.testing.assert_equal(dict(cache._flatten(cached.read())), dict(cache._flatten(direct.read())))
 
 
 @pytest.mark.parametrize(
-    "features", [TABLES, SAGE, TREES, NO_FEATURES, node_features(1)], ids=lambda features: features.key
+    "features", [FEATURES, Trees.features, NO_FEATURES, node_features(1)], ids=lambda features: features.name
 )
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
 def test_an_entry_holds_the_features_and_is_built_once(tmp_path, entries, make, features):
@@ -68,16 +68,16 @@ def test_a_damaged_entry_is_rebuilt(layout_file, entries, spoil):
     assert_fresh(layout_file)
 
 
-def test_another_version_of_the_features_has_its_own_entry(layout_file, entries):
+def test_other_features_have_their_own_entry(layout_file, entries):
     assert_fresh(layout_file)
-    assert_fresh(layout_file, replace(TABLES, version=999))
+    assert_fresh(layout_file, replace(FEATURES, name="other"))
     assert len(entries()) == 2
 
 
 def test_two_processes_fill_it_at_once(dataset, entries):
     files = sorted(dataset.rglob("*.npz"))
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        jobs = [pool.submit(cache._try_build, file, TABLES, cache.cache_folder()) for file in files for _ in range(2)]
+        jobs = [pool.submit(cache._try_build, file, FEATURES, cache.cache_folder()) for file in files for _ in range(2)]
         assert not any(isinstance(job.result(), Exception) for job in jobs)
     inodes = [it.stat().st_ino for it in entries()]
     assert len(inodes) == len(files)
@@ -89,17 +89,17 @@ def test_two_processes_fill_it_at_once(dataset, entries):
 def test_one_bad_file_is_named_or_skipped(layout_file, tmp_path, caplog):
     (bad := tmp_path / "bad.npz").write_bytes(b"")
     with pytest.raises(tg.InputError, match=r"bad\.npz: the file is empty.*--skip-bad"):
-        cache.cached_examples([layout_file, bad], TABLES)
-    assert [it.name for it in cache.cached_examples([bad, layout_file], TABLES, skip_bad=True)] == ["chain"]
+        cache.cached_examples([layout_file, bad], FEATURES)
+    assert [it.name for it in cache.cached_examples([bad, layout_file], FEATURES, skip_bad=True)] == ["chain"]
     assert "bad.npz" in caplog.text
 
 
 FILLING = """
 import pathlib, sys
-from tpugraphs.baselines.handmade.sets import TABLES
+from tpugraphs.features.nodes import node_features
 from tpugraphs.features import cache
 cache._PARALLEL_FROM_BYTES, cache.joblib.cpu_count = 0, lambda: 2
-cache.cached_examples([pathlib.Path(sys.argv[1])], TABLES)
+cache.cached_examples([pathlib.Path(sys.argv[1])], node_features(1))
 print("torch" in sys.modules, flush=True)
 sys.stdin.read()
 """

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from scipy.stats import rankdata
@@ -69,19 +67,9 @@ def test_members_that_give_seconds_give_their_mean_in_seconds(model, scale):
     np.testing.assert_allclose(tg.ensemble([model, physical], [scale, 3 * scale]).predict_runtime(graph), expected)
 
 
-def test_a_stored_sum_of_scores_stays_a_sum(model, analytic, tmp_path):
-    tg.ensemble([model, analytic]).save(tmp_path)
-    manifest = json.loads((tmp_path / "run.json").read_bytes()) | {"format_version": 2}
-    for ranker in manifest["rankers"].values():
-        del ranker["votes"]
-    (tmp_path / "run.json").write_text(json.dumps(manifest))
-    graph = layout_graph()
-    np.testing.assert_allclose(tg.load_model(tmp_path).predict(graph), model.predict(graph) + analytic.predict(graph))
-
-
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
-def test_a_blend_of_ranks_explains_its_own_scores_and_learns(model, make):
-    both, graph = tg.ensemble([model, tg.load_model("shipped:tables")], [1, 2]), make(configs=300)
+def test_a_blend_of_ranks_explains_its_own_scores_and_learns(model, tables, make):
+    both, graph = tg.ensemble([model, tg.load_model(tables)], [1, 2]), make(configs=300)
     scores, explained = both.predict(graph), tg.explain(both, graph, 5, 9)
     assert sum(part.cost for part in explained.parts) == pytest.approx(explained.difference, abs=1e-6)
     assert explained.difference == pytest.approx(scores[5] - scores[9], abs=1e-4)

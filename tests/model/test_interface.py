@@ -26,7 +26,7 @@ class Sizes:
 
 
 class Line(Network):
-    arch, kind, features = "line", "tile", FeatureSet("sizes", 1, Sizes, Sizes)
+    arch, kind, features = "line", "tile", FeatureSet("sizes", Sizes, Sizes)
     calibrated = gives_seconds = True
     graphs_a_step = 1
 
@@ -44,12 +44,12 @@ class Line(Network):
 def trained(hooks=None, graphs=(KERNEL,), **options):
     """By default the loss is a multiple of the slope, so that Adam lowers it by the learning rate at each step."""
     tile = type("Tile", (Line,), hooks or {})
-    registry.add(registry.Architecture(type("Layout", (tile,), {"kind": "layout"}), tile), overwrite=True)
+    registry._registered["line"] = {"layout": type("Layout", (tile,), {"kind": "layout"}), "tile": tile}
     return tg.train(graphs, arch="line", **{"loss": lambda scores, _: -scores.std(), "weight_decay": 0} | options)
 
 
 def moved(model):
-    return -0.5 - model.run.rankers["tile"].members[0].scorer.slope.item()
+    return -0.5 - model.ensembles["tile"].scorers[0].slope.item()
 
 
 def recipe(**fields):
@@ -108,7 +108,7 @@ def test_the_data_and_the_start_set_the_defaults_and_samples_know_their_collecti
         "forward": forward,
     }
     model = trained(hooks, [KERNEL, replace(tile_graph(2), collection="layout:xla:default")])
-    assert model.run.rankers["tile"].members[0].scorer.settings == {"slope": -2}
+    assert model.ensembles["tile"].scorers[0].settings == {"slope": -2}
     assert sorted(searched) == [False, True]
     assert len(tg.train([KERNEL, tile_graph(1)], init=model).metrics) == 1
 
@@ -126,9 +126,3 @@ def test_an_ensembles_parts_are_its_members_by_weight():
     costs = {part.what: part.cost for part in tg.ensemble([model, physical], [1, 3]).parts(pair)}
     assert costs.pop("size") == pytest.approx(np.diff(model.predict(pair))[0] / 4)
     assert costs == pytest.approx({part.what: 0.75 * part.cost for part in physical.parts(pair)})
-
-
-def test_a_network_without_features_is_refused():
-    bare = type("Bare", (Network,), {"arch": "bare"})
-    with pytest.raises(TypeError, match="no features"):
-        registry.Architecture(bare, bare)

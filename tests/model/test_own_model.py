@@ -64,7 +64,7 @@ def test_it_scores_without_dropout_saves_and_fine_tunes(gat, tmp_path):
         np.testing.assert_array_equal(gat.predict(graph), scores)
         np.testing.assert_array_equal(tg.load_model(tmp_path).predict(graph), scores)
         assert np.corrcoef(tuned.predict(graph), scores)[0, 1] > 0.999
-    stored = json.loads((tmp_path / "run.json").read_bytes())["rankers"]["tile"]["members"][0]
+    stored = json.loads((tmp_path / "run.json").read_bytes())["ensembles"]["tile"]["members"][0]
     assert stored["settings"] == {"width": 8, "dropout": 0.1}
 
 
@@ -85,7 +85,7 @@ def test_a_class_is_copied_and_fine_tuned_by_its_settings(tmp_path):
     layout, tile = graphs()
     first = tg.train([layout], arch=Awkward, settings={"widths": [3]}, steps=2, out=tmp_path)
     tuned = tg.train([layout, tile], init=tmp_path, steps=1, learning_rate=1e-7)
-    assert [ranker.members[0].scorer.settings for ranker in tuned.run.rankers.values()] == [{"widths": [3]}] * 2
+    assert [ranker.scorers[0].settings for ranker in tuned.ensembles.values()] == [{"widths": [3]}] * 2
     assert np.corrcoef(tuned.predict(layout), first.predict(layout))[0, 1] > 0.999
     assert tuned.predict(layout.select([])).shape == (0,)
 
@@ -250,7 +250,7 @@ def test_the_commands_import_a_module_only_when_told_to(cli, dataset, layout_fil
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     cli("train", "--data", dataset, "--arch", "my_gat:Gat", "--set", "width=4", "--steps", 2, "--out", "run")
-    assert tg.load_model("run").run.rankers["layout"].members[0].scorer.module.embed.out_features == 4
+    assert tg.load_model("run").ensembles["layout"].scorers[0].module.embed.out_features == 4
 
     registry._registered.clear()
     del sys.modules["my_gat"]

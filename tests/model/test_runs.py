@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import tpugraphs as tg
-from tpugraphs.legacy.scorers import LayoutTables
 
 WEIGHTS = Path(tg.__file__).parent / "weights"
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
@@ -32,17 +31,16 @@ def test_a_run_is_not_overwritten_unasked_and_other_folders_never(model, tmp_pat
         ("*.safetensors", lambda it: it[:-1] + b"\xaa", "checksum"),
     ],
 )
-def test_a_run_that_cannot_be_read(tmp_path, pattern, spoil, cause):
-    tg.load_model("shipped:tables").save(tmp_path)
+def test_a_run_that_cannot_be_read(model, tmp_path, pattern, spoil, cause):
+    model.save(tmp_path)
     (file,) = tmp_path.glob(pattern)
     file.write_bytes(spoil(file.read_bytes()))
     with pytest.raises(tg.InputError, match=cause):
         tg.load_model(tmp_path)
 
 
-def test_the_shipped_weights_are_small_and_the_starting_ones_saw_no_measurement():
+def test_the_shipped_weights_are_small():
     assert sum(it.stat().st_size for it in WEIGHTS.rglob("*")) < 10e6
-    assert tg.load_model(WEIGHTS / "tables/pretrained").run.rankers["layout"].provenance.label_sources == {"estimated"}
 
 
 @pytest.mark.parametrize(("extra", "warns"), [("\n", False), (" \r\n\n", False), ('{"step": 3', True), ("7\n", True)])
@@ -61,10 +59,3 @@ def test_new_measurements_go_by_the_digest_and_those_of_format_1_by_the_fingerpr
     count = len(old.measurements(graph).runtimes)
     old.update(graph, [0, 1], graph.runtimes[:2]).save(tmp_path)
     assert [len(tg.load_model(tmp_path).measurements(each).runtimes) for each in (graph, twin)] == [count + 2, count]
-
-
-def test_a_new_version_of_the_features_keeps_runs_loading(monkeypatch):
-    graph = tg.load(FORMAT_1 / "layout.npz")
-    before = tg.load_model(FORMAT_1 / "run").predict(graph)
-    monkeypatch.setattr(LayoutTables, "features", replace(LayoutTables.features, version=99))
-    assert tg.load_model(FORMAT_1 / "run").predict(graph).tolist() == before.tolist()

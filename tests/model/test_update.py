@@ -3,9 +3,8 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.correction.correction import Correction
 from tpugraphs.io.npz import write_npz
-from tpugraphs.model.posterior import CorrectedScores, fit_correction
+from tpugraphs.model import cost_model
 
 KINDS = pytest.mark.parametrize("make", [layout_graph, tile_graph])
 
@@ -74,9 +73,8 @@ def test_any_scorer_learns_from_measurements(make, arch):
 
 
 @KINDS
-@pytest.mark.parametrize("load", [lambda: tg.load_model("shipped:tables"), lambda: tg.train([], arch="analytic")])
-def test_measurements_give_runtimes_in_their_unit(make, load):
-    graph, plain = make(), load()
+def test_measurements_give_runtimes_in_their_unit(make):
+    graph, plain = make(), tg.train([], arch="analytic")
     with pytest.raises(tg.InputError, match="no unit of time"):
         plain.predict_runtime(graph)
     updated = plain.update(graph, np.arange(40), graph.runtimes[:40] * 1e-3)
@@ -84,8 +82,8 @@ def test_measurements_give_runtimes_in_their_unit(make, load):
 
 
 def test_the_correction_is_fitted_once_for_each_prior(monkeypatch):
-    fits, fit = [], Correction.fit
-    monkeypatch.setattr(Correction, "fit", lambda *arguments: fits.append(1) or fit(*arguments))
+    fits, fit = [], cost_model.fit_correction
+    monkeypatch.setattr(cost_model, "fit_correction", lambda *arguments: fits.append(1) or fit(*arguments))
     graph = layout_graph(drift=0.2)
     updated = told(tg.train([], arch="analytic"), graph)
     for _ in range(2):
@@ -93,17 +91,17 @@ def test_the_correction_is_fitted_once_for_each_prior(monkeypatch):
     assert len(fits) == 2
     # Other candidates are another search prior, whatever was asked before.
     few = graph.select(range(50))
-    assert updated.predict(few, True).tolist() == tg.CostModel(updated.run).predict(few, True).tolist()
+    assert (
+        updated.predict(few, True).tolist()
+        == tg.CostModel(updated.ensembles, updated.known).predict(few, True).tolist()
+    )
 
 
-def test_a_slow_node_that_only_measurements_know_of_is_the_largest_part():
+def test_a_slow_node_that_only_measurements_know_of_is_the_largest_part(model):
     graph = layout_graph(configurable=4, knobs=4)
     slow = graph.knobs.options[:, 1] == 1
-    tables = tg.load_model("shipped:tables")
-    runtimes = np.exp(tables.predict(graph)) * np.where(slow, 2, 1)
-    pair, ranker = graph.select([slow.argmin(), slow.argmax()]), tables.run.rankers["layout"]
-    measured = tables.update(graph, np.arange(100), runtimes[:100]).measurements(graph)
-    parts = CorrectedScores(ranker, pair, False, fit_correction(ranker, graph, measured, False)).parts()
+    runtimes = np.exp(model.predict(graph)) * np.where(slow, 2, 1)
+    parts = model.update(graph, np.arange(100), runtimes[:100]).parts(graph.select([slow.argmin(), slow.argmax()]))
     largest = max(parts, key=lambda part: part.cost)
     assert (largest.nodes, largest.cost) == ((graph.knobs.node_ids[1],), pytest.approx(np.log(2), abs=0.1))
     assert largest.what.startswith("dot")

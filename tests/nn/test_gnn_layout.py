@@ -13,7 +13,7 @@ from scripts.simulate import Builder, layout_graph
 from scripts.simulate.layout_rules import by_rules
 from tpugraphs.features.layout import RELATIONS, LayoutFeatures
 from tpugraphs.features.layout_inputs import site_inputs
-from tpugraphs.features.search_prior import Popularity
+from tpugraphs.features.search_prior import Popularity, SearchPrior
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.io.collections import CORPUS
@@ -47,7 +47,7 @@ def plain_forward(network, graph, config, searched):
     )
     given, bounds = network.situations(inputs), None
     if searched:
-        popularity = Popularity.of(features)
+        popularity = Popularity.of(SearchPrior(graph.knobs), features)
         choice = features.choice_starts[:sites] + np.append(options, 0)[features.knob[:sites]]
         given = given + network.popularity(network.floats(popularity.inputs[choice]))
         bounds = network.floats(np.column_stack([popularity.room, popularity.suspicion])[choice])
@@ -85,14 +85,14 @@ def assert_like_a_plain_pass(graph, rows, layers, searched, seed=0):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 10**6), st.integers(0, 3), st.booleans(), st.sampled_from(["measured", "estimated"]))
-def test_shared_states_give_the_scores_and_gradients_of_a_plain_pass(seed, layers, searched, labels):
+@given(st.integers(0, 10**6), st.integers(0, 3), st.booleans(), st.booleans())
+def test_shared_states_give_the_scores_and_gradients_of_a_plain_pass(seed, layers, searched, obeyed):
     random = np.random.default_rng(seed)
     if seed % 3:
         graph = draw_candidates("program", PROGRAMS[int(random.integers(len(PROGRAMS)))].program, 24, seed)
     else:
         graph = layout_graph(seed, nodes=int(random.integers(12, 60)), configurable=12, configs=24)
-    graph = replace(retied(graph, random) if seed % 2 else graph, label_source=labels)
+    graph = replace(retied(graph, random) if seed % 2 else graph, obeyed=obeyed)
     rows = random.permutation(graph.num_configs)[: random.integers(1, 9)]
     assert_like_a_plain_pass(graph, rows, layers, searched, seed)
 
@@ -126,14 +126,15 @@ def test_a_plain_score_depends_on_its_config_alone_and_the_prior_on_the_others()
     few = graph.select([9, 4, 30])
     few = replace(few, knobs=Knobs.from_blocks(few.knobs.node_ids, [few.encode()]))
     np.testing.assert_allclose(network.score(few), network.score(graph)[[9, 4, 30]], atol=1e-7)
-    assert np.ptp(network.score(few, True) - network.score(graph, True)[[9, 4, 30]]) > 1e-3
+    among_few, among_all = (network.score_searched(each, SearchPrior(each.knobs)) for each in (few, graph))
+    assert np.ptp(among_few - among_all[[9, 4, 30]]) > 1e-3
 
 
 def test_it_learns_a_gain_over_the_default_from_three_layouts_together():
     graph = draw_candidates("one dot", layout_graph(nodes=3, configurable=1, knobs=1).program)
     slots = graph.encode()[:, 0, ::6]
     odd = (slots >= 0).all(axis=1) & (slots.sum(axis=1) % 2 == 1)
-    graph = replace(graph, config_runtime=np.where(odd, 995_000, 1_000_000), label_source="simulated")
+    graph = replace(graph, config_runtime=np.where(odd, 995_000, 1_000_000), label_source="simulated", obeyed=False)
     scores = tg.train([graph], arch="gnn", init="scratch", steps=400).predict(graph)
     assert (scores[odd] < scores[0] - 0.002).all()
     np.testing.assert_allclose(scores[~odd], scores[0], atol=3e-4, rtol=0)
@@ -163,7 +164,7 @@ def test_the_prior_is_learned_from_default_collections_alone():
     graph = layout_graph(drift=0.3)
     for collection, learns in (("layout:xla:default", True), ("layout:xla:random", False)):
         model = tg.train([replace(graph, collection=collection)], arch="gnn", init="scratch", steps=8)
-        assert bool(model.run.rankers["layout"].members[0].scorer.popularity.weight.any()) == learns
+        assert bool(model.ensembles["layout"].scorers[0].popularity.weight.any()) == learns
 
 
 def test_a_cost_that_lands_on_another_node_names_the_changed_one():

@@ -24,7 +24,7 @@ from tpugraphs.training.validation import Validation
 
 
 class Alone(TileGnn):
-    features = FeatureSet("tile", 1, None, TileFeatures)
+    features = FeatureSet("tile", None, TileFeatures)
 
 
 def untrained(**settings):

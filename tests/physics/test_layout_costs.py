@@ -24,7 +24,7 @@ def graph_of(builder, *configs, obeyed=True):
         name="example",
         program=builder.program(),
         config_runtime=np.zeros(len(slots), dtype=np.int64),
-        label_source="estimated" if obeyed else "measured",
+        obeyed=obeyed,
         knobs=Knobs.from_blocks(np.array(nodes), [np.array(slots)]),
     )
 

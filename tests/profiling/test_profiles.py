@@ -24,10 +24,10 @@ def check_adds_up(graph, config, tpu="v3"):
 
 
 @pytest.mark.parametrize("tpu", TARGETS)
-@pytest.mark.parametrize("labels", ["measured", "estimated"])
-def test_the_ops_add_up_to_the_physical_models_time(tpu, labels):
+@pytest.mark.parametrize("obeyed", [False, True])
+def test_the_ops_add_up_to_the_physical_models_time(tpu, obeyed):
     for seed in range(3):
-        check_adds_up(replace(layout_graph(seed), label_source=labels), seed, tpu)
+        check_adds_up(replace(layout_graph(seed), obeyed=obeyed), seed, tpu)
 
 
 def test_the_ops_of_real_graphs_add_up(real_data):
@@ -145,8 +145,8 @@ def test_rank_shows_runtimes(cli, alexnet, alexnet_file, model, tmp_path):
     np.testing.assert_allclose(table["predicted_seconds"], expected[table["config"]])
 
 
-def test_rank_shows_no_runtime_for_scores_without_a_unit(cli, layout_file):
-    facts = json.loads(cli("rank", layout_file, "--model", "shipped:tables", "--json").out)
+def test_rank_shows_no_runtime_for_scores_without_a_unit(cli, layout_file, tables):
+    facts = json.loads(cli("rank", layout_file, "--model", tables, "--json").out)
     assert (facts["runtime_unit"], facts["best"][0]["predicted_runtime"]) == (None, None)
 
 

@@ -68,7 +68,7 @@ def test_predictions_are_those_of_the_fold_that_left_the_graph_out(tmp_path):
 def test_a_graph_never_selects_the_weights_that_judge_it():
     graphs = [tile_graph(0), tile_graph(1)]
     report = tg.crossval(graphs, valid=[*graphs, tile_graph(2)], steps=1, keep_models=True)
-    selected_on = {model.run.rankers["tile"].provenance.selected_on for model in report.models}
+    selected_on = {model.ensembles["tile"].provenance.selected_on for model in report.models}
     assert selected_on == {frozenset([tile_graph(2).program.fingerprint])}
 
 
@@ -83,7 +83,7 @@ def test_crossval_and_the_estimator_take_all_that_train_does():
 def test_a_grid_search_over_groups_finds_the_longer_training():
     kernels = [tile_graph(seed) for seed in (0, 50, 1, 51)]
     backwards = [replace(kernel, config_runtime=10**12 // kernel.config_runtime) for kernel in kernels]
-    ranker = tg.RuntimeRanker(arch="tables", learning_rate=0.03)
+    ranker = tg.RuntimeRanker(learning_rate=0.03, settings={"radius": 100})
     with pytest.raises(NotFittedError):
         clone(ranker).score(backwards)
     search = GridSearchCV(ranker, {"steps": [1, 30]}, cv=GroupKFold(2)).fit(backwards, groups=[0, 0, 1, 1])

@@ -11,26 +11,24 @@ from tpugraphs.training.losses import Targets, hinge, listmle
 
 
 def settings_of(model, kind):
-    return model.run.rankers[kind].members[0].scorer.settings
+    return model.ensembles[kind].scorers[0].settings
 
 
-def test_settings_reach_the_kinds_that_take_them(caplog):
+def test_settings_reach_the_kinds_that_take_them():
     graphs = [layout_graph(), tile_graph()]
     sage = tg.train(graphs, arch="sage", settings={"width": np.int64(8), "layers": 1}, steps=1)
     assert settings_of(sage, "layout") == settings_of(sage, "tile") == {"width": 8, "layers": 1}
-    tables = tg.train(graphs, arch="tables", settings={"pairs": 0}, steps=1)
-    assert (settings_of(tables, "layout")["pairs"], settings_of(tables, "tile")) == (0, {"width": 48, "layers": 2})
-    assert "pairs 1, not 0: starting from scratch" in caplog.text
+    gnn = tg.train(graphs, settings={"cautious": 1}, steps=1)
+    assert (settings_of(gnn, "layout")["cautious"], "cautious" in settings_of(gnn, "tile")) == (1, False)
     with pytest.raises(tg.InputError, match="width 8, not 16"):
         tg.train(graphs, init=sage, settings={"width": 16})
 
 
-def test_the_architecture_is_that_of_the_start():
+def test_the_architecture_is_that_of_the_start(model):
     sage = tg.train([tile_graph()], arch="sage", settings={"width": 4}, steps=1)
-    assert tg.train([tile_graph(1)], init=sage, steps=1).run.rankers["tile"].arch == "sage"
-    tuned = tg.train([tile_graph()], arch="tables", init="shipped", steps=1, learning_rate=1e-9)
-    shipped = tg.load_model("shipped:tables")
-    np.testing.assert_allclose(tuned.predict(tile_graph()), shipped.predict(tile_graph()), atol=1e-5)
+    assert tg.train([tile_graph(1)], init=sage, steps=1).ensembles["tile"].arch == "sage"
+    with pytest.raises(tg.InputError, match="is gnn, not sage"):
+        tg.train([tile_graph()], arch="sage", init=model)
 
 
 @pytest.mark.parametrize(
@@ -72,13 +70,13 @@ def test_a_users_loss_gets_one_graphs_log_runtimes():
         seen[len(scores)] = log_runtimes.sort().values
         return (scores - log_runtimes).var()
 
-    tg.train(graphs, arch="tables", loss=loss, steps=1)
+    tg.train(graphs, loss=loss, steps=1)
     for graph in graphs:
         expected = np.sort(np.log(graph.runtimes / graph.runtimes.min()))
         np.testing.assert_allclose(seen[graph.num_configs], expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("arch", "settings"), [("gnn", {}), ("tables", {}), ("sage", {"width": 4})])
+@pytest.mark.parametrize(("arch", "settings"), [("gnn", {}), ("sage", {"width": 4})])
 def test_validation_gives_what_evaluate_does(arch, settings):
     valid = [layout_graph(1, configs=1500, knobs=2), layout_graph(2)]
     assert len(valid[0].distinct()[0]) < 1000
@@ -121,12 +119,6 @@ def test_what_cannot_be_called_is_refused_before_a_run_is_touched(options, cause
     with pytest.raises(tg.InputError, match=cause):
         tg.train([tile_graph()], out=tmp_path / "run", **options)
     assert not list(tmp_path.iterdir())
-
-
-def test_the_default_model_stands_for_the_shipped_weights_of_a_named_architecture(model):
-    graph = tile_graph()
-    tuned, expected = (tg.train([graph], arch="tables", init=init, steps=2) for init in (model, "shipped:tables"))
-    np.testing.assert_array_equal(tuned.predict(graph), expected.predict(graph))
 
 
 def test_listmle_pulls_on_neither_the_level_of_the_scores_nor_a_spread_beyond_the_runtimes():

@@ -22,8 +22,8 @@ own = tg.train(
     data.graphs("tile:xla", "train"), valid=data.graphs("tile:xla", "valid"), arch=Gat, settings={"width": 4}, steps=3,
     device="cpu", out=sys.argv[2] + "/own",
 )
-weights = model.run.rankers["layout"].members[0].scorer.state_dict()
-weights |= own.run.rankers["tile"].members[0].scorer.state_dict()
+weights = model.ensembles["layout"].scorers[0].state_dict()
+weights |= own.ensembles["tile"].scorers[0].state_dict()
 numpy.savez(f"{sys.argv[2]}/rank{os.environ['RANK']}", **weights)
 """
 

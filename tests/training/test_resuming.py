@@ -1,11 +1,8 @@
-import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import tpugraphs as tg
 from scripts.simulate import tile_graph
@@ -78,13 +75,3 @@ def test_a_model_saved_over_a_run_is_not_taken_for_its_result(model, tmp_path):
     model.save(tmp_path, overwrite=True)
     with pytest.raises(tg.InputError, match="a run is already there"):
         tg.train([KERNEL], steps=4, out=tmp_path, resume=True)
-
-
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="the run began with weights that torch 2.13 drew")
-def test_a_run_that_release_1_left_unfinished_ends_as_it_would_have_there(tmp_path):
-    folder = shutil.copytree(FIXTURES / "unfinished-1.0/run", tmp_path / "run")
-    graph, events = tg.load(FIXTURES / "format-1/layout.npz"), []
-    model = tg.train([graph], steps=20, learning_rate=0.01, out=folder, resume=True, callbacks=[events.append])
-    assert events[0]["step"] == 9
-    expected = json.loads((FIXTURES / "unfinished-1.0/finished_scores.json").read_bytes())
-    np.testing.assert_allclose(model.predict(graph), expected, atol=1e-4)

@@ -12,9 +12,9 @@ from scripts.simulate import layout_graph, tile_graph
 @pytest.mark.parametrize(
     ("arch", "loss", "steps"),
     [
-        ("tables", "pairwise", 80),
-        ("tables", "listmle", 80),
-        ("tables", "hinge", 80),
+        ("gnn", "pairwise", 80),
+        ("gnn", "listmle", 80),
+        ("gnn", "hinge", 80),
         ("sage", "pairwise", 40),
         ("trees", "pairwise", None),
     ],
@@ -23,16 +23,9 @@ def test_each_learner_fits_labels_that_go_against_its_start(arch, loss, steps):
     graph = layout_graph(nodes=4, configurable=2, knobs=2)
     # Here the input's layout is what matters, which no starting weight charges for.
     graph = replace(graph, config_runtime=np.where(graph.encode()[:, 0, 6] == 0, 1300, 1000))
-    rate = 1e-2 if arch == "tables" else None
+    rate = 2e-2 if arch == "gnn" else None
     model = tg.train([graph], arch=arch, loss=loss, steps=steps, learning_rate=rate, init="scratch")
     assert tg.ordered_pair_accuracy(model.predict(graph), graph.runtimes) > 0.9
-
-
-def test_tables_fit_what_they_are_shown_of_alexnet(alexnet):
-    first, runtimes = alexnet.distinct()
-    held, rest = np.split(np.random.default_rng(0).permutation(len(first)), [len(first) // 5])
-    model = tg.train([alexnet.select(first[rest])], arch="tables")
-    assert tg.kendall_tau(model.predict(alexnet)[first[held]], runtimes[held]) >= 0.7
 
 
 def test_a_seed_repeats_and_leaves_the_callers_random_numbers_alone():
@@ -57,7 +50,7 @@ def test_notes_on_skipped_graphs_a_fixed_schedule_and_kept_weights(model, caplog
 def test_validation_keeps_the_best_weights(tmp_path):
     graph, valid = tile_graph(), tile_graph(1)
     backwards = replace(graph, config_runtime=10**12 // graph.config_runtime)
-    model = tg.train([backwards], valid=[valid], arch="tables", steps=60, learning_rate=2e-2, out=tmp_path)
+    model = tg.train([backwards], valid=[valid], arch="sage", settings={"width": 8}, steps=60, out=tmp_path)
     taus = [json.loads(line)["valid_tau"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     assert taus[-1] < max(taus) == pytest.approx(tg.kendall_tau(model.predict(valid), valid.runtimes))
     assert "select" in model.overlap(valid)
@@ -69,7 +62,7 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone():
     tuned = tg.train([tile_graph(), tile_graph(1)], init=model, steps=1, learning_rate=1e-6)
     assert 0 < np.abs(tuned.predict(tile_graph()) - before).max() < 1e-3
     np.testing.assert_array_equal(model.predict(tile_graph()), before)
-    assert model.run.rankers["tile"].provenance.trained_on < tuned.run.rankers["tile"].provenance.trained_on
+    assert model.ensembles["tile"].provenance.trained_on < tuned.ensembles["tile"].provenance.trained_on
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ MANY = [program(128, 128 * 2**power + 128, op) for power in range(8) for op in (
 
 
 def trusts(model, graphs):
-    network = model.run.rankers["layout"].members[0].scorer
+    network = model.ensembles["layout"].scorers[0]
     return [network.trust.of(network.places(network.features.of(graph))).min() for graph in graphs]
 
 
@@ -48,7 +48,7 @@ def test_by_default_it_learns_what_it_is_shown_and_leaves_the_rest_to_the_physic
 
 
 def test_layouts_that_are_obeyed_are_not_taught_by_those_that_are_not(taught):
-    obeyed = replace(SEEN, label_source="estimated")
+    obeyed = replace(SEEN, obeyed=True)
     assert (taught.doubt(SEEN), taught.doubt(obeyed)) == (pytest.approx(0.2), 1)
     assert tg.ensemble([taught, PHYSICAL], [3, 1]).doubt(SEEN) == pytest.approx(0.4)
 
@@ -96,7 +96,7 @@ def test_fine_tuning_keeps_what_was_taught(taught):
 
 def test_validation_that_cannot_tell_leaves_the_starts_radius():
     start = tg.train([SEEN], steps=1)
-    start.run.rankers["layout"].members[0].scorer.trust.radii.fill_(2.5)
+    start.ensembles["layout"].scorers[0].trust.radii.fill_(2.5)
     tuned = tg.train([SEEN], valid=[TWIN], init=start, steps=1, learning_rate=1e-9)
     assert [record["radius"] for record in tuned.metrics] == [2.5, 2.5]
 
@@ -148,7 +148,7 @@ def test_it_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step)
 
 def test_programs_are_held_out_whole_where_there_are_enough():
     def examples(graphs):
-        return examples_of(graphs, registry.named("gnn").features)
+        return examples_of(graphs, registry.scorer_class("gnn").features)
 
     assert not held_out(examples(MANY[:13]), None, True, frozenset())
     assert not held_out(examples(MANY), None, False, frozenset())

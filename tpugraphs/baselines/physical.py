@@ -3,40 +3,34 @@
 import functools
 
 import numpy as np
-import torch
 
+from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, Kind
 from tpugraphs.nn.layout import LayoutGnn
 from tpugraphs.nn.parts import Part
-from tpugraphs.nn.scorer import Network, Scorer
+from tpugraphs.nn.scorer import Scorer, build
 from tpugraphs.nn.tile import TileGnn
 
 
 @functools.cache
-def _untrained(kind: Kind) -> Network:
-    with torch.random.fork_rng(devices=[]):
-        return (LayoutGnn if kind == "layout" else TileGnn)(width=1, layers=0).eval()
+def _untrained(kind: Kind) -> Scorer:
+    return build(LayoutGnn if kind == "layout" else TileGnn, {"width": 1, "layers": 0})
 
 
-class _Physical(Scorer):
+class Physical(Scorer):
     arch = "physical"
     calibrated = True
     gives_seconds = True
+    takes_search_prior = True
 
     def __init__(self) -> None:
         super().__init__()
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        return _untrained(self.kind).score(graph, search_prior)
+    def score(self, graph: Graph) -> np.ndarray:
+        return _untrained(graph.kind).score(graph)
+
+    def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
+        return _untrained(graph.kind).score_searched(graph, prior)
 
     def parts(self, pair: Graph) -> list[Part]:
-        return _untrained(self.kind).parts(pair)
-
-
-class LayoutPhysical(_Physical):
-    kind = "layout"
-    takes_search_prior = True
-
-
-class TilePhysical(_Physical):
-    kind = "tile"
+        return _untrained(pair.kind).parts(pair)

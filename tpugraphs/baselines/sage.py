@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import SAGEConv
 
-from tpugraphs.baselines.handmade.pruned import PrunedLayout, PrunedTile
-from tpugraphs.baselines.handmade.sets import SAGE
+from tpugraphs.features.nodes import LayoutNodes, TileNodes, node_features
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import LAYOUT_SLOTS
 from tpugraphs.graph.opcodes import OPCODES
@@ -22,7 +21,7 @@ _NODES_A_PASS = 8192
 
 class _Sage(Network):
     arch = "sage"
-    features = SAGE
+    features = node_features(hops=1)
     least_steps = 200
 
     def __init__(self, config_features: int, width: int, layers: int) -> None:
@@ -50,7 +49,7 @@ class _Sage(Network):
         pruned = sample.features.nodes
         if not len(pruned.opcode):
             return self.tensor(np.zeros(len(sample.rows), dtype=np.float32))
-        nodes = self.opcodes(self.tensor(pruned.opcode)) + self.nodes(self.tensor(pruned.node_x))
+        nodes = self.opcodes(self.tensor(pruned.opcode)) + self.nodes(self.tensor(pruned.columns))
         hidden = self.mix(self.configure(nodes, sample.features, sample.rows))
         edge_index = self.tensor(pruned.edge_index)
         for norm, layer in zip(self.norms, self.layers, strict=True):
@@ -65,10 +64,10 @@ class LayoutSage(_Sage):
     def __init__(self, width: int = 256, layers: int = 2) -> None:
         super().__init__(LAYOUT_SLOTS * _SLOT_VALUES, width, layers)
 
-    def configure(self, nodes: Tensor, features: PrunedLayout, rows: np.ndarray) -> Tensor:
-        slots = nn.functional.one_hot(self.tensor(features.slots).long() + 1, _SLOT_VALUES)
+    def configure(self, nodes: Tensor, features: LayoutNodes, rows: np.ndarray) -> Tensor:
+        slots = nn.functional.one_hot(self.tensor(features.knobs.slots).long() + 1, _SLOT_VALUES)
         choices = self.configs(slots.flatten(1).float())
-        chosen = nn.functional.embedding(self.tensor(features.choices(rows)), choices)
+        chosen = nn.functional.embedding(self.tensor(features.knobs.choices(features.knobs.options[rows])), choices)
         return nodes.expand(len(rows), -1, -1).index_add(1, self.tensor(features.nodes.seeds), chosen)
 
 
@@ -79,5 +78,5 @@ class TileSage(_Sage):
     def __init__(self, width: int = 256, layers: int = 2) -> None:
         super().__init__(TILE_SLOTS, width, layers)
 
-    def configure(self, nodes: Tensor, features: PrunedTile, rows: np.ndarray) -> Tensor:
-        return nodes + self.configs(self.tensor(features.config_x[rows]))[:, None]
+    def configure(self, nodes: Tensor, features: TileNodes, rows: np.ndarray) -> Tensor:
+        return nodes + self.configs(self.tensor(features.bounds[rows]))[:, None]

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tpugraphs.baselines.handmade.sets import TREES
 from tpugraphs.baselines.handmade.totals import ConfigTotals
-from tpugraphs.features.examples import Example
+from tpugraphs.features.examples import Example, FeatureSet
 from tpugraphs.nn.scorer import Scorer, whole_number
 
 _ROWS = 40_000
@@ -21,7 +20,7 @@ class Trees(Scorer):
     """scikit-learn grows the trees. They are kept as arrays, since its own format is a pickle."""
 
     arch = "trees"
-    features = TREES
+    features = FeatureSet("trees", ConfigTotals, ConfigTotals)
     column: Tensor
     threshold: Tensor
     branches: Tensor
@@ -61,7 +60,7 @@ class Trees(Scorer):
             self.threshold[i, nodes] = torch.tensor(tree.threshold.copy())
             self.value[i, nodes] = torch.tensor(tree.value[:, 0, 0] * booster.learning_rate)
 
-    def score_features(self, features: ConfigTotals, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
+    def score_features(self, features: ConfigTotals, rows: np.ndarray) -> np.ndarray:
         scores = np.zeros(len(rows))
         arrays = (it.numpy() for it in (self.column, self.threshold, self.branches, self.value))
         for column, threshold, children, value in zip(*arrays, strict=True):
@@ -70,11 +69,3 @@ class Trees(Scorer):
                 node = children[node, (features.config_x[rows, column[node]] > threshold[node]).astype(int)]
             scores += value[node]
         return scores
-
-
-class LayoutTrees(Trees):
-    kind = "layout"
-
-
-class TileTrees(Trees):
-    kind = "tile"

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from tpugraphs.baselines.handmade.layout import BASES, LayoutFeatures
-from tpugraphs.baselines.handmade.tile import TileFeatures
+from tpugraphs.baselines.handmade.layout import Forcings
+from tpugraphs.baselines.handmade.tile import config_columns
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.nn.scorer import Scorer, whole_number
@@ -14,37 +14,25 @@ from tpugraphs.nn.scorer import Scorer, whole_number
 _RANDOM_RANGE = 0.1
 
 
-class _Analytic(Scorer):
+class Analytic(Scorer):
+    """For layout, the time that the padding of each output costs. For tile, the sum of a kernel's times."""
+
     arch = "analytic"
 
     def __init__(self) -> None:
         super().__init__()
 
-
-class LayoutAnalytic(_Analytic):
-    """The time that the padding of each output costs, in memory and in the matrix unit.
-
-    Operands and copies are left out: on a TPU they seldom matter, and counting them ranks worse.
-    """
-
-    kind = "layout"
-
-    def score(self, graph: LayoutGraph, search_prior: bool = False) -> np.ndarray:  # type: ignore[override]
-        it = LayoutFeatures.of(graph)
-        padding = np.delete(it.term_bases, BASES.index("copy"), axis=1).sum(axis=1)
-        return it.scores(padding * (it.term_tensor % 3 == 0), 0 * it.clash_copy)
+    def score(self, graph: Graph) -> np.ndarray:
+        if isinstance(graph, TileGraph):
+            return logsumexp(config_columns(graph)[1].astype(np.float64), axis=1)
+        assert isinstance(graph, LayoutGraph)
+        forcings = Forcings.of(graph)
+        # On a TPU, operands and copies seldom matter, and counting them ranks worse.
+        padding = np.sum([cost for name, cost in forcings.costs.items() if name != "copy"], axis=0)
+        return forcings.totals(padding * (forcings.tensor % 3 == 0))
 
 
-class TileAnalytic(_Analytic):
-    """The sum of the times for iterations, memory and the matrix unit."""
-
-    kind = "tile"
-
-    def score(self, graph: TileGraph, search_prior: bool = False) -> np.ndarray:  # type: ignore[override]
-        return logsumexp(TileFeatures.of(graph).config_bases.astype(np.float64), axis=1)
-
-
-class _Random(Scorer):
+class Random(Scorer):
     """A hash of the config, so that even this score depends on nothing but the config."""
 
     arch = "random"
@@ -53,13 +41,5 @@ class _Random(Scorer):
         # A scorer is built under the run's seed.
         super().__init__(seed=whole_number("seed", torch.initial_seed() if seed is None else seed, 0))
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
+    def score(self, graph: Graph) -> np.ndarray:
         return config_hashes(graph, self.settings["seed"]) / 2.0**64 * _RANDOM_RANGE
-
-
-class LayoutRandom(_Random):
-    kind = "layout"
-
-
-class TileRandom(_Random):
-    kind = "tile"

@@ -32,7 +32,7 @@ def evaluate(
     search_prior: SearchPrior = False,
     eval_indices: Annotated[Path | None, Option(metavar="FILE.json", help="The paper's configs to judge.")] = None,
     against: Annotated[
-        str | None, Option(metavar="RUN", help="Compare with this run, or with shipped[:ARCH], graph by graph.")
+        str | None, Option(metavar="RUN", help="Compare with this run, or with `shipped`, graph by graph.")
     ] = None,
     effects: Annotated[bool, Option("--effects", help="List the options that the model misjudges most.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one page with tables and plots.")] = None,

@@ -29,7 +29,7 @@ def import_architectures(names: list[str] | None) -> list[str] | None:
     for name in names or ():
         from torch import nn
 
-        from tpugraphs.model.registering import path_of, register
+        from tpugraphs.model.registry import path_of, register
 
         module = import_module(name if name.endswith(".py") else name.rpartition(":")[0] or name)
         for value in list(vars(module).values()):

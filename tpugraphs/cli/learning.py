@@ -34,7 +34,7 @@ ConfigsAStep = Annotated[int | None, Option(metavar="N", help="For each graph. D
 Patience = Annotated[int | None, Option(metavar="N", help="Stop after N validations in a row with no gain.")]
 Init = Annotated[
     str | None,
-    Option(metavar="RUN", help="A run to fine-tune, `shipped` or `scratch`. Default: scratch, for gnn."),
+    Option(metavar="RUN", help="A run to fine-tune, `shipped` or `scratch`. Default: scratch."),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Resume = Annotated[bool, Option("--resume", help="Continue from the last checkpoint.")]
@@ -94,7 +94,7 @@ def train(
         keep_damaged=keep_damaged,
     )  # fmt: skip
     if writes_files():
-        weights = {kind: ranker.summary for kind, ranker in model.run.rankers.items()}
+        weights = {kind: ensemble.summary for kind, ensemble in model.ensembles.items()}
         emit(Table(f"Saved {out}", rows=list(weights.items())), {"run": str(out), "weights": weights}, as_json)
 
 

@@ -30,7 +30,7 @@ Models = Annotated[
     Option(
         "--model",
         metavar="RUN",
-        help="A run's folder, or shipped:ARCH; several make an ensemble. Default: the shipped weights.",
+        help="A run's folder, or `shipped`; several make an ensemble. Default: the shipped weights.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -67,7 +67,7 @@ class Competition:
             raise InputError(f"--hold-out must lie between 0 and 0.5, not {share}")
         if self.eval_indices and not self.eval_indices.is_dir():
             raise InputError(f"--eval-indices: there is no folder {self.eval_indices}")
-        if not self.options.architecture.is_network:
+        if not self.options.is_network:
             raise InputError(f"{self.options.arch} is not trained in steps; use `train` and `submit` for it")
 
     def run(self, root: Path | None, url: str | None) -> None:

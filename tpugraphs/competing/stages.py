@@ -88,7 +88,7 @@ def _held(options: Options, examples: list[Example], seen: frozenset[str]) -> li
 
 
 def _untrained(options: Options, examples: list[Example]) -> Network:
-    network = starting_points(None, options, examples)[examples[0].summary.kind].members[0].scorer
+    network = starting_points(None, options, examples)[examples[0].summary.kind].scorers[0]
     assert isinstance(network, Network)
     return network
 

@@ -16,7 +16,6 @@ from tpugraphs.io.collections import is_searched
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.submission import kind_of
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.model.runs import Run
 from tpugraphs.progress import track
 from tpugraphs.training.starts import fresh
 from tpugraphs.training.validation import SAMPLED_CONFIGS
@@ -27,8 +26,8 @@ _BASELINES = {"the physical model alone": "physical", "analytic": "analytic"}
 def validation_table(model: CostModel, collection: str, files: list[Path], indices: Path, skip_bad: bool) -> str:
     """A layout graph is cut down as a test graph is: to the configs that the file `indices` lists, where it exists
     and fits, and else to a sample."""
-    ranker = model.run.rankers[kind_of(collection)]
-    models = {ranker.arch + " (shipped)" * ranker.shipped: model}
+    ensemble = model.ensembles[kind_of(collection)]
+    models = {ensemble.arch + " (shipped)" * ensemble.shipped: model}
     models |= {name: _untrained(arch) for name, arch in _BASELINES.items()}
     listed = EvalIndices.of(indices) if indices.exists() else None
     graphs: list[Graph] = []
@@ -57,7 +56,7 @@ def sample_of(graph: Graph) -> np.ndarray:
 
 def _untrained(arch: str) -> CostModel:
     """As `train([], arch=arch)`, which under `torchrun` would wait for ranks that have ended."""
-    return CostModel(Run({kind: fresh(kind, arch) for kind in KINDS}))
+    return CostModel({kind: fresh(kind, arch) for kind in KINDS})
 
 
 def _labelled(files: list[Path], collection: str, skip_bad: bool, notes: list[str]) -> Iterator[Graph]:

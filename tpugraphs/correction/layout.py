@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
+from tpugraphs.arrays import distinct_rows
 from tpugraphs.correction import priors
-from tpugraphs.correction.correction import Correction
 from tpugraphs.correction.effects import Design
 from tpugraphs.correction.probing import Probes
 from tpugraphs.correction.scales import scales, to_logs, to_times
@@ -67,8 +67,7 @@ class _Groups:
     def of(cls, rows: np.ndarray, sizes: np.ndarray, doubt: np.ndarray) -> Self:
         paid = rows > 0
         seen = np.flatnonzero(paid.any(axis=0) & ~paid.all(axis=0))
-        patterns = np.ascontiguousarray(np.packbits(paid[:, seen], axis=0).T)
-        _, first, group = np.unique(patterns.view(f"V{patterns.shape[1]}").ravel(), True, True)
+        first, group = distinct_rows(np.packbits(paid[:, seen], axis=0).T)
         total, doubt = np.bincount(group, sizes[seen], len(first)), doubt[seen]
         # A cost that the scorer foresaw is scaled. A new one goes to the effects that were most in doubt.
         stakes = np.where(total[group] >= priors.RESOLUTION, sizes[seen], doubt**3)
@@ -133,7 +132,7 @@ class _Regression:
 
 
 @dataclass(frozen=True)
-class LayoutCorrection(Correction):
+class LayoutCorrection:
     """A config's time is `level`, the `sizes` of the effects that it pays, and `trust` times the remainder."""
 
     prior: _Prior
@@ -225,6 +224,11 @@ class LayoutCorrection(Correction):
     def split(
         self, pair: Graph, prior_scores: np.ndarray, prior_by_node: Mapping[int, float] | None = None
     ) -> dict[tuple[int, ...], float]:
+        """The second config's corrected score less the first's, by node, by two nodes, and by none: `()`.
+
+        Where nodes move together, a cost that the scorer foresaw is shared out as in `prior_by_node`, its own
+        split of the difference. Any other cost is shared by the sizes of the nodes' tensors.
+        """
         design, effects = self._design(pair), self.prior.probes.effects
         before, after = effects.paid_causes(design.knobs, pair.config_rows)
         changed = np.flatnonzero((before != after) & (self.sizes[effects.effect] != 0))

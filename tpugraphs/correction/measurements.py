@@ -104,6 +104,12 @@ class Measurements:
         return options if np.array_equal(knobs.slots[knobs.choices(options)], self.configs) else None
 
 
+def joined(graph: Graph, other: Graph) -> tuple[Graph, Graph]:
+    """Two graphs of one program, without labels and with the same knobs."""
+    both = Measurements.of(other, np.arange(other.num_configs), np.ones(other.num_configs)).appended_to(graph)
+    return both.select(np.arange(graph.num_configs)), both.select(np.arange(graph.num_configs, both.num_configs))
+
+
 def _spread(configs: np.ndarray, nodes: np.ndarray, wider: np.ndarray) -> np.ndarray:
     """Slots for more nodes, in sorted order. The added ones are left to the compiler."""
     slots = np.full((len(configs), len(wider), LAYOUT_SLOTS), -1, dtype=np.int8)

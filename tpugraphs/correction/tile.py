@@ -1,13 +1,11 @@
 """The correction of a kernel: a Gaussian process on what the scorer leaves unexplained, with heavy-tailed noise."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from tpugraphs.correction.correction import Correction
 from tpugraphs.correction.scales import scales
 from tpugraphs.graph.graphs import Graph, TileGraph
 from tpugraphs.graph.tiles import TILE_SLOTS
@@ -107,7 +105,7 @@ class _Process:
 
 
 @dataclass(frozen=True)
-class TileCorrection(Correction):
+class TileCorrection:
     process: _Process | None
     offset: float = 0.0
 
@@ -140,8 +138,3 @@ class TileCorrection(Correction):
     def deviation(self, graph: Graph, prior_scores: np.ndarray, doubt: float = 1.0) -> np.ndarray:
         deviation = self._predict(graph, prior_scores)[1]
         return deviation if doubt == 1 else np.minimum(deviation, doubt * _unmeasured(prior_scores))
-
-    def split(
-        self, pair: Graph, prior_scores: np.ndarray, prior_by_node: Mapping[int, float] | None = None
-    ) -> dict[tuple[int, ...], float]:
-        return {(): float(np.diff(self.scores(pair, prior_scores))[0])}

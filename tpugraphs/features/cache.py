@@ -24,8 +24,6 @@ from tpugraphs.io.collections import collection_of, graph_name
 from tpugraphs.io.npz import read_npz
 from tpugraphs.progress import log, track
 
-# Of what an entry holds besides the features.
-_VERSION = 2
 # Starting worker processes takes about as long as reading this many bytes of npz files.
 _PARALLEL_FROM_BYTES = 8 << 20
 # A set of entries up to this size stays mapped. Larger ones are mapped for one step at a time.
@@ -35,7 +33,7 @@ _SECONDS_BETWEEN_LOOKS_FOR_THE_PARENT = 0.5
 
 def cache_folder() -> Path:
     """Where the home folder cannot be written, as in some notebooks, the cache lasts as long as the process."""
-    folder = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tpugraphs" / f"features-v{_VERSION}"
+    folder = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tpugraphs" / "features"
     if os.environ.get("XDG_CACHE_HOME"):
         return folder
     nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,24 +14,30 @@ from tpugraphs.graph.graphs import Graph, Kind, program_of
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.collections import is_searched
 
+# All the code that features are made by.
+_SOURCES = ("arrays.py", "graph/*.py", "io/*.py", "physics/**/*.py", "features/*.py", "baselines/handmade/*.py")
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    files = sorted(file for pattern in _SOURCES for file in Path(__file__).parents[1].glob(pattern))
+    return xxhash.xxh3_64_digest(b"".join(map(Path.read_bytes, files)))
+
 
 @dataclass(frozen=True)
 class FeatureSet:
     """What an architecture reads. For each kind it is a frozen dataclass of arrays, or of such dataclasses, with
-    a classmethod `of(graph, *arguments)` that looks at neither the graph's name nor its collection.
-
-    The name, the version and the arguments key the cache. Raise the version when an array changes.
-    """
+    a classmethod `of(graph, *arguments)` that looks at neither the graph's name nor its collection."""
 
     name: str
-    version: int
     layout: Any
     tile: Any
-    arguments: tuple[int | None, ...] = ()
+    arguments: tuple[Any, ...] = ()
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
-        return "-".join([self.name, *map(str, self.arguments), f"v{self.version}"])
+        """For the cache. It changes with the arguments, such as a chip's figures, and with the code."""
+        return f"{self.name}-{xxhash.xxh3_64_hexdigest(repr(self.arguments).encode() + _source_digest())}"
 
     def type(self, kind: Kind) -> Any:
         return self.layout if kind == "layout" else self.tile
@@ -64,7 +71,7 @@ class _Nothing:
         return cls()
 
 
-NO_FEATURES = FeatureSet("none", 1, _Nothing, _Nothing)
+NO_FEATURES = FeatureSet("none", _Nothing, _Nothing)
 
 
 @dataclass(frozen=True)

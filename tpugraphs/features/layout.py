@@ -10,6 +10,7 @@ from tpugraphs.arrays import numbered, row_keys
 from tpugraphs.features.examples import Remembering
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.graph.program import Program
 from tpugraphs.physics.layout.flow import Flow
@@ -79,7 +80,7 @@ class LayoutFeatures(Remembering):
     option_counts: np.ndarray  # (knobs + 1,)
     choice_starts: np.ndarray  # (sites + 1,)
     cells: np.ndarray  # (choices, 3): what each choice forces
-    options: np.ndarray  # (configs, knobs)
+    knobs: Knobs
 
     @classmethod
     def of(cls, graph: LayoutGraph) -> Self:
@@ -96,12 +97,12 @@ class LayoutFeatures(Remembering):
             option_counts=np.append(knobs.option_counts, 1),
             choice_starts=np.append(knobs.choice_starts, len(knobs.slots) + np.arange(others)),
             cells=np.vstack([physics.choice_cells(), np.full((others, 3), UNFORCED)]),
-            options=knobs.options,
+            knobs=knobs,
         )
 
     def by_knob(self, rows: np.ndarray | slice) -> np.ndarray:
         """These configs' options as (knobs + 1, configs)."""
-        options = self.options[rows]
+        options = self.knobs.options[rows]
         by_knob = np.zeros((len(self.option_counts), len(options)), dtype=options.dtype)
         by_knob[:-1] = options.T
         return by_knob

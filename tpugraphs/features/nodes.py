@@ -1,6 +1,6 @@
-"""What users' own networks read: a pruned graph's scaled columns, and the configs to write onto its nodes.
+"""What `sage` and users' own networks read: a pruned graph's scaled columns, and the configs to write onto its nodes.
 
-Users' stored weights depend on these columns, so their order and their meaning never change.
+Stored weights depend on these columns, so their order and their meaning never change.
 """
 
 from dataclasses import dataclass
@@ -8,11 +8,13 @@ from typing import Self
 
 import numpy as np
 
+from tpugraphs.arrays import signed_log
 from tpugraphs.features.examples import FeatureSet
 from tpugraphs.features.pruning import prune
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK, NODE_COLUMNS
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
+from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import TENSORS
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.operands import tensor_nodes
@@ -35,8 +37,7 @@ _TILE = slice(_LAYOUT.stop, None)
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:
-    """Sizes span ten decades, so they go in as signed logs, on which 1 stays near 1."""
-    return (np.sign(values) * np.log1p(np.abs(values)) / 2).astype(np.float32)
+    return (signed_log(values) / 2).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,8 @@ class LayoutNodes:
     """The configs stay one small integer for each knob."""
 
     nodes: Nodes
-    slots: np.ndarray  # (choices, 18)
+    knobs: Knobs
     sizes: np.ndarray  # (choices, 3 tensors * 2 places), scaled; 0 where the layout is left to the compiler
-    choice_starts: np.ndarray
-    knob_of_node: np.ndarray
-    options: np.ndarray
 
     @classmethod
     def of(cls, graph: LayoutGraph, hops: int | None) -> Self:
@@ -81,14 +79,12 @@ class LayoutNodes:
         sizes = program.node_feat[holders, columns.SHAPE.start + axes] * ((holders >= 0) & (axes >= 0))
         sizes = _scaled(sizes).reshape(-1, len(TENSORS) * len(_SIZED_PLACES))
         nodes = Nodes.around(graph, knobs.node_ids, hops)
-        return cls(nodes, knobs.slots, sizes, knobs.choice_starts, knobs.knob_of_node, knobs.options)
+        return cls(nodes, knobs, sizes)
 
     def x(self, rows: np.ndarray) -> np.ndarray:
-        # Nodes that never change have knob -1, which is this added column of zeros.
-        options = np.pad(self.options[rows], ((0, 0), (0, 1)))
-        choices = self.choice_starts + options[:, self.knob_of_node]
-        one_hot = self.slots[choices][..., None] == np.arange(MAX_RANK)
-        one_hot = one_hot.reshape(*choices.shape, self.slots.shape[1] * MAX_RANK)
+        choices = self.knobs.choices(self.knobs.options[rows])
+        one_hot = self.knobs.slots[choices][..., None] == np.arange(MAX_RANK)
+        one_hot = one_hot.reshape(*choices.shape, self.knobs.slots.shape[1] * MAX_RANK)
         x = self.nodes.x(len(rows))
         x[:, self.nodes.seeds, _LAYOUT] = np.dstack([np.ones(choices.shape, np.float32), one_hot, self.sizes[choices]])
         return x
@@ -113,4 +109,4 @@ class TileNodes:
 
 def node_features(hops: int | None) -> FeatureSet:
     """For the nodes within `hops` of a configurable one, or with None for all."""
-    return FeatureSet("nodes", 1, LayoutNodes, TileNodes, (hops,))
+    return FeatureSet("nodes", LayoutNodes, TileNodes, (hops,))

@@ -56,8 +56,8 @@ def draw_candidates(
         name=name,
         program=program,
         config_runtime=np.zeros(len(configs), dtype=np.int64),
-        # These layouts are forced from outside the compiler, so the model scores them as it does the corpus's.
         label_source="estimated",
+        obeyed=True,
         default_config=0,
         knobs=Knobs(
             node_ids=np.array(node_ids, dtype=np.int64),

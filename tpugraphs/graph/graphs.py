@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from tpugraphs.arrays import distinct_rows
 from tpugraphs.display import Table
 from tpugraphs.errors import InputError, as_array, naming, wrong_kind
 from tpugraphs.graph.facts import Description, listing, some_nodes
@@ -104,10 +105,7 @@ class Graph(ABC):
 
     def repeats(self) -> tuple[np.ndarray, np.ndarray]:
         """The first index of each distinct config, and for every config which of those it equals."""
-        rows = np.ascontiguousarray(self.config_rows)
-        keys = rows.view(f"V{rows[0].nbytes}").ravel() if rows.size else np.zeros(len(rows))
-        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-        return first, group
+        return distinct_rows(self.config_rows)
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """The first index of each distinct config, and its mean runtime. The order is by content."""
@@ -200,6 +198,8 @@ class LayoutGraph(Graph):
     kind: ClassVar[Kind] = "layout"
 
     knobs: Knobs
+    # Whether every forced layout is kept, even at the price of a copy, as JAX's are. The autotuner's are only wishes.
+    obeyed: bool = False
 
     def config(self, index: int) -> LayoutConfig:
         return self.config_from_options(self.knobs.options[self.check_indices([index])[0]])

@@ -66,6 +66,14 @@ class Knobs:
         fixed = np.zeros((*options.shape[:-1], 1), dtype=options.dtype)
         return self.choice_starts + np.concatenate([options, fixed], axis=-1)[..., self.knob_of_node]
 
+    def totals(self, costs: np.ndarray, options: np.ndarray | None = None) -> np.ndarray:
+        """For each config, or each row of `options`, the sum of its options' `costs`, which are numbered through."""
+        options = self.options if options is None else options
+        totals = np.zeros(len(options), costs.dtype)
+        for start, chosen in zip(self.option_starts, options.T, strict=True):
+            totals += costs[start:].take(chosen)
+        return totals
+
     def encode(self, configs: slice | np.ndarray = slice(None)) -> np.ndarray:
         """`node_config_feat` for these configs: float32 (configs, configurable nodes, 18)."""
         return self.slots.astype(np.float32)[self.choices(self.options[configs])]

@@ -30,10 +30,7 @@ def config_hashes(graph: Graph, seed: int = 0) -> np.ndarray:
     # The last cell takes the nodes that never change.
     by_option = np.zeros(knobs.option_counts.sum() + 1, dtype=np.uint64)
     np.add.at(by_option, knobs.choice_options, by_choice)
-    sums = np.full(graph.num_configs, by_option[-1])
-    for start, options in zip(knobs.option_starts, knobs.options.T, strict=True):
-        sums += by_option[start:].take(options)
-    return _mix(sums, seed)
+    return _mix(knobs.totals(by_option) + by_option[-1:], seed)
 
 
 def ranking(graph: Graph, scores: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, NEWER_ELEMENTWISE, OPCODE_IDS, OPCODES
 
 MAX_TRIPS = 2**62
+# In place of a digest, this and a fingerprint stand for every program that has the fingerprint.
+BY_FINGERPRINT = "fingerprint-"
 
 
 @dataclass(frozen=True)

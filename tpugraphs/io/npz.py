@@ -49,7 +49,8 @@ def read_npz(path: PathLike) -> Graph:
         }
         graph: Graph
         if "node_config_feat" in archive or "node_config_ids" in archive:
-            graph = LayoutGraph(knobs=_read_knobs(archive, len(program), len(runtimes)), **shared)
+            knobs = _read_knobs(archive, len(program), len(runtimes))
+            graph = LayoutGraph(knobs=knobs, obeyed=_is_obeyed(archive, shared["label_source"]), **shared)
         elif "config_feat" in archive:
             stored = _open(archive, "config_runtime_normalizers", [len(runtimes)])
             normalizers = _integers(stored, int(runtimes.any()), _MAX_VALUE).clip(1)
@@ -150,6 +151,16 @@ def _label_source(archive: Archive) -> str:
     raise InputError(f"label_source is none of {', '.join(LABEL_SOURCES)}")
 
 
+def _is_obeyed(archive: Archive, label_source: str) -> bool:
+    """A file that does not say is the autotuner's, unless the compiler estimated its labels for layouts from JAX."""
+    if "layouts_obeyed" not in archive:
+        return label_source == "estimated"
+    stored = archive.open("layouts_obeyed")
+    if stored.dtype.kind in "biuf" and stored.shape in ((), (1,)) and (flag := stored.read().item()) in (0, 1):
+        return bool(flag)
+    raise InputError("layouts_obeyed is neither true nor false")
+
+
 def _open(archive: Archive, key: str, expected: list[int | tuple[str, int]]) -> StoredArray:
     """Check a header. Each dimension is expected to have one size, or is named with its limit."""
     stored = archive.open(key)
@@ -202,6 +213,8 @@ def write_npz(graph: Graph, path: PathLike) -> None:
         if isinstance(graph, LayoutGraph):
             knobs = graph.knobs
             arrays["node_config_ids"] = knobs.node_ids
+            if graph.obeyed != (graph.label_source == "estimated"):
+                arrays["layouts_obeyed"] = np.array(graph.obeyed)
             step = 1 + 50_000 // max(len(knobs.node_ids), 1)
             blocks = (knobs.encode(slice(i, i + step)) for i in range(0, graph.num_configs, step))
             shape = (graph.num_configs, len(knobs.node_ids), LAYOUT_SLOTS)

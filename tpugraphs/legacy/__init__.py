@@ -1,1 +1,1 @@
-"""`tables`: networks that weigh hand-made costs, and their own correction by measurements."""
+"""Opening what runs of formats 1 and 2 hold. It is imported only when such a run is."""

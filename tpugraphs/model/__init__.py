@@ -1,1 +1,1 @@
-"""Weights as users meet them: the cost model, ensembles and run folders."""
+"""Scorers as users meet them: by name, in ensembles, corrected by measurements, and in run folders."""

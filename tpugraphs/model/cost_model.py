@@ -1,14 +1,14 @@
 """The one interface to every architecture, ensemble and corrected model."""
 
 import copy
-from dataclasses import replace
+import functools
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from tpugraphs.correction.correction import Correction
+from tpugraphs.correction.fitting import Correction, fit_correction
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
 from tpugraphs.errors import InputError, check_flags
@@ -16,13 +16,12 @@ from tpugraphs.graph.facts import some_nodes
 from tpugraphs.graph.graphs import Graph, Indices, Kind, check_graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.model.corrected import corrected_parts
+from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import check_free, forget_training, held, writes_files
-from tpugraphs.model.measured import Subject, applying_to, check_unit
-from tpugraphs.model.posterior import CorrectedScores, fit_correction
-from tpugraphs.model.ranker import Ranker
-from tpugraphs.model.runs import Run, check_storable, write_run
+from tpugraphs.model.measured import Known, Subject, applying_to, check_unit
+from tpugraphs.model.runs import check_storable, write_run
 from tpugraphs.nn.parts import Part
-from tpugraphs.nn.scorer import Posterior
 
 
 class CostModel:
@@ -31,10 +30,13 @@ class CostModel:
     Get one from `load_model`, `train` or `ensemble`.
     """
 
-    def __init__(self, run: Run) -> None:
-        if not isinstance(run, Run):
+    def __init__(
+        self, ensembles: dict[Kind, Ensemble], known: Known | None = None, log: list[dict[str, Any]] | None = None
+    ) -> None:
+        is_whole = isinstance(ensembles, dict) and all(isinstance(each, Ensemble) for each in ensembles.values())
+        if not (is_whole and isinstance(known, dict | None) and isinstance(log, list | None)):
             raise InputError("a CostModel comes from `load_model`, `train` or `ensemble`")
-        self.run = run
+        self.ensembles, self.known, self._log = ensembles, known or {}, log or []
         # By kind, program, trips and whether with the search prior: any candidates that it depends on, and the fit.
         self._corrections: dict[tuple[Kind, str, str, bool], tuple[str, Correction]] = {}
 
@@ -45,20 +47,18 @@ class CostModel:
         `search_prior`, how often a layout graph's candidates use each option counts too, which helps where a genetic
         search made them.
         """
+        scores = self.prior_scores(graph, search_prior)
         if self.measurements(graph) and graph.num_configs:
-            return self.posterior(graph, search_prior).scores()
-        return self.prior_scores(graph, search_prior)
+            return self._correction(graph, search_prior).scores(graph, scores)
+        return scores
 
     def predict_runtime(self, graph: Graph) -> np.ndarray:
         """Each config's runtime in seconds or, once this program has measurements, in their unit."""
         if self.measurements(graph):
-            if not graph.num_configs:
-                return np.zeros(0)
-            posterior = self.posterior(graph)
-            return np.exp(posterior.scores() + posterior.offset())
-        if not (ranker := self._ranker(graph)).gives_seconds:
+            return np.exp(self.predict(graph) + self._correction(graph).offset) if graph.num_configs else np.zeros(0)
+        if not (ensemble := self._ensemble(graph)).gives_seconds:
             raise InputError(
-                f"{graph.name}: the scores of {ranker.arch} rank configs, and have no unit of time; "
+                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time; "
                 "`update` with a measured runtime gives them one"
             )
         if loops := graph.program.unknown_loops:
@@ -74,63 +74,57 @@ class CostModel:
 
     def gives_seconds(self, graph: Graph) -> bool:
         """Whether a score without measurements is a log of seconds, with one trip of each loop of unknown trips."""
-        return self._ranker(graph).gives_seconds
+        return self._ensemble(graph).gives_seconds
 
     def doubt(self, graph: Graph) -> float | None:
         """A factor on the errors of this graph's scores: 1 where the model was taught nothing like it, and less as
         far as it is trusted. It is None where the scores are an outside predictor's, and have no known unit."""
-        ranker = self._ranker(graph)
-        return ranker.doubt(graph) if self.measurements(graph) or ranker.has_a_unit else None
+        ensemble = self._ensemble(graph)
+        return ensemble.doubt(graph) if self.measurements(graph) or ensemble.has_a_unit else None
 
     @property
     def has_search_prior(self) -> bool:
         """A blend has none if no member has one."""
-        ranker = self.run.rankers["layout"]
-        return not ranker.votes or ranker.has_search_prior
+        return not self.ensembles["layout"].is_blend or self.ensembles["layout"].has_search_prior
 
     def among(self, graph: Graph) -> "CostModel":
-        """A model with the same plain scores of this graph, which judges any other config of its program on its own."""
-        ranker = self._ranker(graph)
-        if (fixed := ranker.among(graph)) is ranker:
-            return self
-        return CostModel(replace(self.run, rankers={**self.run.rankers, graph.kind: fixed}))
+        """A model with the same scores of this graph, which judges any other config of its program on its own."""
+        model = copy.copy(self)
+        model.ensembles = self.ensembles | {graph.kind: self._ensemble(graph).among(graph)}
+        return model
 
     def prior_scores(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """The scores that `predict` would give without any measurements."""
         check_flags(search_prior=search_prior)
-        return self._ranker(graph).score(graph, bool(search_prior))
+        return self._ensemble(graph).score(graph, bool(search_prior))
 
     def uncertainty(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """For each config, the standard deviation of its score against a typical config's.
 
         It is smaller on a graph that the model was taught, and measurements shrink it.
         """
-        return self.posterior(graph, search_prior).deviation() if check_graph(graph).num_configs else np.zeros(0)
+        if not len(scores := self.prior_scores(graph, search_prior)):
+            return scores
+        return self._correction(graph, search_prior).deviation(graph, scores, self._ensemble(graph).doubt(graph))
 
     def parts(self, pair: Graph) -> list[Part]:
         """Split the plain score of a graph's config 1 less that of its config 0, if the architecture can."""
-        ranker = self._ranker(pair)
-        if pair.num_configs != 2:
+        if check_graph(pair).num_configs != 2:
             raise InputError(f"{pair.name}: parts are those of two configs, as `select` gives, not {pair.num_configs}")
-        if self.measurements(pair):
-            return self.posterior(pair).parts()
-        own = ranker.own_posterior(pair, None, False)
-        return own.parts() if own else ranker.parts(pair)
-
-    def posterior(self, graph: Graph, search_prior: bool = False) -> Posterior:
-        """What the model believes of these configs: by its architecture's own correction, or by the general one."""
-        check_flags(search_prior=search_prior)
-        ranker, measured = self._ranker(graph), self.measurements(graph)
-        search_prior = bool(search_prior) and graph.kind == "layout"
-        if own := ranker.own_posterior(graph, measured, search_prior):
+        own = self._ensemble(pair).parts(pair)
+        if not self.measurements(pair):
             return own
+        return corrected_parts(pair, self.prior_scores(pair), own, self._correction(pair))
+
+    def _correction(self, graph: Graph, search_prior: bool = False) -> Correction:
+        ensemble, search_prior = self._ensemble(graph).among(graph), bool(search_prior) and graph.kind == "layout"
         key = (graph.kind, graph.program.as_written.digest, graph.program.digest, search_prior)
-        counts_candidates = search_prior or (ranker.votes and not ranker.ranked_among)
-        hashes = np.sort(config_hashes(graph)) if counts_candidates else np.zeros(0)
-        candidates, ranker = xxhash.xxh3_64_hexdigest(hashes.tobytes()), ranker.among(graph)
+        hashes = config_hashes(ensemble.candidates or graph) if search_prior or ensemble.is_blend else np.zeros(0)
+        candidates = xxhash.xxh3_64_hexdigest(np.sort(hashes).tobytes())
         if key not in self._corrections or self._corrections[key][0] != candidates:
-            self._corrections[key] = candidates, fit_correction(ranker, graph, measured, search_prior)
-        return CorrectedScores(ranker, graph, search_prior, self._corrections[key][1])
+            score = functools.partial(ensemble.score, search_prior=search_prior)
+            self._corrections[key] = candidates, fit_correction(graph, self.measurements(graph), score)
+        return self._corrections[key][1]
 
     def update(self, graph: Graph, indices: Indices, runtimes: ArrayLike) -> "CostModel":
         """A new model that also knows these runtimes of these configs. Only this program's scores change.
@@ -145,38 +139,38 @@ class CostModel:
     def told(self, graph: Graph, measured: Measurements) -> "CostModel":
         """As `update`, for configs that the graph need not list."""
         if not len(measured.runtimes):
-            return CostModel(self.run)
+            return self
         if earlier := self.measurements(graph):
             check_unit(measured, earlier, "the model's measurements", graph)
-        subject, known = Subject.of(graph), dict(self.run.measurements)
+        subject, known = Subject.of(graph), dict(self.known)
         known[subject] = known.pop(subject).joined(measured) if subject in known else measured
-        model = CostModel(replace(self.run, measurements=known))
+        model = CostModel(self.ensembles, known, self._log)
         model._corrections = {key: fit for key, fit in self._corrections.items() if key[:2] != subject[:2]}
         return model
 
     def measurements(self, graph: Graph) -> Measurements | None:
         """All that the model was told of this graph's program."""
-        return applying_to(check_graph(graph), self.run.measurements)
+        return applying_to(check_graph(graph), self.known)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The training log: the lines of `metrics.jsonl`."""
-        return copy.deepcopy(self.run.metrics)
+        return copy.deepcopy(self._log)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write a run folder, which `load_model` reads. Under `torchrun`, only rank 0 writes."""
         folder = as_path(path)
         check_flags(overwrite=overwrite)
-        check_storable(self.run)
+        check_storable(self.ensembles)
         if writes_files():
             with held(folder):
                 check_free(folder, overwrite)
-                write_run(self.run, folder)
+                write_run(folder, self.ensembles, self.known, self._log)
                 forget_training(folder)
 
     def overlap(self, graph: Graph) -> str | None:
         """How this graph is not new to the model, in words, or None if it is new."""
-        seen = self._ranker(graph).provenance
+        seen = self._ensemble(graph).provenance
         if graph.program.fingerprint in seen.trained_on:
             return "was in the model's training set"
         if graph.program.fingerprint in seen.selected_on:
@@ -187,17 +181,17 @@ class CostModel:
 
     def account(self, kind: Kind, collection: str) -> str:
         """Which weights rank this collection, in words."""
-        ranker = self.run.rankers[kind]
-        weights = f"{kind} weights ({ranker.arch})"
-        if ranker.provenance.trained_on and collection not in ranker.provenance.collections and kind == "layout":
+        ensemble = self.ensembles[kind]
+        weights = f"{kind} weights ({ensemble.arch})"
+        if ensemble.provenance.trained_on and collection not in ensemble.provenance.collections and kind == "layout":
             weights = f"general {weights}, which never saw this collection"
-        return f"the shipped {weights}" if ranker.shipped else f"the run's {weights}"
+        return f"the shipped {weights}" if ensemble.shipped else f"the run's {weights}"
 
     def __repr__(self) -> str:
-        parts = [f"{kind} {ranker.summary}" for kind, ranker in self.run.rankers.items()]
-        if count := sum(len(measured.runtimes) for measured in self.run.measurements.values()):
+        parts = [f"{kind} {ensemble.summary}" for kind, ensemble in self.ensembles.items()]
+        if count := sum(len(measured.runtimes) for measured in self.known.values()):
             parts.append(f"{count:,} measurements")
         return f"<CostModel: {'; '.join(parts)}>"
 
-    def _ranker(self, graph: Graph) -> Ranker:
-        return self.run.rankers[check_graph(graph).kind]
+    def _ensemble(self, graph: Graph) -> Ensemble:
+        return self.ensembles[check_graph(graph).kind]

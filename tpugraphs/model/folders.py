@@ -65,7 +65,7 @@ def weights_files(folder: Path) -> list[Path]:
 def has_run(folder: Path) -> bool:
     """Whether a run was written here. A damaged manifest is known by the weights beside it."""
     manifest = folder / MANIFEST
-    return manifest.is_file() and bool(weights_files(folder) or _json_with(manifest, "format_version", "rankers"))
+    return manifest.is_file() and bool(weights_files(folder) or _json_with(manifest, "format_version", "measured"))
 
 
 def _checkpoints(folder: Path) -> list[Path]:

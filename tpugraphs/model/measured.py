@@ -1,19 +1,18 @@
 """Which of a model's measurements apply to a graph, and keeping those of one program in one unit."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from tpugraphs.baselines.physical import Physical
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.errors import InputError
 from tpugraphs.graph.graphs import Graph, Kind
-from tpugraphs.model import registry
+from tpugraphs.graph.program import BY_FINGERPRINT
 
-# Format 1 kept measurements by fingerprint. Marked with this, they go on applying to every program that has it.
-BY_FINGERPRINT = "fingerprint-"
 # Units of time differ a thousandfold at least. The configs of a real program are all within 30-fold.
 _UNIT_JUMP = 100
 
@@ -34,7 +33,7 @@ class Subject(NamedTuple):
         return cls(graph.kind, written.digest, tuple(sorted(given)))
 
 
-Known = Mapping[Subject, Measurements]
+Known = dict[Subject, Measurements]
 
 
 def applying_to(graph: Graph, known: Known) -> Measurements | None:
@@ -86,7 +85,7 @@ def _agree(some: Trips, others: Trips) -> bool:
 
 
 def _physical_seconds(graph: Graph, measured: Measurements) -> np.ndarray:
-    return np.exp(registry.named("physical").build(graph.kind, {}).score(measured.as_graph(graph)))
+    return np.exp(Physical().score(measured.as_graph(graph)))
 
 
 def _apart(runtimes: np.ndarray, earlier: np.ndarray) -> np.ndarray:

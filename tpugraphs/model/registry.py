@@ -1,80 +1,97 @@
-"""The architectures by name: those of the package, and those that users register."""
+"""Architectures by name: the package's, and those that users register. Each is a scorer's class for each kind."""
 
-import functools
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import torch
+from torch import nn
 
-from tpugraphs.errors import InputError, wrong_kind
-from tpugraphs.features.examples import NO_FEATURES, FeatureSet
+from tpugraphs.baselines.physical import Physical
+from tpugraphs.baselines.sage import LayoutSage, TileSage
+from tpugraphs.baselines.trees import Trees
+from tpugraphs.baselines.untrained import Analytic, Random
+from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.graph.graphs import KINDS, Kind
-from tpugraphs.nn.scorer import Network, Scorer
+from tpugraphs.nn.custom import wrapping
+from tpugraphs.nn.layout import LayoutGnn
+from tpugraphs.nn.scorer import Scorer
+from tpugraphs.nn.tile import TileGnn
 
 # What `train` makes and `load_model` gives, unless told otherwise.
 DEFAULT = "gnn"
+# Stored runs of this one open, and nothing else takes its name.
+RETIRED = "tables"
 
-_PACKAGE = Path(__file__).parents[1]
+_BUILT_IN: dict[str, dict[Kind, type[Scorer]]] = {
+    "gnn": {"layout": LayoutGnn, "tile": TileGnn},
+    "sage": {"layout": LayoutSage, "tile": TileSage},
+    **{scorer.arch: dict.fromkeys(KINDS, scorer) for scorer in (Physical, Trees, Analytic, Random)},
+}
+_registered: dict[str, dict[Kind, type[Scorer]]] = {}
 
 
-@dataclass(frozen=True)
-class Architecture:
-    """A scorer for each kind of graph. Both have the same `arch` and `features`."""
+def names() -> list[str]:
+    return [*_BUILT_IN, *_registered]
 
-    layout: type[Scorer]
-    tile: type[Scorer]
-    # The user's class that the scorers wrap, whose arguments are then the settings.
-    wraps: type | None = None
 
-    def __post_init__(self) -> None:
-        for scorer in (self.layout, self.tile):
-            if issubclass(scorer, Network) and not self.learns:
-                raise TypeError(f"{scorer.__name__} is a network, and names no features to train on")
-            if (scorer.arch, scorer.features) != (self.name, self.features):
-                raise TypeError(f"the two scorers of {self.name} differ in their name or their features")
+def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
+    """Both kinds' classes have the same `features`, and both are networks or neither is."""
+    if not isinstance(name, str):
+        raise wrong_kind("the name of an architecture, or the class of a PyG module", name)
+    if name == RETIRED:
+        raise InputError(
+            f"{RETIRED} is no longer trained or shipped: {DEFAULT}, the default, replaces it. "
+            f"A saved run of {RETIRED} still loads by its folder"
+        )
+    if name not in names():
+        raise InputError(f"there is no architecture {name!r}: choose from {', '.join(names())}, or register your own")
+    return (_BUILT_IN | _registered)[name][kind]
 
-    @property
-    def name(self) -> str:
-        return self.layout.arch
 
-    @property
-    def features(self) -> FeatureSet:
-        return self.layout.features
+def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> None:
+    """Make `cls` the architecture `name`, for layout and for tile.
 
-    @property
-    def learns(self) -> bool:
-        return self.features != NO_FEATURES
+    Its `forward(batch)` gives one number for each graph of a batch from `pyg.loader`, lower for a faster config.
+    Its constructor's arguments are the settings. A class attribute `hops` says how much of a layout graph it
+    sees, and is 1 by default. Register it again in each process that loads its runs.
+    """
+    if not isinstance(name, str):
+        raise wrong_kind("a name for the architecture", name)
+    if not name.strip() or "+" in name:
+        raise InputError(f"an architecture's name is not empty and has no +, which stands for ensembles: {name!r}")
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
+        raise wrong_kind(f"a subclass of torch.nn.Module to register as {name!r}", cls)
+    check_flags(overwrite=overwrite)
+    if name in (*_BUILT_IN, RETIRED):
+        raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
+    if name in _registered and not overwrite:
+        raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
+    _registered[name] = wrapping(name, cls)
 
-    @property
-    def is_network(self) -> bool:
-        """Whether the loop trains it, so that it can be validated on the way, and fine-tuned."""
-        return issubclass(self.layout, Network)
 
-    def scorer(self, kind: Kind) -> type[Scorer]:
-        return self.layout if kind == "layout" else self.tile
+def path_of(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__name__}"
 
-    def weights(self, which: str) -> Path | None:
-        """The package's run of `shipped` or of `pretrained` weights, if this architecture has one."""
-        folder = _PACKAGE / "weights" / self.name / which
-        return folder if self.name in _built_in() and folder.is_dir() else None
 
-    def settings_for(self, kind: Kind, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the user's settings that this kind's scorer takes, as they will be stored."""
-        taken = {each: _keywords(self.wraps or self.scorer(each), settings) for each in KINDS}
-        known = list(dict.fromkeys(taken["layout"] + taken["tile"]))
-        if unknown := [name for name in settings if name not in known]:
-            raise InputError(f"{self.name} has no setting {unknown[0]!r}: it takes {', '.join(known) or 'none'}")
-        return {name: _storable(name, value) for name, value in settings.items() if name in taken[kind]}
+def name_of(arch: str | type) -> str:
+    """A checked name, or the one that a class is registered under. A new class is registered as MODULE:CLASS."""
+    if not isinstance(arch, type):
+        return scorer_class(arch).arch
+    for name, scorers in _registered.items():
+        if scorers["layout"].wraps is arch:
+            return name
+    register(path_of(arch), arch, overwrite=True)
+    return path_of(arch)
 
-    def build(self, kind: Kind, settings: Mapping[str, Any], seed: int = 0) -> Scorer:
-        """An untrained scorer. Drawing its weights leaves the caller's random numbers alone."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.scorer(kind)(**settings).eval()
+
+def settings_for(name: str, kind: Kind, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the user's settings that this kind's scorer takes, as they will be stored."""
+    taken = {each: _keywords(scorer_class(name).wraps or scorer_class(name, each), settings) for each in KINDS}
+    known = list(dict.fromkeys(taken["layout"] + taken["tile"]))
+    if unknown := [setting for setting in settings if setting not in known]:
+        raise InputError(f"{name} has no setting {unknown[0]!r}: it takes {', '.join(known) or 'none'}")
+    return {setting: _storable(setting, value) for setting, value in settings.items() if setting in taken[kind]}
 
 
 def _keywords(constructor: Callable[..., Any], given: Mapping[str, Any]) -> list[str]:
@@ -89,46 +106,3 @@ def _storable(name: str, value: Any) -> Any:
         return json.loads(json.dumps(value, allow_nan=False, default=lambda number: number.item()))
     except (AttributeError, TypeError, ValueError):
         raise InputError(f"the setting {name} is saved as JSON, which cannot hold {value!r}") from None
-
-
-_registered: dict[str, Architecture] = {}
-
-
-@functools.cache
-def _built_in() -> dict[str, Architecture]:
-    from tpugraphs.baselines import physical, sage, trees, untrained
-    from tpugraphs.legacy.scorers import LayoutTables, TileTables
-    from tpugraphs.nn.layout import LayoutGnn
-    from tpugraphs.nn.tile import TileGnn
-
-    pairs = [
-        (LayoutTables, TileTables),
-        (sage.LayoutSage, sage.TileSage),
-        (trees.LayoutTrees, trees.TileTrees),
-        (untrained.LayoutAnalytic, untrained.TileAnalytic),
-        (untrained.LayoutRandom, untrained.TileRandom),
-        (LayoutGnn, TileGnn),
-        (physical.LayoutPhysical, physical.TilePhysical),
-    ]
-    return {layout.arch: Architecture(layout, tile) for layout, tile in pairs}
-
-
-def architectures() -> dict[str, Architecture]:
-    return _built_in() | _registered
-
-
-def add(architecture: Architecture, overwrite: bool = False) -> None:
-    name = architecture.name
-    if name in _built_in():
-        raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
-    if name in _registered and not overwrite:
-        raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
-    _registered[name] = architecture
-
-
-def named(name: str) -> Architecture:
-    if not isinstance(name, str):
-        raise wrong_kind("the name of an architecture, or the class of a PyG module", name)
-    if name not in (known := architectures()):
-        raise InputError(f"there is no architecture {name!r}: choose from {', '.join(known)}, or register your own")
-    return known[name]

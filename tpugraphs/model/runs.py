@@ -1,10 +1,11 @@
 """Run folders: `run.json`, one safetensors file, and the metrics log."""
 
+import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,30 +19,22 @@ from tpugraphs.errors import InputError, naming
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.io.atomic import copy_permissions, replacing
 from tpugraphs.model import registry
+from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import MANIFEST, METRICS, is_unfinished, weights_files
-from tpugraphs.model.measured import BY_FINGERPRINT, Known, Subject
-from tpugraphs.model.ranker import Provenance, Ranker, Vote
-from tpugraphs.nn.scorer import Member, whole_number
+from tpugraphs.model.measured import Known, Subject
+from tpugraphs.nn.scorer import Scorer, build
 from tpugraphs.progress import log
 
 FORMAT_VERSION = 3
 
 State = dict[str, torch.Tensor]
+Ensembles = dict[Kind, Ensemble]
+Metrics = list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Run:
-    """All that a model is."""
-
-    rankers: Mapping[Kind, Ranker]
-    measurements: Known = field(default_factory=dict)
-    metrics: list[dict[str, Any]] = field(default_factory=list)
-
-
-def check_storable(run: Run) -> None:
-    for ranker in run.rankers.values():
-        if guests := [member.scorer.arch for member in ranker.members if not member.scorer.storable]:
-            raise InputError(f"this ensemble cannot be saved, as its member {guests[0]} is no model of tpugraphs")
+def check_storable(ensembles: Ensembles) -> None:
+    if guests := [scorer.arch for each in ensembles.values() for scorer in each.scorers if not scorer.storable]:
+        raise InputError(f"this ensemble cannot be saved, as its member {guests[0]} is no model of tpugraphs")
 
 
 def stored_state(module: torch.nn.Module) -> State:
@@ -50,32 +43,33 @@ def stored_state(module: torch.nn.Module) -> State:
     return {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
 
 
-def write_metrics(metrics: list[dict[str, Any]], folder: Path) -> None:
+def write_metrics(metrics: Metrics, folder: Path) -> None:
     with replacing(folder / METRICS) as scratch:
         scratch.write_text(_lines(metrics), encoding="utf-8")
 
 
-def _lines(metrics: list[dict[str, Any]]) -> str:
+def _lines(metrics: Metrics) -> str:
     return "".join(json.dumps(record) + "\n" for record in metrics)
 
 
-def write_run(run: Run, folder: Path) -> None:
+def write_run(folder: Path, ensembles: Ensembles, known: Known, metrics: Metrics) -> None:
     """The weights are named by their digest and `run.json` comes last, so a run is never half replaced."""
     tensors = {
         f"{kind}/{number}/{name}": tensor
-        for kind, ranker in run.rankers.items()
-        for number, member in enumerate(ranker.members)
-        for name, tensor in stored_state(member.scorer).items()
+        for kind, ensemble in ensembles.items()
+        for number, scorer in enumerate(ensemble.scorers)
+        for name, tensor in stored_state(scorer).items()
     }
-    for number, (subject, measured) in enumerate(run.measurements.items()):
-        owner = f"{subject.kind}/measured-{number}"
+    subjects = [subject._asdict() | {"tensors": f"measured-{number}"} for number, subject in enumerate(known)]
+    for subject, measured in zip(subjects, known.values(), strict=True):
+        owner = f"{subject['kind']}/{subject['tensors']}"
         tensors |= {f"{owner}/{name}": torch.tensor(array) for name, array in vars(measured).items()}
     content = safetensors.torch.save(tensors)
     manifest = {
         "format_version": FORMAT_VERSION,
         "weights": _weights_name(content),
-        "rankers": {kind: _describe(ranker) for kind, ranker in run.rankers.items()},
-        "measured": [[kind, digest, *trips] for kind, digest, trips in run.measurements],
+        "ensembles": {kind: _describe(ensemble) | _origins(ensemble) for kind, ensemble in ensembles.items()},
+        "measured": subjects,
     }
     # All three are written before any takes its place, so a full disk leaves the old run whole.
     with (
@@ -84,7 +78,7 @@ def write_run(run: Run, folder: Path) -> None:
         replacing(folder / _weights_name(content)) as weights_file,
     ):
         manifest_file.write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-        metrics_file.write_text(_lines(run.metrics), encoding="utf-8")
+        metrics_file.write_text(_lines(metrics), encoding="utf-8")
         copy_permissions(folder / MANIFEST, weights_file)
         weights_file.write_bytes(content)
     for old in weights_files(folder):
@@ -96,18 +90,17 @@ def _weights_name(content: bytes) -> str:
     return f"weights-{xxhash.xxh3_64_hexdigest(content)}.safetensors"
 
 
-def _describe(ranker: Ranker) -> dict[str, Any]:
-    members = [
-        {"arch": member.scorer.arch, "settings": member.scorer.settings, "scale": member.scale}
-        | ({} if member.scorer.batch is None else {"configs_a_step": member.scorer.batch})
-        for member in ranker.members
-    ]
-    provenance = {key: sorted(values) for key, values in vars(ranker.provenance).items()}
-    votes = [asdict(vote) for vote in ranker.votes]
-    return {"members": members, "votes": votes, "shipped": ranker.shipped, "provenance": provenance}
+def _describe(ensemble: Ensemble) -> dict[str, Any]:
+    members = [_describe(member) if ensemble.is_blend else member.describe() for member in ensemble.members]
+    return {"members": members, "weights": ensemble.weights}
 
 
-def read_run(folder: Path) -> Run:
+def _origins(ensemble: Ensemble) -> dict[str, Any]:
+    provenance = {key: sorted(values) for key, values in vars(ensemble.provenance).items()}
+    return {"shipped": ensemble.shipped, "provenance": provenance}
+
+
+def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
     """Nothing that the run names is imported or unpickled: its architectures must be in the registry."""
     with naming(folder):
         if not (folder / MANIFEST).is_file():
@@ -137,42 +130,36 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
 
 
-def _read(folder: Path) -> Run:
+def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if (version := manifest["format_version"]) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"its format_version is {version}, and this release reads up to {FORMAT_VERSION}; upgrade tpugraphs"
         )
+    if version < FORMAT_VERSION:
+        from tpugraphs.legacy.formats import upgraded_manifest
+
+        manifest = upgraded_manifest(manifest)
     states = _read_states(folder / Path(manifest["weights"]).name)
-    rankers = {}
+    ensembles, known = {}, {}
     for kind in KINDS:
-        described = manifest["rankers"][kind]
-        members = tuple(
-            _member(kind, member, states.get((kind, str(number)), {}))
-            for number, member in enumerate(described["members"])
-        )
-        if not members or not all(math.isfinite(member.scale) for member in members):
-            raise ValueError(f"no usable {kind} members")
+        described = manifest["ensembles"][kind]
+        ensemble = _ensemble(kind, described, (states.get((kind, str(number)), {}) for number in itertools.count()))
         provenance = Provenance(**{key: frozenset(values) for key, values in described["provenance"].items()})
-        rankers[kind] = Ranker(
-            members, provenance, bool(described["shipped"]), _votes(described.get("votes", []), len(members))
-        )
-    measurements = {}
-    for number, (kind, digest, *trips) in enumerate(manifest["measured"]):
-        state = states[kind, f"measured-{number}" if version > 2 else digest]
-        subject = Subject(kind, BY_FINGERPRINT + digest if version == 1 else digest, tuple(map(tuple, trips)))
-        measurements[subject] = Measurements(**{name: tensor.numpy() for name, tensor in state.items()})
-    return Run(rankers, measurements, _read_metrics(folder / METRICS))
+        ensembles[kind] = replace(ensemble, provenance=provenance, shipped=bool(described["shipped"]))
+    for each in manifest["measured"]:
+        arrays = {name: tensor.numpy() for name, tensor in states[each["kind"], each["tensors"]].items()}
+        known[Subject(each["kind"], each["digest"], tuple(map(tuple, each["trips"])))] = Measurements(**arrays)
+    return ensembles, known, _read_metrics(folder / METRICS)
 
 
-def _votes(described: list[dict[str, Any]], members: int) -> tuple[Vote, ...]:
-    votes = tuple(
-        Vote(float(vote["weight"]), vote["members"], _votes(vote["votes"], vote["members"])) for vote in described
-    )
-    are_usable = all(0 < vote.weight <= 1 and vote.members in range(1, members + 1) for vote in votes)
-    if votes and not (are_usable and sum(vote.members for vote in votes) == members):
-        raise ValueError("the votes do not fit the members")
-    return votes
+def _ensemble(kind: Kind, described: dict[str, Any], states: Iterator[State]) -> Ensemble:
+    members, weights = described["members"], tuple(map(float, described["weights"]))
+    is_blend = "members" in members[0]
+    if len(weights) != len(members) or not all(0 < it <= 1 if is_blend else math.isfinite(it) for it in weights):
+        raise ValueError(f"the {kind} weights do not fit their members")
+    built = [_ensemble(kind, each, states) if is_blend else _scorer(kind, each, next(states)) for each in members]
+    return Ensemble(tuple(built), weights)
 
 
 def _read_states(file: Path) -> dict[tuple[str, str], State]:
@@ -187,27 +174,32 @@ def _read_states(file: Path) -> dict[tuple[str, str], State]:
     return states
 
 
-def _member(kind: Kind, described: dict[str, Any], state: State) -> Member:
-    arch = described["arch"]
-    if arch not in registry.architectures():
+def _scorer(kind: Kind, described: dict[str, Any], state: State) -> Scorer:
+    scorer = build(_stored_class(described["arch"], kind), described["settings"])
+    try:
+        scorer.restore(described, state)
+    except RuntimeError as error:
+        raise InputError(
+            f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged ({_cause(error)})"
+        ) from None
+    return scorer
+
+
+def _stored_class(arch: str, kind: Kind) -> type[Scorer]:
+    if arch == registry.RETIRED:
+        from tpugraphs.legacy.tables import LayoutTables, TileTables
+
+        return LayoutTables if kind == "layout" else TileTables
+    if arch not in registry.names():
         module, colon, _ = arch.partition(":")
         raise InputError(
             f"its architecture {arch!r} is not registered: call tg.register({arch!r}, TheClass) first, "
             f"or give a command --import {module if colon and module != '__main__' else 'MODULE'}"
         )
-    scorer = registry.named(arch).build(kind, described["settings"])
-    try:
-        scorer.load_state_dict(state)
-    except RuntimeError as error:
-        raise InputError(
-            f"the weights do not fit {arch}: its class has changed, or the run is damaged ({_cause(error)})"
-        ) from None
-    if "configs_a_step" in described:
-        scorer.batch = whole_number("configs_a_step", described["configs_a_step"], 0)
-    return Member(scorer, float(described["scale"]))
+    return registry.scorer_class(arch, kind)
 
 
-def _read_metrics(file: Path) -> list[dict[str, Any]]:
+def _read_metrics(file: Path) -> Metrics:
     """The log is no part of the weights, so no fault in it keeps them from loading."""
     lines = [line for line in file.read_bytes().splitlines() if line.strip()] if file.exists() else []
     records = []

@@ -1,1 +1,1 @@
-"""What an architecture provides, and the registry of architectures."""
+"""What a scorer is, the networks of `gnn`, trust, and users' own modules as scorers."""

@@ -2,25 +2,23 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data
 
 from tpugraphs.errors import InputError, check_takes
 from tpugraphs.features.nodes import LayoutNodes, Nodes, TileNodes, node_features
 from tpugraphs.graph.columns import COUNT
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.model.registry import Architecture
-from tpugraphs.nn.scorer import Network, Sample, Scorer, whole_number
-from tpugraphs.pyg import config_graphs
+from tpugraphs.nn.scorer import Network, Sample, Scorer, build, whole_number
 
 _NODES_A_PASS = 4096
-_GRAPHS_A_STEP = {"layout": 1, "tile": 4}
+_GRAPHS_A_STEP: dict[Kind, int] = {"layout": 1, "tile": 4}
 
 
 class Custom(Network):
@@ -28,6 +26,8 @@ class Custom(Network):
 
     wraps: ClassVar[type[nn.Module]]
     least_steps = 200
+    # A score may depend on the configs beside it, so this is how many it was trained beside, or 0 for its own choice.
+    batch: int | None = None
 
     def __init__(self, **settings: Any) -> None:
         # The defaults are stored too, so that a run still loads after they are edited.
@@ -52,6 +52,14 @@ class Custom(Network):
         """A copy is built anew, as in loading: torch cannot copy a module that keeps a computed tensor."""
         return _rebuilt, (self.arch, self.wraps, self.kind, self.settings, self.state_dict(), self.batch)
 
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"configs_a_step": self.batch}
+
+    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
+        super().restore(described, state)
+        if (batch := described.get("configs_a_step")) is not None:
+            self.batch = whole_number("configs_a_step", batch, 0)
+
     def _lazy_tensors(self) -> list[str]:
         tensors = [*self.module.named_parameters(), *self.module.named_buffers()]
         return [name for name, tensor in tensors if nn.parameter.is_lazy(tensor)]
@@ -73,14 +81,14 @@ class Custom(Network):
         network.batch = int(configs or self.batch or 0)
         return network
 
-    def score_features(self, features: Any, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
+    def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
         """A module may compare the configs of a batch, so it gets them as in training: mixed, and in full batches."""
         if self.batch is None:  # A run of format 2 keeps the batches, and so the scores, that it had.
-            return super().score_features(features, rows, search_prior)
+            return super().score_features(features, rows)
         size = min(self.configs_a_step(features), len(rows))
         mixed = np.random.default_rng(0).permutation(len(rows))
         filled = np.r_[mixed, mixed[: -len(rows) % size]]
-        return super().score_features(features, rows[filled], search_prior)[mixed.argsort()]
+        return super().score_features(features, rows[filled])[mixed.argsort()]
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         """The module sees the configs of one graph at a time, as the loader gives them."""
@@ -106,21 +114,33 @@ class Custom(Network):
         return scores.reshape(count).float()
 
 
-def wrapping(name: str, cls: type[nn.Module]) -> Architecture:
+def config_graphs(features: LayoutNodes | TileNodes, rows: np.ndarray) -> list[Data]:
+    """One PyG graph for each of these rows. Edges run both ways, and `edge_attr` is 1 toward a consumer, else -1."""
+    nodes = features.nodes
+    shared = {
+        "edge_index": torch.tensor(nodes.edge_index),
+        "edge_attr": torch.tensor([[1.0], [-1.0]]).repeat_interleave(nodes.edge_index.shape[1] // 2, dim=0),
+        "node_opcode": torch.tensor(nodes.opcode),
+        "node_id": torch.tensor(nodes.ids),
+    }
+    return [Data(x=x, **shared) for x in torch.from_numpy(features.x(rows))]
+
+
+def wrapping(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:
     hops = getattr(cls, "hops", 1)
     features = node_features(None if hops is None else whole_number(f"{cls.__name__}.hops", hops, 0))
     shared = {"arch": name, "wraps": cls, "features": features}
-    layout, tile = (
-        type(cls.__name__, (Custom,), shared | {"kind": kind, "graphs_a_step": graphs})
+    return {
+        kind: type(cls.__name__, (Custom,), shared | {"kind": kind, "graphs_a_step": graphs})
         for kind, graphs in _GRAPHS_A_STEP.items()
-    )
-    return Architecture(layout, tile, cls)
+    }
 
 
 def _rebuilt(
     name: str, cls: type[nn.Module], kind: Kind, settings: dict[str, Any], state: dict[str, Tensor], batch: int | None
 ) -> Scorer:
-    scorer = wrapping(name, cls).build(kind, settings)
+    scorer = build(wrapping(name, cls)[kind], settings)
+    assert isinstance(scorer, Custom)
     scorer.load_state_dict(state)
     scorer.batch = batch
     return scorer

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
-from tpugraphs.features.examples import Summary
-from tpugraphs.features.gnn import FEATURES
+from tpugraphs.features.examples import FeatureSet, Summary
 from tpugraphs.features.layout import RELATIONS, LayoutFeatures
 from tpugraphs.features.layout_inputs import COSTS, SITE_INPUTS
-from tpugraphs.features.search_prior import POPULARITY_INPUTS, Popularity
+from tpugraphs.features.search_prior import POPULARITY_INPUTS, Popularity, SearchPrior
+from tpugraphs.features.tile import TileFeatures
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.graph.opcodes import OPCODES
@@ -25,6 +25,7 @@ from tpugraphs.nn.trust import Places, Trusting
 from tpugraphs.physics.layout.sites import TERMS
 from tpugraphs.sharing.states import Bins, States, classes_of, states_of
 
+FEATURES = FeatureSet("gnn", LayoutFeatures, TileFeatures)
 # The furthest that the log of a cost can move from the physical model's.
 _REACH = 16.0
 # A wish of the autotuner's may cost nothing at all. A layout that is obeyed keeps this share of its physical costs.
@@ -102,11 +103,10 @@ class LayoutGnn(Trusting):
         """In the network's own precision. Unlike `tensor`, this keeps a transposed array as it lies."""
         return torch.from_numpy(np.require(array, requirements="W")).to(self.mix.weight)
 
-    def _state_costs(self, features: LayoutFeatures, states: States, searched: bool) -> Tensor:
+    def _state_costs(self, features: LayoutFeatures, states: States, popularity: Popularity | None) -> Tensor:
         """The costs of each last state, trusted and not, as shares of the default's time."""
         given, bounds = self.situations(self.floats(states.inputs)), None
-        if searched:
-            popularity = _popularity(features)
+        if popularity:
             given = given + self.popularity(self.floats(popularity.inputs[states.choice]))
             bounds = self.floats(np.column_stack([popularity.room, popularity.suspicion])[states.choice[states.origin]])
         hidden = self.first_states(features, states.kind, given)
@@ -117,9 +117,11 @@ class LayoutGnn(Trusting):
         shares = self.floats(states.costs).index_select(0, self.tensor(states.origin))
         return self.site_costs(features, hidden[: len(shares)], shares, bounds)
 
-    def _trusted_costs(self, features: LayoutFeatures, states: States, trusts: np.ndarray, searched: bool) -> Tensor:
+    def _trusted_costs(
+        self, features: LayoutFeatures, states: States, trusts: np.ndarray, popularity: Popularity | None
+    ) -> Tensor:
         """For each row of `trusts`, the cost of each last state."""
-        trusted, untrusted = self._state_costs(features, states, searched)
+        trusted, untrusted = self._state_costs(features, states, popularity)
         place = np.searchsorted(_site_kinds(features), states.kind[: len(states.choice)])[states.origin]
         return untrusted.lerp(trusted, self.floats(trusts[:, place]))
 
@@ -142,7 +144,9 @@ class LayoutGnn(Trusting):
             # The rows are in random order, so this is a coin that every process tosses alike.
             searched = sample.searched and bool(sample.rows[0] % 2)
             states, paid = self._training_states(sample)
-            costs, physical = self._state_costs(sample.features, states, searched)
+            costs, physical = self._state_costs(
+                sample.features, states, _popularity(sample.features) if searched else None
+            )
             scores.append(self._log_ratios(costs, states.bins, paid).to(self.mix.weight.dtype))
             if self.training and not searched and not sample.features.sites.obeyed[0]:
                 stated = self._log_ratios(physical.detach(), states.bins, paid[:, :_LEVEL_CONFIGS])
@@ -159,7 +163,7 @@ class LayoutGnn(Trusting):
 
     def _training_states(self, sample: Sample) -> tuple[States, np.ndarray]:
         """The states, and the bins that the sample pays. For much of a graph, all its states are found, and kept."""
-        features, layers, configs = sample.features, len(self.layers), len(sample.features.options)
+        features, layers, configs = sample.features, len(self.layers), len(sample.features.knobs.options)
         if 4 * len(sample.rows) >= configs and ("states", layers) not in features.kept:
             first = next(states_of(features, np.arange(configs), layers, _STATES_KEPT))
             features.kept["states", layers] = first if first.bins.paid.shape[1] == configs else None
@@ -168,9 +172,14 @@ class LayoutGnn(Trusting):
         (states,) = states_of(features, sample.rows, layers)
         return states, states.bins.paid
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        """Repeats of a config share all their states. Only the search prior, which counts them, needs them merged."""
-        return super().score(graph, True) if search_prior else Scorer.score(self, graph)
+    def score(self, graph: Graph) -> np.ndarray:
+        """Repeats of a config share all their states, and need not be found."""
+        return Scorer.score(self, graph)
+
+    def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
+        features = self.features.of(graph)
+        trusts = self.trust.of(self.places(features))[None]
+        return self.trusted_scores(features, np.arange(graph.num_configs), trusts, prior)[0]
 
     def places(self, features: LayoutFeatures) -> Places:
         kinds = _site_kinds(features)
@@ -178,16 +187,16 @@ class LayoutGnn(Trusting):
 
     @torch.inference_mode()
     def trusted_scores(
-        self, features: LayoutFeatures, rows: np.ndarray, trusts: np.ndarray, search_prior: bool
+        self, features: LayoutFeatures, rows: np.ndarray, trusts: np.ndarray, prior: SearchPrior | None = None
     ) -> np.ndarray:
         level = np.log(features.sites.default_seconds)
         if not len(features.sites) or not len(rows):
             return np.full((len(trusts), len(rows)), level)
-        ratios = []
+        ratios, popularity = [], Popularity.of(prior, features) if prior else None
         for states in states_of(
             features, rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)
         ):
-            by_trust = self._trusted_costs(features, states, trusts, search_prior)
+            by_trust = self._trusted_costs(features, states, trusts, popularity)
             ratios.append(torch.stack([self._log_ratios(costs, states.bins, states.bins.paid) for costs in by_trust]))
         return level + torch.cat(ratios, dim=1).cpu().numpy()
 
@@ -198,14 +207,14 @@ class LayoutGnn(Trusting):
         if not len(features.sites):
             return []
         (states,) = states_of(features, np.arange(2), len(self.layers))
-        (costs,) = self._trusted_costs(features, states, self.trust.of(self.places(features))[None], searched=False)
+        (costs,) = self._trusted_costs(features, states, self.trust.of(self.places(features))[None], None)
         before, after = self._log_ratios(costs, states.bins, states.bins.paid).tolist()
         by_site = costs.cpu().double().numpy()[states.bins.states_of_sites()]
         return site_parts(pair, features, by_site, after - before, len(self.layers))
 
     def configs_a_step(self, features: LayoutFeatures) -> int:
         """Further configs bring few further states. Up to a size, a step therefore takes a quarter of them or more."""
-        configs = len(features.options)
+        configs = len(features.knobs.options)
         wanted = 4 * _CONFIGS_A_STEP if configs <= 16 * _CONFIGS_A_STEP else _CONFIGS_A_STEP
         if not len(features.sites):
             return wanted
@@ -245,5 +254,5 @@ def _level(scores: Tensor) -> Tensor:
 
 def _popularity(features: LayoutFeatures) -> Popularity:
     if "popularity" not in features.lasting:
-        features.lasting["popularity"] = Popularity.of(features)
+        features.lasting["popularity"] = Popularity.of(SearchPrior(features.knobs), features)
     return features.lasting["popularity"]

@@ -3,9 +3,8 @@
 import numpy as np
 
 from tpugraphs.features.layout import LayoutFeatures
-from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.nn.parts import Part, layout_change, source_of
+from tpugraphs.nn.parts import Part, node_part
 from tpugraphs.physics.layout.sites import TERMS
 from tpugraphs.sharing.states import situations
 
@@ -25,15 +24,12 @@ def site_parts(
     causes, changes = _causes(features, changed, hops), costs[:, 1] - costs[:, 0]
     scale = difference / changes.sum() if abs(changes.sum()) > 1e-9 else 1 / max(1 + costs[:, 0].sum(), 1e-9)
 
-    before, after = pair.config(0), pair.config(1)
-    parts = []
+    configs, parts = (pair.config(0), pair.config(1)), []
     # A site that no change reaches can differ only by rounding.
     for site in np.flatnonzero(changed | ((changes != 0) & (causes >= 0))).tolist():
         node, cause = features.site_nodes[[site, causes[site]]].tolist()
-        cost, change = float(changes[site] * scale), layout_change(pair, cause, before, after)
-        nodes, what = ((node,), "") if cause == node else ((cause, node), f"{op_and_type(pair, cause)} to ")
-        likely_copy = bool(copied[site]) and cost > 0
-        parts.append(Part(cost, nodes, what + op_and_type(pair, node), change, likely_copy, source_of(pair, cause)))
+        nodes = (node,) if cause == node else (cause, node)
+        parts.append(node_part(pair, configs, nodes, float(changes[site] * scale), bool(copied[site])))
     return parts
 
 

@@ -1,16 +1,16 @@
-"""What an architecture provides for one kind of graph. Callers ask a scorer what it can do, never its name."""
+"""What scores one kind of graph. Callers ask a scorer what it can do, never its name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tpugraphs.correction.measurements import Measurements
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import NO_FEATURES, Example, FeatureSet, Summary
+from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, Kind
 from tpugraphs.nn.parts import Part
 
@@ -23,31 +23,8 @@ class Sample:
 
     features: Any
     rows: np.ndarray
-    # Whether a genetic search made the candidates: in training, whether they are of a `default` collection, and
-    # in scoring, whether the search prior was asked for.
+    # Whether a genetic search made the candidates.
     searched: bool = False
-
-
-@dataclass(frozen=True)
-class Member:
-    """`scale` turns this scorer's scores into its share of an ensemble's log runtime."""
-
-    scorer: "Scorer"
-    scale: float = 1.0
-
-
-class Posterior(Protocol):
-    """What a model believes of one graph's configs, given its measurements."""
-
-    def scores(self) -> np.ndarray: ...
-
-    def deviation(self) -> np.ndarray: ...
-
-    def offset(self) -> float:
-        """What turns a score into a log runtime in the measurements' unit."""
-
-    def parts(self) -> list[Part]:
-        """The score of the graph's config 1 less that of its config 0, split."""
 
 
 class Scorer(nn.Module):
@@ -57,34 +34,45 @@ class Scorer(nn.Module):
     """
 
     arch: str
-    kind: ClassVar[Kind]
+    # The user's class that it wraps, whose arguments are then its settings.
+    wraps: ClassVar[type[nn.Module] | None] = None
     # What it trains on. With none, it learns nothing and overrides `score`.
     features: ClassVar[FeatureSet] = NO_FEATURES
     # Whether a difference of scores is already one of log runtimes. If not, training fits a scale.
     calibrated: ClassVar[bool] = False
     # Whether a score is itself a log of seconds. Such a scorer is calibrated.
     gives_seconds: ClassVar[bool] = False
-    # Whether it applies the search prior itself, for which it must be calibrated. If not, it is never asked to.
+    # Whether it has `score_searched`, for which it must be calibrated. If not, the prior's costs are added for it.
     takes_search_prior: bool = False
     # Whether a run folder can hold it.
     storable: ClassVar[bool] = True
-    # If a config's score may depend on those beside it: how many it was trained beside, or 0 for its own choice.
-    batch: int | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = settings
+
+    def describe(self) -> dict[str, Any]:
+        """What a run stores of it, beside its tensors."""
+        return {"arch": self.arch, "settings": self.settings}
+
+    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
+        """Take on what a run stored of a scorer with these settings."""
+        self.load_state_dict(state)
 
     @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
         """Settings that follow from the training data. The user's go over these, and these over the constructor's."""
         return {}
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
+    def score(self, graph: Graph) -> np.ndarray:
         """One float64 for each config, lower for a faster one."""
-        return self.score_features(self.features.of(graph), np.arange(graph.num_configs), search_prior)
+        return self.score_features(self.features.of(graph), np.arange(graph.num_configs))
 
-    def score_features(self, features: Any, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
+    def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
+        """With the search prior of candidates that have the graph's knobs."""
+        raise NotImplementedError
+
+    def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
         """The scores of some configs. Both `score` and validation come here."""
         raise NotImplementedError
 
@@ -99,13 +87,6 @@ class Scorer(nn.Module):
     def parts(self, pair: Graph) -> list[Part]:
         """Split the plain score of config 1 less that of config 0."""
         raise InputError(f"a model of the architecture {self.arch} cannot explain its scores: they do not split")
-
-    @classmethod
-    def own_posterior(
-        cls, members: Sequence[Member], graph: Graph, measured: Measurements | None, search_prior: bool
-    ) -> Posterior | None:
-        """A correction and a search prior of its own, for members all of this class. None takes the general ones."""
-        return None
 
 
 @dataclass(frozen=True)
@@ -131,6 +112,7 @@ class Recipe:
 class Network(Scorer):
     """A scorer that the training loop fits by gradient descent."""
 
+    kind: ClassVar[Kind]
     graphs_a_step: ClassVar[int]
     least_steps: ClassVar[int] = 20
 
@@ -162,15 +144,15 @@ class Network(Scorer):
         """Added to each step's loss. `start` has the weights that training began with."""
         return 0.0
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
+    def score(self, graph: Graph) -> np.ndarray:
         """Each distinct config is scored once, as in validation, so that rounding never parts two repeats."""
         first, group = graph.repeats()
-        return super().score(graph.select(first), search_prior)[group]
+        return super().score(graph.select(first))[group]
 
     @torch.inference_mode()
-    def score_features(self, features: Any, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
+    def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
         step = self.configs_a_step(features)
-        chunks = (Sample(features, rows[start : start + step], search_prior) for start in range(0, len(rows), step))
+        chunks = (Sample(features, rows[start : start + step]) for start in range(0, len(rows), step))
         return torch.cat([self([chunk]) for chunk in chunks]).cpu().double().numpy()
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -179,6 +161,13 @@ class Network(Scorer):
         if array.size < 2:  # NumPy calls these contiguous whatever their strides, and torch does not.
             array = array.copy()
         return torch.from_numpy(array).to(next(self.parameters()).device)
+
+
+def build(scorer: type[Scorer], settings: Mapping[str, Any], seed: int = 0) -> Scorer:
+    """An untrained scorer. Drawing its weights leaves the caller's random numbers alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return scorer(**settings).eval()
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:

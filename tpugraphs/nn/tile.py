@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, silu
 
 from tpugraphs.features.examples import Summary
-from tpugraphs.features.gnn import FEATURES
 from tpugraphs.features.tile import CONFIG_COLUMNS, NODE_COLUMNS, TILE_COLUMNS, TileFeatures
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
-from tpugraphs.nn.parts import Part
+from tpugraphs.nn.layout import FEATURES
+from tpugraphs.nn.parts import Part, term_parts
 from tpugraphs.nn.scorer import Recipe, Sample, whole_number
 from tpugraphs.nn.tile_batch import BLOCK, TileBatch
 from tpugraphs.nn.trust import Places, Trusting
@@ -165,9 +165,7 @@ class TileGnn(Trusting):
         return Places(features.opcode[nodes], features.node_x[nodes] / 4)
 
     @torch.inference_mode()
-    def trusted_scores(
-        self, features: TileFeatures, rows: np.ndarray, trusts: np.ndarray, search_prior: bool
-    ) -> np.ndarray:
+    def trusted_scores(self, features: TileFeatures, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:
         step, corrections = _whole_blocks(_STATES_A_PASS, features), []
         for start in range(0, len(rows), step):
             batch = TileBatch.of([Sample(features, rows[start : start + step])])
@@ -181,13 +179,7 @@ class TileGnn(Trusting):
         features = self.features.of(pair)
         batch, trust = TileBatch.of([Sample(features, np.arange(2))]), _whole(self.trust.of(self.places(features)))
         shares, corrections = (part.cpu().numpy() for part in self._corrected(batch, trust * self._outputs(batch)))
-        before, after = (shares * np.exp(features.log_seconds)).T
-        # The logarithmic mean turns differences of times into exact shares of the difference of their log sum.
-        low, high = before.sum(), after.sum()
-        costs = (after - before) / (low if math.isclose(low, high) else (high - low) / math.log(high / low))
-        rest = np.diff(features.log_seconds + corrections)[0] - costs.sum()
-        named = [*zip(TERMS, costs, strict=True), ("the network's correction", rest)]
-        return [Part(float(cost), (), what) for what, cost in named if abs(cost) > 1e-6]
+        return term_parts(TERMS, features.log_seconds + corrections, (shares * np.exp(features.log_seconds)).T)
 
 
 def _whole(trusts: np.ndarray) -> float:

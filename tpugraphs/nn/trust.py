@@ -154,16 +154,16 @@ class Trusting(Network):
     def places(self, features: Any) -> Places:
         raise NotImplementedError
 
-    def trusted_scores(self, features: Any, rows: np.ndarray, trusts: np.ndarray, search_prior: bool) -> np.ndarray:
+    def trusted_scores(self, features: Any, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:
         """A row of scores for each row of `trusts`, which has a column for each place."""
         raise NotImplementedError
 
-    def score_features(self, features: Any, rows: np.ndarray, search_prior: bool = False) -> np.ndarray:
-        return self.trusted_scores(features, rows, self.trust.of(self.places(features))[None], search_prior)[0]
+    def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
+        return self.trusted_scores(features, rows, self.trust.of(self.places(features))[None])[0]
 
     def scores_by_radius(self, features: Any, rows: np.ndarray) -> np.ndarray:
         """The plain scores at each of `RADII`, from one pass."""
-        return self.trusted_scores(features, rows, self.trust.by_radius(self.places(features), RADII), False)
+        return self.trusted_scores(features, rows, self.trust.by_radius(self.places(features), RADII))
 
     def with_radius(self, radius: float | None) -> Self:
         """A copy whose trust reaches so far, or for None as far as validation says."""
@@ -180,7 +180,7 @@ class Trusting(Network):
             labelled = example.read()
             places, rows = self.places(labelled.features), np.argsort(labelled.hashes)[:_CHECKED_CONFIGS]
             both = np.outer([0, 1], np.ones(len(places.opcode)))
-            errors = self.trusted_scores(labelled.features, rows, both, False) - labelled.log_runtimes[rows]
+            errors = self.trusted_scores(labelled.features, rows, both) - labelled.log_runtimes[rows]
             physical, own = np.abs(errors - np.median(errors, axis=1, keepdims=True)).mean(axis=1)
             ratios[places.group].append(np.clip(own / physical, _LEAST_DOUBT, 1) if physical else 1)
         for group, values in ratios.items():

@@ -4,7 +4,7 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ from tpugraphs.training.losses import Loss
 from tpugraphs.training.options import Callback, Options, checked_callbacks
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
-from tpugraphs.training.starts import SCRATCH, Arch, Init, Start, resolve, starting_points
+from tpugraphs.training.starts import Arch, Init, Start, resolve
 
 # The user's groups of each file or graph, which may be listed more than once.
 Groups = Mapping[Hashable, list[str]]
@@ -103,7 +103,7 @@ def crossval(
         examples, candidates = read_examples(graphs, valid, options, processes, skip_bad)
         if not examples:
             raise InputError("there is no graph with anything to rank")
-        start = _unseeing(start, options, examples)
+        start = _unseeing(start, name, examples)
         parts, root = list(_folds(examples, by, group_of, folds, seed)), None if out is None else as_path(out)
         if root and isinstance(init, str | os.PathLike):
             check_spared(as_path(init), root)
@@ -135,20 +135,18 @@ def crossval(
     return CrossValidation(results, search_prior, notes, predictions=predictions, models=models)
 
 
-def _unseeing(start: Start, options: Options, examples: list[Example]) -> Start:
+def _unseeing(start: Start, arch: str, examples: list[Example]) -> Start:
     """A start that was neither trained nor selected on any of the graphs, and that has no measurements."""
-    origins = {kind: ranker.provenance for kind, ranker in starting_points(start, options, examples).items()}
-    known = {kind: origin.trained_on | origin.selected_on for kind, origin in origins.items()}
-    seen = [example.name for example in examples if example.summary.fingerprint in known[example.summary.kind]]
-    if not seen:
-        return CostModel(replace(start.run, measurements={})) if isinstance(start, CostModel) else start
-    if start is not None:
+    if not start:
+        return None
+    origins = [ensemble.provenance for ensemble in start.ensembles.values() if ensemble.arch == arch]
+    known = frozenset().union(*(origin.trained_on | origin.selected_on for origin in origins))
+    if seen := [example.name for example in examples if example.summary.fingerprint in known]:
         raise InputError(
             f"the model to start from has trained on {some_names(seen)}, or was selected there, "
             "so no fold would be unseen"
         )
-    log.warning("The pre-trained weights have seen %s: starting from scratch", some_names(seen))
-    return SCRATCH
+    return CostModel(start.ensembles, log=start.metrics)
 
 
 def _with_fold(callback: Callback, fold: int) -> Callback:

@@ -24,13 +24,12 @@ def read_examples(
     graphs: Graphs, valid: Graphs, options: Options, processes: Processes, skip_bad: bool
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and the candidates for validation. Several processes share out the caching."""
-    architecture = options.architecture
-    graphs, valid = sources(graphs), sources(valid) * architecture.is_network
+    graphs, valid = sources(graphs), sources(valid) * options.is_network
     if processes.count > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
-        examples_of(files[processes.rank :: processes.count], architecture.features, skip_bad=True)
+        examples_of(files[processes.rank :: processes.count], options.features, skip_bad=True)
         processes.wait()
-    examples, candidates = (examples_of(part, architecture.features, skip_bad) for part in (graphs, valid))
+    examples, candidates = (examples_of(part, options.features, skip_bad) for part in (graphs, valid))
     return _sound(rankable(examples), options.keep_damaged), _sound(candidates, options.keep_damaged)
 
 

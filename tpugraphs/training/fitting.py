@@ -3,17 +3,17 @@
 import copy
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
+from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
-from tpugraphs.model.ranker import Provenance, Ranker
 from tpugraphs.model.runs import write_metrics
-from tpugraphs.nn.scorer import Member, Network, Scorer
+from tpugraphs.nn.scorer import Network, Scorer
 from tpugraphs.nn.trust import Trusting
 from tpugraphs.progress import log
 from tpugraphs.training.loop import Loop
@@ -53,14 +53,14 @@ class Journal:
 
 
 def fit(
-    start: Ranker, examples: list[Example], candidates: list[Example], options: Options, processes: Processes,
+    start: Ensemble, examples: list[Example], candidates: list[Example], options: Options, processes: Processes,
     journal: Journal, notes: int,
-) -> Ranker:  # fmt: skip
+) -> Ensemble:  # fmt: skip
     """Train a copy of each of `start`'s members. Those of the `candidates` that can, select the weights.
 
     `notes` is the level at which to say what the data lack.
     """
-    data, first = [example.summary for example in examples], start.members[0].scorer
+    data, first = [example.summary for example in examples], start.scorers[0]
     from_scratch = not start.provenance.trained_on
     settles = isinstance(first, Network) and first.recipe(data, from_scratch).settles
     uses = Uses.of(examples, candidates, start, options, settles)
@@ -70,9 +70,8 @@ def fit(
             "The weights to start from record no sites that they were taught, so they will be trusted only near the "
             "new graphs; the setting radius=100 keeps them trusted on every opcode of those"
         )
-    members, summed = [], 1 if start.votes else len(start.members)
-    for number, member in enumerate(start.members):
-        scorer = member.scorer
+    scorers = []
+    for number, scorer in enumerate(start.scorers):
         if isinstance(scorer, Network):
             scorer = scorer.with_batches_of(options.configs_a_step)
             recipe = options.over(scorer.recipe(data, from_scratch))
@@ -85,8 +84,7 @@ def fit(
         else:
             scorer = copy.deepcopy(scorer)
             scorer.fit(examples, options.seed)
-        scale = member.scale if scorer.calibrated else _scale(scorer, examples) / summed
-        members.append(Member(scorer, scale))
+        scorers.append(scorer)
     learned = [*uses.early, *uses.late]
     provenance = Provenance(
         trained_on=frozenset(example.summary.fingerprint for example in learned),
@@ -95,7 +93,19 @@ def fit(
         collections=frozenset(example.collection for example in examples if example.collection),
         label_sources=frozenset(summary.label_source for summary in data),
     )
-    return Ranker(tuple(members), Provenance.union([start.provenance, provenance]), votes=start.votes)
+    fitted = _calibrated(start.with_scorers(iter(scorers)), examples)
+    return replace(fitted, provenance=Provenance.union([start.provenance, provenance]), shipped=False)
+
+
+def _calibrated(ensemble: Ensemble, examples: list[Example]) -> Ensemble:
+    """With weights that turn its scorers' scores into log runtimes."""
+    if ensemble.is_blend:
+        return replace(ensemble, members=tuple(_calibrated(member, examples) for member in ensemble.members))
+    weights = (
+        weight if scorer.calibrated else _scale(scorer, examples) / len(ensemble.members)
+        for scorer, weight in zip(ensemble.members, ensemble.weights, strict=True)
+    )
+    return replace(ensemble, weights=tuple(weights))
 
 
 def _scale(scorer: Scorer, examples: list[Example]) -> float:

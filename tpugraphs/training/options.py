@@ -7,9 +7,10 @@ from numbers import Real
 from typing import Any
 
 from tpugraphs.errors import InputError, check_takes, wrong_kind
+from tpugraphs.features.examples import FeatureSet
 from tpugraphs.graph.graphs import KINDS
 from tpugraphs.model import registry
-from tpugraphs.nn.scorer import Recipe, whole_number
+from tpugraphs.nn.scorer import Network, Recipe, whole_number
 from tpugraphs.training.losses import Loss, check_loss
 
 # A line of the metrics.
@@ -37,7 +38,7 @@ class Options:
         if not isinstance(self.settings, Mapping):
             raise wrong_kind("settings as a dict, such as {'width': 16}", self.settings)
         for kind in KINDS:
-            self.architecture.settings_for(kind, self.settings)
+            registry.settings_for(self.arch, kind, self.settings)
         check_loss(self.loss)
         whole_number("seed", self.seed, 0)
         for name, least in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
@@ -50,8 +51,13 @@ class Options:
             raise InputError(f"weight_decay must be a number of 0 or more, not {decay!r}")
 
     @property
-    def architecture(self) -> registry.Architecture:
-        return registry.named(self.arch)
+    def features(self) -> FeatureSet:
+        return registry.scorer_class(self.arch).features
+
+    @property
+    def is_network(self) -> bool:
+        """Whether the loop trains it, so that it can be validated on the way, and fine-tuned."""
+        return issubclass(registry.scorer_class(self.arch), Network)
 
     def over(self, recipe: Recipe) -> Recipe:
         """The architecture's recipe, with what the user chose."""

@@ -12,8 +12,8 @@ from tpugraphs.errors import InputError, naming
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
+from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
-from tpugraphs.model.ranker import Ranker
 from tpugraphs.model.runs import stored_state
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
@@ -31,9 +31,9 @@ ANEW = "--overwrite alone starts anew"
 _OUTLINE = ("kind", "fingerprint", "label_source", "configs", "spread")
 
 
-def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ranker]) -> Plan:
+def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ensemble]) -> Plan:
     outlines = [{name: getattr(example.summary, name) for name in _OUTLINE} for example in examples]
-    states = (stored_state(member.scorer) for start in starts.values() for member in start.members)
+    states = (stored_state(scorer) for start in starts.values() for scorer in start.scorers)
     plan = {field.name: getattr(options, field.name) for field in fields(options)} | {
         "loss": loss_name(options.loss),
         "settings": dict(options.settings),

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpugraphs.errors import InputError
-from tpugraphs.features.examples import Example
+from tpugraphs.features.examples import NO_FEATURES, Example
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import (
     MANIFEST,
     check_free,
@@ -19,8 +20,7 @@ from tpugraphs.model.folders import (
     is_unfinished,
     remove_checkpoints,
 )
-from tpugraphs.model.ranker import Ranker
-from tpugraphs.model.runs import Run, read_run, write_run
+from tpugraphs.model.runs import read_run, write_run
 from tpugraphs.progress import log
 from tpugraphs.training.fitting import Journal, fit
 from tpugraphs.training.options import Callback, Options, Record
@@ -79,35 +79,35 @@ def run_training(
         check_same(folder, destination.began, plan_of(options, examples + candidates, starts))
         if (folder / MANIFEST).exists() and not is_unfinished(folder):
             log.warning("%s is already finished", folder)
-            return CostModel(read_run(folder))
+            return CostModel(*read_run(folder))
     elif folder and processes.rank == 0:
         begin(folder, plan_of(options, examples + candidates, starts))
     processes.wait()
 
-    journal, rankers = Journal(folder, callbacks, deadline), {}
-    for kind, ranker in starts.items():
-        if not options.architecture.learns:
-            rankers[kind] = ranker
+    journal, ensembles = Journal(folder, callbacks, deadline), {}
+    for kind, ensemble in starts.items():
+        if options.features is NO_FEATURES:
+            ensembles[kind] = ensemble
         elif mine := [example for example in examples if example.summary.kind == kind]:
             valid = [example for example in candidates if example.summary.kind == kind]
-            rankers[kind] = fit(ranker, mine, valid, options, processes, journal, notes)
+            ensembles[kind] = fit(ensemble, mine, valid, options, processes, journal, notes)
         else:
-            rankers[kind] = kept(kind, start, options)
-            origin = "shipped" if rankers[kind].shipped else "initial"
+            ensembles[kind] = kept(kind, start)
+            origin = "shipped" if ensembles[kind].shipped else "initial"
             log.log(notes, "No usable %s graphs: keeping the %s %s weights", kind, origin, kind)
-    run = _continuing(start, rankers, journal.metrics)
+    model = _continuing(start, ensembles, journal.metrics)
 
     processes.wait()
     if folder and processes.rank == 0:
-        write_run(run, folder)
+        write_run(folder, model.ensembles, model.known, model.metrics)
         remove_checkpoints(folder)
     processes.wait()
-    return CostModel(run)
+    return model
 
 
-def _continuing(start: Start, rankers: dict[Kind, Ranker], metrics: list[Record]) -> Run:
-    """A fine-tuned run keeps the measurements of its start, and the log of any weights that it keeps."""
-    if not isinstance(start, CostModel):
-        return Run(rankers, metrics=metrics)
-    same = [kind for kind, ranker in rankers.items() if ranker is start.run.rankers[kind]]
-    return Run(rankers, start.run.measurements, [line for line in start.metrics if line.get("kind") in same] + metrics)
+def _continuing(start: Start, ensembles: dict[Kind, Ensemble], metrics: list[Record]) -> CostModel:
+    """A fine-tuned model keeps the measurements of its start, and the log of any weights that it keeps."""
+    if not start:
+        return CostModel(ensembles, log=metrics)
+    same = [kind for kind, ensemble in ensembles.items() if ensemble is start.ensembles[kind]]
+    return CostModel(ensembles, start.known, [line for line in start.metrics if line.get("kind") in same] + metrics)

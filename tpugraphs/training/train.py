@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tpugraphs.errors import InputError, check_flags
+from tpugraphs.features.examples import NO_FEATURES
 from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.model.cost_model import CostModel
@@ -41,8 +42,8 @@ def train(
     """Train layout and tile weights on the labelled `graphs`. A kind with no usable graph keeps the shipped ones.
 
     `arch` is a name or a PyG module's class, and `settings` are its arguments. Unset, it is that of `init`, which is
-    a model or a run's folder to fine-tune, or "shipped", or "scratch". Without `init`, an architecture starts from
-    its pre-trained weights, if it has any. `loss` is a name, or a function of one graph's scores and log runtimes.
+    a model or a run's folder to fine-tune, or "shipped", or "scratch". `loss` is a name, or a
+    function of one graph's scores and log runtimes.
 
     `valid` selects the weights, where it has useful graphs, and `patience` is how many validations in a row may
     bring no gain. Each callback gets each line of the metrics, as a dict. With `out`, the run is saved there, with
@@ -58,7 +59,7 @@ def train(
             name, seed, steps, loss, learning_rate, configs_a_step, weight_decay, patience,
             {} if settings is None else settings, bool(keep_damaged or began.get("keep_damaged")),
         )  # fmt: skip
-        if not options.architecture.learns:
+        if options.features is NO_FEATURES:
             return run_training([], [], start, options, processes, destination, callbacks)
         examples, candidates = read_examples(graphs, valid, options, processes, skip_bad)
         if not examples:

@@ -7,7 +7,7 @@ from typing import Self
 from tpugraphs.display import counted
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import LABEL_SOURCES
-from tpugraphs.model.ranker import Ranker
+from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.progress import log
 from tpugraphs.training.data import held_out, plentiful, split_by_use, to_judge
 from tpugraphs.training.options import Options
@@ -22,7 +22,7 @@ class Uses:
 
     @classmethod
     def of(
-        cls, examples: list[Example], candidates: list[Example], start: Ranker, options: Options, settles: bool
+        cls, examples: list[Example], candidates: list[Example], start: Ensemble, options: Options, settles: bool
     ) -> Self:
         known = start.provenance.trained_on
         useful, others = split_by_use(candidates, known | {example.summary.fingerprint for example in examples})
@@ -49,7 +49,7 @@ class Uses:
             )
         elif selecting:
             log.info("Selecting %s weights on %s", kind, counted(len(selecting), "validation graph"))
-        elif options.architecture.is_network:
+        elif options.is_network:
             patience = ", which patience cannot cut short" if options.patience else ""
             level = logging.WARNING if patience else notes
             log.log(level, "No useful %s validation graphs: running a fixed schedule%s", kind, patience)

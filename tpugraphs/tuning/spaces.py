@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import lsqr
 
 from tpugraphs.correction.layout import LayoutCorrection
 from tpugraphs.correction.probing import Probes, with_options
@@ -36,7 +34,7 @@ class Space(ABC):
     """`graph` starts with the `listed` configs that may be proposed. Any after them are only to be told of."""
 
     def __init__(self, graph: Graph, listed: int, model: CostModel) -> None:
-        self.graph, self.listed, self.model = graph, listed, model
+        self.graph, self.model = graph, model.among(graph.select(np.arange(listed)))
         self.rows = np.ascontiguousarray(graph.config_rows)
         self.indices = {row.tobytes(): index for index, row in reversed(list(enumerate(self.rows)))}
         distinct = np.array([index for index in self.indices.values() if index < listed])
@@ -120,21 +118,8 @@ class LayoutSpace(Space):
     def config(self, key: Key) -> Config:
         return self.graph.config_from_options(self._rows_of([key])[0])
 
-    def _one_hot(self, options: np.ndarray) -> csr_array:
-        columns = (self.knobs.option_starts + options).ravel()
-        starts = np.arange(len(options) + 1) * len(self.knobs)
-        return csr_array((np.ones(len(columns)), columns, starts), (len(options), self.knobs.option_counts.sum()))
-
-    @cached_property
-    def _search_costs(self) -> np.ndarray:
-        """What the search prior adds for each option, which prices configs that are not among the candidates."""
-        listed = self.graph.select(np.arange(self.listed))
-        added = self.model.prior_scores(listed, search_prior=True) - self.model.prior_scores(listed)
-        return lsqr(self._one_hot(listed.config_rows), added, atol=1e-10, btol=1e-10)[0]
-
     def _score(self, graph: Graph) -> np.ndarray:
-        scores = self.model.prior_scores(graph)
-        return scores + self._one_hot(graph.config_rows) @ self._search_costs if self.search_prior else scores
+        return self.model.prior_scores(graph, self.search_prior)
 
     @cached_property
     def _probes(self) -> Probes:
@@ -168,11 +153,11 @@ class LayoutSpace(Space):
             nudges[self.knobs.option_starts + centre] -= _STAY
         if self.listed_only:
             scores = belief.scores(self.offered, self._offered_scores)
-            return self._best_offered(scores + self._one_hot(self.offered.config_rows) @ nudges)
+            return self._best_offered(scores + self.knobs.totals(nudges, self.offered.config_rows))
 
         def cost(options: np.ndarray) -> np.ndarray:
             graph = with_options(self.graph, options)
-            return belief.scores(graph, self._score(graph)) + self._one_hot(options) @ nudges
+            return belief.scores(graph, self._score(graph)) + self.knobs.totals(nudges, options)
 
         # Where the descent saw only what was tried, some neighbour of a tried config is new.
         rows = itertools.chain(descend(self.knobs, centre, cost, random), self._neighbours(self.tried))

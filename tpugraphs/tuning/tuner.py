@@ -84,7 +84,7 @@ class Tuner:
 
     def _begin(self, trials: list[Trial]) -> None:
         """Set up a space that also holds what the model and these trials have measured."""
-        graph, known, model = self.graph, self._model.measurements(self.graph), self._model.among(self.graph)
+        graph, known, model = self.graph, self._model.measurements(self.graph), self._model
         joint = known.appended_to(graph) if known else graph
         if trials:
             joint = Measurements.of_configs(graph, [trial.config for trial in trials]).appended_to(joint)

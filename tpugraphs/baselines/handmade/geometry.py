@@ -48,16 +48,6 @@ class Geometry:
         return lanes[:, :, None] * sublanes[:, None, :]
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each range's values one after another, and which range each came from.
-
-    >>> ranges(np.array([10, 20]), np.array([2, 1]))
-    (array([10, 11, 20]), array([0, 0, 1]))
-    """
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return np.arange(len(owners)) + (starts - np.cumsum(counts) + counts)[owners], owners
-
-
 def stack(features: list[np.ndarray]) -> np.ndarray:
     """Columns and blocks of columns side by side, as float32."""
     blocks = [feature[None] if feature.ndim == 1 else feature.T for feature in features]

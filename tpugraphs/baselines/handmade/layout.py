@@ -1,237 +1,120 @@
-"""What the layout head reads: a row of features for each term, and for each pair of tensors that meet."""
+"""What each forced layout could cost, and each pair of them that disagree, as shares of the program's time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from tpugraphs.baselines.handmade.geometry import (
-    BYTES_PER_SECOND,
-    FLOPS_PER_SECOND,
-    Geometry,
-    ranges,
-    stack,
-)
-from tpugraphs.baselines.handmade.neighbourhood import node_features
-from tpugraphs.baselines.handmade.tables import Tables
-from tpugraphs.baselines.handmade.tensors import COLUMNS, CONTRACTED, ROWS, Tensors
-from tpugraphs.baselines.handmade.wiring import Terms, Wiring
-from tpugraphs.features.pruning import prune
+from tpugraphs.arrays import pairs_within
+from tpugraphs.baselines.handmade.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry
+from tpugraphs.baselines.handmade.tensors import ROWS, Tensors
 from tpugraphs.graph import columns
+from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.graph.layouts import LANES, SUBLANES
-from tpugraphs.graph.opcodes import OPCODE_IDS, opcode_mask
+from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.graph.program import Program
 
-HOPS = 2
-TENSOR_FEATURES = 25
-# Columns of `tensor_x` that the head reads by name.
-IS_OUTPUT, IS_RESHAPE = 0, 5
-TERM_FEATURES = 24
-# What a forced layout could cost, each as a share of the program's time.
-BASES = ("padding", "region padding", "idle matrix unit", "batch in lanes", "copy")
-
-_STORED = opcode_mask("get-tuple-element", "parameter")
+_CELLS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
-class LayoutFeatures:
-    """Only **live** terms have features. The others, defaults and layouts of rank 1, cost exactly nothing."""
+class Forcings:
+    """A **forcing** is one tensor of a configurable node, with the two most minor dimensions that an option gives."""
 
-    opcode: np.ndarray  # of the nodes near a configurable one
-    node_x: np.ndarray
-    edge_index: np.ndarray
-    tensor_x: np.ndarray  # (tensors, TENSOR_FEATURES)
-    tensor_share: np.ndarray  # (tensors,): the time to move each once, as a share of the program's
-    tensor_nodes: np.ndarray  # (2, tensors): the configurable node and the holder, as in `opcode`
-    live: np.ndarray  # indices of terms
-    term_tensor: np.ndarray  # (live,)
-    term_x: np.ndarray  # (live, TERM_FEATURES)
-    term_bases: np.ndarray  # (live, len(BASES))
-    pair_tensors: np.ndarray  # (2, pairs of tensors)
-    clash_terms: np.ndarray  # (2, clashes): the pairs of terms that disagree
-    clash_pair: np.ndarray  # (clashes,)
-    clash_copy: np.ndarray  # (clashes,): a copy's share of the program's time
-    terms: Terms
-    wiring: Wiring
-    options: np.ndarray  # (configs, knobs)
-    estimated: np.ndarray  # one bool: whether layouts are forced from JAX and judged by the compiler
+    graph: LayoutGraph
+    geometry: Geometry
+    tensors: Tensors
+    tensor: np.ndarray  # in ascending order
+    minor: np.ndarray
+    second: np.ndarray
+    options: csr_array  # (forcings, options + 1): those that make each. The last is of the nodes that never change
 
     @classmethod
     def of(cls, graph: LayoutGraph) -> Self:
-        program, knobs = graph.program, graph.knobs
-        geometry = Geometry.of(program)
-        tensors = Tensors.of(program, geometry, knobs.node_ids)
-        terms = Terms.of(knobs)
-        live = np.flatnonzero((terms.slots[:, 1] >= 0) & (geometry.rank[tensors.holder[terms.tensor]] > 1))
-        tensor = terms.tensor[live]
-        minor, second = terms.slots[live, :2].T.astype(np.int64)
-        term_x, bases = _term_features(program, geometry, tensors, tensor, minor, second)
+        knobs, geometry = graph.knobs, Geometry.of(graph.program)
+        tensors = Tensors.of(graph.program, geometry, knobs.node_ids)
+        tensor = (knobs.choice_owners[:, None] * 3 + np.arange(3)).ravel()
+        minor, second = knobs.slots.reshape(-1, MAX_RANK)[:, :2].T.astype(np.int64)
+        forced = (second >= 0) & (geometry.rank[tensors.holder[tensor]] > 1)
+        distinct, forcing = np.unique(np.c_[tensor, minor, second][forced], axis=0, return_inverse=True)
+        option, shape = np.repeat(knobs.choice_options, 3)[forced], (len(distinct), knobs.option_counts.sum() + 1)
+        options = csr_array((np.ones(len(option)), (forcing.ravel(), option)), shape)
+        return cls(graph, geometry, tensors, distinct[:, 0], distinct[:, 1], distinct[:, 2], options)
 
-        pairs = tensors.pairs(len(program))
-        counts = np.bincount(tensor, minlength=len(tensors.node))
-        starts = np.cumsum(counts) - counts
-        lefts, pair = ranges(starts[pairs[0]], counts[pairs[0]])
-        rights, back = ranges(starts[pairs[1, pair]], counts[pairs[1, pair]])
-        lefts, pair = lefts[back], pair[back]
-        clash = (minor[lefts] != minor[rights]) | (second[lefts] != second[rights])
-        clashes = np.stack([lefts[clash], rights[clash]])
+    def padding(self, swapped: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Bytes stored per byte of the tensor's data, and the bytes of its region."""
+        cell = (self.second, self.minor) if swapped else (self.minor, self.second)
+        tensors = self.tensors
+        return tensors.padding[self.tensor, *cell], tensors.region_bytes[tensors.region[self.tensor], *cell]
 
-        nodes, edge_index, numbers = prune(program, knobs.node_ids, HOPS)
-        return cls(
-            opcode=program.node_opcode[nodes].astype(np.int64),
-            node_x=node_features(program, geometry, nodes),
-            edge_index=edge_index,
-            tensor_x=_tensor_features(program, geometry, tensors),
-            tensor_share=geometry.bytes[tensors.holder] / BYTES_PER_SECOND / tensors.total_seconds,
-            tensor_nodes=numbers[np.stack([tensors.node, tensors.holder])],
-            live=live,
-            term_tensor=tensor,
-            term_x=term_x,
-            term_bases=bases,
-            pair_tensors=pairs,
-            clash_terms=live[clashes],
-            clash_pair=pair[clash],
-            clash_copy=bases[clashes, BASES.index("copy")].mean(axis=0),
-            terms=terms,
-            wiring=Wiring.of(knobs, terms, live[clashes]),
-            options=knobs.options,
-            estimated=np.array([graph.label_source == "estimated"], dtype=np.uint8),
-        )
+    @cached_property
+    def least_padding(self) -> tuple[np.ndarray, ...]:
+        """The least of both, among the layouts that the op can use."""
+        tensors = self.tensors
+        tables = (tensors.padding, tensors.region_bytes[tensors.region])
+        return tuple(np.where(tensors.allowed, table, np.inf).min(axis=(1, 2))[self.tensor] for table in tables)
 
-    def scores(self, live_costs: np.ndarray, clash_costs: np.ndarray) -> np.ndarray:
-        """Each config's sum of the costs of its live terms and its clashes."""
-        return self.tables(live_costs, clash_costs).scores(self.options)
+    @cached_property
+    def costs(self) -> dict[str, np.ndarray]:
+        program, tensors, tensor = self.graph.program, self.tensors, self.tensor
+        (padding, region_bytes), (least, least_bytes) = self.padding(), self.least_padding
+        holder, node = tensors.holder[tensor], tensors.node[tensor]
+        per_byte = 1 / BYTES_PER_SECOND / tensors.total_seconds
+        own, excess = self.geometry.bytes[holder] * per_byte, (padding - least).clip(0)
+        sharers = np.bincount(tensors.region)[tensors.region[tensor]]
+        # The weight gradient of a single input channel is no matrix product, and measures the same either way.
+        one_lane = self.geometry.sizes[holder, self.minor] == 1
+        wasted = ~(is_weight_gradient(program, node) & one_lane & (tensor % 3 == 0))
+        # Where both orders pad alike, a convolution still runs best with its features along the lanes.
+        alike = np.isclose(padding, self.padding(swapped=True)[0], rtol=1e-3)
+        convolution = program.node_opcode[node] == OPCODE_IDS["convolution"]
+        batch_in_lanes = convolution & alike & (tensors.roles[tensor, self.minor] == ROWS)
+        costs = {
+            "padding": own * excess * wasted,
+            "region padding": (region_bytes - least_bytes).clip(0) * per_byte * 0.3 / sharers * wasted,
+            "idle matrix unit": tensors.flops[tensor] / FLOPS_PER_SECOND / tensors.total_seconds * excess * wasted,
+            "batch in lanes": own * (padding + least) * batch_in_lanes * wasted,
+            "copy": own * (padding + least),
+        }
+        return {name: cost.clip(max=1e6).astype(np.float32) for name, cost in costs.items()}
 
-    def tables(self, live_costs: np.ndarray, clash_costs: np.ndarray) -> Tables:
-        costs = np.zeros(len(self.terms))
-        costs[self.live] = live_costs
-        return self.wiring.fill(np.r_[costs, clash_costs])
+    @cached_property
+    def clashes(self) -> np.ndarray:
+        """Two forcings of tensors that meet and disagree, and their number among `Tensors.pairs`: (3, clashes)."""
+        counts = np.bincount(self.tensor, minlength=len(self.tensors.node))
+        left, right, pair = pairs_within(counts, *self.tensors.pairs(self.graph.num_nodes))
+        disagree = (self.minor[left] != self.minor[right]) | (self.second[left] != self.second[right])
+        return np.stack([left, right, pair])[:, disagree]
 
+    @property
+    def clash_copies(self) -> np.ndarray:
+        return self.costs["copy"][self.clashes[:2]].mean(axis=0)
 
-def _tensor_features(program: Program, geometry: Geometry, tensors: Tensors) -> np.ndarray:
-    region, regions = tensors.region, len(tensors.region_bytes)
-    index = np.arange(len(region))
-    slot, opcode = index % 3, program.node_opcode[tensors.node]
-    product = tensors.flops > 0
-    own_bytes = geometry.bytes[tensors.holder]
+    def totals(self, costs: np.ndarray) -> np.ndarray:
+        """For each config, the sum of the costs of its forcings."""
+        by_option = _exact(costs) @ self.options
+        return self.graph.knobs.totals(by_option[:-1]) + by_option[-1]
 
-    def column(number: int) -> np.ndarray:
-        return program.node_feat[tensors.node, number]
-
-    def in_region(flags: np.ndarray) -> np.ndarray:
-        return np.bincount(region, flags, regions)[region]
-
-    def among_members(weights: np.ndarray) -> np.ndarray:
-        return np.bincount(tensors.member_region, weights, regions)[region]
-
-    first, last = np.full(regions, len(program)), np.zeros(regions, dtype=np.int64)
-    np.minimum.at(first, region, tensors.node)
-    np.maximum.at(last, region, tensors.node)
-    stored = np.append(_STORED[program.node_opcode], False)
-    elements = geometry.bytes / geometry.element_bytes.clip(1)
-    convolution = opcode == OPCODE_IDS["convolution"]
-    return stack(
-        [
-            slot[:, None] == np.arange(3),
-            convolution,
-            opcode == OPCODE_IDS["dot"],
-            opcode == OPCODE_IDS["reshape"],
-            column(columns.FEATURE_GROUP_COUNT) > 1,
-            column(columns.BATCH_GROUP_COUNT) > 1,
-            _is_weight_gradient(program, tensors.node),
-            np.log(column(columns.WINDOW_SIZE.product).clip(1)) / 4,
-            geometry.rank[tensors.holder] > 2,
-            geometry.element_bytes[tensors.holder] < 4,
-            np.log(own_bytes / BYTES_PER_SECOND / tensors.total_seconds) / 4 + 2,
-            np.log1p(tensors.flops / own_bytes) / 4,
-            np.log(elements[tensors.holder] / elements[tensors.node]).clip(-8, 8) / 4,
-            np.log(among_members(geometry.bytes[tensors.members]) / own_bytes) / 4,
-            among_members(stored[tensors.members]) > 0,
-            stored[tensors.holder],
-            in_region(product & (slot == 0)) > 0,
-            np.log1p(in_region(product & (slot == 0))) / 2,
-            np.log1p(in_region(product & (slot > 0))) / 2,
-            in_region(convolution) > 0,
-            in_region(~product) > 0,
-            first[region] == tensors.node,
-            last[region] == tensors.node,
-        ]
-    )
+    def clash_totals(self, costs: np.ndarray) -> np.ndarray:
+        """For each config, the sum of the costs of its clashes."""
+        knobs, (left, right, _) = self.graph.knobs, self.clashes
+        between = csr_array(self.options[left].T @ (self.options[right] * _exact(costs)[:, None]))
+        totals = []
+        for rows in np.array_split(knobs.options, 1 + len(knobs.options) * between.shape[0] // _CELLS_AT_ONCE):
+            chosen = np.zeros((between.shape[0], len(rows)))
+            chosen[knobs.option_starts + rows, np.arange(len(rows))[:, None]] = chosen[-1] = 1
+            totals.append((chosen * (between @ chosen)).sum(axis=0))
+        return np.concatenate(totals)
 
 
-def _term_features(
-    program: Program,
-    geometry: Geometry,
-    tensors: Tensors,
-    tensor: np.ndarray,
-    minor: np.ndarray,
-    second: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Features and bases, which read dimensions only through their sizes and roles."""
-    holder, region = tensors.holder[tensor], tensors.region[tensor]
-    padding = tensors.padding[tensor, minor, second]
-    least = np.where(tensors.allowed, tensors.padding, np.inf).min(axis=(1, 2))[tensor]
-    by_region = np.where(tensors.allowed, tensors.region_bytes[tensors.region], np.inf)
-    region_padded = tensors.region_bytes[region, minor, second]
-    region_least = by_region.min(axis=(1, 2))[tensor]
-    excess, region_excess = np.log(padding / least).clip(0), np.log(region_padded / region_least).clip(0)
-
-    # The layouts that the region's convolutions and dots would take if left alone.
-    product = tensors.flops > 0
-    liked = (by_region <= by_region.min(axis=(1, 2), keepdims=True) * 1.001)[product].reshape(-1, 36)
-    votes = np.zeros((len(tensors.region_bytes), 36), dtype=bool)
-    voters, cells = np.nonzero(liked)
-    votes[tensors.region[product][voters], cells] = True
-    voted, agrees = np.any(votes[region], axis=1), votes[region, minor * 6 + second]
-
-    lanes, sublanes = geometry.sizes[holder, minor], geometry.sizes[holder, second]
-    written = program.node_feat[holder, columns.LAYOUT.start : columns.LAYOUT.start + 2]
-    roles = np.array([ROWS, COLUMNS, CONTRACTED])
-    features = stack(
-        [
-            np.log(padding) / 3,
-            excess / 2,
-            excess > 1e-3,
-            region_excess / 2,
-            region_excess > 1e-3,
-            np.tanh(region_excess * 4),
-            np.tanh(np.log(tensors.padding[tensor, second, minor] / padding) * 2),
-            np.tanh(np.log(tensors.region_bytes[region, second, minor] / region_padded) * 2),
-            np.log(lanes / LANES).clip(max=3) / 3,
-            np.log(sublanes / SUBLANES).clip(max=5) / 3,
-            lanes == 1,
-            sublanes == 1,
-            tensors.roles[tensor, minor, None] == roles,
-            tensors.roles[tensor, second, None] == roles,
-            minor == written[:, 0],
-            (minor == written[:, 0]) & (second == written[:, 1]),
-            second == written[:, 0],
-            minor > second,
-            voted & agrees,
-            voted & ~agrees,
-        ]
-    )
-
-    per_byte = 1 / BYTES_PER_SECOND / tensors.total_seconds
-    own = geometry.bytes[holder] * per_byte
-    sharers = np.bincount(tensors.region)[region]
-    convolution = program.node_opcode[tensors.node[tensor]] == OPCODE_IDS["convolution"]
-    # The weight gradient of a single input channel is no matrix product, and measures the same either way.
-    wasted = ~(_is_weight_gradient(program, tensors.node[tensor]) & (lanes == 1) & (tensor % 3 == 0))
-    # Where both orders pad alike, a convolution still runs best with its features along the lanes.
-    alike = np.isclose(padding, tensors.padding[tensor, second, minor], rtol=1e-3)
-    bases = [
-        own * (padding - least).clip(0) * wasted,
-        (region_padded - region_least).clip(0) * per_byte * 0.3 / sharers * wasted,
-        tensors.flops[tensor] / FLOPS_PER_SECOND / tensors.total_seconds * (padding - least).clip(0) * wasted,
-        own * (padding + least) * (convolution & alike & (tensors.roles[tensor, minor] == ROWS)) * wasted,
-        own * (padding + least),
-    ]
-    return features, stack([base.clip(max=1e6) for base in bases])
+def _exact(costs: np.ndarray) -> np.ndarray:
+    """Multiples of 2^-40, whose sums do not depend on their order. Equal costs then tie exactly."""
+    return np.round(costs.astype(np.float64) * 2.0**40) / 2.0**40
 
 
-def _is_weight_gradient(program: Program, nodes: np.ndarray) -> np.ndarray:
+def is_weight_gradient(program: Program, nodes: np.ndarray) -> np.ndarray:
     """Such a convolution contracts the batch, so its batch dimension comes after its feature."""
     later = program.node_feat[nodes, columns.INPUT_BATCH] > program.node_feat[nodes, columns.INPUT_FEATURE]
     return later & (program.node_opcode[nodes] == OPCODE_IDS["convolution"])

@@ -1,4 +1,4 @@
-"""What the tile head reads: the geometry of each config over the kernel's tensors."""
+"""The geometry of each config over the kernel's tensors."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.baselines.handmade.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry, stack
-from tpugraphs.baselines.handmade.neighbourhood import node_features
 from tpugraphs.graph.columns import ELEMENT_TYPE, MAX_RANK, SHAPE, ListColumns
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.graph.layouts import LANES, SUBLANES
@@ -15,7 +14,6 @@ from tpugraphs.graph.operands import tensor_nodes
 from tpugraphs.graph.program import Node, Program
 from tpugraphs.graph.tiles import INPUT_BOUNDS, KERNEL_BOUNDS, OUTPUT_BOUNDS
 
-CONFIG_FEATURES = 25
 # The parts of a kernel's time, as logs of seconds.
 BASES = ("iterations", "first and last tile", "memory", "short transfers", "matrix unit", "filter loads")
 
@@ -163,53 +161,39 @@ class TileGeometry:
         )
 
 
-@dataclass(frozen=True)
-class TileFeatures:
-    opcode: np.ndarray
-    node_x: np.ndarray
-    edge_index: np.ndarray
-    config_x: np.ndarray  # (configs, CONFIG_FEATURES)
-    config_bases: np.ndarray  # (configs, len(BASES))
-
-    @classmethod
-    def of(cls, graph: TileGraph) -> Self:
-        program, it = graph.program, TileGeometry.of(graph)
-        output, kernel = it.output, it.kernel
-        seconds = [
-            it.iterations * _SECONDS_PER_ITERATION,
-            it.working_set / BYTES_PER_SECOND / 2,
-            it.bytes_moved / BYTES_PER_SECOND / 2,
-            it.transfers * _SECONDS_PER_TRANSFER,
-            it.flops / FLOPS_PER_SECOND,
-            # Loading a piece of the filter stalls the matrix unit about as long as streaming 128 rows.
-            it.iterations * it.filter_tiles * _VECTOR * 2 * LANES / FLOPS_PER_SECOND,
-        ]
-        shares = np.stack(seconds, axis=1) / np.sum(seconds, axis=0)[:, None]
-        covered = output.bounds / output.extent
-        given = [graph.config_feat[:, part.product] > 0 for part in (OUTPUT_BOUNDS, INPUT_BOUNDS)]
-        features = [
-            shares,
-            np.log(it.iterations) / 6,
-            1 / it.iterations,
-            np.log(it.passes) / 3,
-            it.passes > 1,
-            np.log(it.ragged) * 2,
-            np.log(it.working_set / 2**20) / 3,
-            np.log(it.bytes_moved / output.extent.prod() / _VECTOR / 4) / 3,
-            np.log(it.rows) / 4,
-            np.log1p(it.filter_tiles) / 6,
-            np.log(output.bounds[:, -2:]) / 2,
-            np.log(covered[:, -2:]) / 2,
-            np.log(covered[:, :-2].prod(axis=1)) / 4,
-            np.log(output.run) / 4,
-            np.full(graph.num_configs, kernel is not None),
-            np.log(graph.config_feat[:, INPUT_BOUNDS.product].clip(1)) / 6,
-            *given,
-        ]
-        return cls(
-            opcode=program.node_opcode.astype(np.int64),
-            node_x=node_features(program, Geometry.of(program), np.arange(len(program))),
-            edge_index=np.ascontiguousarray(program.edge_index.T[::-1]),
-            config_x=stack(features),
-            config_bases=stack([np.log(part + 1e-12) for part in seconds]),
-        )
+def config_columns(graph: TileGraph) -> tuple[np.ndarray, np.ndarray]:
+    """For each config, some facts of its geometry, and the logs of the seconds of `BASES`."""
+    it = TileGeometry.of(graph)
+    output, kernel = it.output, it.kernel
+    seconds = [
+        it.iterations * _SECONDS_PER_ITERATION,
+        it.working_set / BYTES_PER_SECOND / 2,
+        it.bytes_moved / BYTES_PER_SECOND / 2,
+        it.transfers * _SECONDS_PER_TRANSFER,
+        it.flops / FLOPS_PER_SECOND,
+        # Loading a piece of the filter stalls the matrix unit about as long as streaming 128 rows.
+        it.iterations * it.filter_tiles * _VECTOR * 2 * LANES / FLOPS_PER_SECOND,
+    ]
+    shares = np.stack(seconds, axis=1) / np.sum(seconds, axis=0)[:, None]
+    covered = output.bounds / output.extent
+    given = [graph.config_feat[:, part.product] > 0 for part in (OUTPUT_BOUNDS, INPUT_BOUNDS)]
+    features = [
+        shares,
+        np.log(it.iterations) / 6,
+        1 / it.iterations,
+        np.log(it.passes) / 3,
+        it.passes > 1,
+        np.log(it.ragged) * 2,
+        np.log(it.working_set / 2**20) / 3,
+        np.log(it.bytes_moved / output.extent.prod() / _VECTOR / 4) / 3,
+        np.log(it.rows) / 4,
+        np.log1p(it.filter_tiles) / 6,
+        np.log(output.bounds[:, -2:]) / 2,
+        np.log(covered[:, -2:]) / 2,
+        np.log(covered[:, :-2].prod(axis=1)) / 4,
+        np.log(output.run) / 4,
+        np.full(graph.num_configs, kernel is not None),
+        np.log(graph.config_feat[:, INPUT_BOUNDS.product].clip(1)) / 6,
+        *given,
+    ]
+    return stack(features), stack([np.log(part + 1e-12) for part in seconds])

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.baselines.handmade.geometry import stack
-from tpugraphs.baselines.handmade.layout import LayoutFeatures
-from tpugraphs.baselines.handmade.tile import TileFeatures
+from tpugraphs.baselines.handmade.layout import Forcings
+from tpugraphs.baselines.handmade.tile import config_columns
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 
 
@@ -18,14 +18,9 @@ class ConfigTotals:
     @classmethod
     def of(cls, graph: Graph) -> Self:
         if isinstance(graph, TileGraph):
-            tile = TileFeatures.of(graph)
-            return cls(stack([tile.config_x, tile.config_bases]))
+            return cls(stack(list(config_columns(graph))))
         assert isinstance(graph, LayoutGraph)
-        it = LayoutFeatures.of(graph)
+        it = Forcings.of(graph)
         # Each kind of padding and copy, apart for outputs, inputs and kernels; then the copies between nodes.
-        totals = [
-            it.scores(base * (it.term_tensor % 3 == slot), 0 * it.clash_copy)
-            for base in it.term_bases.T
-            for slot in range(3)
-        ]
-        return cls(stack([*totals, it.scores(np.zeros(len(it.live)), it.clash_copy)]))
+        totals = [it.totals(cost * (it.tensor % 3 == slot)) for cost in it.costs.values() for slot in range(3)]
+        return cls(stack([*totals, it.clash_totals(it.clash_copies)]))

@@ -33,8 +33,7 @@ class LayoutPhysics:
     @classmethod
     def of(cls, graph: LayoutGraph, target: Target = V3) -> Self:
         flow = Flow.of(graph.program, graph.knobs.node_ids, target)
-        # Layouts that JAX forces are all obeyed. Those of the dataset's autotuner are wishes, which may be overridden.
-        return cls(flow, fill_sites(flow, obeyed=graph.label_source == "estimated"), graph.knobs)
+        return cls(flow, fill_sites(flow, graph.obeyed), graph.knobs)
 
     def choice_cells(self) -> np.ndarray:
         """The cells that each of the knobs' choices forces, in their regions' dimensions: (choices, 3)."""

@@ -4,8 +4,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.simulate import Builder, layout_graph, tile_graph
-from tpugraphs.baselines.handmade.layout import LayoutFeatures
-from tpugraphs.baselines.handmade.search_prior import SearchPrior
+from tpugraphs.baselines.handmade.layout import Forcings
 from tpugraphs.baselines.handmade.tile import TileGeometry
 from tpugraphs.graph import columns
 from tpugraphs.graph.operands import named_tensors, tensor_nodes
@@ -25,15 +24,15 @@ def test_bounds_follow_the_physical_order():
 
 def test_the_least_padded_layout_has_no_padding_cost():
     graph = layout_graph()
-    it = LayoutFeatures.of(graph)
-    mine = it.term_tensor == 0
-    ratios = [tg.Layout(slots[:2]).padding_ratio(graph.node(2).shape) for slots in it.terms.slots[it.live[mine]]]
-    assert (it.term_bases[mine, 0] > 0).tolist() == [ratio > min(ratios) for ratio in ratios]
+    it = Forcings.of(graph)
+    mine = it.tensor == 0
+    ratios = [tg.Layout(cell).padding_ratio(graph.node(2).shape) for cell in np.c_[it.minor, it.second][mine]]
+    assert (it.costs["padding"][mine] > 0).tolist() == [ratio > min(ratios) for ratio in ratios]
 
 
 def test_a_chain_has_one_pair_for_each_link():
     graph = layout_graph(nodes=600, configurable=300, knobs=300, configs=2)
-    assert LayoutFeatures.of(graph).pair_tensors.T.tolist() == [[3 * i, 3 * i + 4] for i in range(299)]
+    assert Forcings.of(graph).tensors.pairs(600).T.tolist() == [[3 * i, 3 * i + 4] for i in range(299)]
 
 
 def test_operand_order_is_recovered_from_shapes(real_data, alexnet):
@@ -42,9 +41,3 @@ def test_operand_order_is_recovered_from_shapes(real_data, alexnet):
     assert found == [named_tensors(graph.program, node) for node in graph.knobs.node_ids]
     _, input, kernel = named_tensors(alexnet.program, 239)
     assert kernel < input
-
-
-def test_the_search_prior_charges_rare_options_only():
-    knobs = layout_graph(configurable=1, knobs=1).knobs
-    prior = SearchPrior.of(knobs.with_options(np.repeat([0, 1, 2], [700, 290, 10])[:, None]))
-    np.testing.assert_allclose(prior.rarity[:3], [0, 0, np.log(10)])

@@ -1,18 +1,20 @@
 """Several models as one."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
+from tpugraphs.correction.probing import with_options
 from tpugraphs.errors import InputError, wrong_kind
 from tpugraphs.evaluation.blending import shares_of
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, scores_of, takes_search_prior
-from tpugraphs.graph.graphs import KINDS, Graph
+from tpugraphs.features.search_prior import SearchPrior
+from tpugraphs.graph.graphs import KINDS, Graph, LayoutGraph
 from tpugraphs.model.cost_model import CostModel
+from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.measured import united
-from tpugraphs.model.ranker import Ranker
-from tpugraphs.model.runs import Run
-from tpugraphs.nn.scorer import Member, Scorer
+from tpugraphs.nn.scorer import Scorer
 
 
 def ensemble(models: Iterable[Predictor], weights: Iterable[float] | None = None) -> CostModel:
@@ -30,9 +32,9 @@ def ensemble(models: Iterable[Predictor], weights: Iterable[float] | None = None
     shares = shares_of(weights, len(listed), "model")
     if len(listed) == 1:
         return listed[0]
-    runs = [model.run for model, share in zip(listed, shares, strict=True) if share]
-    rankers = {kind: Ranker.mean([run.rankers[kind] for run in runs], shares[shares > 0].tolist()) for kind in KINDS}
-    return CostModel(Run(rankers, united(run.measurements for run in runs)))
+    kept, weights = list(itertools.compress(listed, shares)), shares[shares > 0].tolist()
+    ensembles = {kind: Ensemble.mean([model.ensembles[kind] for model in kept], weights) for kind in KINDS}
+    return CostModel(ensembles, united(model.known for model in kept))
 
 
 class _Guest(Scorer):
@@ -47,12 +49,20 @@ class _Guest(Scorer):
         # In a tuple, a predictor that is a torch module does not become a part of this one.
         self.predictor = (predictor,)
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        return scores_of(self.predictor[0], graph, search_prior)
+    def score(self, graph: Graph) -> np.ndarray:
+        return scores_of(self.predictor[0], graph)
+
+    def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
+        """A predictor takes the configs that it is given for the candidates, so others are scored beside those."""
+        assert isinstance(graph, LayoutGraph)
+        if graph.knobs is prior.candidates:
+            return scores_of(self.predictor[0], graph, True)
+        both = with_options(graph, np.r_[prior.candidates.options, graph.knobs.options])
+        return scores_of(self.predictor[0], both, True)[-graph.num_configs :]
 
 
 def as_model(model: Predictor) -> CostModel:
     """Anything with `predict(graph)`, as a model that measurements can correct."""
     if isinstance(model, CostModel):
         return model
-    return CostModel(Run(dict.fromkeys(KINDS, Ranker((Member(_Guest(check_predictor(model))),)))))
+    return CostModel(dict.fromkeys(KINDS, Ensemble((_Guest(check_predictor(model)),))))
