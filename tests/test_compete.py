@@ -23,7 +23,6 @@ from tpugraphs.competing.pacing import Pace
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, split_folder
 from tpugraphs.io.npz import write_npz
-from tpugraphs.physics.layout.pricing import LayoutPhysics
 
 SCRIPT = Path(__file__).parents[1] / "scripts/full_dataset.py"
 SMALL = ["--effort", "0.001", "--width", "4", "--hold-out", "0.34", "--device", "cpu"]
@@ -121,7 +120,7 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
 
     class Physics:
         def predict(self, graph):
-            return LayoutPhysics.of(graph).seconds(graph.knobs.options).astype(np.float32)
+            return tg.physical_totals(graph)["seconds"].to_numpy().astype(np.float32)
 
     for collection, indices in ((DEFAULT, tmp_path / "xla_default.json"), (RANDOM, None)):
         model = tg.load_model(out / "models" / collection.replace(":", "-"))

@@ -1,4 +1,4 @@
-"""Telling rows apart by 64-bit keys, and listing ranges."""
+"""Steps on arrays that NumPy lacks: keys for rows, listed ranges, and connected components."""
 
 import numpy as np
 
@@ -79,3 +79,12 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = np.ascontiguousarray(rows)
     keys = rows.view(f"V{rows[0].nbytes}").ravel() if rows.size else np.zeros(len(rows))
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def components(pairs: tuple[np.ndarray, np.ndarray], nodes: int) -> np.ndarray:
+    """A number for each node, the same for those that a path of pairs joins."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = csr_array((np.ones(len(pairs[0])), pairs), (nodes, nodes))
+    return connected_components(graph, directed=False)[1].astype(np.int64)

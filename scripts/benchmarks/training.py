@@ -35,13 +35,13 @@ def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool
     network = fresh("layout", arch, **settings).scorers[0]
     assert isinstance(network, Network)
     example = Example.of(graph, network.features)
-    labelled = example.read()
+    labelled, distinct = example.read(), graph.select(graph.repeats()[0])
 
     def train(steps: int) -> None:
-        own = replace(labelled, features=replace(labelled.features))
+        own = replace(labelled, features=network.features.of(distinct))
 
         def read() -> Labelled:
-            return replace(own, features=replace(own.features).remembering(own.features.lasting)) if forgetting else own
+            return replace(own, features=replace(own.features)) if forgetting else own
 
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)
         Loop(network, [replace(example, read=read)], Validation([]), recipe, Options(arch), Processes.join("cpu")).run()

@@ -17,8 +17,9 @@ from tpugraphs.features import cache
 from tpugraphs.features.examples import NO_FEATURES, Example
 from tpugraphs.features.nodes import node_features
 from tpugraphs.io.npz import write_npz
-from tpugraphs.nn.layout import FEATURES
-from tpugraphs.sharing.states import classes_of
+from tpugraphs.nn.trusting import Trusting
+
+FEATURES = Trusting.features
 
 
 @pytest.fixture(autouse=True)
@@ -136,4 +137,4 @@ def test_what_is_small_is_worked_out_once_though_the_arrays_are_not_kept(layout_
     (example,) = cache.cached_examples([layout_file], FEATURES)
     first, second = example.read().features, example.read().features
     assert first is not second
-    assert classes_of(first, 2) is classes_of(second, 2)
+    assert first.classes(2) is second.classes(2)

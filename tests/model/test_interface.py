@@ -56,21 +56,18 @@ def recipe(**fields):
     return {"recipe": lambda self, data, from_scratch: Recipe(20, learning_rate=0.01, **fields)}
 
 
-def test_the_recipe_sets_the_rate_which_a_group_can_pace_and_the_user_can_override():
+def test_the_recipe_sets_the_rate_which_the_user_can_override():
     # The cosine's mean is one half, and the first step is a whole one.
     assert moved(trained(recipe())) == pytest.approx(0.01 * 21 / 2, rel=1e-3)
     assert moved(trained(recipe(), learning_rate=0.02, steps=2)) == pytest.approx(0.02 * 3 / 2, rel=1e-3)
-    paced = {"parameter_groups": lambda self: [{"params": [self.slope], "pace": 3}]}
-    assert moved(trained(recipe() | paced)) == pytest.approx(0.03 * 21 / 2, rel=1e-3)
 
 
 def test_weight_decay_shrinks_toward_zero():
     assert moved(trained(recipe(), steps=1, weight_decay=10)) == pytest.approx(0.01 - 0.01 * 10 * 0.5, rel=1e-3)
 
 
-def test_a_penalty_holds_the_weights_near_their_start():
-    penalty = {"penalty": lambda self, start: 1e4 * (self.slope - start.slope) ** 2}
-    assert abs(moved(trained(recipe() | penalty))) < 0.005
+def test_shrinkage_holds_the_weights_near_their_start():
+    assert abs(moved(trained(recipe(shrinkage=1e4)))) < 0.005
 
 
 def test_the_average_lags_and_resumes(tmp_path):
@@ -85,7 +82,7 @@ def test_the_average_lags_and_resumes(tmp_path):
 
 def test_the_start_is_kept_where_training_only_harms_and_patience_stops_early():
     options = {"loss": lambda scores, logs: -scores @ logs, "learning_rate": 1.0, "patience": 3}
-    model = trained(recipe(start_competes=True), [tile_graph(1)], valid=[KERNEL], **options)
+    model = trained(recipe(settles=True), [tile_graph(1)], valid=[KERNEL], **options)
     assert moved(model) == 0
     assert [(record["step"], "chosen" in record) for record in model.metrics] == [
         (0, True),
@@ -95,21 +92,27 @@ def test_the_start_is_kept_where_training_only_harms_and_patience_stops_early():
     ]
 
 
-def test_the_data_and_the_start_set_the_defaults_and_samples_know_their_collection():
-    searched = []
+def test_half_the_samples_of_a_searched_collection_ask_for_the_prior():
+    asked = []
 
     def forward(self, samples):
-        searched.extend(sample.searched for sample in samples)
+        asked.extend(sample.search_prior for sample in samples)
         return Line.forward(self, samples)
 
+    trained({"forward": forward}, [KERNEL], steps=20)
+    assert not any(asked)
+    asked.clear()
+    trained({"forward": forward}, [replace(KERNEL, collection="layout:xla:default")], steps=100)
+    assert 35 < sum(asked) < 65
+
+
+def test_the_data_and_the_start_set_the_defaults():
     hooks = {
         "default_settings": classmethod(lambda cls, data: {"slope": -1.0 * len(data)}),
         "recipe": lambda self, data, from_scratch: Recipe(steps=len(data) if from_scratch else 1),
-        "forward": forward,
     }
-    model = trained(hooks, [KERNEL, replace(tile_graph(2), collection="layout:xla:default")])
+    model = trained(hooks, [KERNEL, tile_graph(2)])
     assert model.ensembles["tile"].scorers[0].settings == {"slope": -2}
-    assert sorted(searched) == [False, True]
     assert len(tg.train([KERNEL, tile_graph(1)], init=model).metrics) == 1
 
 

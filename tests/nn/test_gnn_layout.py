@@ -6,13 +6,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.nn.functional import layer_norm, silu
+from torch.nn.functional import layer_norm, linear, silu
 
 import tpugraphs as tg
 from scripts.simulate import Builder, layout_graph
 from scripts.simulate.layout_rules import by_rules
-from tpugraphs.features.layout import RELATIONS, LayoutFeatures
-from tpugraphs.features.layout_inputs import site_inputs
+from tpugraphs.features.layout import EDGE_TYPES, LayoutFeatures
+from tpugraphs.features.layout_inputs import Seen, situation_inputs
 from tpugraphs.features.search_prior import Popularity, SearchPrior
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.knobs import Knobs
@@ -20,8 +20,6 @@ from tpugraphs.io.collections import CORPUS
 from tpugraphs.nn import layout
 from tpugraphs.nn.layout import LayoutGnn
 from tpugraphs.nn.scorer import Sample
-from tpugraphs.physics.layout.pricing import LayoutPhysics
-from tpugraphs.sharing.states import states_of
 
 PROGRAMS = tg.Dataset(Path(__file__).parents[2] / "data").graphs(CORPUS, "train")
 CASES = Path(__file__).parents[1] / "fixtures/cases"
@@ -40,24 +38,26 @@ def lively(layers=2, seed=0):
 
 def plain_forward(network, graph, config, searched):
     """One config through an ordinary GNN, with a state for every node."""
-    features, physics = LayoutFeatures.of(graph), LayoutPhysics.of(graph)
-    options, sites = graph.knobs.options[config], len(physics.sites)
-    inputs, shares = map(
-        network.floats, site_inputs(features, physics.sites.situations_under(physics.forced_by(options[None])))
-    )
+    features = LayoutFeatures.of(graph)
+    pricing, options, sites = features.pricing, graph.knobs.options[config], len(features.site_nodes)
+    seen = Seen(pricing, pricing.under(options))
+    inputs, shares = map(network.floats, (situation_inputs(seen, features.facts), seen.costs))
     given, bounds = network.situations(inputs), None
     if searched:
-        popularity = Popularity.of(SearchPrior(graph.knobs), features)
-        choice = features.choice_starts[:sites] + np.append(options, 0)[features.knob[:sites]]
+        popularity = Popularity.of(SearchPrior(graph.knobs), pricing.choices)
+        choice = (pricing.choices.starts + np.append(options, 0)[pricing.choices.knob])[:sites]
         given = given + network.popularity(network.floats(popularity.inputs[choice]))
-        bounds = network.floats(np.column_stack([popularity.room, popularity.suspicion])[choice])
+        bounds = network.floats(popularity.bounds[choice])
     hidden = network.first_states(features, features.nodes.kind, given)
-    receivers, senders, relations = map(torch.from_numpy, np.ascontiguousarray(features.nodes.edges))
+    senders, receivers = torch.from_numpy(features.nodes.edge_index)
+    relations = 1 + torch.from_numpy(features.nodes.edge_type)
     for layer in network.layers:
-        sent = layer(layer_norm(hidden, hidden.shape[1:])).view(len(hidden), RELATIONS, -1)
-        group = receivers * RELATIONS + relations
+        sent = linear(layer_norm(hidden, hidden.shape[1:]), layer.weight, layer.bias).view(
+            len(hidden), 1 + EDGE_TYPES, -1
+        )
+        group = receivers * (1 + EDGE_TYPES) + relations
         means = sent[senders, relations] / torch.bincount(group)[group, None]
-        heard = silu(torch.zeros_like(hidden).index_add(0, receivers, means))
+        heard = silu(sent[:, 0].index_add(0, receivers, means))
         hidden = heard if layer is network.layers[-1] else hidden + heard
     total = network.site_costs(features, hidden[:sites], shares, bounds)[0].sum()
     return (total + (-0.95 - total).relu().detach()).log1p()
@@ -75,7 +75,7 @@ def retied(graph, random):
 def assert_like_a_plain_pass(graph, rows, layers, searched, seed=0):
     network, weights = lively(layers, seed), torch.linspace(1, 2, len(rows), dtype=torch.float64)
     shared = network([Sample(LayoutFeatures.of(graph), rows, searched)])
-    plain = torch.stack([plain_forward(network, graph, row, searched and rows[0] % 2) for row in rows])
+    plain = torch.stack([plain_forward(network, graph, row, searched) for row in rows])
     torch.testing.assert_close(shared, plain, rtol=1e-6, atol=1e-8)
     gradients = (
         torch.autograd.grad(scores @ weights, list(network.parameters()), materialize_grads=True)
@@ -102,13 +102,13 @@ def test_so_they_do_on_real_graphs_where_most_are_shared(real_data, name):
     graph = tg.load(real_data / f"npz/layout/xla/{name}.npz")
     assert_like_a_plain_pass(graph, np.array([7, 3000, 4001]), layers=2, searched=True)
     features = LayoutFeatures.of(graph)
-    (states,) = states_of(features, np.arange(1000), layers=2)
-    assert len(states.origin) < len(features.sites) * 1000 / 30
+    (states,) = features.states(np.arange(1000), layers=2)
+    assert len(states.shared.origin) < len(features.site_nodes) * 1000 / 30
 
 
 def test_untrained_it_is_the_physical_model(alexnet):
     for graph in (alexnet.select(range(0, alexnet.num_configs, 100)), PROGRAMS[0], layout_graph()):
-        physical = np.log(LayoutPhysics.of(graph).seconds(graph.knobs.options))
+        physical = np.log(tg.physical_totals(graph)["seconds"])
         np.testing.assert_allclose(LayoutGnn().eval().score(graph), physical, atol=1e-6, rtol=0)
         np.testing.assert_allclose(tg.train([], arch="physical").predict(graph), physical, atol=1e-6, rtol=0)
 
@@ -117,7 +117,7 @@ def test_a_pass_in_parts_gives_the_same_scores(monkeypatch):
     graph, network = layout_graph(configurable=12, knobs=12), lively()
     whole = network.score(graph)
     monkeypatch.setattr(layout, "_STATES_A_PASS", 300)
-    assert len(list(states_of(LayoutFeatures.of(graph), np.arange(graph.num_configs), 2, 300))) > 4
+    assert len(list(LayoutFeatures.of(graph).states(np.arange(graph.num_configs), 2, 300))) > 4
     np.testing.assert_allclose(network.score(graph), whole, atol=1e-9)
 
 

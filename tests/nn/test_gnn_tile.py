@@ -1,4 +1,3 @@
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,27 +8,23 @@ import tpugraphs as tg
 from scripts.simulate import Builder, tile_graph
 from scripts.simulate.kernel_rules import kernel, neighbour_kernel
 from tpugraphs.evaluation.metrics import submitted_tau
-from tpugraphs.features.examples import Example, FeatureSet
+from tpugraphs.features.examples import Example
 from tpugraphs.features.tile import TileFeatures
 from tpugraphs.graph import columns
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.io.tuning import read_tuning_data
 from tpugraphs.nn.scorer import Sample
 from tpugraphs.nn.tile import TileGnn
-from tpugraphs.physics.tile.timing import TERMS, KernelTime
+from tpugraphs.physics.tile.timing import TILE_TERMS, KernelTime
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Options
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.validation import Validation
 
 
-class Alone(TileGnn):
-    features = FeatureSet("tile", None, TileFeatures)
-
-
 def untrained(**settings):
     torch.manual_seed(0)
-    return Alone(**settings).eval()
+    return TileGnn(**settings).eval()
 
 
 def perturbed(**settings):
@@ -39,7 +34,7 @@ def perturbed(**settings):
 
 
 def trained(graphs, steps=None, **settings):
-    network, examples = untrained(**settings), [Example.of(graph, Alone.features) for graph in graphs]
+    network, examples = untrained(**settings), [Example.of(graph, TileGnn.features) for graph in graphs]
     options = Options("sage", steps=steps)
     recipe = options.over(network.recipe([example.summary for example in examples], from_scratch=True))
     return Loop(network, examples, Validation([]), recipe, options, Processes(torch.device("cpu"))).run()
@@ -98,28 +93,26 @@ def test_a_score_depends_on_its_kernel_and_config_alone():
 @pytest.mark.parametrize("shape", [(), (0, 5), (7,), (2**31,) * 4])
 def test_odd_kernels_have_finite_scores_and_gradients(shape):
     network = perturbed().train()
-    scores = network([Sample(TileFeatures.of(lone("negate", shape)), np.arange(2))])
-    (scores.sum() + network.penalty(untrained())).backward()
+    scores, loss = network.scores_and_loss([Sample(TileFeatures.of(lone("negate", shape)), np.arange(2))])
+    (scores.sum() + loss).backward()
     assert scores.isfinite().all()
     assert all(weights.grad.isfinite().all() for weights in network.parameters())
 
 
-def test_the_penalty_holds_the_level_and_fades_with_data():
-    start, graph = untrained(), tile_graph()
-    network, summary = copy.deepcopy(start).train(), Example.of(graph, Alone.features).summary
+def test_a_loss_holds_the_level_and_the_start_counts_less_with_more_data():
+    network, graph = untrained(), tile_graph()
     network.last.bias.data[-1] = 50  # One more in every log runtime, which no ranking sees.
-    network([Sample(TileFeatures.of(graph), np.arange(9))])
-    assert network.own_loss().item() == pytest.approx(3)
-    without = network.penalty(start).item()
-    network.recipe([summary] * 100, from_scratch=True)
-    assert network.penalty(start).item() == pytest.approx(without / 100)
+    assert network.scores_and_loss([Sample(TileFeatures.of(graph), np.arange(9))])[1].item() == pytest.approx(3)
+    summary = Example.of(graph, TileGnn.features).summary
+    few, many = (network.recipe([summary] * count, from_scratch=True).shrinkage for count in (1, 100))
+    assert many == pytest.approx(few / 100) and many > 0
 
 
 def test_parts_add_up_and_name_the_term():
     pair, network = fused().select([0, 1]), perturbed()
     assert sum(part.cost for part in network.parts(pair)) == pytest.approx(np.diff(network.score(pair))[0], abs=1e-4)
     parts = untrained().parts(pair)
-    assert {part.what for part in parts} <= set(TERMS)
+    assert {part.what for part in parts} <= set(TILE_TERMS)
     assert max(parts, key=lambda part: part.cost).what == "iterations"
     assert untrained().parts(fused().select([1, 1])) == []
 

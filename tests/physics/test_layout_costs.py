@@ -9,8 +9,9 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import NodeLayouts
-from tpugraphs.physics.layout.pricing import LayoutPhysics
-from tpugraphs.physics.layout.sites import TERMS
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.pricing import Pricing
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
 from tpugraphs.physics.target import TARGETS, V3
 
 ROWS_FIRST, TRANSPOSED = tg.Layout((1, 0)), tg.Layout((0, 1))
@@ -29,15 +30,20 @@ def graph_of(builder, *configs, obeyed=True):
     )
 
 
+def pricing_of(graph, target=V3):
+    return Pricing.of(Flow.of(graph, target), graph.knobs, graph.obeyed)
+
+
 def extra_bytes(graph, config=1, detours=False):
     """What a config adds to the default's time, as the bytes that memory moves meanwhile: detours, or the rest."""
-    totals = LayoutPhysics.of(graph).totals(graph.knobs.options)[config] * V3.bytes_per_second
-    named = {term.name: total for term, total in zip(TERMS, totals, strict=True) if total}
+    pricing = pricing_of(graph)
+    totals = pricing.totals(graph.knobs.options)[config] / pricing.weights * V3.bytes_per_second
+    named = {name: total for name, total in zip(LAYOUT_TERMS, totals, strict=True) if total}
     return pytest.approx({name: total for name, total in named.items() if ("detours" in name) == detours}, rel=1e-5)
 
 
 def seconds(graph, target=V3):
-    return LayoutPhysics.of(graph, target).seconds(graph.knobs.options)
+    return pricing_of(graph, target).seconds(graph.knobs.options)
 
 
 def dot(builder, left, rows, depth, width):
@@ -101,19 +107,19 @@ def test_only_a_layout_that_jax_forces_away_from_the_default_makes_a_detour():
 def test_a_narrow_output_in_the_lanes_idles_the_matrix_unit():
     builder = Builder()
     node = dot(builder, builder.add("parameter", (1024, 128)), 1024, 128, 16)
-    physics = LayoutPhysics.of(graph_of(builder, {node: NodeLayouts(ROWS_FIRST)}))
+    graph = graph_of(builder, {node: NodeLayouts(ROWS_FIRST)})
     peak = 2 * 1024 * 128 * 16 / V3.flops_per_second
     # Either 16 of 128 lanes work, or 16 rows stream by while 128 are loaded.
-    np.testing.assert_allclose(physics.sites.matrix_seconds[0, [6, 1]] / peak, [8, 8])
-    assert physics.flow.products.flops.tolist() == [2 * 1024 * 128 * 16]
+    np.testing.assert_allclose(pricing_of(graph).sites.matrix_seconds[0, [6, 1]] / peak, [8, 8])
+    assert Flow.of(graph).products.flops.tolist() == [2 * 1024 * 128 * 16]
 
 
 @pytest.mark.parametrize(("source", "moves"), [((8, 32, 128), False), ((256, 2, 64), True)])
 def test_a_reshape_is_free_where_its_tiles_stay(source, moves):
     builder = Builder()
     node = builder.add("reshape", (256, 128), builder.add("parameter", source))
-    sites = LayoutPhysics.of(graph_of(builder, {node: NodeLayouts(ROWS_FIRST)})).sites
-    assert (sites.default_terms[0, [term.name for term in TERMS].index("reshapes")] > 0) == moves
+    pricing = pricing_of(graph_of(builder, {node: NodeLayouts(ROWS_FIRST)}))
+    assert (pricing.default_terms[0, list(LAYOUT_TERMS).index("reshapes")] > 0) == moves
 
 
 LOOP = """HloModule loop

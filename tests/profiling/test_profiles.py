@@ -7,15 +7,16 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.physics.layout.pricing import LayoutPhysics
-from tpugraphs.physics.layout.sites import TERMS, WEIGHTS
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.pricing import Pricing
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
 from tpugraphs.physics.target import TARGETS
 from tpugraphs.physics.tile.timing import KernelTime
 
 
 def check_adds_up(graph, config, tpu="v3"):
     profile = tg.profile(graph, config, tpu=tpu)
-    (expected,) = LayoutPhysics.of(graph, TARGETS[tpu]).seconds(graph.knobs.options[[config]])
+    (expected,) = tg.physical_totals(graph.select([config]), tpu=tpu)["seconds"].to_pylist()
     times = [op.seconds for op in profile.ops]
     assert sum(times) == pytest.approx(expected, rel=1e-5)
     assert times == sorted(times, reverse=True)
@@ -90,11 +91,12 @@ def test_bad_arguments_are_named(call, cause):
 
 
 def check_totals(graph):
-    physics, table = LayoutPhysics.of(graph), tg.physical_totals(graph)
-    assert table.column_names == ["config", "seconds", *(term.name.replace(" ", "_") for term in TERMS)]
-    plain = physics.totals(graph.knobs.options) * WEIGHTS
+    """Against every site under every config, with nothing shared."""
+    pricing, table = Pricing.of(Flow.of(graph), graph.knobs, graph.obeyed), tg.physical_totals(graph)
+    assert table.column_names == ["config", "seconds", *(name.replace(" ", "_") for name in LAYOUT_TERMS)]
+    plain = np.array([pricing.changes(pricing.under(row)).sum(axis=0) for row in graph.knobs.options]) * pricing.weights
     np.testing.assert_allclose(np.array(table.columns[2:]).T, plain, rtol=1e-6, atol=1e-12)
-    np.testing.assert_allclose(table["seconds"], physics.seconds(graph.knobs.options))
+    np.testing.assert_allclose(table["seconds"], pricing.default_seconds + plain.sum(axis=1))
 
 
 @pytest.mark.parametrize("seed", range(3))

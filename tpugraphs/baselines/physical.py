@@ -1,8 +1,12 @@
 """`physical`: the physical model alone, as a baseline. It is an untrained `gnn`, which finds its terms quickly."""
 
 import functools
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
+import torch
 
 from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, Kind
@@ -10,11 +14,16 @@ from tpugraphs.nn.layout import LayoutGnn
 from tpugraphs.nn.parts import Part
 from tpugraphs.nn.scorer import Scorer, build
 from tpugraphs.nn.tile import TileGnn
+from tpugraphs.nn.trusting import Trusting
+from tpugraphs.physics.target import V3, Target, stored_target
 
 
 @functools.cache
-def _untrained(kind: Kind) -> Scorer:
-    return build(LayoutGnn if kind == "layout" else TileGnn, {"width": 1, "layers": 0})
+def _untrained(kind: Kind, target: Target) -> Scorer:
+    network = build(LayoutGnn if kind == "layout" else TileGnn, {"width": 1, "layers": 0})
+    assert isinstance(network, Trusting)
+    network.target = target
+    return network
 
 
 class Physical(Scorer):
@@ -25,12 +34,19 @@ class Physical(Scorer):
 
     def __init__(self) -> None:
         super().__init__()
+        self.target = V3
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"physics": asdict(self.target)}
+
+    def restore(self, described: Mapping[str, Any], state: dict[str, torch.Tensor]) -> None:
+        self.target = stored_target(described["physics"])
 
     def score(self, graph: Graph) -> np.ndarray:
-        return _untrained(graph.kind).score(graph)
+        return _untrained(graph.kind, self.target).score(graph)
 
     def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
-        return _untrained(graph.kind).score_searched(graph, prior)
+        return _untrained(graph.kind, self.target).score_searched(graph, prior)
 
     def parts(self, pair: Graph) -> list[Part]:
-        return _untrained(pair.kind).parts(pair)
+        return _untrained(pair.kind, self.target).parts(pair)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpugraphs.correction.effects import DISAGREEMENT, OPERAND, OPTION, OUTPUT, TWO_LAYOUTS, Effects
-from tpugraphs.correction.sparse import States
+from tpugraphs.correction.sparse import Mixture
 
 # Repeats of one config on a TPU differ by about this much, so a smaller effect cannot be told from none.
 RESOLUTION = 1e-4
@@ -61,7 +61,7 @@ def doubts(effects: Effects) -> np.ndarray:
     return by_kind[effects.kind] * np.exp(_SIZE_MATTERS * (logs - logs.sum() / max(len(logs), 1)))
 
 
-def states(sizes: np.ndarray, doubt: np.ndarray) -> States:
+def states(sizes: np.ndarray, doubt: np.ndarray) -> Mixture:
     """An effect is zero, or some multiple of the scorer's size for it, or a slowdown or a nudge of its own."""
     sizes, doubt = sizes[:, None], doubt[:, None].clip(max=0.45)
     foreseen, ones = sizes >= RESOLUTION, np.ones_like(sizes)
@@ -76,4 +76,4 @@ def states(sizes: np.ndarray, doubt: np.ndarray) -> States:
         doubt * _NUDGES[1],
     ]
     with np.errstate(divide="ignore"):
-        return States(mean, deviation**2, np.log(chances))
+        return Mixture(mean, deviation**2, np.log(chances))

@@ -19,7 +19,7 @@ _TAIL = 0.1
 
 
 @dataclass(frozen=True)
-class States:
+class Mixture:
     """Arrays of shape (effects, states)."""
 
     mean: np.ndarray
@@ -83,7 +83,7 @@ class Data:
 class Posterior:
     """The Gaussian posterior of the sizes, with each effect in its `chosen` state."""
 
-    def __init__(self, data: Data, states: States, chosen: np.ndarray) -> None:
+    def __init__(self, data: Data, states: Mixture, chosen: np.ndarray) -> None:
         self.data, self.states, self.chosen = data, states, chosen
         self._mean, self._variance, log_chance = states.at(chosen)
         self._free = np.flatnonzero(self._variance)
@@ -123,14 +123,14 @@ class Posterior:
         return precision[:, None], (pull + precision * self._mean)[:, None]
 
     @cached_property
-    def alternatives(self) -> States:
+    def alternatives(self) -> Mixture:
         """Each effect's own posterior, were it free to change state. Chances are relative to its present one's."""
         (precision, pull), mean, variance = self._evidence(), self.states.mean, self.states.variance
         widened, surprise = 1 + variance * precision, pull - mean * precision
         narrowed = variance / widened
         gains = self.states.log_chance + (surprise**2 * narrowed + mean * (pull + surprise) - np.log(widened)) / 2
         present = np.take_along_axis(gains, self.chosen[:, None], axis=1)
-        return States(mean + surprise * narrowed, narrowed, gains - present)
+        return Mixture(mean + surprise * narrowed, narrowed, gains - present)
 
     def climbed(self) -> "Posterior":
         """After changes of one state at a time. Each round tries a shortlist, so a change costs little."""
@@ -169,7 +169,7 @@ def _inverse_root(gram: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(root, lower=True)[0]
 
 
-def _climb(data: Data, states: States, chosen: np.ndarray) -> np.ndarray:
+def _climb(data: Data, states: Mixture, chosen: np.ndarray) -> np.ndarray:
     for _ in range(_CHANGES):
         gains = Posterior(data, states, chosen).alternatives.log_chance
         effect, state = divmod(gains.argmax(), gains.shape[1])

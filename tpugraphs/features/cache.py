@@ -18,7 +18,7 @@ import pyarrow as pa
 import xxhash
 
 from tpugraphs.errors import InputError, naming
-from tpugraphs.features.examples import Example, FeatureSet, Labelled, Remembering, Summary
+from tpugraphs.features.examples import Example, FeatureSet, Labelled, Summary
 from tpugraphs.io.atomic import as_path, replacing
 from tpugraphs.io.collections import collection_of, graph_name
 from tpugraphs.io.npz import read_npz
@@ -144,7 +144,7 @@ class _Reader:
     features: FeatureSet
     keep: bool
     kept: Labelled | None = None
-    lasting: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    lasting: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __call__(self) -> Labelled:
         labelled = self.kept or self._read()
@@ -162,9 +162,13 @@ class _Reader:
             for name, shape in json.loads(described[b"shapes"]).items()
         }
         features = _unflatten(self.features.type(json.loads(described[b"summary"])["kind"]), arrays, "features.")
-        if isinstance(features, Remembering):
-            features.remembering(self.lasting)
+        self.lasting = self.lasting or {name: getattr(features, name) for name in _lasting(features)}
+        features = dataclasses.replace(features, **self.lasting)
         return Labelled(features, **{name: array for name, array in arrays.items() if "." not in name})
+
+
+def _lasting(features: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(features) if field.default_factory is not dataclasses.MISSING]
 
 
 def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
@@ -172,7 +176,7 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
         part = getattr(value, field.name)
         if isinstance(part, np.ndarray):
             yield prefix + field.name, part
-        else:
+        elif field.name not in _lasting(value):
             yield from _flatten(part, f"{prefix}{field.name}.")
 
 
@@ -180,5 +184,6 @@ def _unflatten(cls: Any, arrays: dict[str, np.ndarray], prefix: str) -> Any:
     parts = {}
     for field in dataclasses.fields(cls):
         name = prefix + field.name
-        parts[field.name] = arrays[name] if name in arrays else _unflatten(field.type, arrays, f"{name}.")
+        if field.name not in _lasting(cls):
+            parts[field.name] = arrays[name] if name in arrays else _unflatten(field.type, arrays, f"{name}.")
     return cls(**parts)

@@ -27,7 +27,10 @@ def _source_digest() -> bytes:
 @dataclass(frozen=True)
 class FeatureSet:
     """What an architecture reads. For each kind it is a frozen dataclass of arrays, or of such dataclasses, with
-    a classmethod `of(graph, *arguments)` that looks at neither the graph's name nor its collection."""
+    a classmethod `of(graph, *arguments)` that looks at neither the graph's name nor its collection.
+
+    A field with a default is no array, and is not cached. It is for what a scorer works out from the arrays.
+    """
 
     name: str
     layout: Any
@@ -44,24 +47,6 @@ class FeatureSet:
 
     def of(self, graph: Graph) -> Any:
         return self.type(graph.kind).of(graph, *self.arguments)
-
-
-class Remembering:
-    """Features from which a scorer works out more, for the next step of training on them."""
-
-    @functools.cached_property
-    def kept(self) -> dict[Any, Any]:
-        """What is large, and goes when these arrays do."""
-        return {}
-
-    @functools.cached_property
-    def lasting(self) -> dict[Any, Any]:
-        """What is small. The cache hands it on, where a training set is too large to stay in memory."""
-        return {}
-
-    def remembering(self, lasting: dict[Any, Any]) -> Self:
-        vars(self)["lasting"] = lasting
-        return self
 
 
 @dataclass(frozen=True)
@@ -96,6 +81,10 @@ class Labelled:
     hashes: np.ndarray  # (rows,): what breaks ties in a submission
     rows: np.ndarray  # (configs,): the row of each of the graph's configs
     runtimes: np.ndarray  # (configs,)
+
+    def sample(self, count: int) -> np.ndarray:
+        """The rows whose hashes are least, which does not depend on their order in the file."""
+        return np.argsort(self.hashes)[:count]
 
 
 @dataclass(frozen=True)

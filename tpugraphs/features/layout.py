@@ -1,26 +1,30 @@
-"""What the layout network reads of a graph, before any config is chosen."""
+"""What the layout network reads of a graph, and its distinct states under some configs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from tpugraphs.arrays import numbered, row_keys
-from tpugraphs.features.examples import Remembering
+from tpugraphs.arrays import numbered, row_keys, signed_log
+from tpugraphs.features.layout_inputs import Seen, site_facts, situation_inputs
+from tpugraphs.features.search_prior import Popularity, SearchPrior
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.graph.program import Program
 from tpugraphs.physics.layout.flow import Flow
-from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.pricing import Pricing
 from tpugraphs.physics.layout.products import KERNEL
-from tpugraphs.physics.layout.sites import Sites
-from tpugraphs.physics.layout.tensors import DIMENSIONS, UNFORCED
+from tpugraphs.physics.target import V3, Target
+from tpugraphs.sharing.classes import Classes
+from tpugraphs.sharing.states import States, states_of
 
-# How a message's sender stands to its receiver. A kernel is a product's second operand.
-SELF, OPERAND, KERNEL_OPERAND, CONSUMER = range(RELATIONS := 4)
+# How an edge's source stands to its target. A kernel is a product's second operand.
+OPERAND, KERNEL_OPERAND, CONSUMER = range(EDGE_TYPES := 3)
+# In one layer, of a graph whose states are kept between the steps of training.
+_STATES_KEPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Neighbourhood:
     kind: np.ndarray  # of each node. Nodes of one **kind** have the same opcode and columns
     opcode: np.ndarray  # of each kind
     columns: np.ndarray  # (kinds, 140), as signed logs
-    edges: np.ndarray  # (3, edges): receiver, sender and relation, by receiver
+    edge_index: np.ndarray  # (2, edges): sources and targets
+    edge_type: np.ndarray
 
     @classmethod
     def of(cls, program: Program, flow: Flow) -> Self:
@@ -49,68 +54,88 @@ class Neighbourhood:
 
         inside = np.flatnonzero((numbers[consumers] >= 0) & (numbers[producers] >= 0))
         readers, read = numbers[consumers[inside]], numbers[producers[inside]]
-        own = np.arange(len(nodes))
-        edges = np.concatenate(
-            [
-                [own, own, np.full_like(own, SELF)],
-                [readers, read, np.where(kernels[readers] == producers[inside], KERNEL_OPERAND, OPERAND)],
-                [read, readers, np.full_like(read, CONSUMER)],
-            ],
-            axis=1,
-        )
+        forward = np.where(kernels[readers] == producers[inside], KERNEL_OPERAND, OPERAND)
+        edge_index = np.concatenate([[read, readers], [readers, read]], axis=1)
         raw = program.node_feat[nodes]
         # With its parameter's number, no layer of a network would be like another.
         raw[:, columns.PARAMETER_NUMBER] = 0
         examples, kind = numbered(row_keys(program.node_opcode[nodes], raw))
-        scaled = np.copysign(np.log1p(np.abs(raw[examples])), raw[examples]) / 4
-        opcode = program.node_opcode[nodes[examples]].astype(np.int64)
-        return cls(kind, opcode, scaled, edges[:, edges[0].argsort(kind="stable")])
+        opcode, edge_type = program.node_opcode[nodes[examples]], np.append(forward, np.full_like(read, CONSUMER))
+        return cls(kind, opcode.astype(np.int64), signed_log(raw[examples]) / 4, edge_index, edge_type)
 
 
 @dataclass(frozen=True)
-class LayoutFeatures(Remembering):
-    """After the sites comes one more, which stands for a missing leader. Nothing is ever forced on it."""
+class SiteStates:
+    """Shared states, with what the network is told of the first ones. Those of the sites come before the others."""
 
-    sites: Sites
+    shared: States
+    kind: np.ndarray
+    choice: np.ndarray  # of the sites' alone
+    inputs: np.ndarray  # likewise
+    costs: np.ndarray  # likewise
+
+
+@dataclass
+class Lasting:
+    """What is worked out once for a graph, and is small. The cache hands it on from one step to the next."""
+
+    classes: dict[int, Classes] = field(default_factory=dict)  # by the number of layers
+    popularity: Popularity | None = None
+
+
+@dataclass(frozen=True)
+class LayoutFeatures:
+    pricing: Pricing
     nodes: Neighbourhood
     site_nodes: np.ndarray  # (sites,): their ids in the program
-    depth: np.ndarray  # (sites,): how many loops each lies in, beyond those that hold most of the work
-    dimensions: np.ndarray  # (tensors, 6): the tensor's own number for each dimension of its region
-    knob: np.ndarray  # (sites + 1,). Sites that never change share a last knob, of one option
-    option_counts: np.ndarray  # (knobs + 1,)
-    choice_starts: np.ndarray  # (sites + 1,)
-    cells: np.ndarray  # (choices, 3): what each choice forces
-    knobs: Knobs
+    facts: np.ndarray  # (sites, inputs that no config bears on)
+    lasting: Lasting = field(default_factory=Lasting)
 
     @classmethod
-    def of(cls, graph: LayoutGraph) -> Self:
-        physics, knobs = LayoutPhysics.of(graph), graph.knobs
-        flow, others = physics.flow, len(physics.sites) + 1 - len(knobs.node_ids)
-        depth, holders = flow.nesting.depth[flow.site_nodes], flow.products.holders.ravel()
-        return cls(
-            sites=physics.sites,
-            nodes=Neighbourhood.of(graph.program, flow),
-            site_nodes=flow.site_nodes,
-            depth=depth - np.bincount(depth, flow.products.flops, 1).argmax(),
-            dimensions=flow.regions.by_region(holders, np.tile(DIMENSIONS.astype(np.int8), (len(holders), 1))),
-            knob=np.append(knobs.knob_of_node, np.full(others, -1)) % (len(knobs) + 1),
-            option_counts=np.append(knobs.option_counts, 1),
-            choice_starts=np.append(knobs.choice_starts, len(knobs.slots) + np.arange(others)),
-            cells=np.vstack([physics.choice_cells(), np.full((others, 3), UNFORCED)]),
-            knobs=knobs,
-        )
+    def of(cls, graph: LayoutGraph, target: Target = V3) -> Self:
+        flow = Flow.of(graph, target)
+        pricing = Pricing.of(flow, graph.knobs, graph.obeyed)
+        return cls(pricing, Neighbourhood.of(graph.program, flow), flow.site_nodes, site_facts(graph.program, flow))
 
-    def by_knob(self, rows: np.ndarray | slice) -> np.ndarray:
-        """These configs' options as (knobs + 1, configs)."""
-        options = self.knobs.options[rows]
-        by_knob = np.zeros((len(self.option_counts), len(options)), dtype=options.dtype)
-        by_knob[:-1] = options.T
-        return by_knob
+    @property
+    def options(self) -> np.ndarray:
+        return self.pricing.choices.knobs.options
+
+    @property
+    def popularity(self) -> Popularity:
+        """With its own configs for the candidates."""
+        choices = self.pricing.choices
+        self.lasting.popularity = self.lasting.popularity or Popularity.of(SearchPrior(choices.knobs), choices)
+        return self.lasting.popularity
+
+    def classes(self, layers: int) -> Classes:
+        if layers not in self.lasting.classes:
+            nodes, (sites, others) = self.nodes, np.split(self.nodes.kind, [len(self.site_nodes)])
+            first = self.pricing.classes(sites, self.facts, others=others)
+            self.lasting.classes[layers] = first.after(layers, nodes.edge_index, nodes.edge_type, EDGE_TYPES)
+        return self.lasting.classes[layers]
+
+    def states(self, rows: np.ndarray, layers: int, most: float = np.inf) -> Iterator[SiteStates]:
+        """Under these configs, in consecutive parts with at most `most` states in a layer."""
+        pricing, by_knob = self.pricing, self.pricing.choices.by_knob(self.options[rows])
+        for shared in states_of(self.classes(layers), by_knob, most):
+            at_sites = slice(np.count_nonzero(shared.node < len(self.site_nodes)))
+            site, config = shared.node[at_sites], shared.config[at_sites]
+            seen = Seen(pricing, pricing.situations(site, config, by_knob))
+            choice, inputs = pricing.choices.made(site, config, by_knob), situation_inputs(seen, self.facts)
+            yield SiteStates(shared, self.nodes.kind[shared.node], choice, inputs, seen.costs)
+
+    def training_states(self, rows: np.ndarray, layers: int) -> tuple[SiteStates, np.ndarray]:
+        """The states, and the bins that these configs pay. For much of a graph, all its states are found, and kept."""
+        configs = len(self.options)
+        if 4 * len(rows) >= configs and layers not in self._kept:
+            first = next(self.states(np.arange(configs), layers, _STATES_KEPT))
+            self._kept[layers] = first if first.shared.bins.paid.shape[1] == configs else None
+        if states := self._kept.get(layers):
+            return states, states.shared.bins.paid.take(rows, axis=1)
+        (states,) = self.states(rows, layers)
+        return states, states.shared.bins.paid
 
     @cached_property
-    def choice_sites(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.knob)), self.option_counts[self.knob])
-
-    @cached_property
-    def choice_options(self) -> np.ndarray:
-        return np.arange(len(self.cells)) - self.choice_starts[self.choice_sites]
+    def _kept(self) -> dict[int, SiteStates | None]:
+        return {}

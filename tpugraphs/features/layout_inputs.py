@@ -1,92 +1,159 @@
-"""What the network is told of a site under a config, and the costs that it weighs."""
+"""What the layout network is told of a site, by name, and the costs that it weighs.
+
+To add an input, add it to one of the three tables here. Stored runs know their inputs by name, so they give a new one
+no weight. Never rename one, or change what it means. Each must be finite, and should vary by about 1.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
-from tpugraphs.features.layout import LayoutFeatures
+from tpugraphs.arrays import signed_log
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.padding import LANES, SUBLANES
-from tpugraphs.physics.layout.products import COLUMNS, CONTRACTED, ROWS
-from tpugraphs.physics.layout.sites import TERMS, WEIGHTS, Sites, Situations
-from tpugraphs.physics.layout.tensors import CELLS, MINOR, SECOND, UNFORCED
+from tpugraphs.graph.program import Program
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.pricing import Pricing
+from tpugraphs.physics.layout.products import COLUMNS, CONTRACTED, OUTPUT, ROWS
+from tpugraphs.physics.layout.sites import Situations
+from tpugraphs.physics.layout.tensors import MINOR, SECOND
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
 
 # Costs that no physical term states grow from a small share of the site's own time, and of the program's. So it
 # takes a steady push to make one matter, and what the network has not learned stays below the labels' noise.
 _OWN_TIME, _ALL_SITES = 3e-5, 1e-5
 # Forcing a layout from JAX seldom changes nothing, so there they start this many times larger.
 _WHEN_OBEYED = 700
-COSTS = len(TERMS) + 2
+
+
+class Seen:
+    """Some sites, each under a config. Arrays by tensor are (3, situations), and a layout is a cell.
+
+    Sites share a state where `given` and the tables of `sites` say the same of them, so an input may read all those.
+    """
+
+    def __init__(self, pricing: Pricing, given: Situations) -> None:
+        self.given, self.sites, self._pricing = given, pricing.sites, pricing
+        self.asked = np.where(given.is_forced, given.forced, given.used)
+        self.minor, self.second = MINOR[self.asked], SECOND[self.asked]
+        self.written, self.own_best = self.sites.written[given.tensor], self.sites.own_best[given.tensor]
+        # These are shares of the default's time. A term counts from its value under the default, so that where a
+        # config changes nothing, no error can be made.
+        self.terms = (pricing.changes(given).T / pricing.default_seconds).astype(np.float32)
+        self.passes = (given.pass_seconds / pricing.default_seconds).astype(np.float32)
+        self.matrix = given.matrix_seconds(self.own_best[OUTPUT]) / pricing.default_seconds
+        self.own_time = self.passes.sum(axis=0) + self.matrix.astype(np.float32)
+
+    def log_padding(self, cells: np.ndarray) -> np.ndarray:
+        return np.log(self.given.at(self.sites.padding, cells))
+
+    @cached_property
+    def costs(self) -> np.ndarray:
+        """The shares of the default's time that the network weighs: float32 (situations, `COSTS`)."""
+        free = _WHEN_OBEYED * self._leaves_the_default() if self.given.obeyed else np.ones(len(self.own_time))
+        weighted = self.terms * self._pricing.weights[:, None]
+        costs = [weighted, free * _OWN_TIME * self.own_time, free * _ALL_SITES / len(self.sites)]
+        return np.ascontiguousarray(np.vstack(costs, dtype=np.float32).T)
+
+    def _leaves_the_default(self) -> np.ndarray:
+        """A user's program takes exactly the physical model's time as written, and if forced as it would be anyway."""
+        given = self.given
+        moved = given.differ(given.default, given.used) & given.is_forced
+        return (moved | given.differ(given.default, given.arriving)).any(axis=0)
+
+
+FREE_COSTS = ("own time", "program's time")
+COSTS = (*LAYOUT_TERMS, *FREE_COSTS)
 
 _ROLES = np.array([ROWS, COLUMNS, CONTRACTED], dtype=np.int8)[:, None, None]
 _DIMENSIONS = np.arange(MAX_RANK, dtype=np.int8)[:, None, None]
-_TENSOR_INPUTS, _OWN_INPUTS = 36, 2
-SITE_INPUTS = 3 * _TENSOR_INPUTS + 2 * len(TERMS) + _OWN_INPUTS
 
 
-def site_inputs(features: LayoutFeatures, given: Situations) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs, and the terms and free costs as shares of the default's time: both float32 (situations, ...).
-
-    A term counts from its value under the default, so that where a config changes nothing, no error can be made.
-    """
-    sites = features.sites
-    changes = (sites.changes(given).T / sites.default_seconds).astype(np.float32)
-    passes = (sites.pass_seconds[given.tensor] / sites.default_seconds).astype(np.float32)
-    matrix = sites.matrix_seconds.take(CELLS * given.site + sites.own_best[given.tensor[0]]) / sites.default_seconds
-    own = passes.sum(axis=0) + matrix.astype(np.float32)
-    blocks = [
-        *_tensor_inputs(features, given),
-        _log_share(passes),
-        _signed_log(changes * 1e4) / 6,
-        _signed_log(changes / (own + 1e-12)).clip(-10, 10) / 2,
-        _log_share(matrix),
-        features.depth[given.site],
-    ]
-    inputs = np.concatenate([block.reshape(-1, len(own)) for block in blocks], dtype=np.float32)
-    free = _WHEN_OBEYED * _leaves_the_default(sites, given) if sites.obeyed[0] else np.ones(len(own))
-    costs = [changes * WEIGHTS[:, None], free * _OWN_TIME * own, free * _ALL_SITES / len(sites)]
-    return inputs.T, np.ascontiguousarray(np.vstack(costs, dtype=np.float32).T)
-
-
-def _leaves_the_default(sites: Sites, given: Situations) -> np.ndarray:
-    """A user's program takes exactly the physical model's time as written, and if forced as it would be anyway."""
-    default = sites.default[sites.region[given.tensor]]
-    moved = sites.differ(given.tensor, default, given.used) & (given.forced != UNFORCED)
-    return (moved | sites.differ(given.tensor, default, given.arriving)).any(axis=0)
-
-
-def _tensor_inputs(features: LayoutFeatures, given: Situations) -> list[np.ndarray]:
-    """Blocks of shape (..., 3 tensors, situations): the layout asked for, the one that arrives, and how they meet."""
-    sites, tensor, arriving = features.sites, given.tensor, given.arriving
-    is_forced, written = given.forced != UNFORCED, sites.written[tensor]
-    asked = np.where(is_forced, given.forced, given.used)
-    minor, second = MAX_RANK * tensor + MINOR[asked], MAX_RANK * tensor + SECOND[asked]
-    cells = CELLS * tensor + np.array([asked, arriving, sites.own_best[tensor]])
-    asked_padding, arriving_padding, least_padding = np.log(sites.padding.take(cells))
-    return [
-        is_forced,
-        np.log(sites.sizes.take(minor) / LANES) / 4,
-        np.log(sites.sizes.take(second) / SUBLANES) / 4,
-        asked_padding / 3,
-        (asked_padding - least_padding) / 2,
-        sites.roles.take(minor) == _ROLES,
-        sites.roles.take(second) == _ROLES,
-        features.dimensions.take(minor) == _DIMENSIONS,
-        features.dimensions.take(second) == _DIMENSIONS,
-        MINOR[asked] == MINOR[written],
-        asked == written,
-        asked == sites.default[sites.region[tensor]],
-        asked == arriving,
-        asked == given.used,
-        arriving_padding / 3,
-        sites.roles.take(MAX_RANK * tensor + MINOR[arriving]) == _ROLES,
-        sites.usable.take(cells[1]),
-        given.settled,
-        sites.leads[tensor],
-    ]
+def _each(name: str, parts: Iterable[object]) -> tuple[str, ...]:
+    return tuple(f"{name} {part}" for part in parts)
 
 
 def _log_share(shares: np.ndarray) -> np.ndarray:
     return np.log(1 + shares * 1e6) / 6 - 1
 
 
-def _signed_log(values: np.ndarray) -> np.ndarray:
-    return np.copysign(np.log(1 + np.abs(values)), values)
+_SIDES, _NUMBERS = ("rows", "columns", "contracted"), range(MAX_RANK)
+# An entry that has several names gives a block, with a first axis for those.
+Inputs = dict[str | tuple[str, ...], Callable[[Seen], np.ndarray]]
+
+# For each of a site's three tensors, under a config: (3, situations).
+OF_A_TENSOR: Inputs = {
+    "forced": lambda it: it.given.is_forced,
+    "lanes": lambda it: np.log(it.given.along(it.sites.sizes, it.minor) / LANES) / 4,
+    "sublanes": lambda it: np.log(it.given.along(it.sites.sizes, it.second) / SUBLANES) / 4,
+    "padding": lambda it: it.log_padding(it.asked) / 3,
+    "needless padding": lambda it: (it.log_padding(it.asked) - it.log_padding(it.own_best)) / 2,
+    _each("minor is", _SIDES): lambda it: it.given.along(it.sites.roles, it.minor) == _ROLES,
+    _each("second is", _SIDES): lambda it: it.given.along(it.sites.roles, it.second) == _ROLES,
+    _each("minor is", _NUMBERS): lambda it: it.given.along(it.sites.dimensions, it.minor) == _DIMENSIONS,
+    _each("second is", _NUMBERS): lambda it: it.given.along(it.sites.dimensions, it.second) == _DIMENSIONS,
+    "minor as written": lambda it: it.minor == MINOR[it.written],
+    "as written": lambda it: it.asked == it.written,
+    "as by default": lambda it: it.asked == it.given.default,
+    "as it arrives": lambda it: it.asked == it.given.arriving,
+    "as used": lambda it: it.asked == it.given.used,
+    "arriving padding": lambda it: it.log_padding(it.given.arriving) / 3,
+    _each("arriving minor is", _SIDES): lambda it: it.given.along(it.sites.roles, MINOR[it.given.arriving]) == _ROLES,
+    "arrives usable": lambda it: it.given.at(it.sites.usable, it.given.arriving),
+    "settled": lambda it: it.given.settled,
+    "leads": lambda it: it.sites.leads[it.given.tensor],
+    "time of a pass": lambda it: _log_share(it.passes),
+}
+# For a site as a whole, under a config: (situations,).
+OF_A_SITUATION: Inputs = {
+    _each("share of", LAYOUT_TERMS): lambda it: signed_log(it.terms * 1e4) / 6,
+    _each("own share of", LAYOUT_TERMS): lambda it: signed_log(it.terms / (it.own_time + 1e-12)).clip(-10, 10) / 2,
+    "matrix time": lambda it: _log_share(it.matrix),
+}
+
+
+def _loop_depth(program: Program, flow: Flow) -> np.ndarray:
+    """Beyond the loops that hold most of the work."""
+    depth = flow.nesting.depth[flow.site_nodes]
+    return depth - np.bincount(depth, flow.products.flops, 1).argmax()
+
+
+# For a site whatever the config, from anything in the program: a value for each of the nodes `flow.site_nodes`.
+OF_A_SITE: dict[str, Callable[[Program, Flow], np.ndarray]] = {
+    "loop depth": _loop_depth,
+}
+
+
+def _names(table: Inputs) -> list[str]:
+    return [name for names in table for name in ([names] if isinstance(names, str) else names)]
+
+
+INPUTS = (
+    *(f"{tensor}: {name}" for name in _names(OF_A_TENSOR) for tensor in ("output", "input", "kernel")),
+    *_names(OF_A_SITUATION),
+    *OF_A_SITE,
+)
+
+
+def site_facts(program: Program, flow: Flow) -> np.ndarray:
+    """The inputs that no config bears on: float32 (sites, `OF_A_SITE`)."""
+    facts = [_checked(name, fact(program, flow), flow.site_nodes.shape) for name, fact in OF_A_SITE.items()]
+    return np.array(facts, dtype=np.float32).T.copy()
+
+
+def situation_inputs(seen: Seen, facts: np.ndarray) -> np.ndarray:
+    """float32 (situations, `INPUTS`)."""
+    tables = ((OF_A_TENSOR, seen.given.tensor.shape), (OF_A_SITUATION, seen.given.site.shape))
+    blocks = [
+        _checked(names, block(seen), shape if isinstance(names, str) else (len(names), *shape)).reshape(-1, shape[-1])
+        for table, shape in tables
+        for names, block in table.items()
+    ]
+    return np.concatenate([*blocks, facts[seen.given.site].T], dtype=np.float32).T
+
+
+def _checked(name: object, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if values.shape != shape:
+        raise ValueError(f"the input {name!r} has the shape {values.shape}, and its table needs {shape}")
+    return values

@@ -3,6 +3,7 @@
 The search keeps what is fast, so a slow option occurs only as often as a mutation brings it back.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,11 +11,10 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.arrays import distinct_rows, numbered, starts_of
-from tpugraphs.features.layout import LayoutFeatures
 from tpugraphs.graph.knobs import Knobs
+from tpugraphs.physics.layout.choices import Choices
+from tpugraphs.physics.layout.products import INPUT, KERNEL, OUTPUT
 from tpugraphs.physics.layout.tensors import CELLS, UNFORCED
-
-POPULARITY_INPUTS = 9
 
 # In even shares: an option that is rarer than the first is suspect, and a layout rarer than the second may be slow.
 _SUSPECT, _WEEDED_OUT = 0.4, 0.3
@@ -56,42 +56,48 @@ class SearchPrior:
         return _RARITY_COST * np.log(_SUSPECT / (self.shares * self.offered)).clip(0) ** 2 * (self.offered > 1)
 
 
+class _Shares:
+    """How common each choice is. All but `share` and `most` count in even shares."""
+
+    def __init__(self, prior: SearchPrior, choices: Choices) -> None:
+        even, present = prior.shares * prior.offered, prior.counts > 0
+        self.share, self.even = prior.shares[choices.option], even[choices.option]
+        self.most = prior.over_the_knob(np.maximum, prior.shares)[choices.option]
+        self.mutation_rate = np.full(len(self.even), np.quantile(even[present], 0.1))
+        self.forces_nothing = (choices.cells == UNFORCED).all(axis=1)
+        # The options that give a tensor one layout mostly cost the same, and their mean drifts less than each of them.
+        tensors = 3 * choices.site[:, None] + np.arange(3)
+        layout = numbered((tensors * (CELLS + 1) + choices.cells).ravel())[1]
+        totals, options = (np.bincount(layout, np.repeat(each, 3)) for each in (self.even, present[choices.option]))
+        self.by_layout = (totals / options.clip(1))[layout].reshape(-1, 3).T
+
+
+PRIOR_INPUTS: dict[str, Callable[[_Shares], np.ndarray]] = {
+    "share": lambda it: np.log(it.even) / 2,
+    "over the mutation rate": lambda it: np.log(it.even / it.mutation_rate) / 2 - 1,
+    "over the commonest": lambda it: np.log(it.share / it.most) / 2,
+    "share of the output's layout": lambda it: np.log(it.by_layout[OUTPUT]) / 2,
+    "share of the input's layout": lambda it: np.log(it.by_layout[INPUT]) / 2,
+    "share of the kernel's layout": lambda it: np.log(it.by_layout[KERNEL]) / 2,
+    "share of the commonest": lambda it: it.most,
+    "mutation rate": lambda it: np.log(it.mutation_rate) / 2,
+    "forces nothing": lambda it: it.forces_nothing,
+}
+
+
 @dataclass(frozen=True)
 class Popularity:
     """The search prior as `gnn` reads it: a float32 row for each choice. A knob's costs are shared among its sites."""
 
     inputs: np.ndarray
-    room: np.ndarray  # about the most that the choice can cost, or the search would have made it rarer
-    suspicion: np.ndarray  # its part of `SearchPrior.costs`
+    # About the most that the choice can cost, or the search would have made it rarer; and its part of `costs`.
+    bounds: np.ndarray
 
     @classmethod
-    def of(cls, prior: SearchPrior, features: LayoutFeatures) -> Self:
-        knob = features.knob[features.choice_sites]
-        option = starts_of(features.option_counts)[knob] + features.choice_options
-        counts, shares, even = prior.counts, prior.shares, prior.shares * prior.offered
-        by_layout = _mean_by_layout(features, even[option], counts[option] > 0)
-        mutation_rate, most = np.quantile(even[counts > 0], 0.1), prior.over_the_knob(np.maximum, shares)[option]
-        inputs = [
-            np.log(even[option]) / 2,
-            np.log(even[option] / mutation_rate) / 2 - 1,
-            np.log(shares[option] / most) / 2,
-            *np.log(by_layout.T) / 2,
-            most,
-            np.full(len(option), np.log(mutation_rate) / 2),
-            (features.cells == UNFORCED).all(axis=1),
-        ]
-        moves, least, sharers = prior.offered[option] > 1, by_layout.min(axis=1), np.bincount(features.knob)[knob]
-        room = _UNNOTICED / least * (1 + (_WEEDED_OUT / least) ** 6) / sharers
-        suspicion = prior.costs[option] / sharers
-        return cls(*(array.astype(np.float32) for array in (np.column_stack(inputs) * moves[:, None], room, suspicion)))
-
-
-def _mean_by_layout(features: LayoutFeatures, shares: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """For each tensor of each choice, the mean share of the options that give it that layout: (choices, 3).
-
-    Such options mostly cost the same, and their mean drifts less than each of them.
-    """
-    tensors = 3 * features.choice_sites[:, None] + np.arange(3)
-    layout = numbered((tensors * (CELLS + 1) + features.cells).ravel())[1]
-    totals, options = (np.bincount(layout, np.repeat(values, 3)) for values in (shares, present))
-    return (totals / options.clip(1))[layout].reshape(-1, 3)
+    def of(cls, prior: SearchPrior, choices: Choices) -> Self:
+        shares, sharers = _Shares(prior, choices), np.bincount(choices.knob)[choices.knob[choices.site]]
+        inputs = np.column_stack([column(shares) for column in PRIOR_INPUTS.values()])
+        moves, least = prior.offered[choices.option] > 1, shares.by_layout.min(axis=0)
+        room = _UNNOTICED / least * (1 + (_WEEDED_OUT / least) ** 6)
+        bounds = np.column_stack([room, prior.costs[choices.option]]) / sharers[:, None]
+        return cls((inputs * moves[:, None]).astype(np.float32), bounds.astype(np.float32))

@@ -1,4 +1,7 @@
-"""What the tile network reads: the kernel's nodes, each config's geometry over their tensors, and physical terms."""
+"""What the tile network reads: the kernel's nodes, each config's geometry over their tensors, and physical terms.
+
+To add an input, add it to one of the two tables here, as in `layout_inputs`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,15 +9,16 @@ from typing import Self
 
 import numpy as np
 
+from tpugraphs.arrays import signed_log
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import TileGraph
-from tpugraphs.graph.tiles import TILE_SLOTS
+from tpugraphs.physics.target import V3, Target
 from tpugraphs.physics.tile.kernel import Kernel
 from tpugraphs.physics.tile.tiling import Tile
 from tpugraphs.physics.tile.timing import KernelTime
 
 # Each is scaled to vary by about 1 between a kernel's configs. A vector's lanes stand for its sublanes too.
-_OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
+OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
     "registers": lambda tile: np.log(tile.registers) / 2 - 2,
     "tiles": lambda tile: np.log(tile.count) / 2 - 1,
     "fetches of each": lambda tile: np.log(tile.fetches / tile.count) / 2,
@@ -26,7 +30,7 @@ _OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
     "share of the lanes": lambda tile: tile.bounds[-1] / tile.extent[-1] * 3 - 2,
     "share of the sublanes": lambda tile: tile.bounds[-2:][0] / tile.extent[-2:][0] * 3 - 2,
 }
-_OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
+OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
     "iterations": lambda time: np.log(time.tiling.iterations) / 2 - 2,
     "few iterations": lambda time: 3 / time.tiling.iterations,
     "passes": lambda time: np.log(time.tiling.iterations / time.tiling.output_tiles),
@@ -37,8 +41,6 @@ _OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
     "filter loads": lambda time: np.log1p(time.products.loads / time.tiling.iterations) / 2,
 }
 NODE_COLUMNS = columns.COUNT - 1  # all but the parameter number
-TILE_COLUMNS = len(_OF_A_TILE)
-CONFIG_COLUMNS = TILE_SLOTS + len(_OF_A_CONFIG)
 
 # Nodes that hand a tensor on as it is.
 _PASSING = ("parameter", "fusion", "call", "bitcast")
@@ -61,17 +63,17 @@ class TileFeatures:
     log_seconds: np.ndarray  # float64 (configs,): the physical model's
 
     @classmethod
-    def of(cls, graph: TileGraph) -> Self:
-        program, time = graph.program, KernelTime.of(graph)
+    def of(cls, graph: TileGraph, target: Target = V3) -> Self:
+        program, time = graph.program, KernelTime.of(graph, target)
         kernel, seconds = time.tiling.kernel, time.seconds
         workers, worker_edges = _workers(kernel)
         views = list(dict.fromkeys([kernel.anchor, *(kernel.views[node] for node in workers)]))
         view_number = {view: number for number, view in enumerate(views)}
-        tiles = [[column(time.tiling.tiles[view]) for column in _OF_A_TILE.values()] for view in views]
-        whole = [*_signed_log(graph.config_feat).T / 2, *(column(time) for column in _OF_A_CONFIG.values())]
+        tiles = [[column(time.tiling.tiles[view]) for column in OF_A_TILE.values()] for view in views]
+        whole = [*signed_log(graph.config_feat).T / 2, *(column(time) for column in OF_A_CONFIG.values())]
         return cls(
             opcode=program.node_opcode.astype(np.int64),
-            node_x=_signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),
+            node_x=signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),
             edges=np.ascontiguousarray(program.edge_index.T),
             workers=np.array(workers, dtype=np.int64),
             worker_view=np.array([view_number[kernel.views[node]] for node in workers], dtype=np.int64),
@@ -89,9 +91,9 @@ def _workers(kernel: Kernel) -> tuple[list[int], list[tuple[int, int]]]:
     workers: list[int] = []
     edges: set[tuple[int, int]] = set()
     maker: dict[int, int] = {}  # the worker whose tensor each node holds
-    for node in _sources_first(kernel.flow.sources):
-        opcode = kernel.flow.nodes[node].opcode
-        makers = [maker[source] for source in kernel.flow.sources[node] if source in maker]
+    for node in _sources_first(kernel.wiring.sources):
+        opcode = kernel.wiring.nodes[node].opcode
+        makers = [maker[source] for source in kernel.wiring.sources[node] if source in maker]
         if opcode in _PASSING and len(makers) == 1:
             maker[node] = makers[0]
         elif node in kernel.views and (makers or opcode != "broadcast"):
@@ -113,7 +115,3 @@ def _sources_first(sources: list[list[int]]) -> list[int]:
             seen.add(node)
             waiting += [(node, True), *((source, False) for source in sources[node])]
     return order
-
-
-def _signed_log(values: np.ndarray) -> np.ndarray:
-    return np.sign(values) * np.log1p(np.abs(values))

@@ -1,37 +1,65 @@
-"""Weighted sums of rows, with a quick gradient."""
+"""The layers of `gnn`: PyG's message passing on a bipartite graph, with a quick sum and a quick gradient."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csc_array, csr_array
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
+from torch_geometric.nn import MessagePassing
 
-from tpugraphs.sharing.states import Messages
-
-
-def gather(table: Tensor, messages: Messages) -> Tensor:
-    """What each state hears: the weighted sum of its rows of `table`."""
-    return _Gather.apply(table, messages)
+from tpugraphs.sharing.states import Hop
 
 
-class _Gather(torch.autograd.Function):
+class WeightedSum(MessagePassing):
+    """For each target of a hop, the weighted sum of its sources' rows of `x`: (sources, width) to (targets, width)."""
+
+    def __init__(self) -> None:
+        super().__init__(aggr="sum")
+
+    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+        weights = torch.from_numpy(hop.edge_weight).to(x)
+        edges, size = torch.from_numpy(hop.edge_index).to(x.device), (hop.sources, len(hop.offsets) - 1)
+        # PyG takes the rows of a sparse matrix for the targets, so with these indices it is the flow's transpose.
+        adj_t = torch.sparse_coo_tensor(edges.flip(0), weights, size[::-1], check_invariants=False, is_coalesced=True)
+        return self.propagate(adj_t, x=(x, None), hop=hop)
+
+    def propagate(self, edge_index: Tensor, size: Any = None, **arguments: Any) -> Tensor:
+        """For a class that does not define this, PyG compiles it into a temporary file, which it never removes."""
+        return super().propagate(edge_index, size, **arguments)
+
+    def message_and_aggregate(self, adj_t: Tensor, x: tuple[Tensor, None], hop: Hop) -> Tensor:
+        return _Sum.apply(x[0], hop)
+
+
+class RelationConv(WeightedSum):
+    """Each state gets a linear map of its own state, and for each type of edge another of its sources' mean."""
+
+    def __init__(self, width: int, relations: int) -> None:
+        super().__init__()
+        linear = nn.Linear(width, relations * width)
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+        """There are fewer sources than targets, so the maps come before the means."""
+        return super().forward(nn.functional.linear(x, self.weight, self.bias).view(-1, x.shape[1]), hop)
+
+
+class _Sum(torch.autograd.Function):
     """`embedding_bag` would sort its indices in each backward pass. Here that pass is a sum over the transpose."""
 
     @staticmethod
-    def forward(context: Any, table: Tensor, messages: Messages) -> Tensor:
-        context.messages = messages
-        return _sums(table, messages.matrix)
+    def forward(context: Any, x: Tensor, hop: Hop) -> Tensor:
+        context.hop = hop
+        return _sums(x, hop.edge_index[0], hop.edge_weight, hop.offsets)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _sums(gradient.contiguous(), context.messages.by_sender), None
+        return _sums(gradient.contiguous(), *context.hop.by_source), None
 
 
-def _sums(table: Tensor, lists: csr_array | csc_array) -> Tensor:
-    arrays: tuple[np.ndarray, ...] = (lists.indices, lists.indptr, lists.data)
-    rows, offsets, weights = (torch.from_numpy(array).to(table.device) for array in arrays)
+def _sums(table: Tensor, *lists: np.ndarray) -> Tensor:
+    rows, weights, offsets = (torch.from_numpy(array).to(table.device) for array in lists)
     weights = weights.to(table.dtype)
     return embedding_bag(
         rows, table.detach(), offsets, mode="sum", per_sample_weights=weights, include_last_offset=True

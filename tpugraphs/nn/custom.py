@@ -76,9 +76,9 @@ class Custom(Network):
     def configs_a_step(self, features: LayoutNodes | TileNodes) -> int:
         return self.batch or int(np.clip(_NODES_A_PASS // max(len(features.nodes.ids), 1), 8, 64))
 
-    def with_batches_of(self, configs: int | None) -> Self:
-        network = copy.deepcopy(self)
-        network.batch = int(configs or self.batch or 0)
+    def to_train(self, configs_a_step: int | None) -> Self:
+        network = super().to_train(configs_a_step)
+        network.batch = int(configs_a_step or self.batch or 0)
         return network
 
     def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:

@@ -2,38 +2,40 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
-from tpugraphs.features.examples import FeatureSet, Summary
-from tpugraphs.features.layout import RELATIONS, LayoutFeatures
-from tpugraphs.features.layout_inputs import COSTS, SITE_INPUTS
-from tpugraphs.features.search_prior import POPULARITY_INPUTS, Popularity, SearchPrior
-from tpugraphs.features.tile import TileFeatures
+from tpugraphs.features.examples import Summary
+from tpugraphs.features.layout import EDGE_TYPES, LayoutFeatures, SiteStates
+from tpugraphs.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
+from tpugraphs.features.search_prior import PRIOR_INPUTS, Popularity, SearchPrior
 from tpugraphs.graph import columns
-from tpugraphs.graph.graphs import Graph, LayoutGraph
+from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
-from tpugraphs.nn.convs import gather
+from tpugraphs.nn.convs import RelationConv
 from tpugraphs.nn.layout_parts import site_parts
+from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part
 from tpugraphs.nn.scorer import Recipe, Sample, Scorer, whole_number
-from tpugraphs.nn.trust import Places, Trusting
-from tpugraphs.physics.layout.sites import TERMS
-from tpugraphs.sharing.states import Bins, States, classes_of, states_of
+from tpugraphs.nn.trust import Places
+from tpugraphs.nn.trusting import Trusting
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
+from tpugraphs.sharing.states import Bins
 
-FEATURES = FeatureSet("gnn", LayoutFeatures, TileFeatures)
+# The network gives a factor on each cost, and on each of the search prior's bounds.
+_BOUNDS = ("room", "suspicion")
 # The furthest that the log of a cost can move from the physical model's.
 _REACH = 16.0
 # A wish of the autotuner's may cost nothing at all. A layout that is obeyed keeps this share of its physical costs.
 _LEAST_OBEYED = 0.15
 # However much the network makes of the gains, a config takes at least this share of the default's time.
 _LEAST_TIME = 0.05
-# In one layer: of a pass in scoring, and of a graph whose states are kept between the steps of training.
-_STATES_A_PASS, _STATES_KEPT = 150_000, 100_000
+# In one layer, in scoring.
+_STATES_A_PASS = 150_000
 # Where it is not trusted, the network can only warn: if it expects a site to be slower by about the second share of
 # the time, all sites together add up to the first. That parts configs which the physical model nearly ties.
 _WARNINGS, _ALARMING = 3e-4, 3e-3
@@ -47,13 +49,13 @@ _CONFIGS_A_STEP, _CLASSES_TIMES_CONFIGS = 2048, 2_000_000
 class LayoutGnn(Trusting):
     """A score is the log of the default's seconds plus each site's costs. Untrained, those are the physical terms."""
 
-    arch = "gnn"
     kind = "layout"
-    features = FEATURES
-    calibrated = True
-    gives_seconds = True
     takes_search_prior = True
     graphs_a_step = 4
+    names: ClassVar[Names] = {
+        "inputs": {"situations": [*INPUTS], "popularity": [*PRIOR_INPUTS]},
+        "outputs": {"heads.0": [*COSTS, *_BOUNDS], "heads.1": [*COSTS, *_BOUNDS]},
+    }
 
     def __init__(self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None) -> None:
         """With `cautious`, a user's program gains no more from a layout than the physical model says."""
@@ -61,16 +63,15 @@ class LayoutGnn(Trusting):
         super().__init__(radius, width=width, layers=layers, cautious=whole_number("cautious", cautious, 0, 1))
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(columns.COUNT, width)
-        self.situations = nn.Linear(SITE_INPUTS, width, bias=False)
-        self.popularity = nn.Linear(POPULARITY_INPUTS, width, bias=False)
+        self.situations = nn.Linear(len(INPUTS), width, bias=False)
+        self.popularity = nn.Linear(len(PRIOR_INPUTS), width, bias=False)
         self.mix = nn.Linear(width, width)
-        self.layers = nn.ModuleList(nn.Linear(width, RELATIONS * width) for _ in range(layers))
-        # For the autotuner's wishes, and for layouts that are obeyed. The last two outputs serve the search prior.
-        self.heads = nn.ModuleList(nn.Linear(width, COSTS + 2) for _ in range(2))
+        self.layers = nn.ModuleList(RelationConv(width, 1 + EDGE_TYPES) for _ in range(layers))
+        # For the autotuner's wishes, and for layouts that are obeyed.
+        self.heads = nn.ModuleList(nn.Linear(width, len(COSTS) + len(_BOUNDS)) for _ in range(2))
         nn.init.normal_(self.opcodes.weight, std=0.3)
         for parameter in (*self.heads.parameters(), self.popularity.weight):
             nn.init.zeros_(parameter)
-        self._levels: list[Tensor] = []
 
     def first_states(self, features: LayoutFeatures, kind: np.ndarray, given: Tensor) -> Tensor:
         """Nodes of these kinds before any message. The first are sites, with what they are `given`."""
@@ -85,44 +86,45 @@ class LayoutGnn(Trusting):
 
         `bounds` holds the search prior's room and suspicion, if that is asked for.
         """
-        obeyed = bool(features.sites.obeyed[0])
+        obeyed = features.pricing.obeyed
         factors = self.heads[obeyed](hidden).clamp(-_REACH, _REACH).exp()
         if obeyed:
             factors = _LEAST_OBEYED + (1 - _LEAST_OBEYED) * factors
+        of_costs, of_bounds = factors.split([len(COSTS), len(_BOUNDS)], dim=1)
+        terms, free = shares.split([len(LAYOUT_TERMS), len(FREE_COSTS)], dim=1)
         # A free cost is nothing until its factor leaves 1.
-        costs = (factors[:, :COSTS] * shares).sum(dim=1) - shares[:, len(TERMS) :].sum(dim=1)
-        physical = shares[:, : len(TERMS)].sum(dim=1)
+        costs, physical = (of_costs * shares).sum(dim=1) - free.sum(dim=1), terms.sum(dim=1)
         if obeyed and self.settings["cautious"] and not self.training:
             costs = costs.maximum(physical.minimum(_LEAST_OBEYED * physical))
-        warned = physical + _WARNINGS / len(features.sites) * ((costs.detach() - physical).relu() / _ALARMING).tanh()
+        alarm = ((costs.detach() - physical).relu() / _ALARMING).tanh()
+        warned = physical + _WARNINGS / len(features.site_nodes) * alarm
         if bounds is None:
             return torch.stack([costs, warned])
-        return torch.stack([_as_searched(costs, factors[:, COSTS:] * bounds), _as_searched(warned, bounds)])
+        return torch.stack([_as_searched(costs, of_bounds * bounds), _as_searched(warned, bounds)])
 
     def floats(self, array: np.ndarray) -> Tensor:
         """In the network's own precision. Unlike `tensor`, this keeps a transposed array as it lies."""
         return torch.from_numpy(np.require(array, requirements="W")).to(self.mix.weight)
 
-    def _state_costs(self, features: LayoutFeatures, states: States, popularity: Popularity | None) -> Tensor:
+    def _state_costs(self, features: LayoutFeatures, states: SiteStates, popularity: Popularity | None) -> Tensor:
         """The costs of each last state, trusted and not, as shares of the default's time."""
-        given, bounds = self.situations(self.floats(states.inputs)), None
+        given, bounds, shared = self.situations(self.floats(states.inputs)), None, states.shared
         if popularity:
             given = given + self.popularity(self.floats(popularity.inputs[states.choice]))
-            bounds = self.floats(np.column_stack([popularity.room, popularity.suspicion])[states.choice[states.origin]])
+            bounds = self.floats(popularity.bounds[states.choice[shared.origin]])
         hidden = self.first_states(features, states.kind, given)
-        for layer, messages in zip(self.layers, states.layers, strict=True):
-            sent = layer(layer_norm(hidden, hidden.shape[1:])).view(-1, hidden.shape[1])
-            heard = silu(gather(sent, messages))
-            hidden = heard if layer is self.layers[-1] else heard + hidden.index_select(0, self.tensor(messages.own))
-        shares = self.floats(states.costs).index_select(0, self.tensor(states.origin))
+        for layer, hop in zip(self.layers, shared.hops, strict=True):
+            heard = silu(layer(layer_norm(hidden, hidden.shape[1:]), hop))
+            hidden = heard if layer is self.layers[-1] else heard + hidden.index_select(0, self.tensor(hop.own))
+        shares = self.floats(states.costs).index_select(0, self.tensor(shared.origin))
         return self.site_costs(features, hidden[: len(shares)], shares, bounds)
 
     def _trusted_costs(
-        self, features: LayoutFeatures, states: States, trusts: np.ndarray, popularity: Popularity | None
+        self, features: LayoutFeatures, states: SiteStates, trusts: np.ndarray, popularity: Popularity | None
     ) -> Tensor:
         """For each row of `trusts`, the cost of each last state."""
         trusted, untrusted = self._state_costs(features, states, popularity)
-        place = np.searchsorted(_site_kinds(features), states.kind[: len(states.choice)])[states.origin]
+        place = np.searchsorted(_site_kinds(features), states.kind[: len(states.choice)])[states.shared.origin]
         return untrusted.lerp(trusted, self.floats(trusts[:, place]))
 
     def _log_ratios(self, costs: Tensor, bins: Bins, paid: np.ndarray) -> Tensor:
@@ -133,92 +135,67 @@ class LayoutGnn(Trusting):
         # The gradient passes as if there were no bound, so that training can come back from it.
         return (totals + (totals.clamp(min=_LEAST_TIME - 1) - totals).detach()).log1p()
 
-    def forward(self, samples: Sequence[Sample]) -> Tensor:
-        """Fully trusted scores, less the default's physical one. Half of the samples from a genetic search get the
-        search prior."""
-        scores, self._levels = [], []
+    def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor | float]:
+        """Fully trusted scores, less the default's physical one. A ranking leaves each graph's level free, so the loss
+        holds its good configs to the physical model's time. Where layouts are obeyed, the default does that."""
+        scores, levels = [], []
         for sample in samples:
-            if not len(sample.features.sites):
+            features = sample.features
+            if not len(features.site_nodes):
                 scores.append(self.mix.weight.new_zeros(len(sample.rows)))
                 continue
-            # The rows are in random order, so this is a coin that every process tosses alike.
-            searched = sample.searched and bool(sample.rows[0] % 2)
-            states, paid = self._training_states(sample)
-            costs, physical = self._state_costs(
-                sample.features, states, _popularity(sample.features) if searched else None
-            )
-            scores.append(self._log_ratios(costs, states.bins, paid).to(self.mix.weight.dtype))
-            if self.training and not searched and not sample.features.sites.obeyed[0]:
-                stated = self._log_ratios(physical.detach(), states.bins, paid[:, :_LEVEL_CONFIGS])
-                self._levels.append(_level(scores[-1][:_LEVEL_CONFIGS]) - _level(stated).to(scores[-1]))
-        return torch.cat(scores)
-
-    def own_loss(self) -> Tensor | float:
-        """A ranking leaves each graph's level free, so its good configs are held to the physical model's time.
-
-        Where layouts are obeyed there is no need: the default is a config, and always takes just that time.
-        """
-        levels, self._levels = self._levels, []
-        return _LEVEL_WEIGHT * torch.stack(levels).square().sum() if levels else 0.0
-
-    def _training_states(self, sample: Sample) -> tuple[States, np.ndarray]:
-        """The states, and the bins that the sample pays. For much of a graph, all its states are found, and kept."""
-        features, layers, configs = sample.features, len(self.layers), len(sample.features.knobs.options)
-        if 4 * len(sample.rows) >= configs and ("states", layers) not in features.kept:
-            first = next(states_of(features, np.arange(configs), layers, _STATES_KEPT))
-            features.kept["states", layers] = first if first.bins.paid.shape[1] == configs else None
-        if states := features.kept.get(("states", layers)):
-            return states, states.bins.paid.take(sample.rows, axis=1)
-        (states,) = states_of(features, sample.rows, layers)
-        return states, states.bins.paid
+            states, paid = features.training_states(sample.rows, len(self.layers))
+            costs, physical = self._state_costs(features, states, features.popularity if sample.search_prior else None)
+            scores.append(self._log_ratios(costs, states.shared.bins, paid).to(self.mix.weight.dtype))
+            if not sample.search_prior and not features.pricing.obeyed:
+                stated = self._log_ratios(physical.detach(), states.shared.bins, paid[:, :_LEVEL_CONFIGS])
+                levels.append(_level(scores[-1][:_LEVEL_CONFIGS]) - _level(stated).to(scores[-1]))
+        return torch.cat(scores), _LEVEL_WEIGHT * torch.stack(levels).square().sum() if levels else 0.0
 
     def score(self, graph: Graph) -> np.ndarray:
         """Repeats of a config share all their states, and need not be found."""
         return Scorer.score(self, graph)
 
     def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
-        features = self.features.of(graph)
+        features = self.features_of(graph)
         trusts = self.trust.of(self.places(features))[None]
         return self.trusted_scores(features, np.arange(graph.num_configs), trusts, prior)[0]
 
     def places(self, features: LayoutFeatures) -> Places:
         kinds = _site_kinds(features)
-        return Places(features.nodes.opcode[kinds], features.nodes.columns[kinds], int(features.sites.obeyed[0]))
+        return Places(features.nodes.opcode[kinds], features.nodes.columns[kinds], int(features.pricing.obeyed))
 
     @torch.inference_mode()
     def trusted_scores(
         self, features: LayoutFeatures, rows: np.ndarray, trusts: np.ndarray, prior: SearchPrior | None = None
     ) -> np.ndarray:
-        level = np.log(features.sites.default_seconds)
-        if not len(features.sites) or not len(rows):
+        level = np.log(features.pricing.default_seconds)
+        if not len(features.site_nodes) or not len(rows):
             return np.full((len(trusts), len(rows)), level)
-        ratios, popularity = [], Popularity.of(prior, features) if prior else None
-        for states in states_of(
-            features, rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)
-        ):
-            by_trust = self._trusted_costs(features, states, trusts, popularity)
-            ratios.append(torch.stack([self._log_ratios(costs, states.bins, states.bins.paid) for costs in by_trust]))
+        ratios, popularity = [], Popularity.of(prior, features.pricing.choices) if prior else None
+        for states in features.states(rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)):
+            by_trust, bins = self._trusted_costs(features, states, trusts, popularity), states.shared.bins
+            ratios.append(torch.stack([self._log_ratios(costs, bins, bins.paid) for costs in by_trust]))
         return level + torch.cat(ratios, dim=1).cpu().numpy()
 
     @torch.inference_mode()
     def parts(self, pair: Graph) -> list[Part]:
-        assert isinstance(pair, LayoutGraph)
-        features = LayoutFeatures.of(pair)
-        if not len(features.sites):
+        features = self.features_of(pair)
+        if not len(features.site_nodes):
             return []
-        (states,) = states_of(features, np.arange(2), len(self.layers))
+        (states,) = features.states(np.arange(2), len(self.layers))
         (costs,) = self._trusted_costs(features, states, self.trust.of(self.places(features))[None], None)
-        before, after = self._log_ratios(costs, states.bins, states.bins.paid).tolist()
-        by_site = costs.cpu().double().numpy()[states.bins.states_of_sites()]
+        before, after = self._log_ratios(costs, bins := states.shared.bins, bins.paid).tolist()
+        by_site = costs.cpu().double().numpy()[bins.states_of_outputs()]
         return site_parts(pair, features, by_site, after - before, len(self.layers))
 
     def configs_a_step(self, features: LayoutFeatures) -> int:
         """Further configs bring few further states. Up to a size, a step therefore takes a quarter of them or more."""
-        configs = len(features.knobs.options)
+        configs = len(features.options)
         wanted = 4 * _CONFIGS_A_STEP if configs <= 16 * _CONFIGS_A_STEP else _CONFIGS_A_STEP
-        if not len(features.sites):
+        if not len(features.site_nodes):
             return wanted
-        classes = len(classes_of(features, len(self.layers)).levels[-1].scope)
+        classes = len(features.classes(len(self.layers)).levels[-1].scope)
         return max(min(wanted, _CLASSES_TIMES_CONFIGS // classes), 16)
 
     @classmethod
@@ -232,15 +209,13 @@ class LayoutGnn(Trusting):
             weight_decay=0.3,
             resolution=0.3,
             averaging=0.995,
-            start_competes=True,
-            selects_by="valid_submitted_tau",
             settles=True,
             open_ended=True,
         )
 
 
 def _site_kinds(features: LayoutFeatures) -> np.ndarray:
-    return np.unique(features.nodes.kind[: len(features.sites)])
+    return np.unique(features.nodes.kind[: len(features.site_nodes)])
 
 
 def _as_searched(costs: Tensor, bounds: Tensor) -> Tensor:
@@ -250,9 +225,3 @@ def _as_searched(costs: Tensor, bounds: Tensor) -> Tensor:
 
 def _level(scores: Tensor) -> Tensor:
     return scores.topk(math.ceil(len(scores) / 4), largest=False).values.mean()
-
-
-def _popularity(features: LayoutFeatures) -> Popularity:
-    if "popularity" not in features.lasting:
-        features.lasting["popularity"] = Popularity.of(SearchPrior(features.knobs), features)
-    return features.lasting["popularity"]

@@ -3,24 +3,19 @@
 import numpy as np
 
 from tpugraphs.features.layout import LayoutFeatures
-from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.nn.parts import Part, node_part
-from tpugraphs.physics.layout.sites import TERMS
-from tpugraphs.sharing.states import situations
-
-_IS_COPY = np.array([term.is_copy for term in TERMS])
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
 
 
-def site_parts(
-    pair: LayoutGraph, features: LayoutFeatures, costs: np.ndarray, difference: float, hops: int
-) -> list[Part]:
+def site_parts(pair: Graph, features: LayoutFeatures, costs: np.ndarray, difference: float, hops: int) -> list[Part]:
     """`costs` is (sites, 2). Each site gets the share of the `difference` in score that it has of that in time."""
-    sites, by_knob = np.arange(len(features.sites)), features.by_knob(slice(2))
-    (old_choice, old), (new_choice, new) = (
-        situations(features, sites, np.full(len(sites), config), by_knob) for config in (0, 1)
+    assert isinstance(pair, LayoutGraph)
+    old, new = map(features.pricing.under, features.options)
+    changed = (old.forced != new.forced).any(axis=0)
+    copied = (
+        np.sum([term.seconds(new) - term.seconds(old) for term in LAYOUT_TERMS.values() if term.is_copy], axis=0) > 0
     )
-    changed = (features.cells[old_choice] != features.cells[new_choice]).any(axis=1)
-    copied = (features.sites.terms(new) - features.sites.terms(old))[:, _IS_COPY].sum(axis=1) > 0
     causes, changes = _causes(features, changed, hops), costs[:, 1] - costs[:, 0]
     scale = difference / changes.sum() if abs(changes.sum()) > 1e-9 else 1 / max(1 + costs[:, 0].sum(), 1e-9)
 
@@ -37,11 +32,11 @@ def _causes(features: LayoutFeatures, changed: np.ndarray, hops: int) -> np.ndar
     """For each site, the changed one that reaches it: itself, a leader of its regions, or one within `hops`."""
     sites = np.arange(len(changed))
     causes = np.full(len(features.nodes.kind), -1)
-    leaders = features.sites.leaders_of(sites).reshape(-1, len(sites))
+    leaders = features.pricing.regions.leaders_of(sites).reshape(-1, len(sites))
     for candidates in (*(leaders[::-1] // 3), sites):
         found = (candidates >= 0) & changed[candidates]
         causes[sites[found]] = candidates[found]
-    receivers, senders, _ = features.nodes.edges
+    senders, receivers = features.nodes.edge_index
     for _ in range(hops):
         spreads = (causes[receivers] < 0) & (causes[senders] >= 0)
         causes[receivers[spreads]] = causes[senders[spreads]]

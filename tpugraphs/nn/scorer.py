@@ -1,8 +1,9 @@
 """What scores one kind of graph. Callers ask a scorer what it can do, never its name."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from tpugraphs.errors import InputError
 from tpugraphs.features.examples import NO_FEATURES, Example, FeatureSet, Summary
 from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, Kind
+from tpugraphs.nn.naming import Names, aligned
 from tpugraphs.nn.parts import Part
 
 _MAX_STEPS = 20_000
@@ -23,8 +25,8 @@ class Sample:
 
     features: Any
     rows: np.ndarray
-    # Whether a genetic search made the candidates.
-    searched: bool = False
+    # Whether to score them with the search prior, if the network takes one.
+    search_prior: bool = False
 
 
 class Scorer(nn.Module):
@@ -46,6 +48,8 @@ class Scorer(nn.Module):
     takes_search_prior: bool = False
     # Whether a run folder can hold it.
     storable: ClassVar[bool] = True
+    # The inputs and outputs that it has by name.
+    names: ClassVar[Names] = {}
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -53,20 +57,23 @@ class Scorer(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """What a run stores of it, beside its tensors."""
-        return {"arch": self.arch, "settings": self.settings}
+        return {"arch": self.arch, "settings": self.settings} | ({"names": self.names} if self.names else {})
 
     def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
         """Take on what a run stored of a scorer with these settings."""
-        self.load_state_dict(state)
+        self.load_state_dict(aligned(state, described.get("names", {}), self.names))
 
     @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
         """Settings that follow from the training data. The user's go over these, and these over the constructor's."""
         return {}
 
+    def features_of(self, graph: Graph) -> Any:
+        return self.features.of(graph)
+
     def score(self, graph: Graph) -> np.ndarray:
         """One float64 for each config, lower for a faster one."""
-        return self.score_features(self.features.of(graph), np.arange(graph.num_configs))
+        return self.score_features(self.features_of(graph), np.arange(graph.num_configs))
 
     def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
         """With the search prior of candidates that have the graph's knobs."""
@@ -100,10 +107,10 @@ class Recipe:
     resolution: float = 1.0
     # The decay of a moving average of the weights, which is then what is validated and kept. 0 is for none.
     averaging: float = 0.0
-    # Whether the untrained start is validated too, and kept if no later step is as good.
-    start_competes: bool = False
-    selects_by: Literal["valid_tau", "valid_submitted_tau"] = "valid_tau"
-    # Whether the rate stays level and falls only at the end. Programs can then be held out until that end.
+    # The weight of the squared distance from the starting weights, in each step's loss.
+    shrinkage: float = 0.0
+    # Whether the rate stays level and falls only at the end. Programs can then be held out until that end. Such a
+    # training starts from a model that is worth validating, and is validated by the tau of a submission.
     settles: bool = False
     # Whether validation may ask for more steps than these. It is for a recipe that settles.
     open_ended: bool = False
@@ -128,21 +135,13 @@ class Network(Scorer):
         """How many configs of one graph a training step can afford."""
         return 1024
 
-    def with_batches_of(self, configs: int | None) -> Self:
-        """This network, about to be trained with the user's `configs_a_step`. Few need to remember that."""
-        return self
+    def to_train(self, configs_a_step: int | None) -> Self:
+        """A copy that is about to be trained, with the user's `configs_a_step`."""
+        return copy.deepcopy(self)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """AdamW's groups. Each may have its own `weight_decay`, and a `pace`: a factor on the learning rate."""
-        return [{"params": list(self.parameters())}]
-
-    def own_loss(self) -> Tensor | float:
-        """Added to the sum of the losses of the samples that `forward` has just scored."""
-        return 0.0
-
-    def penalty(self, start: Self) -> Tensor | float:
-        """Added to each step's loss. `start` has the weights that training began with."""
-        return 0.0
+    def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor | float]:
+        """For a step of training: the scores, and what is added to the sum of the samples' losses."""
+        return self(samples), 0.0
 
     def score(self, graph: Graph) -> np.ndarray:
         """Each distinct config is scored once, as in validation, so that rounding never parts two repeats."""

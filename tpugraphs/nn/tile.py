@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, silu
+from torch.nn.functional import silu
 
 from tpugraphs.features.examples import Summary
-from tpugraphs.features.tile import CONFIG_COLUMNS, NODE_COLUMNS, TILE_COLUMNS, TileFeatures
+from tpugraphs.features.tile import NODE_COLUMNS, OF_A_CONFIG, OF_A_TILE, TileFeatures
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
-from tpugraphs.nn.layout import FEATURES
+from tpugraphs.graph.tiles import TILE_SLOTS
+from tpugraphs.nn.convs import WeightedSum
+from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part, term_parts
 from tpugraphs.nn.scorer import Recipe, Sample, whole_number
 from tpugraphs.nn.tile_batch import BLOCK, TileBatch
-from tpugraphs.nn.trust import Places, Trusting
-from tpugraphs.physics.tile.timing import TERMS, exposed
+from tpugraphs.nn.trust import Places
+from tpugraphs.nn.trusting import Trusting
+from tpugraphs.physics.tile.timing import TILE_TERMS, exposed
+from tpugraphs.sharing.states import Hop
 
 # Workers times configs: of one kernel in a training step, and of one pass in scoring.
 _STATES_A_STEP, _STATES_A_PASS = 1024, 8192
@@ -30,44 +34,42 @@ _LEVEL_WEIGHT = 3.0
 # The weight of the squared distance from the starting weights, against the loss of one kernel.
 _SHRINKAGE = 8e-3
 _WIDE_FROM_KERNELS = 1000
+# After the kernel's state and the config's slots.
+_HEAD_INPUTS = [*OF_A_CONFIG, *(f"anchor: {name}" for name in OF_A_TILE), *(f"share of {term}" for term in TILE_TERMS)]
 
 
-class Neighbours:
-    """Takes the mean of each node's producers and of its consumers."""
-
-    def __init__(self, edges: Tensor, nodes: int) -> None:
-        consumers, producers = edges
-        receivers, order = torch.cat([consumers, producers + nodes]).sort(stable=True)
-        self.senders = torch.cat([producers, consumers])[order]
-        self.starts = torch.searchsorted(receivers, torch.arange(2 * nodes, device=edges.device))
-
-    def __call__(self, states: Tensor) -> Tensor:
-        """From (nodes, configs, width) to (2, nodes, configs, width)."""
-        means = embedding_bag(self.senders, states.flatten(1), self.starts, mode="mean")
-        return means.view(2, *states.shape)
-
-
-class Round(nn.Module):
+class Round(WeightedSum):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.own = nn.Linear(width, width)
         self.producers = nn.Linear(width, width, bias=False)
         self.consumers = nn.Linear(width, width, bias=False)
 
-    def forward(self, states: Tensor, neighbours: Neighbours) -> Tensor:
-        producers, consumers = neighbours(states)
-        return states + silu(self.own(states) + self.producers(producers) + self.consumers(consumers))
+    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+        """States are (nodes, configs, width)."""
+        producers, consumers = super().forward(x.flatten(1), hop).view(2, *x.shape)
+        return x + silu(self.own(x) + self.producers(producers) + self.consumers(consumers))
+
+
+def _means(edges: np.ndarray, nodes: int) -> Hop:
+    """Its targets are each node's mean over its producers, and then each one's over its consumers."""
+    consumers, producers = edges
+    edge_index = np.concatenate([[producers, consumers], [consumers, producers + nodes]], axis=1)
+    edge_index = edge_index.take(edge_index[1].argsort(kind="stable"), axis=1)
+    counts = np.bincount(edge_index[1], minlength=2 * nodes)
+    weights = (1 / counts[edge_index[1]]).astype(np.float32)
+    return Hop(np.tile(np.arange(nodes), 2), edge_index, weights, np.append(0, counts.cumsum()), nodes)
 
 
 class TileGnn(Trusting):
     """`layers` rounds go over all nodes, once for all configs. As many again go over the workers, for each config."""
 
-    arch = "gnn"
     kind = "tile"
-    features = FEATURES
-    calibrated = True
-    gives_seconds = True
     graphs_a_step = 16
+    names: ClassVar[Names] = {
+        "inputs": {"geometry": [*OF_A_TILE], "head.0": _HEAD_INPUTS},
+        "outputs": {"last": [*TILE_TERMS, "offset"]},
+    }
 
     def __init__(self, width: int = 32, layers: int = 2, radius: float | None = None) -> None:
         width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
@@ -75,20 +77,18 @@ class TileGnn(Trusting):
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(NODE_COLUMNS, width)
         self.node_rounds = nn.ModuleList(Round(width) for _ in range(layers))
-        self.geometry = nn.Linear(TILE_COLUMNS, width)
+        self.geometry = nn.Linear(len(OF_A_TILE), width)
         self.worker_rounds = nn.ModuleList(Round(width) for _ in range(layers))
         self.head = nn.Sequential(
-            nn.Linear(width + CONFIG_COLUMNS + TILE_COLUMNS + len(TERMS), 2 * width),
+            nn.Linear(width + TILE_SLOTS + len(_HEAD_INPUTS), 2 * width),
             nn.SiLU(),
             nn.Linear(2 * width, 2 * width),
             nn.SiLU(),
         )
-        self.last = nn.Linear(2 * width, len(TERMS) + 1)
+        self.last = nn.Linear(2 * width, len(TILE_TERMS) + 1)
         nn.init.normal_(self.opcodes.weight, std=0.5)
         for parameter in self.last.parameters():
             nn.init.zeros_(parameter)
-        self._levels: Tensor | None = None
-        self._shrinkage = _SHRINKAGE
 
     @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
@@ -97,13 +97,13 @@ class TileGnn(Trusting):
     def _kernel_states(self, batch: TileBatch) -> Tensor:
         """What message passing makes of each config: (configs, width)."""
         nodes = (self.opcodes(self.tensor(batch.opcode)) + self.columns(self.tensor(batch.node_x) / 2))[:, None]
-        neighbours = Neighbours(self.tensor(batch.edges), len(nodes))
+        neighbours = _means(batch.edges, len(nodes))
         for layer in self.node_rounds:
             nodes = layer(nodes, neighbours)
 
         geometry = self.geometry(self.tensor(batch.view_x).float()).index_select(0, self.tensor(batch.worker_view))
         states = silu(geometry + nodes.index_select(0, self.tensor(batch.worker_node)))
-        neighbours = Neighbours(self.tensor(batch.worker_edges), len(states))
+        neighbours = _means(batch.worker_edges, len(states))
         for layer in self.worker_rounds:
             states = layer(states, neighbours)
 
@@ -126,33 +126,21 @@ class TileGnn(Trusting):
         ratio = terms.sum(dim=0) / exposed(busy.T, iterations).sum(dim=0)
         return terms, ratio.log() + outputs[:, -1] * _OFFSET_PACE
 
-    def forward(self, samples: Sequence[Sample]) -> Tensor:
+    def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        """The loss is on each kernel's mean correction, which a ranking would leave free."""
         batch = TileBatch.of(samples)
         corrections = self._corrected(batch, self._outputs(batch))[1]
-        if self.training:
-            by_kernel = corrections.split([len(sample.rows) for sample in samples])
-            self._levels = torch.stack([part.mean() for part in by_kernel])
+        levels = torch.stack([part.mean() for part in corrections.split([len(sample.rows) for sample in samples])])
         physical = np.concatenate([sample.features.log_seconds[sample.rows] for sample in samples])
-        return self.tensor(physical.astype(np.float32)) + corrections
-
-    def own_loss(self) -> Tensor | float:
-        """Each kernel's mean correction, which a ranking would leave free."""
-        levels, self._levels = self._levels, None
-        return 0.0 if levels is None else _LEVEL_WEIGHT * levels.square().sum()
-
-    def penalty(self, start: Self) -> Tensor:
-        pairs = zip(self.parameters(), start.parameters(), strict=True)
-        return self._shrinkage * torch.stack([(now - then.detach()).square().sum() for now, then in pairs]).sum()
+        return self.tensor(physical.astype(np.float32)) + corrections, _LEVEL_WEIGHT * levels.square().sum()
 
     def recipe(self, data: Sequence[Summary], from_scratch: bool) -> Recipe:
-        """This also sets the shrinkage for the training that follows: the start counts for less as the data grows."""
-        self._shrinkage = _SHRINKAGE / len(data)
+        """The start counts for less as the data grows."""
         return Recipe(
             steps=round(70 * math.sqrt(len(data))),
             learning_rate=(1e-2 if from_scratch else 5e-3) * min(32 / self.settings["width"], 1),
             weight_decay=0.0,
-            start_competes=True,
-            selects_by="valid_submitted_tau",
+            shrinkage=_SHRINKAGE / len(data),
             settles=True,
             open_ended=True,
         )
@@ -176,10 +164,10 @@ class TileGnn(Trusting):
     @torch.inference_mode()
     def parts(self, pair: Graph) -> list[Part]:
         """By term, each as the network weighs it, and then what the network adds beyond the terms."""
-        features = self.features.of(pair)
+        features = self.features_of(pair)
         batch, trust = TileBatch.of([Sample(features, np.arange(2))]), _whole(self.trust.of(self.places(features)))
         shares, corrections = (part.cpu().numpy() for part in self._corrected(batch, trust * self._outputs(batch)))
-        return term_parts(TERMS, features.log_seconds + corrections, (shares * np.exp(features.log_seconds)).T)
+        return term_parts(TILE_TERMS, features.log_seconds + corrections, (shares * np.exp(features.log_seconds)).T)
 
 
 def _whole(trusts: np.ndarray) -> float:

@@ -1,22 +1,17 @@
 """How far a network is believed: as far as what it scores is like what it was trained on."""
 
-import copy
 import functools
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from tpugraphs.errors import InputError
-from tpugraphs.features.examples import Example
-from tpugraphs.graph.graphs import Graph
-from tpugraphs.nn.scorer import Network
 
 # What validation chooses among. Without it the first holds, at which twice the batch size is hardly trusted.
 RADII = (0.15, 0.3, 0.6, 1.2, 2.5, 5.0, 10.0)
@@ -25,11 +20,8 @@ _DIRECTIONS = 32
 # Places of other opcodes lie this far apart, which no radius reaches.
 _APART = 1000.0
 _LEAST_RADIUS, _LARGEST_RADIUS = 0.001, 100.0
-# However well it fits the graphs at hand, a network's errors count as this share of the physical model's at least.
-_LEAST_DOUBT = 0.2
 # A taught place is within this of its own point, whatever the rounding.
 _ROUNDING = 1e-2
-_CHECKED_GRAPHS, _CHECKED_CONFIGS = 16, 500
 _GROUPS, _OPCODES = 2, 256
 
 
@@ -142,55 +134,3 @@ def _spread_out(points: np.ndarray, cover: float) -> tuple[list[int], float]:
         like = slice(starts[furthest], ends[furthest])
         squares[like] = np.minimum(squares[like], lengths[like] + lengths[furthest] - 2 * exact[like] @ exact[furthest])
     return taken, max(cover, float(np.sqrt(squares.max(initial=0))) + _ROUNDING / 2)
-
-
-class Trusting(Network):
-    """A network that corrects a physical model, and leaves the scores to that where it was not taught."""
-
-    def __init__(self, radius: float | None, **settings: Any) -> None:
-        super().__init__(**settings, radius=radius)
-        self.trust = Trust(radius)
-
-    def places(self, features: Any) -> Places:
-        raise NotImplementedError
-
-    def trusted_scores(self, features: Any, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:
-        """A row of scores for each row of `trusts`, which has a column for each place."""
-        raise NotImplementedError
-
-    def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
-        return self.trusted_scores(features, rows, self.trust.of(self.places(features))[None])[0]
-
-    def scores_by_radius(self, features: Any, rows: np.ndarray) -> np.ndarray:
-        """The plain scores at each of `RADII`, from one pass."""
-        return self.trusted_scores(features, rows, self.trust.by_radius(self.places(features), RADII))
-
-    def with_radius(self, radius: float | None) -> Self:
-        """A copy whose trust reaches so far, or for None as far as validation says."""
-        network = copy.deepcopy(self)
-        network.settings["radius"], network.trust.is_fixed = radius, False
-        if radius is not None:
-            network.trust.fix(radius)
-        return network
-
-    def note_errors(self, examples: Sequence[Example]) -> None:
-        """Set `doubts` by a few of the examples that it has just trained on."""
-        ratios = defaultdict(list)
-        for example in examples[:: 1 + len(examples) // _CHECKED_GRAPHS]:
-            labelled = example.read()
-            places, rows = self.places(labelled.features), np.argsort(labelled.hashes)[:_CHECKED_CONFIGS]
-            both = np.outer([0, 1], np.ones(len(places.opcode)))
-            errors = self.trusted_scores(labelled.features, rows, both) - labelled.log_runtimes[rows]
-            physical, own = np.abs(errors - np.median(errors, axis=1, keepdims=True)).mean(axis=1)
-            ratios[places.group].append(np.clip(own / physical, _LEAST_DOUBT, 1) if physical else 1)
-        for group, values in ratios.items():
-            self.trust.doubts[group] = float(np.mean(values))
-
-    def doubt(self, graph: Graph) -> float:
-        """Half of the gain in sureness is for near twins of the training graphs, and half for all that is trusted."""
-        if not self.trust.is_taught:
-            return 1.0
-        places = self.places(self.features.of(graph.select([0])))
-        radius = float(self.trust.radii[places.group])
-        trusts = self.trust.by_radius(places, [min(radius, RADII[0]), radius])
-        return float(1 - (1 - self.trust.doubts[places.group]) * trusts.mean()) if trusts.size else 1.0

@@ -1,13 +1,20 @@
 """The numbers of each TPU."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tpugraphs.errors import InputError
+
+# Of the rules. A new term, or a rule that changes one, raises it, and applies only to targets from that revision on.
+REVISION = 1
 
 
 @dataclass(frozen=True)
 class Target:
-    """Peak rates of what JAX calls one device: one of a v3 chip's two cores, and a whole chip from v4 on."""
+    """Peak rates of what JAX calls one device: one of a v3 chip's two cores, and a whole chip from v4 on.
+
+    A run stores the target that it was trained with, and is scored with that one.
+    """
 
     name: str
     bytes_per_second: float  # to and from high-bandwidth memory
@@ -18,6 +25,7 @@ class Target:
     launch_seconds: float = 0.5e-6  # to start a kernel
     iteration_seconds: float = 0.15e-6  # to move on to the next tile
     stride_seconds: float = 6e-9  # to jump to a distant register within a transfer
+    revision: int = REVISION
 
 
 # From Google's published figures for a chip. The dataset was measured on v3.
@@ -38,3 +46,9 @@ def target_named(name: str) -> Target:
     if not isinstance(name, str) or name not in TARGETS:
         raise InputError(f"there is no TPU {name!r}: choose from {', '.join(TARGETS)}")
     return TARGETS[name]
+
+
+def stored_target(described: dict[str, Any]) -> Target:
+    if described["revision"] > REVISION:
+        raise InputError(f"its physics is of revision {described['revision']}, newer than this one; upgrade tpugraphs")
+    return Target(**described)

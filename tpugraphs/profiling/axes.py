@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from tpugraphs.arrays import components, row_keys
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import ELEMENTWISE, OPCODE_IDS, OPCODES
@@ -25,7 +26,7 @@ from tpugraphs.physics.layout.products import (
     ROWS,
     Products,
 )
-from tpugraphs.physics.layout.tuples import components, tuple_links
+from tpugraphs.physics.layout.tuples import tuple_links
 from tpugraphs.profiling.pairing import LONGEST_SHIFT, Dimensions, Pairing, matched, pairing
 
 _ALL_EQUAL = Pairing([(dimension, dimension) for dimension in range(MAX_RANK)])
@@ -135,7 +136,7 @@ Paired = tuple[Pairing, np.ndarray, np.ndarray]
 
 def _alike(rows: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
     """Each distinct row, and where it occurs."""
-    keys = rows @ np.random.default_rng(0).integers(2**62, size=rows.shape[1])
+    keys = row_keys(rows)
     order = keys.argsort()
     for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else ():
         yield rows[members[0]].tolist(), members

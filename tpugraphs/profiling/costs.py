@@ -11,6 +11,7 @@ import numpy as np
 from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, OPCODES
 from tpugraphs.graph.program import Program
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
 from tpugraphs.profiling.ledger import Ledger
 
 # What time is spent on, and the field of `Cost` that holds it.
@@ -20,15 +21,6 @@ SPENT_ON = {
     "vector unit": "vector_seconds",
     "copies": "copy_seconds",
     "overhead": "overhead_seconds",
-}
-_CAUSES = {
-    "copies of arguments and results": "its layout is set outside",
-    "reshapes": "the reshape moves data",
-    "copies of outputs": "its readers want another layout",
-    "copies of operands": "an operand comes in another layout",
-    "detours of outputs": "a detour to the forced output",
-    "detours of inputs": "a detour to the forced input",
-    "detours of kernels": "a detour to the forced kernel",
 }
 
 
@@ -88,8 +80,9 @@ def op_costs(program: Program, ledger: Ledger) -> list[Cost]:
 
 def likely_copies(program: Program, ledger: Ledger) -> list[Copy]:
     found: list[Copy] = []
-    for term, cause in _CAUSES.items():
-        nodes = _largest_first(seconds := ledger.copies[term])
+    for name, seconds in ledger.copies.items():
+        cause = LAYOUT_TERMS[name].cause
+        nodes = _largest_first(seconds * bool(cause))
         found += map(Copy, *names(program, nodes), [cause] * len(nodes), seconds[nodes].tolist())
     return sorted(found, key=lambda copy: -copy.seconds)
 

@@ -8,10 +8,10 @@ from tpugraphs.errors import InputError
 from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
-from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.choices import Choices
+from tpugraphs.physics.layout.pricing import Pricing
 from tpugraphs.profiling.advice import LEAST_GAIN, Advice, listed_advice
 from tpugraphs.profiling.ledger import Ledger
-from tpugraphs.profiling.totals import layout_seconds
 
 _TIE = 1e-4
 _MOST_MOVES = 3
@@ -20,11 +20,11 @@ _MOST_MOVES = 3
 def layout_advice(graph: LayoutGraph, config: LayoutConfig, ledger: Ledger) -> list[Advice]:
     """The best changes of one knob. Then the default, or every knob's best change at once, if that beats them."""
     knobs, now = graph.knobs, ledger.seconds
-    physics = replace(ledger.physics, knobs=knobs)
+    pricing = replace(ledger.pricing, choices=Choices.of(ledger.flow, knobs))
     wholes = knobs.options[[] if graph.default_config is None else [graph.default_config]]
     advice: list[Advice] = []
     if (options := _options_of(graph, config)) is not None:
-        gains = _best_moves(physics, options, now)
+        gains = _best_moves(pricing, options, now)
         combined = options.copy()
         for knob, (option, seconds) in gains.items():
             combined[knob] = option
@@ -35,7 +35,7 @@ def layout_advice(graph: LayoutGraph, config: LayoutConfig, ledger: Ledger) -> l
             wholes = np.vstack([wholes, combined])
         wholes = wholes[(wholes != options).any(axis=1)]
     if len(wholes):
-        times = layout_seconds(physics, wholes)
+        times = pricing.seconds(wholes)
         if times.min() <= min([now, *(move.seconds for move in advice)]) - LEAST_GAIN * now:
             advice.append(_whole_advice(graph, config, wholes[times.argmin()], float(times.min()), now))
     return advice
@@ -49,13 +49,13 @@ def _options_of(graph: LayoutGraph, config: LayoutConfig) -> np.ndarray | None:
         return None
 
 
-def _best_moves(physics: LayoutPhysics, options: np.ndarray, now: float) -> dict[int, tuple[int, float]]:
+def _best_moves(pricing: Pricing, options: np.ndarray, now: float) -> dict[int, tuple[int, float]]:
     """For each knob that can gain alone, its best option and the time with it. The largest gain comes first."""
-    knobs = physics.knobs
+    knobs = pricing.choices.knobs
     if not len(knobs):
         return {}
     moves = knobs.moves(options)
-    seconds, best = layout_seconds(physics, moves), dict[int, tuple[int, float]]()
+    seconds, best = pricing.seconds(moves), dict[int, tuple[int, float]]()
     for move in seconds.argsort(kind="stable"):
         if seconds[move] < (1 - _TIE) * now:
             knob = int(knobs.knob_of_option[move])

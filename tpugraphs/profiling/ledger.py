@@ -6,16 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from tpugraphs.graph.knobs import Knobs
 from tpugraphs.physics.layout.flow import Flow
-from tpugraphs.physics.layout.pricing import LayoutPhysics
-from tpugraphs.physics.layout.site_tables import fill_sites, pinned_copies
-from tpugraphs.physics.layout.sites import TERMS, WEIGHTS, first_forced
+from tpugraphs.physics.layout.pricing import Pricing
+from tpugraphs.physics.layout.site_tables import pinned_copies
+from tpugraphs.physics.layout.sites import first_forced
 from tpugraphs.physics.layout.tensors import UNFORCED
-
-_NAMES = [term.name for term in TERMS]
-_MATRIX = _NAMES.index("matrix unit")
-# These are charged to a region's leader as a whole, and here are split among its nodes.
-_OF_REGIONS = [_NAMES.index("padded traffic"), _NAMES.index("copies of arguments and results")]
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS, term_seconds
 
 
 @dataclass(frozen=True)
@@ -28,50 +25,52 @@ class Ledger:
     copies: dict[str, np.ndarray]  # by cause
     padding_bytes: np.ndarray  # that are read or written, and hold no data
     matrix_padding: np.ndarray  # the part of `matrix` that multiplies no data
-    physics: LayoutPhysics
+    flow: Flow
+    pricing: Pricing
 
     @classmethod
-    def of(cls, physics: LayoutPhysics) -> Self:
+    def of(cls, flow: Flow, knobs: Knobs, obeyed: bool) -> Self:
         """For knobs that list one config."""
-        flow, sites, forced = physics.flow, physics.sites, physics.forced_by(physics.knobs.options)
+        pricing = Pricing.of(flow, knobs, obeyed)
+        given, regions = pricing.under(knobs.options[0]), pricing.regions
         runs, traffic, target = flow.nesting.runs, flow.traffic, flow.target
 
         def by_node(nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
             return np.bincount(nodes, values, len(runs)).astype(np.float64)
 
-        layouts = first_forced(np.append(forced, UNFORCED)[sites.leaders.T], sites.default)
+        layouts = first_forced(np.append(given.forced.T, UNFORCED)[regions.leaders.T], regions.default)
         data_bytes = flow.tensors.bytes[traffic.tensors] * runs[traffic.ops]
         moved_bytes = data_bytes * _padding_ratios(flow, layouts)[traffic.tensors]
         padding_bytes = by_node(traffic.ops, moved_bytes - data_bytes)
 
-        terms = sites.terms(sites.situations_under(forced)) * WEIGHTS
+        terms = dict(zip(LAYOUT_TERMS, (term_seconds(given) * pricing.weights).T, strict=True))
+        matrix = terms.pop("matrix unit")
         needed = flow.products.flops * runs[flow.site_nodes] / target.flops_per_second
-        idle = by_node(flow.site_nodes, (terms[:, _MATRIX] - needed).clip(0))
-        copies = {_NAMES[_OF_REGIONS[1]]: by_node(*_pinned_copies(flow, layouts))}
-        for column in sorted(set(range(len(TERMS))) - {_MATRIX, *_OF_REGIONS}):
-            copies[_NAMES[column]] = by_node(flow.site_nodes, terms[:, column])
+        # Two terms are charged to a region's leader as a whole, and here are split among its nodes.
+        copies = {name: by_node(flow.site_nodes, terms[name]) for name in terms if name != "padded traffic"}
+        copies["copies of arguments and results"] = by_node(*_pinned_copies(flow, layouts))
 
         launches = by_node(traffic.kernels, runs[traffic.kernels])
         # The program's own start goes to its first kernel.
         launches[launches.astype(bool).argmax()] += 1
         return cls(
             memory=by_node(traffic.ops, moved_bytes) / target.bytes_per_second,
-            matrix=by_node(flow.site_nodes, terms[:, _MATRIX]),
+            matrix=by_node(flow.site_nodes, matrix),
             overhead=launches * target.launch_seconds,
             copies=copies,
             padding_bytes=padding_bytes,
-            matrix_padding=idle,
-            physics=physics,
+            matrix_padding=by_node(flow.site_nodes, (matrix - needed).clip(0)),
+            flow=flow,
+            pricing=pricing,
         )
 
     def with_flow(self, flow: Flow) -> Self:
         """The same config, on a program of other sizes."""
-        sites = fill_sites(flow, obeyed=bool(self.physics.sites.obeyed[0]))
-        return self.of(LayoutPhysics(flow, sites, self.physics.knobs))
+        return self.of(flow, self.pricing.choices.knobs, self.pricing.obeyed)
 
     @cached_property
     def memory_padding(self) -> np.ndarray:
-        return self.padding_bytes / self.physics.flow.target.bytes_per_second
+        return self.padding_bytes / self.flow.target.bytes_per_second
 
     @cached_property
     def padding_seconds(self) -> np.ndarray:

@@ -16,7 +16,7 @@ from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.loading import from_jax, load
-from tpugraphs.physics.layout.pricing import LayoutPhysics
+from tpugraphs.physics.layout.flow import Flow
 from tpugraphs.physics.target import Target, target_named
 from tpugraphs.physics.tile.timing import KernelTime
 from tpugraphs.profiling.advice import LEAST_GAIN, listed_advice
@@ -84,7 +84,7 @@ def _of_program(graph: LayoutGraph, config: LayoutConfig, setting: str, target: 
     others = sorted({node for node, layouts in config.items() if layouts != NodeLayouts()} - set(offered))
     knobs = Knobs.from_blocks(np.array(offered + others), [encode_layouts(config, offered + others)[None]])
     single = replace(graph, knobs=knobs, config_runtime=np.zeros(1, dtype=np.int64), default_config=None)
-    ledger = Ledger.of(LayoutPhysics.of(single, target))
+    ledger = Ledger.of(Flow.of(single, target), knobs, graph.obeyed)
     advice, notes = size_advice(graph.program, ledger)
     if not others:
         advice += layout_advice(graph, config, ledger)

@@ -24,7 +24,7 @@ _LEAST_KEPT = 0.8
 
 def size_advice(program: Program, ledger: Ledger) -> tuple[list[Advice], list[str]]:
     """Advice on the sizes that waste most, and notes on those that the data sets."""
-    flow = ledger.physics.flow
+    flow = ledger.flow
     axes = Axes.of(program, flow)
     wasteful = [size for size in sizes_of(program, flow, axes) if size.value % flow.target.matrix_unit]
     wasting = dict(zip(wasteful, _wasting_ops(wasteful, axes, ledger), strict=True))
@@ -63,7 +63,7 @@ def _pads_less(size: Size, before: Ledger, after: Ledger) -> bool:
 
 def _wasting_ops(sizes: list[Size], axes: Axes, ledger: Ledger) -> list[np.ndarray]:
     """For each size, the ops that lose time to padding and touch a tensor of that size."""
-    flow, label = ledger.physics.flow, np.full(len(axes.sizes), -1)
+    flow, label = ledger.flow, np.full(len(axes.sizes), -1)
     for number, size in enumerate(sizes):
         label[list(size.axes)] = number
     ops = np.concatenate([flow.traffic.ops, flow.site_nodes.repeat(3)])

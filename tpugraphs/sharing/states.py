@@ -1,19 +1,15 @@
 """The distinct states that a graph's nodes take under some configs, and how each is made from those before it."""
 
-import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
 
 from tpugraphs.arrays import spans, starts_of
-from tpugraphs.features.layout import RELATIONS, LayoutFeatures
-from tpugraphs.features.layout_inputs import site_inputs
-from tpugraphs.physics.layout.sites import Situations
-from tpugraphs.sharing.classes import Classes, Level
+from tpugraphs.sharing.classes import Classes
 from tpugraphs.sharing.scopes import Settings
 
 # A state takes about as much memory as this many entries of `Settings.of_config`.
@@ -21,32 +17,42 @@ _SETTINGS_A_STATE = 128
 
 
 @dataclass(frozen=True)
-class Messages:
-    """What each state of one layer hears: rows of a table that has `RELATIONS` rows for each state before."""
+class Hop:
+    """One layer as a bipartite graph, with its edges in the order of their targets. The targets are the states after
+    it. The sources are the states before it, each once for every relation: source `state * relations + relation`."""
 
-    own: np.ndarray  # each state's predecessor
-    matrix: csr_array  # (states, rows of the table)
+    own: np.ndarray  # each target's own state before
+    edge_index: np.ndarray  # (2, edges)
+    edge_weight: np.ndarray  # those of one target and relation add up to 1
+    offsets: np.ndarray  # (targets + 1,): where each one's edges start
+    sources: int
 
     @cached_property
-    def by_sender(self) -> csc_array:
-        return self.matrix.tocsc()
+    def by_source(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edges' targets and weights in the order of their sources, and where each source's start."""
+        from scipy.sparse import csr_array
+
+        listed = (self.edge_weight, self.edge_index[0], self.offsets)
+        turned = csr_array(listed, (len(self.offsets) - 1, self.sources)).tocsc()
+        return turned.indices, turned.data, turned.indptr
 
 
 @dataclass(frozen=True)
 class Bins:
-    """How the costs of the last states add up: in one **bin** for each setting of each of their scopes."""
+    """How values of the outputs' last states add up: in one **bin** for each setting of each of their scopes."""
 
     count: int
     of_state: np.ndarray
-    repeats: np.ndarray  # of each last state: how many sites it stands for
+    repeats: np.ndarray  # of each last state: how many outputs it stands for
     paid: np.ndarray  # (last scopes, configs): the bins that each config pays
-    site_scope: np.ndarray  # of each site: its row of `paid`
-    site_shift: np.ndarray  # of each site: what turns its bin into its last state
+    output_scope: np.ndarray  # of each output: its row of `paid`
+    output_shift: np.ndarray  # of each output: what turns its bin into its last state
 
     @classmethod
-    def of(cls, last: Level, sites: int, settings: Settings) -> Self:
-        site_class = last.of_node[:sites]
-        repeats = np.bincount(site_class)
+    def of(cls, classes: Classes, settings: Settings) -> Self:
+        last = classes.levels[-1]
+        output_class = last.of_node[: classes.outputs]
+        repeats = np.bincount(output_class)
         scopes, scope = np.unique(last.scope[: len(repeats)], return_inverse=True)
         starts, counts = starts_of(settings.counts[scopes]), settings.counts[scopes[scope]]
         return cls(
@@ -54,76 +60,55 @@ class Bins:
             of_state=spans(starts[scope], counts),
             repeats=np.repeat(repeats.astype(np.float32), counts),
             paid=settings.of_config[scopes] + starts.astype(np.int32)[:, None],
-            site_scope=scope[site_class],
-            site_shift=(starts_of(counts) - starts[scope])[site_class],
+            output_scope=scope[output_class],
+            output_shift=(starts_of(counts) - starts[scope])[output_class],
         )
 
-    def states_of_sites(self) -> np.ndarray:
-        """Each site's last state under each config: (sites, configs)."""
-        return self.paid[self.site_scope] + self.site_shift[:, None]
+    def states_of_outputs(self) -> np.ndarray:
+        """Each output's last state under each config: (outputs, configs)."""
+        return self.paid[self.output_scope] + self.output_shift[:, None]
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Each config's sum over the outputs, from a value for each last state."""
+        return np.bincount(self.of_state, values * self.repeats, self.count).take(self.paid).sum(axis=0)
 
 
 @dataclass(frozen=True)
 class States:
-    """A **state** is a class of nodes under one setting of its scope. At the input, the sites' states come first."""
+    """A **state** is a class of nodes under one setting of its scope. At the input, the outputs' states come first."""
 
-    kind: np.ndarray  # of each input state
-    choice: np.ndarray  # of each input state of a site
-    inputs: np.ndarray  # likewise
-    costs: np.ndarray  # likewise: the shares that the network weighs
-    layers: list[Messages]
-    origin: np.ndarray  # of each last state: the input state that it grew from
+    node: np.ndarray  # of each first state: a node that has it
+    config: np.ndarray  # likewise: a config under which it does
+    hops: list[Hop]
+    origin: np.ndarray  # of each last state: the first state that it grew from
     bins: Bins
 
     @classmethod
-    def of(cls, features: LayoutFeatures, classes: Classes, settings: Settings, by_knob: np.ndarray) -> Self:
-        first, sites = classes.levels[0], len(features.sites)
+    def of(cls, classes: Classes, settings: Settings, first_config: int) -> Self:
+        first, bins = classes.levels[0], Bins.of(classes, settings)
         owner, config = _listed(first.scope, settings)
-        nodes = first.examples[owner]
-        at_sites = np.count_nonzero(nodes < sites)
-        choice, given = situations(features, nodes[:at_sites], config[:at_sites], by_knob)
-        inputs, costs = site_inputs(features, given)
-
-        layers = [_messages(before, level, settings) for before, level in itertools.pairwise(classes.levels)]
-        bins = Bins.of(classes.levels[-1], sites, settings)
+        hops = [_hop(classes, layer, settings) for layer in range(len(classes.messages))]
         origin = np.arange(len(bins.of_state))
-        for messages in reversed(layers):
-            origin = messages.own[origin]
-        return cls(features.nodes.kind[nodes], choice, inputs, costs, layers, origin, bins)
+        for hop in reversed(hops):
+            origin = hop.own[origin]
+        return cls(first.examples[owner], first_config + config, hops, origin, bins)
 
 
-def states_of(features: LayoutFeatures, rows: np.ndarray, layers: int, most: float = np.inf) -> Iterator[States]:
-    """The states under these configs, in consecutive parts with at most about `most` in a layer."""
-    classes = classes_of(features, layers)
-    if len(rows) == 1 or len(rows) * len(classes.scopes) <= _SETTINGS_A_STATE * most:
-        by_knob = features.by_knob(rows)
-        settings = Settings.of(classes.scopes, classes.facets, by_knob)
-        if len(rows) == 1 or max(settings.counts[level.scope].sum() for level in classes.levels) <= most:
-            yield States.of(features, classes, settings, by_knob)
+def states_of(classes: Classes, by_knob: np.ndarray, most: float = np.inf, first_config: int = 0) -> Iterator[States]:
+    """For options as (knobs, configs), in consecutive parts of the configs with at most `most` states in a layer."""
+    configs = by_knob.shape[1]
+    excess = configs * len(classes.numbers) / (_SETTINGS_A_STATE * most)
+    if excess <= 1 or configs == 1:
+        settings = Settings.of(classes.scopes, by_knob)
+        excess = max(settings.counts[level.scope].sum() for level in classes.levels) / most
+        if excess <= 1 or configs == 1:
+            yield States.of(classes, settings, first_config)
             return
         del settings
-    for half in np.array_split(rows, 2):
-        yield from states_of(features, half, layers, most)
-
-
-def classes_of(features: LayoutFeatures, layers: int) -> Classes:
-    if ("classes", layers) not in features.lasting:
-        features.lasting["classes", layers] = Classes.of(features, layers)
-    return features.lasting["classes", layers]
-
-
-def situations(
-    features: LayoutFeatures, site: np.ndarray, config: np.ndarray, by_knob: np.ndarray
-) -> tuple[np.ndarray, Situations]:
-    """The choice and the situation of each of these sites under its config."""
-
-    def choices(sites: np.ndarray, configs: np.ndarray) -> np.ndarray:
-        return features.choice_starts[sites] + by_knob.take(features.knob[sites] * by_knob.shape[1] + configs)
-
-    own = choices(site, config)
-    leader_sites, leader_tensors = np.divmod(features.sites.leaders_of(site), 3)
-    led = features.cells.take(3 * choices(leader_sites, config) + leader_tensors)
-    return own, features.sites.situations(site, features.cells.T.take(own, axis=1), led)
+    # Fewer configs share less, so each part is made smaller than its share.
+    step = math.ceil(configs / math.ceil(1.5 * excess))
+    for start in range(0, configs, step):
+        yield from states_of(classes, by_knob[:, start : start + step], most, first_config + start)
 
 
 def _listed(scope: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -132,14 +117,16 @@ def _listed(scope: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarr
     return np.repeat(np.arange(len(scope)), counts), settings.examples[spans(settings.starts[scope], counts)]
 
 
-def _messages(before: Level, level: Level, settings: Settings) -> Messages:
+def _hop(classes: Classes, layer: int, settings: Settings) -> Hop:
     """Each state hears its class's messages, from the states that the senders have under the same config."""
-    owner, config = _listed(level.scope, settings)
-    counts = level.message_counts[owner]
-    message = spans(starts_of(level.message_counts)[owner], counts)
-    scope = before.scope[level.senders]
-    first_row = starts_of(settings.counts[before.scope])[level.senders] * RELATIONS + level.relations
-    setting = settings.of_config.take((scope * settings.of_config.shape[1])[message] + np.repeat(config, counts))
-    rows, offsets = first_row[message] + setting * RELATIONS, np.append(starts_of(counts), len(message))
-    shape = (len(owner), RELATIONS * settings.counts[before.scope].sum())
-    return Messages(rows[offsets[:-1]] // RELATIONS, csr_array((level.weights[message], rows, offsets), shape))
+    before, messages, relations = classes.levels[layer], classes.messages[layer], classes.relations
+    owner, config = _listed(classes.levels[layer + 1].scope, settings)
+    counts, states_before = messages.counts[owner], settings.counts[before.scope]
+    message = spans(starts_of(messages.counts)[owner], counts)
+    scope_row = before.scope[messages.senders] * settings.of_config.shape[1]
+    setting = settings.of_config.take(scope_row[message] + np.repeat(config, counts))
+    first_source = starts_of(states_before)[messages.senders] * relations + messages.relations
+    edge_index = np.stack([first_source[message] + setting * relations, np.repeat(np.arange(len(owner)), counts)])
+    offsets = np.append(starts_of(counts), len(message))
+    own = edge_index[0, offsets[:-1]] // relations
+    return Hop(own, edge_index, messages.weights[message], offsets, relations * int(states_before.sum()))

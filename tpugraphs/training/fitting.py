@@ -14,7 +14,7 @@ from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
 from tpugraphs.model.runs import write_metrics
 from tpugraphs.nn.scorer import Network, Scorer
-from tpugraphs.nn.trust import Trusting
+from tpugraphs.nn.trusting import Trusting
 from tpugraphs.progress import log
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Callback, Options, Record
@@ -73,7 +73,7 @@ def fit(
     scorers = []
     for number, scorer in enumerate(start.scorers):
         if isinstance(scorer, Network):
-            scorer = scorer.with_batches_of(options.configs_a_step)
+            scorer = scorer.to_train(options.configs_a_step)
             recipe = options.over(scorer.recipe(data, from_scratch))
             loop = Loop(scorer, uses.early, uses.valid, recipe, options, processes, number, uses.late)
             announce = functools.partial(journal.announce, scorer.kind, number)

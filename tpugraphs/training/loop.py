@@ -14,7 +14,7 @@ from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
 from tpugraphs.model.runs import stored_state
 from tpugraphs.nn.scorer import Network, Recipe, Sample
-from tpugraphs.nn.trust import Trusting
+from tpugraphs.nn.trusting import Trusting
 from tpugraphs.progress import log, track
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
 from tpugraphs.training.losses import Loss, Targets, noise, total_loss
@@ -33,15 +33,18 @@ _ORDER, _CONFIGS, _DROPOUT = range(3)
 class _Objective(nn.Module):
     """A step's whole loss is one `forward`, so that DistributedDataParallel sees each weight that it uses."""
 
-    def __init__(self, network: Network, start: Network, loss: Loss, processes: int) -> None:
+    def __init__(self, network: Network, start: Network, loss: Loss, shrinkage: float) -> None:
         super().__init__()
-        self.network, self.loss, self.processes = network, loss, processes
-        self.penalty = functools.partial(network.penalty, start)
+        self.network, self.loss, self.shrinkage, self.start = network, loss, shrinkage, list(start.parameters())
 
     def forward(self, samples: list[Sample], targets: list[Targets], graphs: int) -> Tensor:
-        """This process's share of the mean over a step's `graphs`, and of the penalty."""
-        loss = total_loss(self.loss, self.network(samples), targets, self.network.calibrated)
-        return (loss + self.network.own_loss()) / graphs + self.penalty() / self.processes
+        """This process's share of the mean over a step's `graphs`, and of the shrinkage."""
+        scores, own_loss = self.network.scores_and_loss(samples)
+        loss = (total_loss(self.loss, scores, targets, self.network.calibrated) + own_loss) / graphs
+        if not self.shrinkage:
+            return loss
+        pairs = zip(self.network.parameters(), self.start, strict=True)
+        return loss + self.shrinkage * torch.stack([(now - then).square().sum() for now, then in pairs]).sum()
 
 
 class Loop:
@@ -72,7 +75,7 @@ class Loop:
             self.candidate.trust = self.network.trust
         self.schedule = Schedule.of(recipe, bool(valid.selecting))
         self.optimizer = torch.optim.AdamW(
-            self.network.parameter_groups(), betas=(0.9, 0.98), weight_decay=recipe.weight_decay, fused=True
+            self.network.parameters(), betas=(0.9, 0.98), weight_decay=recipe.weight_decay, fused=True
         )
         self.step = 0
         self.losses: list[float] = []  # since the last record
@@ -93,7 +96,8 @@ class Loop:
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
             log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.end)
-        objective: nn.Module = _Objective(self.network, self.start, self.options.loss, self.processes.count)
+        shrinkage = self.recipe.shrinkage / self.processes.count
+        objective: nn.Module = _Objective(self.network, self.start, self.options.loss, shrinkage)
         objective.to(self.processes.device)  # A loss that is a module may have tensors of its own.
         if self.processes.count > 1:
             objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
@@ -111,7 +115,7 @@ class Loop:
 
     def _train(self, objective: nn.Module, deadline: float | None) -> None:
         schedule, kind = self.schedule, self.network.kind
-        if self.recipe.start_competes and self.valid.selecting and not self.step and not self.records:
+        if self.recipe.settles and self.valid.selecting and not self.step and not self.records:
             self._record()
         self.network.train()
         steps, began = range(self.step, schedule.end), time.monotonic()
@@ -172,7 +176,7 @@ class Loop:
                 "lower the learning rate"
             )
         for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.rate(self.step) * group.get("pace", 1.0)
+            group["lr"] = self.schedule.rate(self.step)
         self.optimizer.step()
         if self.recipe.averaging:
             self._average()
@@ -187,7 +191,7 @@ class Loop:
         wanted = self.options.configs_a_step or self.network.configs_a_step(labelled.features)
         rows = random.choice(count, min(wanted, count), replace=False)
         targets = Targets(labelled.log_runtimes[rows], noise(example.summary) * self.recipe.resolution, random)
-        return Sample(labelled.features, rows, example.searched), targets
+        return Sample(labelled.features, rows, example.searched and bool(rows[0] % 2)), targets
 
     def _seed_torch(self, number: int) -> None:
         seed = int(np.random.SeedSequence([self.seed, _DROPOUT, number]).generate_state(1)[0])
@@ -208,7 +212,7 @@ class Loop:
         record: Record = {"step": self.step} | ({"loss": float(np.mean(self.losses))} if self.losses else {})
         self.processes.share_buffers(self.candidate)
         valid = Validation([], self.valid.others) if self.has_late_ones else self.valid
-        record |= valid.record(self.candidate.eval(), self.start, self.recipe.selects_by, self.processes)
+        record |= valid.record(self.candidate.eval(), self.start, self.recipe.settles, self.processes)
         self.network.train()
         self.records.append(record)
         self.losses = []

@@ -12,7 +12,7 @@ from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
 from tpugraphs.nn.scorer import Network, build
-from tpugraphs.nn.trust import Trusting
+from tpugraphs.nn.trusting import Trusting
 from tpugraphs.training.options import Options
 
 Arch = str | type | None

@@ -12,7 +12,8 @@ from tpugraphs.errors import InputError
 from tpugraphs.evaluation.metrics import kendall_tau
 from tpugraphs.features.examples import Example, Labelled
 from tpugraphs.nn.scorer import Scorer
-from tpugraphs.nn.trust import RADII, Trusting
+from tpugraphs.nn.trust import RADII
+from tpugraphs.nn.trusting import Trusting
 from tpugraphs.training.options import Record
 from tpugraphs.training.processes import Processes
 
@@ -42,10 +43,10 @@ class Validation:
         """The difference in the selecting graphs' mean tau that may be chance."""
         return _tolerance(len(self.selecting))
 
-    def record(self, scorer: Scorer, start: Scorer, selects_by: str, processes: Processes) -> Record:
+    def record(self, scorer: Scorer, start: Scorer, as_submitted: bool, processes: Processes) -> Record:
         """First the selecting graphs set how far the scorer's trust reaches, if it has any, beside its `start`'s."""
         record: Record = {}
-        by, selection = _METRICS.index(selects_by), np.zeros(0)
+        by, selection = _METRICS.index("valid_submitted_tau" if as_submitted else "valid_tau"), np.zeros(0)
         if (
             isinstance(scorer, Trusting)
             and isinstance(start, Trusting)
@@ -68,7 +69,7 @@ class Validation:
         """Returns each graph's tau at the radius that its group has chosen."""
 
         def group_and_taus(example: Example) -> list[float]:
-            labelled, rows = example.read(), _sample(example)
+            rows = (labelled := example.read()).sample(SAMPLED_CONFIGS)
             by_radius = scorer.scores_by_radius(labelled.features, rows)
             taus = [_taus_of(scores, labelled, rows, labelled.log_runtimes[rows], example)[by] for scores in by_radius]
             return [scorer.places(labelled.features).group, *taus]
@@ -126,13 +127,8 @@ def _means(taus: np.ndarray, examples: Sequence[Example]) -> Record:
     }
 
 
-def _sample(example: Example) -> np.ndarray:
-    """The rows whose hashes are least, which does not depend on their order in the file."""
-    return np.argsort(example.read().hashes)[:SAMPLED_CONFIGS]
-
-
 def _sampled_taus(scorer: Scorer, example: Example) -> tuple[float, float]:
-    labelled, rows = example.read(), _sample(example)
+    rows = (labelled := example.read()).sample(SAMPLED_CONFIGS)
     scores = scorer.score_features(labelled.features, rows)
     return _taus_of(scores, labelled, rows, labelled.log_runtimes[rows], example)
 

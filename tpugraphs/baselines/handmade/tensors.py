@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
+from tpugraphs.arrays import components
 from tpugraphs.baselines.handmade.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry
 from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import KEEPS_LAYOUT, OPCODE_IDS, opcode_mask
@@ -57,7 +57,7 @@ class Tensors:
         keeps &= (geometry.rank[consumers] == geometry.rank[producers]) & (geometry.rank[consumers] > 1)
         links = np.stack([consumers[keeps], producers[keeps]])
         size = len(program) + 1
-        _, component = connected_components(csr_array((np.ones(keeps.sum()), links), (size, size)), False)
+        component = components((links[0], links[1]), size)
         used, region = np.unique(component[holder], return_inverse=True)
         numbers = np.full(size, -1)
         numbers[used] = np.arange(len(used))

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.graph.program import Program
+from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.physics.layout.nesting import Nesting
 from tpugraphs.physics.layout.products import PRODUCTS, Products
 from tpugraphs.physics.layout.regions import Regions
 from tpugraphs.physics.layout.tensors import DIMENSIONS, Tensors, padding
 from tpugraphs.physics.layout.traffic import Traffic
-from tpugraphs.physics.target import Target
+from tpugraphs.physics.target import V3, Target
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Flow:
     products: Products  # of the sites
 
     @classmethod
-    def of(cls, program: Program, configurable: np.ndarray, target: Target) -> Self:
-        program = program.with_known_opcodes()
+    def of(cls, graph: LayoutGraph, target: Target = V3) -> Self:
+        program, configurable = graph.program.with_known_opcodes(), graph.knobs.node_ids
         tensors, nesting = Tensors.of(program), Nesting.of(program)
         others = PRODUCTS[program.node_opcode]
         others[configurable] = False

@@ -1,65 +1,113 @@
-"""The time that a program takes under a layout config.
+"""The time that a program takes under layout configs.
 
 The compiler gives each region one layout: the first that is forced on it, going down from the costliest op. Any
 other tensor that is forced otherwise needs a copy.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from tpugraphs.graph.columns import MAX_RANK
-from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.arrays import row_keys
 from tpugraphs.graph.knobs import Knobs
+from tpugraphs.physics.layout.choices import Choices
 from tpugraphs.physics.layout.flow import Flow
-from tpugraphs.physics.layout.site_tables import fill_sites
-from tpugraphs.physics.layout.sites import TERMS, WEIGHTS, Sites
+from tpugraphs.physics.layout.site_tables import fill_tables
+from tpugraphs.physics.layout.sites import LEADERS, RegionTables, Sites, Situations
 from tpugraphs.physics.layout.tensors import UNFORCED
-from tpugraphs.physics.target import V3, Target
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS, term_seconds
+from tpugraphs.sharing.classes import Classes
+from tpugraphs.sharing.scopes import NONE
+from tpugraphs.sharing.states import states_of
 
-# Sites times configs.
-_SITUATIONS_AT_ONCE = 1 << 16
+_SITUATIONS_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
-class LayoutPhysics:
-    """`sites` alone is enough to price a config. `flow` says where the time goes."""
+class Pricing:
+    """All that prices a config. It holds only arrays, so that it can be cached."""
 
-    flow: Flow
     sites: Sites
-    knobs: Knobs
+    regions: RegionTables
+    choices: Choices
+    weights: np.ndarray  # of the terms
+    fixed_seconds: np.ndarray  # one number
+    is_obeyed: np.ndarray  # one flag
 
     @classmethod
-    def of(cls, graph: LayoutGraph, target: Target = V3) -> Self:
-        flow = Flow.of(graph.program, graph.knobs.node_ids, target)
-        return cls(flow, fill_sites(flow, graph.obeyed), graph.knobs)
+    def of(cls, flow: Flow, knobs: Knobs, obeyed: bool) -> Self:
+        weights = np.array([term.weight * (term.since <= flow.target.revision) for term in LAYOUT_TERMS.values()])
+        fixed_seconds, is_obeyed = np.array([flow.fixed_seconds]), np.array([obeyed])
+        return cls(*fill_tables(flow, obeyed), Choices.of(flow, knobs), weights, fixed_seconds, is_obeyed)
 
-    def choice_cells(self) -> np.ndarray:
-        """The cells that each of the knobs' choices forces, in their regions' dimensions: (choices, 3)."""
-        holders, slots = self.flow.products.holders[self.knobs.choice_owners], self.knobs.slots
-        minor, second = slots[:, ::MAX_RANK].astype(np.int64), slots[:, 1::MAX_RANK]
-        fits = (second >= 0) & (np.maximum(minor, second) < self.flow.tensors.rank[holders])
-        return self.flow.regions.region_cells(holders, np.where(fits, minor * MAX_RANK + second, UNFORCED))
+    @property
+    def obeyed(self) -> bool:
+        return bool(self.is_obeyed[0])
 
-    def forced_by(self, options: np.ndarray) -> np.ndarray:
-        """The cells that rows of options force on every site: (configs, sites, 3)."""
-        forced = np.full((len(options), len(self.sites), 3), UNFORCED)
-        forced[:, : self.flow.configurable] = self.choice_cells()[self.knobs.choices(options)]
-        return forced
+    def situations(self, site: np.ndarray, config: np.ndarray, by_knob: np.ndarray) -> Situations:
+        """Each of these sites under its config, which is a column of `by_knob`."""
+        choices, (leader, tensor) = self.choices, np.divmod(self.regions.leaders_of(site), 3)
+        forced = choices.cells.T.take(choices.made(site, config, by_knob), axis=1)
+        led = choices.cells.take(3 * choices.made(leader, config, by_knob) + tensor)
+        return Situations.of(self.sites, self.regions, self.obeyed, site, forced, led)
+
+    def under(self, options: np.ndarray) -> Situations:
+        """Every site under one row of options."""
+        every = np.arange(len(self.sites))
+        return self.situations(every, 0 * every, self.choices.by_knob(options[None]))
+
+    @cached_property
+    def default_terms(self) -> np.ndarray:
+        """Each site's terms where nothing is forced."""
+        free = np.full((LEADERS, 3, len(self.sites)), UNFORCED)
+        return term_seconds(
+            Situations.of(self.sites, self.regions, self.obeyed, np.arange(free.shape[2]), free[0], free)
+        )
+
+    @cached_property
+    def default_seconds(self) -> float:
+        """The program's time where nothing is forced."""
+        regions = self.regions
+        alone = np.flatnonzero(regions.leaders[:, 0] < 0)
+        unled = sum(table[alone, regions.default[alone]].sum() for table in (regions.traffic, regions.copies))
+        return float(self.fixed_seconds[0] + unled + (self.default_terms @ self.weights).sum())
+
+    def changes(self, given: Situations) -> np.ndarray:
+        """The terms before their weights, less what they are where nothing is forced: (situations, terms)."""
+        return term_seconds(given) - self.default_terms[given.site]
 
     def totals(self, options: np.ndarray) -> np.ndarray:
-        """The seconds that rows of options add to the default's, by term and before its weight: (configs, terms).
-
-        This is the plain way, site by site and config by config.
-        """
-        step, totals = 1 + _SITUATIONS_AT_ONCE // (len(self.sites) + 1), np.zeros((len(options), len(TERMS)))
-        for start in range(0, len(options), step):
-            forced = self.forced_by(options[start : start + step])
-            changes = self.sites.changes(self.sites.situations_under(forced))
-            totals[start : start + step] = changes.reshape(len(forced), len(self.sites), len(TERMS)).sum(axis=1)
-        return totals
+        """The seconds that each term adds to the default's time under each row of options: (configs, terms)."""
+        if not len(self.sites) or not len(options):
+            return np.zeros((len(options), len(LAYOUT_TERMS)))
+        by_knob, totals = self.choices.by_knob(options), []
+        for states in states_of(self.classes(), by_knob, _SITUATIONS_AT_ONCE):
+            changes = self.changes(self.situations(states.node, states.config, by_knob))
+            totals.append(np.column_stack([states.bins.totals(term) for term in changes.T]))
+        return np.concatenate(totals) * self.weights
 
     def seconds(self, options: np.ndarray) -> np.ndarray:
-        """The program's time under each row of options."""
-        return self.sites.default_seconds + self.totals(options) @ WEIGHTS
+        return self.default_seconds + self.totals(options).sum(axis=1)
+
+    def classes(self, *also: np.ndarray, others: np.ndarray | None = None) -> Classes:
+        """The sites that are in like situations under every config, and whose rows of `also` are the same.
+
+        A site depends on its own knob, and on its regions' leaders up to the first that every option forces.
+        """
+        choices, (facets, facet) = self.choices, self.choices.facets()
+        sometimes_free = np.logical_or.reduceat(choices.cells == UNFORCED, choices.starts).ravel()
+        leaders = self.regions.leaders_of(np.arange(len(self.sites)))
+        asked = np.ones(leaders.shape, dtype=bool)
+        asked[1:] = np.logical_and.accumulate(sometimes_free[leaders[:-1]])
+        own = np.where(choices.option_counts[choices.knob] > 1, choices.knob, NONE)[:-1]
+        reads = np.vstack([own, *np.where(asked, facet[leaders], NONE)]).T
+        return Classes.of(row_keys(self.sites.keys(), self._tensor_keys().reshape(-1, 3), *also), reads, facets, others)
+
+    def _tensor_keys(self) -> np.ndarray:
+        """Of what is forced on each tensor and on its region's leaders, and of the region's times if it leads."""
+        regions, signals, leads = self.regions, self.choices.signals, self.sites.leads
+        keys, led = row_keys(signals[regions.leaders])[regions.of_tensor], regions.of_tensor[leads]
+        keys[leads] += row_keys(regions.traffic[led], regions.copies[led])
+        return row_keys(signals[: len(keys)], keys)

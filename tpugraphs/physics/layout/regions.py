@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from tpugraphs.arrays import components
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import KEEPS_LAYOUT, OPCODE_IDS, opcode_mask
@@ -22,7 +23,7 @@ from tpugraphs.physics.layout.tensors import (
     pairs_among,
 )
 from tpugraphs.physics.layout.traffic import GENERATED
-from tpugraphs.physics.layout.tuples import components, tuple_links
+from tpugraphs.physics.layout.tuples import tuple_links
 
 _KEEPS = KEEPS_LAYOUT | opcode_mask("all-to-all", "collective-permute", "copy", "fft", "opt-barrier", "scatter", "sort")
 _OPAQUE = opcode_mask("custom-call", "fusion")

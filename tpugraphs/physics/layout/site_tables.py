@@ -7,15 +7,24 @@ from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.physics.layout.flow import Flow
 from tpugraphs.physics.layout.products import OTHER, OUTPUT, ROWS
 from tpugraphs.physics.layout.regions import pinned_cells
-from tpugraphs.physics.layout.sites import LEADERS, Sites
-from tpugraphs.physics.layout.tensors import MINOR, SECOND, UNFORCED, arrangements, by_cell, cheapest, pairs_among
+from tpugraphs.physics.layout.sites import LEADERS, RegionTables, Sites
+from tpugraphs.physics.layout.tensors import (
+    DIMENSIONS,
+    MINOR,
+    SECOND,
+    UNFORCED,
+    arrangements,
+    by_cell,
+    cheapest,
+    pairs_among,
+)
 
 # Among layouts that cost the same, a product prefers its rows out of the lanes.
 _TIE_BREAK = 1e-3
 _PASSES_A_COPY = 2
 
 
-def fill_sites(flow: Flow, obeyed: bool) -> Sites:
+def fill_tables(flow: Flow, obeyed: bool) -> tuple[Sites, RegionTables]:
     holder, runs = flow.products.holders.ravel(), flow.nesting.runs[flow.site_nodes]
     region, sizes, padding = flow.region[holder], flow.sizes(holder), flow.padding(holder)
     roles = flow.regions.by_region(holder, flow.products.roles.reshape(-1, MAX_RANK))
@@ -41,25 +50,22 @@ def fill_sites(flow: Flow, obeyed: bool) -> Sites:
         kept = (first >= 0) & (first % 3 != OUTPUT) & (pin != UNFORCED)
         kept[kept] = usable[first[kept], pin[kept]]
         leaders[kept], default[kept] = -1, pin[kept]
-    return Sites(
-        fixed_seconds=np.array([flow.fixed_seconds]),
-        obeyed=np.array([obeyed]),
-        region_traffic=traffic,
-        region_copies=copies,
-        default=default,
-        leaders=leaders,
-        region=region,
+    sites = Sites(
         sizes=sizes,
         strides=flow.regions.by_region(holder, _strides(flow.tensors.sizes[holder])),
+        dimensions=flow.regions.by_region(holder, np.tile(DIMENSIONS.astype(np.int8), (len(holder), 1))),
         roles=roles,
         usable=usable,
         own_best=cheapest(padding * (1 + dislike), usable, default[region]),
         written=flow.written(holder),
+        default=default[region],
+        leads=leaders[region, 0] == np.arange(len(region)),
         padding=padding,
         pass_seconds=pass_seconds,
         matrix_seconds=matrix,
         is_product=flow.products.flops > 0,
     )
+    return sites, RegionTables(region, traffic, copies, default, leaders)
 
 
 def _sum_by_region(flow: Flow, nodes: np.ndarray, tables: np.ndarray, weights: np.ndarray) -> np.ndarray:

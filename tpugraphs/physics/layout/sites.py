@@ -1,13 +1,15 @@
-"""Pricing a config, from tables that were filled once for its program."""
+"""The tables that are filled once for a program's sites, and what they say of a site under a config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from tpugraphs.arrays import row_keys
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.padding import SUBLANES
-from tpugraphs.physics.layout.products import INPUT, KERNEL, OUTPUT
+from tpugraphs.physics.layout.products import KERNEL
 from tpugraphs.physics.layout.tensors import CELLS, MINOR, SECOND, UNFORCED, arrangements
 
 # How many of a region's tensors have a say in its layout. If none of them is forced, it takes its default.
@@ -15,37 +17,55 @@ LEADERS = 3
 
 
 @dataclass(frozen=True)
-class Term:
-    """A kind of time that layouts bear on. `weight` is the share of it that is paid."""
+class RegionTables:
+    of_tensor: np.ndarray
+    traffic: np.ndarray  # (regions, 36)
+    copies: np.ndarray  # (regions, 36), of its pinned tensors
+    default: np.ndarray  # (regions,)
+    leaders: np.ndarray  # (regions, LEADERS): tensors, or -1
 
-    name: str
-    weight: float = 1.0
-    is_copy: bool = False
+    def leaders_of(self, site: np.ndarray) -> np.ndarray:
+        """The tensors that decide what arrives at these sites: (LEADERS, 3, sites)."""
+        return self.leaders.T.take(self.of_tensor[_tensors_of(site)], axis=1)
 
 
-TERMS = (
-    Term("padded traffic"),
-    Term("copies of arguments and results", is_copy=True),
-    Term("matrix unit"),
-    Term("reshapes", is_copy=True),
-    Term("copies of outputs", is_copy=True),
-    Term("copies of operands", is_copy=True),
-    # Where the autotuner's wish is overridden, the time of the copy that the compiler then mostly does not make.
-    Term("overridden outputs", 1e-4),
-    Term("overridden operands", 1e-4),
-    Term("overridden reshapes", 0.05),
-    # JAX forces a layout by a copy into it and out of it, which the compiler cancels most of the time.
-    Term("detours of outputs", 0.2),
-    Term("detours of inputs", 0.2),
-    Term("detours of kernels", 0.2),
-)
-WEIGHTS = np.array([term.weight for term in TERMS])
+@dataclass(frozen=True)
+class Sites:
+    """A site has three tensors, which are numbered through. Times are seconds in one run of the program."""
+
+    sizes: np.ndarray  # (tensors, 6)
+    strides: np.ndarray  # (tensors, 6)
+    dimensions: np.ndarray  # (tensors, 6): its own number for each dimension of its region
+    roles: np.ndarray  # (tensors, 6)
+    usable: np.ndarray  # (tensors, 36): the layouts that the op can work in
+    own_best: np.ndarray  # (tensors,): the one of those that pads least
+    written: np.ndarray  # (tensors,)
+    default: np.ndarray  # (tensors,): its region's
+    leads: np.ndarray  # (tensors,): whether it is its region's first leader, to which the region's time is charged
+    padding: np.ndarray  # (tensors, 36)
+    pass_seconds: np.ndarray  # (tensors,): to read or write it without padding, each time that the site runs
+    matrix_seconds: np.ndarray  # (sites, 36), by the output's layout
+    is_product: np.ndarray  # (sites,)
+
+    def __len__(self) -> int:
+        return len(self.is_product)
+
+    def keys(self) -> np.ndarray:
+        """Two sites have one key if every table says the same of them."""
+        return row_keys(*(getattr(self, table.name).reshape(len(self), -1) for table in fields(self)))
+
+    @cached_property
+    def stored_as(self) -> np.ndarray:
+        return arrangements(self.sizes)
 
 
 @dataclass(frozen=True)
 class Situations:
-    """Some sites, each under some config. The other arrays are (3, situations): for output, input and kernel."""
+    """Some sites, each under some config. Arrays by tensor are (3, situations): for output, input and kernel."""
 
+    sites: Sites
+    regions: RegionTables
+    obeyed: bool
     site: np.ndarray
     tensor: np.ndarray
     forced: np.ndarray  # a cell, or UNFORCED
@@ -53,123 +73,86 @@ class Situations:
     used: np.ndarray  # the layout in which the op has the tensor
     settled: np.ndarray  # whether a config, and not the default, gave the region its layout
 
-
-@dataclass(frozen=True)
-class Sites:
-    """A site has three tensors, which are numbered through. Times are seconds in one run of the program."""
-
-    fixed_seconds: np.ndarray  # one number
-    obeyed: np.ndarray  # one flag: whether every forced layout is kept, even at the price of a copy
-
-    region_traffic: np.ndarray  # (regions, 36)
-    region_copies: np.ndarray  # (regions, 36), of its pinned tensors
-    default: np.ndarray  # (regions,)
-    leaders: np.ndarray  # (regions, LEADERS): tensors, or -1
-
-    region: np.ndarray  # (tensors,)
-    sizes: np.ndarray  # (tensors, 6)
-    strides: np.ndarray  # (tensors, 6)
-    roles: np.ndarray  # (tensors, 6)
-    usable: np.ndarray  # (tensors, 36): the layouts that the op can work in
-    own_best: np.ndarray  # (tensors,): the one of those that pads least
-    written: np.ndarray  # (tensors,)
-    padding: np.ndarray  # (tensors, 36)
-    pass_seconds: np.ndarray  # (tensors,): to read or write it without padding, each time that the site runs
-
-    matrix_seconds: np.ndarray  # (sites, 36), by the output's layout
-    is_product: np.ndarray  # (sites,)
-
-    def __len__(self) -> int:
-        return len(self.is_product)
-
-    @cached_property
-    def leads(self) -> np.ndarray:
-        """Whether each tensor is its region's first leader, to which the region's own time is charged."""
-        return self.leaders[self.region, 0] == np.arange(len(self.region))
-
-    @cached_property
-    def default_terms(self) -> np.ndarray:
-        """Each site's terms where nothing is forced."""
-        return self.terms(self.situations_under(np.full((1, len(self), 3), UNFORCED)))
-
-    @cached_property
-    def default_seconds(self) -> float:
-        """The program's time where nothing is forced."""
-        alone = np.flatnonzero(self.leaders[:, 0] < 0)
-        unled = sum(table[alone, self.default[alone]].sum() for table in (self.region_traffic, self.region_copies))
-        return float(self.fixed_seconds[0] + unled + (self.default_terms @ WEIGHTS).sum())
-
-    def leaders_of(self, site: np.ndarray) -> np.ndarray:
-        """The tensors that decide what arrives at these sites: (LEADERS, 3, sites)."""
-        return self.leaders.T.take(self.region[_tensors_of(site)], axis=1)
-
-    def situations(self, site: np.ndarray, forced: np.ndarray, led: np.ndarray) -> Situations:
+    @classmethod
+    def of(
+        cls, sites: Sites, regions: RegionTables, obeyed: bool, site: np.ndarray, forced: np.ndarray, led: np.ndarray
+    ) -> Self:
         """`forced` is what is forced on these sites' tensors, and `led` on their `leaders_of`."""
         tensor = _tensors_of(site)
-        arriving = first_forced(led, self.default[self.region[tensor]])
-        usable = self.usable.take(CELLS * tensor + arriving)
-        used = np.where(usable, arriving, self.own_best[tensor])
-        used = np.where((forced != UNFORCED) & (~usable | self.obeyed), forced, used)
-        return Situations(site, tensor, forced, arriving, used, (led != UNFORCED).any(axis=0))
+        arriving = first_forced(led, sites.default[tensor])
+        usable = sites.usable.take(CELLS * tensor + arriving)
+        used = np.where(usable, arriving, sites.own_best[tensor])
+        used = np.where((forced != UNFORCED) & (~usable | obeyed), forced, used)
+        return cls(sites, regions, obeyed, site, tensor, forced, arriving, used, (led != UNFORCED).any(axis=0))
 
-    def situations_under(self, forced: np.ndarray) -> Situations:
-        """Every site under each of some configs, config by config, from cells of shape (configs, sites, 3)."""
-        configs, site = np.divmod(np.arange(len(forced) * len(self)), max(len(self), 1))
-        leaders = self.leaders_of(site)
-        led = np.where(leaders < 0, UNFORCED, forced.take(3 * len(self) * configs + leaders))
-        return self.situations(site, forced.reshape(-1, 3).T, led)
+    def at(self, table: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """What a table of (tensors, 36) says of each tensor in these layouts."""
+        return table.take(self._first_cell + cells)
 
-    def terms(self, given: Situations) -> np.ndarray:
-        """The seconds of each of `TERMS`, before their weights: (situations, terms)."""
-        tensor, is_product = given.tensor, self.is_product[given.site]
-        in_region, leads = CELLS * self.region[tensor] + given.arriving, self.leads[tensor]
-        one_pass, padding = self.pass_seconds[tensor], self.padding.take(CELLS * tensor + given.used)
-        copies = self._copy_seconds(tensor, given.arriving, given.used)
-        overridden = 2 * one_pass * ((given.forced != UNFORCED) & self.differ(tensor, given.used, given.forced))
-        moves = ~is_product & ~self._same_tiles(tensor[:KERNEL], given.used[:KERNEL])
-        seconds = [
-            (self.region_traffic.take(in_region) * leads).sum(axis=0),
-            (self.region_copies.take(in_region) * leads).sum(axis=0),
-            self.matrix_seconds.take(CELLS * given.site + given.used[OUTPUT]),
-            (padding * one_pass).sum(axis=0) * moves,
-            copies[OUTPUT],
-            copies[INPUT] + copies[KERNEL],
-            overridden[OUTPUT] * is_product,
-            (overridden[INPUT] + overridden[KERNEL]) * is_product,
-            overridden.sum(axis=0) * ~is_product,
-            *self._detours(given),
-        ]
-        return np.array(seconds).T
+    def along(self, table: np.ndarray, dimension: np.ndarray) -> np.ndarray:
+        """What a table of (tensors, 6) says of these dimensions of each tensor."""
+        return table.take(MAX_RANK * self.tensor + dimension)
 
-    def changes(self, given: Situations) -> np.ndarray:
-        """The terms, less what they are where nothing is forced."""
-        return self.terms(given) - self.default_terms[given.site]
+    def differ(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Whether two cells store each tensor differently."""
+        return self.at(self.sites.stored_as, one) != self.at(self.sites.stored_as, other)
 
-    def differ(self, tensor: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """Whether two cells store a tensor differently."""
-        return self._stored_as.take(CELLS * tensor + one) != self._stored_as.take(CELLS * tensor + other)
+    def charged(self, table: np.ndarray) -> np.ndarray:
+        """From a table of (regions, 36), the sum over the regions that each site leads."""
+        cells = CELLS * self.regions.of_tensor[self.tensor] + self.arriving
+        return (table.take(cells) * self.sites.leads[self.tensor]).sum(axis=0)
+
+    def matrix_seconds(self, output: np.ndarray) -> np.ndarray:
+        return self.sites.matrix_seconds.take(CELLS * self.site + output)
 
     @cached_property
-    def _stored_as(self) -> np.ndarray:
-        return arrangements(self.sizes)
+    def _first_cell(self) -> np.ndarray:
+        return CELLS * self.tensor
 
-    def _detours(self, given: Situations) -> np.ndarray:
+    @cached_property
+    def is_product(self) -> np.ndarray:
+        return self.sites.is_product[self.site]
+
+    @cached_property
+    def is_forced(self) -> np.ndarray:
+        return self.forced != UNFORCED
+
+    @cached_property
+    def default(self) -> np.ndarray:
+        return self.sites.default[self.tensor]
+
+    @cached_property
+    def pass_seconds(self) -> np.ndarray:
+        return self.sites.pass_seconds[self.tensor]
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """The seconds to copy each tensor between the layout that arrives and the one that is used."""
+        return self._copy_seconds(self.arriving)
+
+    @cached_property
+    def overridden(self) -> np.ndarray:
+        """The seconds that a copy would take, for each tensor whose forced layout is not used."""
+        return 2 * self.pass_seconds * (self.is_forced & self.differ(self.used, self.forced))
+
+    @cached_property
+    def detours(self) -> np.ndarray:
         """For each tensor that JAX forces, a copy between that layout and the one that it would have had."""
-        if not self.obeyed[0]:
-            return np.zeros(given.tensor.shape)
-        default = self.default[self.region[given.tensor]]
-        return self._copy_seconds(given.tensor, default, given.used) * (given.forced != UNFORCED)
+        return self._copy_seconds(self.default) * self.is_forced if self.obeyed else np.zeros(self.tensor.shape)
 
-    def _copy_seconds(self, tensor: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-        passes = self.padding.take(CELLS * tensor + source) + self.padding.take(CELLS * tensor + target)
-        return passes * self.pass_seconds[tensor] * self.differ(tensor, source, target)
-
-    def _same_tiles(self, tensor: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """Whether the two sides of a reshape are cut into the same tiles, so that it moves nothing."""
-        minor, second = MAX_RANK * tensor + MINOR[cells], MAX_RANK * tensor + SECOND[cells]
-        lanes, strides, rows = self.sizes.take(minor), self.strides.take(minor), self.sizes.take(second)
+    @property
+    def reshape_seconds(self) -> np.ndarray:
+        """A reshape moves nothing if its two sides are cut into the same tiles."""
+        sites, minor = self.sites, MINOR[self.used]
+        lanes, strides = self.along(sites.sizes, minor), self.along(sites.strides, minor)
+        rows = self.along(sites.sizes, SECOND[self.used])[:KERNEL]
         same_lanes = (lanes[0] == lanes[1]) & ((strides[0] == strides[1]) | (lanes[0] == 1))
-        return same_lanes & ((rows[0] == rows[1]) | (rows % SUBLANES == 0).all(axis=0))
+        same_tiles = same_lanes & ((rows[0] == rows[1]) | (rows % SUBLANES == 0).all(axis=0))
+        return (self.at(sites.padding, self.used) * self.pass_seconds).sum(axis=0) * (~self.is_product & ~same_tiles)
+
+    def _copy_seconds(self, source: np.ndarray) -> np.ndarray:
+        passes = self.at(self.sites.padding, source) + self.at(self.sites.padding, self.used)
+        return passes * self.pass_seconds * self.differ(source, self.used)
 
 
 def first_forced(wishes: np.ndarray, default: np.ndarray) -> np.ndarray:

@@ -82,41 +82,41 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Kernel:
-    flow: Wiring
+    wiring: Wiring
     anchor: View
     convolution: Convolution | None
     views: dict[int, View]  # by node, for all but scalars and tuples
 
     @classmethod
     def of(cls, program: Program) -> Self:
-        flow = Wiring.of(program)
-        node = _anchor(flow)
+        wiring = Wiring.of(program)
+        node = _anchor(wiring)
         anchor = View.leading(node, ANCHOR) if node.shape else View((1,), (0,), ((ANCHOR,),))
         convolution = Convolution.of(program, node) if node.convolution else None
         views = {node.id: anchor} if node.shape else {}
         if convolution:
             views |= {convolution.input_node: convolution.input, convolution.filter_node: convolution.filter}
-        _spread(views, flow, program.node_feat[:, DIMENSIONS.values])
-        for apart in flow.nodes:
+        _spread(views, wiring, program.node_feat[:, DIMENSIONS.values])
+        for apart in wiring.nodes:
             if apart.shape and apart.id not in views:
                 views[apart.id] = View.of(apart, _by_size(anchor, apart.shape))
-        return cls(flow, anchor, convolution, views)
+        return cls(wiring, anchor, convolution, views)
 
 
-def _anchor(flow: Wiring) -> Node:
+def _anchor(wiring: Wiring) -> Node:
     """The node whose result the output bounds tile: the convolution, a reduction's input, or the result."""
-    convolutions = [node.id for node in flow.nodes if node.convolution]
-    reduced = [source for node in flow.nodes if node.opcode == "reduce" for source in flow.sources[node.id]]
-    for candidates in (convolutions, reduced, flow.results, range(len(flow.nodes))):
-        if tensors := [flow.nodes[node] for node in candidates if flow.nodes[node].shape]:
+    convolutions = [node.id for node in wiring.nodes if node.convolution]
+    reduced = [source for node in wiring.nodes if node.opcode == "reduce" for source in wiring.sources[node.id]]
+    for candidates in (convolutions, reduced, wiring.results, range(len(wiring.nodes))):
+        if tensors := [wiring.nodes[node] for node in candidates if wiring.nodes[node].shape]:
             return max(tensors, key=lambda node: (math.prod(node.shape), node.id))
-    return flow.nodes[-1]
+    return wiring.nodes[-1]
 
 
-def _spread(views: dict[int, View], flow: Wiring, listed_dimensions: np.ndarray) -> None:
+def _spread(views: dict[int, View], wiring: Wiring, listed_dimensions: np.ndarray) -> None:
     """Give a view to each tensor that is joined to one that has a view, the nearest first."""
-    links: list[list[tuple[int, Node]]] = [[] for _ in flow.nodes]
-    for consumer, sources in zip(flow.nodes, flow.sources, strict=True):
+    links: list[list[tuple[int, Node]]] = [[] for _ in wiring.nodes]
+    for consumer, sources in zip(wiring.nodes, wiring.sources, strict=True):
         for source in sources:
             links[consumer.id].append((source, consumer))
             links[source].append((consumer.id, consumer))
@@ -124,10 +124,10 @@ def _spread(views: dict[int, View], flow: Wiring, listed_dimensions: np.ndarray)
     while waiting:
         known = waiting.popleft()
         for other, consumer in links[known]:
-            node = flow.nodes[other]
+            node = wiring.nodes[other]
             if other in views or not node.shape:
                 continue
-            consumed = flow.nodes[known] if node is consumer else node
+            consumed = wiring.nodes[known] if node is consumer else node
             pairs = _paired(consumer, consumed, listed_dimensions[consumer.id])
             if pairs is None:
                 axes = _by_size(views[known], node.shape)

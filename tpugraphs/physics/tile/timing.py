@@ -1,8 +1,9 @@
 """The seconds that a kernel takes under each tile config, and what it spends them on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -12,19 +13,28 @@ from tpugraphs.physics.tile.kernel import Kernel
 from tpugraphs.physics.tile.tiling import Tiling
 from tpugraphs.physics.tile.work import MatrixWork, Transfers, vector_ops
 
-# The unit that each term keeps busy. The two units work at the same time, and control waits for both.
-UNITS = {
-    "launch": "control",
-    "iterations": "control",
-    "memory": "memory",
-    "short transfers": "memory",
-    "matrix unit": "compute",
-    "filter loads": "compute",
-    "vector work": "compute",
+
+@dataclass(frozen=True)
+class Work:
+    """A term: the seconds for which it keeps a unit busy. Memory and compute overlap, and control waits for both."""
+
+    unit: Literal["control", "memory", "compute"]
+    seconds: Callable[["KernelTime"], np.ndarray]
+    since: int = 1  # the first revision of the physics that pays it
+
+
+TILE_TERMS = {
+    "launch": Work("control", lambda it: np.full(len(it.tiling.iterations), it.target.launch_seconds)),
+    "iterations": Work("control", lambda it: it.tiling.iterations * it.target.iteration_seconds),
+    "memory": Work("memory", lambda it: it.traffic.moved_bytes / it.target.bytes_per_second),
+    "short transfers": Work("memory", lambda it: it.traffic.jumps * it.target.stride_seconds),
+    "matrix unit": Work("compute", lambda it: it.products.loads * it.products.rows * it.row_seconds),
+    "filter loads": Work("compute", lambda it: it.products.loads * it.stalled_rows * it.row_seconds),
+    "vector work": Work("compute", lambda it: vector_ops(it.tiling) / it.target.vector_ops_per_second),
 }
-TERMS = tuple(UNITS)
 _CONTROL, _MEMORY, _COMPUTE = (
-    [place for place, term in enumerate(TERMS) if UNITS[term] == unit] for unit in ("control", "memory", "compute")
+    [place for place, term in enumerate(TILE_TERMS.values()) if term.unit == unit]
+    for unit in ("control", "memory", "compute")
 )
 
 
@@ -51,31 +61,32 @@ class KernelTime:
     tiling: Tiling
     traffic: Transfers
     products: MatrixWork
-    busy: np.ndarray  # (terms, configs): the seconds of each of TERMS, were none hidden behind another
+    target: Target
 
     @classmethod
     def of(cls, graph: TileGraph, target: Target = V3) -> Self:
         tiling = Tiling.of(Kernel.of(graph.program), graph.config_feat)
-        side = target.matrix_unit
-        traffic, products = Transfers.of(tiling), MatrixWork.of(tiling, side)
-        row_seconds = 2 * side**2 / target.flops_per_second
-        # The next square of the filter loads while rows stream, and takes as long as one row for each of its own.
-        stalled = (products.rows**4 + side**4) ** (1 / 4) - products.rows
-        busy = {
-            "launch": np.full(graph.num_configs, target.launch_seconds),
-            "iterations": tiling.iterations * target.iteration_seconds,
-            "memory": traffic.moved_bytes / target.bytes_per_second,
-            "short transfers": traffic.jumps * target.stride_seconds,
-            "matrix unit": products.loads * products.rows * row_seconds,
-            "filter loads": products.loads * stalled.clip(0) * row_seconds,
-            "vector work": vector_ops(tiling) / target.vector_ops_per_second,
-        }
-        return cls(tiling, traffic, products, np.stack([busy[term] for term in TERMS]))
+        return cls(tiling, Transfers.of(tiling), MatrixWork.of(tiling, target.matrix_unit), target)
+
+    @property
+    def row_seconds(self) -> float:
+        """To stream one row past a square of the filter."""
+        return 2 * self.target.matrix_unit**2 / self.target.flops_per_second
+
+    @property
+    def stalled_rows(self) -> np.ndarray:
+        """The next square of the filter loads while rows stream, and takes as long as one row for each of its own."""
+        return ((self.products.rows**4 + self.target.matrix_unit**4) ** (1 / 4) - self.products.rows).clip(0)
+
+    @cached_property
+    def busy(self) -> np.ndarray:
+        """The seconds of each term, were none hidden behind another: (terms, configs)."""
+        return np.stack([term.seconds(self) * (term.since <= self.target.revision) for term in TILE_TERMS.values()])
 
     @cached_property
     def terms(self) -> dict[str, np.ndarray]:
-        """The seconds of each of TERMS, which add up to the runtime."""
-        return dict(zip(TERMS, exposed(self.busy, self.tiling.iterations), strict=True))
+        """The seconds of each of TILE_TERMS, which add up to the runtime."""
+        return dict(zip(TILE_TERMS, exposed(self.busy, self.tiling.iterations), strict=True))
 
     @property
     def seconds(self) -> np.ndarray:
@@ -84,7 +95,7 @@ class KernelTime:
     @property
     def bound(self) -> np.ndarray:
         """What is busy for longest: "memory", "matrix unit", "vector unit" or "overhead"."""
-        busy = dict(zip(TERMS, self.busy, strict=True))
+        busy = dict(zip(TILE_TERMS, self.busy, strict=True))
         seconds = {
             "memory": self.busy[_MEMORY].sum(axis=0),
             "matrix unit": busy["matrix unit"] + busy["filter loads"],

@@ -33,10 +33,10 @@ class Transfers:
 
     @classmethod
     def of(cls, tiling: Tiling) -> Self:
-        kernel, flow = tiling.kernel, tiling.kernel.flow
+        kernel, wiring = tiling.kernel, tiling.kernel.wiring
         streams = Counter(
-            (kernel.views[node], element_bytes(flow.nodes[node].element_type), written)
-            for nodes, written in ((flow.parameters, False), (flow.results, True))
+            (kernel.views[node], element_bytes(wiring.nodes[node].element_type), written)
+            for nodes, written in ((wiring.parameters, False), (wiring.results, True))
             for node in nodes
         )
         data = stored = 0.0
@@ -87,7 +87,7 @@ def vector_ops(tiling: Tiling) -> np.ndarray:
     """Ops on whole registers. A tile that overhangs its tensor's edge is worked on in full."""
     kernel = tiling.kernel
     ops_by_view = Counter[View]()
-    for node in kernel.flow.nodes:
+    for node in kernel.wiring.nodes:
         for view, ops in _node_ops(kernel, node):
             ops_by_view[view] += ops
     passes = tiling.iterations - tiling.output_tiles
@@ -100,7 +100,7 @@ def vector_ops(tiling: Tiling) -> np.ndarray:
 def _node_ops(kernel: Kernel, node: Node) -> list[tuple[View, int]]:
     """The tensors that a node works through, each with the ops for one register of it."""
     view = kernel.views.get(node.id)
-    sources = [kernel.views[source] for source in kernel.flow.sources[node.id] if source in kernel.views]
+    sources = [kernel.views[source] for source in kernel.wiring.sources[node.id] if source in kernel.views]
     if node.opcode in ("reduce", "reduce-window", "select-and-scatter"):
         return [(source, 1) for source in sources]
     if view is None or node.opcode in _FREE or (node.opcode == "broadcast" and not sources):
