@@ -12,7 +12,7 @@ from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.graph.program import Program
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.collections import graph_name
-from tpugraphs.io.kinds import HEAD_BYTES, kind_by_content, kind_by_name
+from tpugraphs.io.kinds import HEAD_BYTES, other_kind
 from tpugraphs.io.npz import read_npz
 
 _MLIR_BYTECODE = b"ML\xefR"
@@ -40,7 +40,7 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
             head = stream.read(HEAD_BYTES)
         if not head:
             raise InputError("the file is empty")
-        if kind := kind_by_content(head):
+        if kind := other_kind(head):
             raise InputError(f"this is {kind}")
         if head.startswith(b"PK\x03\x04") or file.suffix.lower() == ".npz":
             return [read_npz(path)]
@@ -73,8 +73,6 @@ def _programs(data: bytes, file_name: str) -> list[Program]:
     try:
         return [read_module(data)[1]]
     except InputError:
-        if kind := kind_by_name(file_name):
-            raise InputError(f"this seems to be {kind}") from None
         if file_name.lower().endswith((".txt", ".hlo", ".mlir")):
             raise InputError("this is not HLO or StableHLO text in UTF-8, nor a whole binary module") from None
         raise
@@ -90,7 +88,10 @@ def _text_programs(text: str) -> list[Program]:
         blocks = re.findall(r"^## BEGIN_GRAPH\r?\n(.*?)(?=^Graph Hash:|^## END_GRAPH|\Z)", text, re.M | re.S)
         return list(map(functools.cache(stablehlo.read_text), blocks or [text]))
     if not (texts := module_texts(text)):
-        raise InputError("this is not HLO or StableHLO text: it has no HloModule, and no module")
+        raise InputError(
+            "this is not HLO or StableHLO text: it has no HloModule, and no module. "
+            "Of an XLA dump, use the file whose name ends in before_optimizations.txt"
+        )
     from tpugraphs.xla import parse_text
 
     read = functools.cache(lambda module: read_module(parse_text(module))[1])

@@ -122,3 +122,14 @@ def test_rank_lists_the_default_first_among_equal_scores(cli):
     file = Path(__file__).parents[1] / "fixtures/cases/api_version.hlo"
     first, second, *_ = strict_json(cli("rank", file, "--json").out)["best"]
     assert (first["config"], first["score"]) == (0, second["score"])
+
+
+@pytest.mark.parametrize("call", ["tg.load_model().predict(tg.load(sys.argv[1]))", "main(['rank', sys.argv[1]])"])
+def test_ranking_imports_no_library_that_it_does_not_use(layout_file, call):
+    code = (
+        "import atexit, sys, tpugraphs as tg; from tpugraphs.cli import main;"
+        f"atexit.register(lambda: print(*sys.modules)); {call}"
+    )
+    imported = set(subprocess.check_output([sys.executable, "-c", code, layout_file], text=True).split())
+    assert "tpugraphs.nn.layout" in imported
+    assert not imported & {"sklearn", "matplotlib", "jax", "tpugraphs.legacy"}

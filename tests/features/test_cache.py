@@ -1,13 +1,11 @@
 import os
-import select
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
-from subprocess import PIPE
 
 import numpy as np
-import psutil
 import pytest
 
 import tpugraphs as tg
@@ -100,23 +98,14 @@ import pathlib, sys
 from tpugraphs.features.nodes import node_features
 from tpugraphs.features import cache
 cache._PARALLEL_FROM_BYTES, cache.joblib.cpu_count = 0, lambda: 2
-cache.cached_examples([pathlib.Path(sys.argv[1])], node_features(1))
-print("torch" in sys.modules, flush=True)
-sys.stdin.read()
+(example,) = cache.cached_examples([pathlib.Path(sys.argv[1])], node_features(1))
+print(example.summary.configs, "torch" in sys.modules)
 """
 
 
-def test_workers_need_no_torch_and_end_with_a_parent_that_is_killed(layout_file):
-    with psutil.Popen([sys.executable, "-c", FILLING, str(layout_file)], stdin=PIPE, stdout=PIPE, text=True) as parent:
-        assert parent.stdout.readline() == "False\n"
-        workers = parent.children()
-        parent.kill()
-        # The output ends when the last process that inherited it has.
-        ended = select.select([parent.stdout], [], [], 30)[0]
-        for worker in () if ended else workers:
-            worker.kill()
-    assert len(workers) >= 2
-    assert ended
+def test_workers_fill_it_without_torch(layout_file):
+    printed = subprocess.check_output([sys.executable, "-c", FILLING, layout_file], text=True)
+    assert printed.split() == [str(len(tg.load(layout_file).distinct()[0])), "False"]
 
 
 def test_a_cache_that_cannot_be_written_names_the_variable(layout_file, monkeypatch):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tpugraphs.io.atomic import replacing
+from tpugraphs.io.atomic import replacing, scratch_files
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -14,17 +14,15 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [(it.name, it.read_text()) for it in tmp_path.iterdir()] == [("kept", "old")]
 
 
-def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
+def test_a_killed_write_leaves_the_old_file_and_a_hidden_one(tmp_path):
     code = (
         "import os, sys; from tpugraphs.io.atomic import replacing\n"
         "with replacing(sys.argv[1]) as scratch: scratch.write_text('half'); os._exit(9)"
     )
-    subprocess.run([sys.executable, "-c", code, tmp_path / "killed"], check=False)
-    assert [file.read_text() for file in tmp_path.glob("*.part")] == ["half"]
+    (tmp_path / "kept").write_text("old")
     (tmp_path / ".mine.part").touch()
-    with replacing(tmp_path / "next") as scratch:
-        scratch.write_text("whole")
-    assert sorted(file.name for file in tmp_path.iterdir()) == [".mine.part", "next"]
+    subprocess.run([sys.executable, "-c", code, tmp_path / "kept"], check=False)
+    assert [file.read_text() for file in (tmp_path / "kept", *scratch_files(tmp_path))] == ["old", "half"]
 
 
 def test_a_write_in_progress_is_left_alone(tmp_path):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -91,7 +92,7 @@ def test_each_file_that_xla_dumps_is_read_or_named(tmp_path):
                 assert list(tg.load(file).program.trips.values()) == [7]
             read.append(file.name)
         except tg.InputError as error:
-            assert "use the dump whose name ends in" in str(error)
+            assert re.search("before_optimizations.txt$|holds no graph|not an HLO module", str(error))
     for ending in ("before_optimizations.txt", "after_optimizations.txt", "after_optimizations.hlo.pb", "snapshot."):
         assert any(ending in name for name in read)
 

@@ -6,8 +6,6 @@ import hashlib
 import json
 import os
 import tempfile
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +26,8 @@ from tpugraphs.progress import log, track
 _PARALLEL_FROM_BYTES = 8 << 20
 # A set of entries up to this size stays mapped. Larger ones are mapped for one step at a time.
 _KEPT_BYTES, _KEPT_FILES = 256 << 20, 512
-_SECONDS_BETWEEN_LOOKS_FOR_THE_PARENT = 0.5
+# Then a worker ends by itself, as it must if its parent was killed.
+_IDLE_SECONDS = 10
 
 
 def cache_folder() -> Path:
@@ -93,20 +92,9 @@ def _build_all(files: list[Path], features: FeatureSet, folder: Path) -> list[tu
     # Unlike pathlib's, this test does not raise on a name that is too long.
     large = sum(file.stat().st_size for file in filter(os.path.isfile, files)) > _PARALLEL_FROM_BYTES
     workers = min(joblib.cpu_count(), 8) if large else 1
-    with joblib.Parallel(workers, return_as="generator", initializer=_end_with, initargs=(os.getpid(),)) as parallel:
+    with joblib.Parallel(workers, return_as="generator", idle_worker_timeout=_IDLE_SECONDS) as parallel:
         built = parallel(joblib.delayed(_try_build)(file, features, folder) for file in files)
         return list(track(built, "Filling the cache", len(files)))
-
-
-def _end_with(parent: int) -> None:
-    """A process that is killed cannot stop its workers, so each watches for that itself."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_SECONDS_BETWEEN_LOOKS_FOR_THE_PARENT)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _try_build(file: Path, features: FeatureSet, folder: Path) -> tuple[Path, Summary] | InputError:

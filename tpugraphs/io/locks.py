@@ -1,7 +1,6 @@
 """Keeping two processes from working on one run, history or download."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -9,20 +8,16 @@ from filelock import FileLock, Timeout
 from tpugraphs.errors import InputError, naming
 
 
-@contextmanager
-def exclusive(lock_file: Path, busy: str | None = None) -> Iterator[None]:
-    """Hold `lock_file` inside. If another holds it, refuse with the message `busy`, or without one wait.
+def exclusive(lock_file: Path, busy: str | None = None, shared: bool = False) -> AbstractContextManager[object]:
+    """Take `lock_file`, until the result's block ends or nothing refers to it. If another holds it, refuse with the
+    message `busy`, or without one wait. Within one process, those who ask for it as `shared` hold it together.
 
     The operating system releases the lock of a process that was killed.
     """
-    lock = FileLock(lock_file, blocking=busy is None)
+    lock = FileLock(lock_file, blocking=busy is None, is_singleton=shared, thread_local=False)
     with naming(lock_file.parent):
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire()
+            return lock.acquire()
         except Timeout:
             raise InputError(busy) from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -14,7 +14,7 @@ from typing import Any
 import torch.distributed as dist
 
 from tpugraphs.errors import InputError, naming
-from tpugraphs.io.atomic import is_scratch, sweep
+from tpugraphs.io.atomic import scratch_files
 from tpugraphs.io.locks import exclusive
 
 MANIFEST = "run.json"
@@ -80,7 +80,8 @@ def is_unfinished(folder: Path) -> bool:
     if (checkpoints / _UNFINISHED).exists() or _checkpoints(folder):
         return True
     # Without the mark, which copies and stored runs may lack, a training that has no checkpoint yet is known so.
-    is_empty = checkpoints.is_dir() and not checkpoints.is_symlink() and all(map(is_scratch, checkpoints.iterdir()))
+    is_own_folder = checkpoints.is_dir() and not checkpoints.is_symlink()
+    is_empty = is_own_folder and set(checkpoints.iterdir()) == set(scratch_files(checkpoints))
     return stored_plan(folder) is not None and (is_empty or not (folder / MANIFEST).exists())
 
 
@@ -141,8 +142,9 @@ def _remove_progress(folder: Path) -> None:
 
 
 def _remove_if_empty(folder: Path) -> None:
-    sweep(folder)
     with suppress(OSError):
+        for file in scratch_files(folder):
+            file.unlink()
         folder.rmdir()
 
 

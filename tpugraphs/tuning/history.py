@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from filelock import BaseFileLock, FileLock, Timeout
 
 from tpugraphs.errors import InputError, naming
 from tpugraphs.graph.graphs import Config, Graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.atomic import replacing
 from tpugraphs.io.configs import DAMAGE, check_header, config_from_json, config_to_json, header
+from tpugraphs.io.locks import exclusive
 
 _WHAT = "tuning history"
 
@@ -41,7 +41,12 @@ class History:
         self._own = header(_WHAT, graph) | {"digest": graph.program.digest, "measured_by": measured_by}
         self._own |= {"labels": labels} if labels else {}
         with naming(path):
-            self._lock = _hold(path)
+            if path.is_dir():
+                raise InputError(f"it is a folder, and a {_WHAT} is a file")
+            real = path.resolve()
+            is_archived = real.parent.exists() and not os.access(real.parent, os.W_OK)
+        busy = f"{path}: a tuner in another process has this history open; wait for it, or name another"
+        self._lock = None if is_archived else exclusive(real.with_name(f".{real.name}.lock"), busy, shared=True)
 
     def has_grown(self) -> bool:
         """Whether another tuner of this process has added trials."""
@@ -103,22 +108,6 @@ class History:
             stream.flush()
             os.fsync(stream.fileno())
             self._size = stream.tell()
-
-
-def _hold(path: Path) -> BaseFileLock | None:
-    """A process has one lock for a file, which its tuners share, and which is released with the last of them."""
-    if path.is_dir():
-        raise InputError(f"it is a folder, and a {_WHAT} is a file")
-    real = path.resolve()
-    real.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(real.parent, os.W_OK):
-        return None  # an archive, which can still be read
-    lock = FileLock(real.with_name(f".{real.name}.lock"), is_singleton=True, thread_local=False, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError("a tuner in another process has this history open; wait for it, or name another") from None
-    return lock
 
 
 def decode_trial(fields: dict[str, Any], graph: Graph) -> Trial:

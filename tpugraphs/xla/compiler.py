@@ -1,12 +1,12 @@
 """The TPU compiler, kept in a worker process that is replaced when it crashes or hangs."""
 
 import multiprocessing
-import os
 import subprocess
 import sys
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
+
+import psutil
 
 from tpugraphs.errors import InputError
 from tpugraphs.xla.environment import compiler_environment
@@ -98,6 +98,5 @@ class Compiler:
 
 
 def _cpu_seconds(pid: int) -> float:
-    # libtpu exists only for Linux.
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system
