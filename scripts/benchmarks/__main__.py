@@ -39,6 +39,12 @@ def _against(given: Setting) -> Iterable[str]:
     return against.run(given.against, tg.Dataset(given.data).root / recipes.KERNELS, given.five)
 
 
+def _programs(given: Setting) -> Iterable[str]:
+    from scripts.benchmarks import programs
+
+    return programs.growth(given.gnn, given.generated, given.scale)
+
+
 def _generate(given: Setting) -> Iterable[str]:
     datasets.generate(given.generated, given.scale)
     return [f"The simulated dataset is in {given.generated}\n"]
@@ -51,6 +57,7 @@ PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
     "update": lambda given: untied.updating(given.gnn, given.five[recipes.FIVE_GRAPHS.index("resnet50.8x8.fp16")]),
     "profile": lambda given: profiling.run(given.five),
     "growth": lambda given: scale.growth(given.gnn, given.generated, given.scale),
+    "programs": _programs,
     "memory": lambda given: scale.memory(given.generated, given.scale),
     "against": _against,
     "generate": _generate,

@@ -125,7 +125,9 @@ def test_rank_lists_the_default_first_among_equal_scores(cli):
 
 
 @pytest.mark.parametrize("call", ["tg.load_model().predict(tg.load(sys.argv[1]))", "main(['rank', sys.argv[1]])"])
-def test_ranking_imports_no_library_that_it_does_not_use(layout_file, call):
+def test_ranking_imports_no_library_that_it_does_not_use_and_leaves_no_file(layout_file, call, monkeypatch):
+    (temporary := layout_file.with_name("temporary")).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     code = (
         "import atexit, sys, tpugraphs as tg; from tpugraphs.cli import main;"
         f"atexit.register(lambda: print(*sys.modules)); {call}"
@@ -133,3 +135,4 @@ def test_ranking_imports_no_library_that_it_does_not_use(layout_file, call):
     imported = set(subprocess.check_output([sys.executable, "-c", code, layout_file], text=True).split())
     assert "tpugraphs.nn.layout" in imported
     assert not imported & {"sklearn", "matplotlib", "jax", "tpugraphs.legacy"}
+    assert not list(temporary.glob("*.py"))

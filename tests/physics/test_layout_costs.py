@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import NodeLayouts
+from tpugraphs.io.collections import CORPUS
 from tpugraphs.physics.layout.flow import Flow
 from tpugraphs.physics.layout.pricing import Pricing
 from tpugraphs.physics.layout.terms import LAYOUT_TERMS
@@ -203,3 +205,11 @@ def test_a_slice_reads_no_more_than_it_gives():
 def test_resnet50_is_within_a_third_of_its_measured_time(real_data):
     graph = tg.load(real_data / "npz/layout/xla/default/train/resnet50.8x8.fp16.npz").select([0])
     assert 1 / 1.3 < seconds(graph)[0] / (graph.runtimes[0] * 1e-9) < 1.3
+
+
+@pytest.mark.parametrize("obeyed", [False, True])
+def test_moves_of_one_knob_cost_what_they_do_as_whole_configs(obeyed):
+    corpus = tg.Dataset(Path(__file__).parents[2] / "data").graphs(CORPUS, "train")
+    for graph in corpus[::12]:
+        pricing, centre = pricing_of(replace(graph, obeyed=obeyed)), graph.knobs.options[-1]
+        np.testing.assert_allclose(pricing.move_seconds(centre), pricing.seconds(graph.knobs.moves(centre)), rtol=1e-6)

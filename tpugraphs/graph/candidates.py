@@ -39,18 +39,18 @@ def draw_candidates(
     """
     check_draw(count, seed)
     knobs: dict[object, int] = {}
-    option_counts: list[int] = []
-    node_ids, knob_of_node, slots = [], [], []
+    encoded: list[list[np.ndarray]] = []  # each knob's options
+    node_ids, knob_of_node = [], []
     for node, options in configurable_nodes(program).items():
         shapes = tuple(program.shape(tensor) for tensor in named_tensors(program, node) if tensor >= 0)
         # The dataset lists reshapes between vectors, but a vector has one layout, so they are no choice.
         if (among is None or node in among) and max(map(len, shapes)) > 1:
             knob = knobs.setdefault((program.node_opcode[node], shapes, options), len(knobs))
-            if knob == len(option_counts):
-                option_counts.append(len(options))
+            if knob == len(encoded):
+                encoded.append([option.encode() for option in options])
             node_ids.append(node)
             knob_of_node.append(knob)
-            slots += [option.encode() for option in options]
+    option_counts, slots = list(map(len, encoded)), [option for knob in knob_of_node for option in encoded[knob]]
     configs = _draw(option_counts, count, np.random.default_rng(seed))
     return LayoutGraph(
         name=name,
@@ -76,7 +76,7 @@ def configurable_nodes(program: Program) -> dict[int, tuple[NodeLayouts, ...]]:
     for node in np.flatnonzero(_CONFIGURABLE[program.node_opcode] & ~folded).tolist():
         opcode = OPCODES[program.node_opcode[node]]
         tensors = named_tensors(program, node)[: 2 if opcode == "reshape" else 3]
-        if len(tensors) < 3 - (opcode == "reshape") or not all(_has_layout(program, tensor) for tensor in tensors):
+        if not all(_has_layout(program, tensor) for tensor in tensors):
             continue
         shapes = [program.shape(tensor) for tensor in tensors]
         if opcode == "convolution":

@@ -11,6 +11,8 @@ from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.graph.program import Program
 
+_OPERANDS = {"convolution": 2, "dot": 2, "reshape": 1}
+
 
 @dataclass(frozen=True)
 class DotDimensions:
@@ -59,11 +61,11 @@ def tensor_nodes(program: Program, nodes: np.ndarray) -> np.ndarray:
 
     This reads only what an npz holds. Where both orders fit, the lower id is the input.
     """
-    consumers, producers = program.edge_index[:, 0], np.append(program.edge_index[:, 1], -1)
+    consumers, producers = program.edge_index.T
     start, stop = np.searchsorted(consumers, nodes), np.searchsorted(consumers, nodes, side="right")
-    first = np.where(stop > start, producers[start], -1)
+    (first, second), reads = np.full((2, len(nodes)), -1), stop > start
     # A node that takes one tensor twice has a single edge.
-    second = np.where(stop > start, producers[stop - 1], -1)
+    first[reads], second[reads] = producers[start[reads]], producers[stop[reads] - 1]
     opcode = program.node_opcode[nodes]
     convolution, dot = opcode == OPCODE_IDS["convolution"], opcode == OPCODE_IDS["dot"]
 
@@ -101,7 +103,6 @@ def _convolution_fit(rows: np.ndarray, inputs: np.ndarray, kernels: np.ndarray) 
 
 def named_tensors(program: Program, node: int) -> list[int]:
     """One node's output, input and kernel as in `tensor_nodes`, in HLO's own order where that is known."""
-    found = tensor_nodes(program, np.array([node]))[0].tolist()
-    if program.origins and found[2] >= 0:
-        found[1:] = program.origins[node].operands[:2]
-    return found
+    if program.origins and (count := _OPERANDS.get(program.origins[node].opcode)):
+        return [node, *program.origins[node].operands[:count], -1, -1][:3]
+    return tensor_nodes(program, np.array([node]))[0].tolist()

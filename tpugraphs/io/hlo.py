@@ -100,15 +100,7 @@ def module_program(module: Any) -> Program:
     except KeyError as missing:
         raise InputError(f"the HLO module refers to id {missing}, which it does not hold") from None
 
-    features = np.zeros((len(instructions), columns.COUNT), dtype=np.float32)
-    try:
-        with np.errstate(over="raise"):
-            for row, instruction in zip(features, instructions, strict=True):
-                _write_columns(row, instruction)
-        if np.abs(features).max() > _MAX_VALUE:
-            raise OverflowError
-    except ArithmeticError:
-        raise InputError("the HLO module holds a size that is out of range") from None
+    features = _node_columns(instructions)
     features[list(roots.values()), columns.IS_ROOT] = 1
     edges = {(node, source) for node in range(len(instructions)) for source in operands[node] + called[node]}
     splits, end = [0], 0
@@ -140,6 +132,31 @@ def _origin(instruction: Any, operands: tuple[int, ...], called: tuple[int, ...]
         scope=scope_of(instruction.metadata.op_name),
         opcode=instruction.opcode.decode(errors="replace"),
     )
+
+
+def _node_columns(instructions: list[Any]) -> np.ndarray:
+    """Layers repeat, so each distinct op is worked out once."""
+    kinds: dict[bytes, int] = {}
+    kind = [kinds.setdefault(_anonymous(instruction), len(kinds)) for instruction in instructions]
+    rows = np.zeros((len(kinds), columns.COUNT), dtype=np.float32)
+    try:
+        with np.errstate(over="raise"):
+            for number, example in dict(zip(kind, instructions, strict=True)).items():
+                _write_columns(rows[number], example)
+        if np.abs(rows).max() > _MAX_VALUE:
+            raise OverflowError
+    except ArithmeticError:
+        raise InputError("the HLO module holds a size that is out of range") from None
+    return rows[kind]
+
+
+def _anonymous(instruction: Any) -> bytes:
+    """Without what only names it, or wires it to others."""
+    copied = type(instruction)()
+    copied.CopyFrom(instruction)
+    for field in ("name", "id", "metadata", "operand_ids", "called_computation_ids"):
+        copied.ClearField(field)
+    return copied.SerializeToString()
 
 
 def _write_columns(row: np.ndarray, instruction: Any) -> None:

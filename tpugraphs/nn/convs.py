@@ -24,9 +24,8 @@ class WeightedSum(MessagePassing):
         adj_t = torch.sparse_coo_tensor(edges.flip(0), weights, size[::-1], check_invariants=False, is_coalesced=True)
         return self.propagate(adj_t, x=(x, None), hop=hop)
 
-    def propagate(self, edge_index: Tensor, size: Any = None, **arguments: Any) -> Tensor:
-        """For a class that does not define this, PyG compiles it into a temporary file, which it never removes."""
-        return super().propagate(edge_index, size, **arguments)
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would write `propagate` for TorchScript into a temporary file, which it never removes."""
 
     def message_and_aggregate(self, adj_t: Tensor, x: tuple[Tensor, None], hop: Hop) -> Tensor:
         return _Sum.apply(x[0], hop)

@@ -35,7 +35,7 @@ _LEAST_OBEYED = 0.15
 # However much the network makes of the gains, a config takes at least this share of the default's time.
 _LEAST_TIME = 0.05
 # In one layer, in scoring.
-_STATES_A_PASS = 150_000
+_STATES_A_PASS = 100_000
 # Where it is not trusted, the network can only warn: if it expects a site to be slower by about the second share of
 # the time, all sites together add up to the first. That parts configs which the physical model nearly ties.
 _WARNINGS, _ALARMING = 3e-4, 3e-3

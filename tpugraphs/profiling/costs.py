@@ -104,7 +104,7 @@ def names(program: Program, nodes: np.ndarray) -> tuple[list[int], list[str], li
     """These nodes, and their ops, types, sources and scopes."""
     element_types = program.node_feat[nodes, columns.ELEMENT_TYPE].argmax(axis=1).tolist()
     sizes = program.node_feat[nodes, columns.SHAPE.values].astype(np.int64).T.tolist()
-    ids, places = nodes.tolist(), _places(program)
+    ids, places = nodes.tolist(), _places(program) if len(nodes) else []
     if program.origins:
         ops = [program.origins[node].opcode for node in ids]
     else:

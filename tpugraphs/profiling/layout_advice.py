@@ -54,12 +54,11 @@ def _best_moves(pricing: Pricing, options: np.ndarray, now: float) -> dict[int, 
     knobs = pricing.choices.knobs
     if not len(knobs):
         return {}
-    moves = knobs.moves(options)
-    seconds, best = pricing.seconds(moves), dict[int, tuple[int, float]]()
+    seconds, best = pricing.move_seconds(options), dict[int, tuple[int, float]]()
     for move in seconds.argsort(kind="stable"):
         if seconds[move] < (1 - _TIE) * now:
             knob = int(knobs.knob_of_option[move])
-            best.setdefault(knob, (int(moves[move, knob]), float(seconds[move])))
+            best.setdefault(knob, (int(move - knobs.option_starts[knob]), float(seconds[move])))
     return best
 
 

@@ -109,6 +109,10 @@ class Settings:
         starts[order] = starts_of(counts[order])
         return cls(counts, of_config, np.concatenate(examples), starts)
 
+    def among(self, configs: slice) -> "Settings":
+        of_config, counts, examples = _renumbered(self.of_config[:, configs], self.counts)
+        return Settings(counts, of_config, examples, starts_of(counts))
+
 
 def _facet_values(scopes: Scopes, by_knob: np.ndarray, step: int) -> np.ndarray:
     """(facets, configs)."""

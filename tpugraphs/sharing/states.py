@@ -94,21 +94,27 @@ class States:
         return cls(first.examples[owner], first_config + config, hops, origin, bins)
 
 
-def states_of(classes: Classes, by_knob: np.ndarray, most: float = np.inf, first_config: int = 0) -> Iterator[States]:
+def states_of(classes: Classes, by_knob: np.ndarray, most: float = np.inf) -> Iterator[States]:
     """For options as (knobs, configs), in consecutive parts of the configs with at most `most` states in a layer."""
     configs = by_knob.shape[1]
-    excess = configs * len(classes.numbers) / (_SETTINGS_A_STATE * most)
+    for part in _parts(configs, configs * len(classes.numbers) / (_SETTINGS_A_STATE * most)):
+        yield from _within(most, classes, Settings.of(classes.scopes, by_knob[:, part]), part.start)
+
+
+def _within(most: float, classes: Classes, settings: Settings, first_config: int) -> Iterator[States]:
+    configs = settings.of_config.shape[1]
+    excess = max(settings.counts[level.scope].sum() for level in classes.levels) / most
     if excess <= 1 or configs == 1:
-        settings = Settings.of(classes.scopes, by_knob)
-        excess = max(settings.counts[level.scope].sum() for level in classes.levels) / most
-        if excess <= 1 or configs == 1:
-            yield States.of(classes, settings, first_config)
-            return
-        del settings
+        yield States.of(classes, settings, first_config)
+        return
     # Fewer configs share less, so each part is made smaller than its share.
-    step = math.ceil(configs / math.ceil(1.5 * excess))
-    for start in range(0, configs, step):
-        yield from states_of(classes, by_knob[:, start : start + step], most, first_config + start)
+    for part in _parts(configs, 1.5 * excess):
+        yield from _within(most, classes, settings.among(part), first_config + part.start)
+
+
+def _parts(configs: int, count: float) -> list[slice]:
+    step = math.ceil(configs / max(math.ceil(count), 1))
+    return [slice(start, start + step) for start in range(0, configs, step)]
 
 
 def _listed(scope: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:

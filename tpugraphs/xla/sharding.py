@@ -4,6 +4,7 @@ Shardy works on StableHLO and our nodes are HLO's. So each op is given a number 
 instructions inherit. The nodes stay those of the program as written, so that configs do not depend on the mesh.
 """
 
+import functools
 import math
 import re
 import warnings
@@ -95,11 +96,12 @@ def _local_shapes(code: bytes) -> dict[int, Shape]:
             warnings.warn(f"the shapes are those of all devices together: {first_line(error)}", stacklevel=2)
             return {}
         shares: dict[int, _OpShares] = {}
+        share = functools.cache(functools.partial(_share, meshes))
         for op in _ops(stablehlo.operation):
             # An op that the passes add has the name of the one that it serves.
             mark = isinstance(op.location, ir.NameLoc) and _MARK.search(op.location.name_str.encode())
             if mark and op.name not in ("sdy.reshard", "sdy.all_reduce"):
-                sides = ([_share(value, meshes) for value in side] for side in (op.results, op.operands))
+                sides = ([share(value.type, _sharding(value)) for value in side] for side in (op.results, op.operands))
                 shares[int(mark[1])] = _OpShares(*sides)
     _bypass_annotations(marked)
     return _shapes_by_node(marked, shares)
@@ -133,9 +135,9 @@ def _add_sharding_rule(op: Any) -> None:
     op.attributes["sdy.sharding_rule"] = ir.Attribute.parse(rule)
 
 
-def _share(value: Any, meshes: dict[str, Any]) -> _Share:
-    whole = tuple(getattr(value.type, "shape", ()))
-    if (attribute := _sharding(value)) is None:
+def _share(meshes: dict[str, Any], tensor_type: Any, attribute: Any) -> _Share:
+    whole = tuple(getattr(tensor_type, "shape", ()))
+    if attribute is None:
         return _Share(whole, whole)
     sharding = sdy.TensorShardingAttr(attribute)
     mesh = sharding.mesh_or_ref
@@ -176,10 +178,10 @@ def _shapes_by_node(module: Any, shares: dict[int, _OpShares]) -> dict[int, Shap
     consumed: dict[int, Shape] = {}
     multiplied: dict[int, Shape] = {}
     products: dict[int, Shape] = {}
+    wholes, share_of = [tuple(each.shape.dimensions) for each in instructions], functools.cache(_Share.of)
 
     def note(found: dict[int, Shape], node: int, candidates: list[_Share]) -> None:
-        whole = tuple(instructions[node].shape.dimensions)
-        if len(fitting := {local for share in candidates if (local := share.of(whole)) is not None}) == 1:
+        if len(fitting := {local for it in candidates if (local := share_of(it, wholes[node])) is not None}) == 1:
             found[node] = fitting.pop()
 
     for node, instruction in enumerate(instructions):

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.arrays import row_keys
+from tpugraphs.arrays import row_keys, spans
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.physics.layout.choices import Choices
 from tpugraphs.physics.layout.flow import Flow
@@ -90,6 +90,18 @@ class Pricing:
 
     def seconds(self, options: np.ndarray) -> np.ndarray:
         return self.default_seconds + self.totals(options).sum(axis=1)
+
+    def move_seconds(self, options: np.ndarray) -> np.ndarray:
+        """`seconds` of `knobs.moves(options)`. Each move prices only the sites that can see its knob."""
+        knobs, like = self.choices.knobs, self.classes().levels[0]
+        seen = self.choices.knob[np.vstack([like.examples, *self.regions.leaders_of(like.examples) // 3])]
+        pairs = np.unique((np.arange(len(like.examples)) * len(knobs) + seen)[seen < len(knobs)])
+        kind, knob = np.divmod(pairs, len(knobs))
+        kind, move = kind.repeat(knobs.option_counts[knob]), spans(knobs.option_starts[knob], knobs.option_counts[knob])
+        moved = self.situations(like.examples[kind], move, self.choices.by_knob(knobs.moves(options)))
+        before = self.changes(self.under(options)) @ self.weights
+        added = (self.changes(moved) @ self.weights - before[moved.site]) * np.bincount(like.of_node)[kind]
+        return self.default_seconds + before.sum() + np.bincount(move, added, knobs.option_counts.sum())
 
     def classes(self, *also: np.ndarray, others: np.ndarray | None = None) -> Classes:
         """The sites that are in like situations under every config, and whose rows of `also` are the same.
