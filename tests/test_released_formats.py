@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from safetensors.numpy import load_file
 
 import tpugraphs as tg
@@ -83,7 +82,6 @@ def test_a_stored_sum_of_all_baselines_gives_the_scores_that_it_gave(kind):
     )
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="the run began with weights that torch 2.13 drew")
 def test_a_run_that_was_left_unfinished_goes_on(tmp_path):
     folder, events = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run"), []
     graph, options = tg.load(FIXTURES / "format-2/layout.npz"), {"steps": 20, "settings": {"width": 4}}

@@ -36,6 +36,13 @@ def check_flags(**flags: object) -> None:
             raise wrong_kind(f"True or False for {name}", value)
 
 
+def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:
+    """Check a setting or an option."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return int(value)
+
+
 def check_takes(function: Callable[..., object], what: str, *arguments: str) -> None:
     """Refuse a user's function that cannot be called with these arguments, before any work is done."""
     try:

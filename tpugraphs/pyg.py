@@ -8,13 +8,12 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from tpugraphs.errors import InputError, check_flags
+from tpugraphs.errors import InputError, check_flags, whole_number
 from tpugraphs.features.examples import Example
 from tpugraphs.features.nodes import FEATURE_NAMES, node_features
 from tpugraphs.features.sources import Graphs, examples_of, sources
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.custom import config_graphs
-from tpugraphs.nn.scorer import whole_number
 
 __all__ = ["FEATURE_NAMES", "NUM_FEATURES", "loader"]
 

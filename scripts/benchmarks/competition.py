@@ -49,7 +49,7 @@ def compete(root: Path, scale: float) -> Iterator[str]:
 
 def _stages(data: tg.Dataset, collections: list[str], options: Options) -> dict[str, Stage]:
     files = [file for name in collections for file in data.files(name, "train")]
-    examples, _ = read_examples(files, (), options, Processes.join("cpu"), skip_bad=False)
+    examples, _ = read_examples(files, options, Processes.join("cpu"))
     return {stage.name: stage for stage in stages_of(examples, options)}
 
 
@@ -67,7 +67,7 @@ def _budget(root: Path) -> Budget:
 def twice(root: Path) -> Iterator[str]:
     """Seed 0 of `compete`, and the same with twice the steps in each stage."""
     data, budget, out = tg.Dataset(root), _budget(root), root / "twice"
-    stages, names = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options("gnn")), list(map(folder_name, _JUDGED))
+    stages, names = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options(arch="gnn")), list(map(folder_name, _JUDGED))
     for name in (SHARED, *names):
         stages[name].train(out, 0, 2 * budget.steps[name], Processes.join("cpu"))
     rows = []
@@ -87,7 +87,7 @@ def sage(root: Path) -> Iterator[str]:
     data, budget, processes, rows = tg.Dataset(root), _budget(root), Processes.join("cpu"), []
     layouts = sum(len(data.files(name, "train")) for name in KAGGLE_COLLECTIONS[1:])
     for collection in _JUDGED:
-        (stage,) = _stages(data, [collection], Options("sage", settings={"width": 64})).values()
+        (stage,) = _stages(data, [collection], Options(arch="sage", settings={"width": 64})).values()
         seconds = budget.seconds[stage.name] + budget.seconds[SHARED] * len(stage.examples) / layouts
         shutil.rmtree(stage.folder(root / "sage", 0), ignore_errors=True)
         steps, began = round(seconds / Pace.of(stage, processes, _TRIAL_SECONDS).step), time.monotonic()

@@ -44,7 +44,7 @@ def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool
             return replace(own, features=replace(own.features)) if forgetting else own
 
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)
-        Loop(network, [replace(example, read=read)], Validation([]), recipe, Options(arch), Processes.join("cpu")).run()
+        Loop(network, [replace(example, read=read)], Validation([]), recipe, Options(), Processes.join("cpu")).run()
 
     train(1)
     configs = min(network.configs_a_step(labelled.features), example.summary.configs)

@@ -16,6 +16,7 @@ from tpugraphs.io.tuning import read_tuning_data
 from tpugraphs.nn.scorer import Sample
 from tpugraphs.nn.tile import TileGnn
 from tpugraphs.physics.tile.timing import TILE_TERMS, KernelTime
+from tpugraphs.training.fitting import chosen_recipe
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Options
 from tpugraphs.training.processes import Processes
@@ -35,8 +36,8 @@ def perturbed(**settings):
 
 def trained(graphs, steps=None, **settings):
     network, examples = untrained(**settings), [Example.of(graph, TileGnn.features) for graph in graphs]
-    options = Options("sage", steps=steps)
-    recipe = options.over(network.recipe([example.summary for example in examples], from_scratch=True))
+    options = Options(arch="sage", steps=steps)
+    recipe = chosen_recipe(network.recipe([example.summary for example in examples], from_scratch=True), options)
     return Loop(network, examples, Validation([]), recipe, options, Processes(torch.device("cpu"))).run()
 
 

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import SAGEConv
 
+from tpugraphs.errors import whole_number
 from tpugraphs.features.nodes import LayoutNodes, TileNodes, node_features
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import LAYOUT_SLOTS
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.nn.scorer import Network, Sample, whole_number
+from tpugraphs.nn.scorer import Network, Sample
 
 _SLOT_VALUES = columns.MAX_RANK + 1
 _NODES_A_PASS = 8192

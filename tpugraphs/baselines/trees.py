@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from tpugraphs.baselines.handmade.totals import ConfigTotals
+from tpugraphs.errors import whole_number
 from tpugraphs.features.examples import Example, FeatureSet
-from tpugraphs.nn.scorer import Scorer, whole_number
+from tpugraphs.nn.scorer import Scorer
 
 _ROWS = 40_000
 _ROWS_A_GRAPH = 2_000

@@ -6,9 +6,10 @@ from scipy.special import logsumexp
 
 from tpugraphs.baselines.handmade.layout import Forcings
 from tpugraphs.baselines.handmade.tile import config_columns
+from tpugraphs.errors import whole_number
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.nn.scorer import Scorer, whole_number
+from tpugraphs.nn.scorer import Scorer
 
 # Random scores span about as much as the log runtimes of a graph, so that they can join an ensemble.
 _RANDOM_RANGE = 0.1

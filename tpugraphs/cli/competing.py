@@ -1,17 +1,18 @@
 """The command for the competition."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from tpugraphs.cli.imports import Imports, architecture
-from tpugraphs.cli.learning import Arch, Device, Loss, Settings, settings_of
-from tpugraphs.cli.options import Data, SkipBad
+from tpugraphs.cli.imports import Imports
+from tpugraphs.cli.options import Data
+from tpugraphs.cli.training_flags import training_flags
 
 _MINUTES = 60
 
 
+@training_flags("arch", "settings", "loss", "hold_out", "device", "skip_bad")
 def compete(
     out: Annotated[Path, Option(metavar="DIR", help="Gets the runs and the submission.")] = Path("runs/full"),
     data: Data = None,
@@ -20,22 +21,15 @@ def compete(
         float | None, Option(metavar="N", help="For all after the download. Default: 60, times any --effort above 1.")
     ] = None,
     seeds: Annotated[int, Option(metavar="N", help="The members of each ensemble.")] = 2,
-    arch: Arch = None,
-    loss: Loss = "pairwise",
-    settings: Settings = None,
     imports: Imports = None,
     width: Annotated[int | None, Option(metavar="N", help="Short for --set width=N.")] = None,
     layers: Annotated[int | None, Option(metavar="N", help="Short for --set layers=N.")] = None,
     effort: Annotated[float, Option(metavar="X", help="A factor on the steps that the architecture asks for.")] = 1.0,
-    hold_out: Annotated[
-        float | None, Option(metavar="SHARE", help="Of the training programs, to select weights. Default: as in train.")
-    ] = None,
     eval_indices: Annotated[
         Path | None, Option(metavar="DIR", help="Holds xla_default.json etc. Default: eval_indices in the dataset.")
     ] = None,
     url: Annotated[str | None, Option(help="Where the tars are. Default: the official place.")] = None,
-    device: Device = "auto",
-    skip_bad: SkipBad = False,
+    **given: Any,
 ) -> None:
     """Download, train, validate and write a checked Kaggle submission, in a set time. The same command resumes."""
     from tpugraphs.competing.compete import Competition
@@ -46,17 +40,16 @@ def compete(
     from tpugraphs.training.processes import Processes
     from tpugraphs.training.starts import resolve
 
-    sizes = [f"{name}={value}" for name, value in (("width", width), ("layers", layers)) if value is not None]
-    name, _ = resolve(architecture(arch), None)
+    sizes = {name: value for name, value in (("width", width), ("layers", layers)) if value is not None}
+    options, _ = resolve(Options(**given | {"settings": sizes | given["settings"]}).checked())
     competition = Competition(
         out=as_path(out),
-        options=Options(name, loss=loss, settings=settings_of([*sizes, *(settings or ())]), hold_out=hold_out),
+        options=options,
         seeds=seeds,
         minutes=_MINUTES * max(effort, 1) if minutes is None else minutes,
         effort=effort,
         eval_indices=eval_indices and as_path(eval_indices),
-        skip_bad=skip_bad,
-        processes=Processes.join(device),
+        processes=Processes.join(options.device),
     )
     with silence(competition.processes.rank > 0):
         competition.run(data, None if no_download else url or OFFICIAL_URL)

@@ -1,15 +1,13 @@
 """What FILE|MODULE:FUNCTION names: a graph, or a JAX function and the arguments to trace it with."""
 
-import importlib
 import os
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import tpugraphs as tg
+from tpugraphs.cli.imports import import_module
 from tpugraphs.errors import InputError, naming
 from tpugraphs.io.atomic import as_path
 
@@ -40,15 +38,11 @@ def import_target(target: str, shapes: list[str]) -> Target:
     import tpugraphs.xla  # noqa: F401  # Sets JAX's environment before the user's module imports it.
 
     module, _, name = target.rpartition(":")
-    folder = Path(module).parent if module.endswith(".py") else Path()
-    module = Path(module).stem if module.endswith(".py") else module
-    sys.path.insert(0, str(folder.absolute()))
+    home = import_module(module)
     with naming(target):
-        try:
-            found = getattr(importlib.import_module(module), name)
-        except Exception as error:
-            raise InputError(f"it cannot be imported ({type(error).__name__}: {error})") from None
-        imported = f"from {module} import {name}"
+        if (found := getattr(home, name, None)) is None:
+            raise InputError(f"it cannot be imported, as {module} has no {name}")
+        imported = f"from {home.__name__} import {name}"
         if shapes:
             return Target(found, tuple(map(_shape, shapes)), [imported, f"function = {name}"])
         try:

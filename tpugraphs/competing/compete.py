@@ -11,12 +11,12 @@ from tpugraphs.competing.pacing import Pace
 from tpugraphs.competing.results import check_files, check_out, write_results
 from tpugraphs.competing.stages import Stage, stages_of
 from tpugraphs.display import Table, counted
-from tpugraphs.errors import InputError
+from tpugraphs.errors import InputError, whole_number
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS
 from tpugraphs.io.dataset import Dataset, data_folder
 from tpugraphs.io.download import download_split
 from tpugraphs.model.folders import held
-from tpugraphs.nn.scorer import whole_number
+from tpugraphs.model.registry import is_network
 from tpugraphs.progress import log
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.losses import loss_name
@@ -55,7 +55,6 @@ class Competition:
     minutes: float
     effort: float
     eval_indices: Path | None
-    skip_bad: bool
     processes: Processes
 
     def __post_init__(self) -> None:
@@ -63,11 +62,9 @@ class Competition:
         for flag, value in (("--effort", self.effort), ("--minutes", self.minutes)):
             if not 0 < value < 1e6:
                 raise InputError(f"{flag} must be a number above 0 and below a million, not {value}")
-        if (share := self.options.hold_out) is not None and not 0 <= share <= 0.5:
-            raise InputError(f"--hold-out must lie between 0 and 0.5, not {share}")
         if self.eval_indices and not self.eval_indices.is_dir():
             raise InputError(f"--eval-indices: there is no folder {self.eval_indices}")
-        if not self.options.is_network:
+        if not is_network(self.options.name):
             raise InputError(f"{self.options.arch} is not trained in steps; use `train` and `submit` for it")
 
     def run(self, root: Path | None, url: str | None) -> None:
@@ -82,15 +79,16 @@ class Competition:
             clock = _Clock(began.minutes if began else self.minutes)
             if began:
                 began.check_same(self.out, self._asked)
-            check_files(data, self.skip_bad)
+            check_files(data, self.options.skip_bad)
             files = [file for collection in KAGGLE_COLLECTIONS for file in data.files(collection, "train")]
             clock.say(f"Reading {counted(len(files), 'training graph')}")
-            stages = stages_of(read_examples(files, (), self.options, self.processes, self.skip_bad)[0], self.options)
+            stages = stages_of(read_examples(files, self.options, self.processes)[0], self.options)
             budget = self._resumed(began, stages) if began else self._planned(stages, data, clock)
             runs = self._train(stages, budget, clock, is_timed=not began)
             if leads:
                 clock.say("Validating and submitting")
-                write_results(runs, data, self.out, self.eval_indices or data.root / "eval_indices", self.skip_bad)
+                indices = self.eval_indices or data.root / "eval_indices"
+                write_results(runs, data, self.out, indices, self.options.skip_bad)
                 clock.say("Done")
                 if clock.left < 0:
                     log.warning("Warning: this took longer than its %g minutes", clock.minutes)
@@ -99,7 +97,7 @@ class Competition:
     def _asked(self) -> dict[str, object]:
         options = self.options
         chosen = {"arch": options.arch, "loss": loss_name(options.loss), "hold-out": options.hold_out}
-        return chosen | {"effort": self.effort, "settings": repr(dict(sorted(options.settings.items())))}
+        return chosen | {"effort": self.effort, "settings": repr(dict(sorted((options.settings or {}).items())))}
 
     def _planned(self, stages: list[Stage], data: Dataset, clock: _Clock) -> Budget:
         clock.say("Timing a few steps, to plan the rest")

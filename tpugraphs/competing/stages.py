@@ -46,13 +46,11 @@ class Stage:
     ) -> CostModel:  # fmt: skip
         """A finished run is only checked: it must have begun with these graphs, options and weights."""
         folder = self.folder(out, seed)
-        options = replace(self.options, seed=seed, steps=steps)
+        options = replace(self.options, seed=seed, steps=steps, callbacks=callbacks, resume=folder.exists())
         start = load_model(folder.with_name(SHARED)) if self.fine_tunes else None
         try:
-            with claimed(folder, folder.exists(), False, processes) as destination:
-                return run_training(
-                    self.examples, [], start, options, processes, destination, callbacks, logging.DEBUG, deadline
-                )
+            with claimed(folder, options, processes) as destination:
+                return run_training(self.examples, [], start, options, processes, destination, logging.DEBUG, deadline)
         except InputError as error:
             raise InputError(str(error).replace(ANEW, "another --out starts anew")) from None
 

@@ -28,3 +28,18 @@ def upgraded_manifest(manifest: Json) -> Json:
     mark = BY_FINGERPRINT * (manifest["format_version"] == 1)
     measured = [{"kind": kind, "digest": mark + key, "trips": [], "tensors": key} for kind, key in manifest["measured"]]
     return manifest | {"ensembles": ensembles, "measured": measured}
+
+
+def upgraded_plan(plan: Json) -> Json:
+    """Release 1.0 had fewer options. The digest of the start was made in another way, and is dropped."""
+    unsaid: Json = {"weight_decay": None, "patience": None, "settings": {}, "keep_damaged": True}
+    return unsaid | {key: value for key, value in plan.items() if key != "init"}
+
+
+def upgraded_progress(progress: list[Any], kind: str) -> Json:
+    """Of a checkpoint."""
+    step, losses, records = progress
+    for record in records:
+        if "valid_tau" in record and "valid_submitted_tau" not in record:  # Release 1.0 selected by that one.
+            record["selection_tau"] = record["valid_tau"]
+    return {"step": step, "losses": losses, "records": records, "names": as_then(kind)["names"]}

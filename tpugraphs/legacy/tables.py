@@ -8,13 +8,14 @@ from torch_geometric.nn import DirGNNConv, SAGEConv
 from tpugraphs.baselines.handmade.geometry import Geometry
 from tpugraphs.baselines.handmade.layout import Forcings
 from tpugraphs.baselines.handmade.tile import BASES, config_columns
+from tpugraphs.errors import whole_number
 from tpugraphs.features.pruning import prune
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.opcodes import OPCODE_IDS, OPCODES
 from tpugraphs.graph.program import Program
 from tpugraphs.legacy import tables_inputs as inputs
 from tpugraphs.nn.parts import Part, node_part, term_parts
-from tpugraphs.nn.scorer import Scorer, whole_number
+from tpugraphs.nn.scorer import Scorer
 
 # The logs of the weights that the network moves from: of each cost, for the output of a convolution or dot, for that
 # of a reshape, and for an operand. Each of these lists is for the autotuner's wishes, and then for obeyed layouts.

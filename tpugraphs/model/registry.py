@@ -15,7 +15,7 @@ from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.nn.custom import wrapping
 from tpugraphs.nn.layout import LayoutGnn
-from tpugraphs.nn.scorer import Scorer
+from tpugraphs.nn.scorer import Network, Scorer
 from tpugraphs.nn.tile import TileGnn
 
 # What `train` makes and `load_model` gives, unless told otherwise.
@@ -47,6 +47,11 @@ def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
     if name not in names():
         raise InputError(f"there is no architecture {name!r}: choose from {', '.join(names())}, or register your own")
     return (_BUILT_IN | _registered)[name][kind]
+
+
+def is_network(name: str) -> bool:
+    """Whether the loop trains it, so that it can be validated on the way, and fine-tuned."""
+    return issubclass(scorer_class(name), Network)
 
 
 def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> None:

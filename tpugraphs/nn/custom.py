@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
-from tpugraphs.errors import InputError, check_takes
+from tpugraphs.errors import InputError, check_takes, whole_number
 from tpugraphs.features.nodes import LayoutNodes, Nodes, TileNodes, node_features
 from tpugraphs.graph.columns import COUNT
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.nn.scorer import Network, Sample, Scorer, build, whole_number
+from tpugraphs.nn.scorer import Network, Sample, Scorer, build
 
 _NODES_A_PASS = 4096
 _GRAPHS_A_STEP: dict[Kind, int] = {"layout": 1, "tile": 4}

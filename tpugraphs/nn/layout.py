@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
+from tpugraphs.errors import whole_number
 from tpugraphs.features.examples import Summary
 from tpugraphs.features.layout import EDGE_TYPES, LayoutFeatures, SiteStates
 from tpugraphs.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
@@ -20,7 +21,7 @@ from tpugraphs.nn.convs import RelationConv
 from tpugraphs.nn.layout_parts import site_parts
 from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part
-from tpugraphs.nn.scorer import Recipe, Sample, Scorer, whole_number
+from tpugraphs.nn.scorer import Recipe, Sample, Scorer
 from tpugraphs.nn.trust import Places
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.physics.layout.terms import LAYOUT_TERMS

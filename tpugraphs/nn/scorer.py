@@ -167,10 +167,3 @@ def build(scorer: type[Scorer], settings: Mapping[str, Any], seed: int = 0) -> S
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return scorer(**settings).eval()
-
-
-def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:
-    """Check a setting or an option."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
-    return int(value)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from tpugraphs.errors import whole_number
 from tpugraphs.features.examples import Summary
 from tpugraphs.features.tile import NODE_COLUMNS, OF_A_CONFIG, OF_A_TILE, TileFeatures
 from tpugraphs.graph.graphs import Graph
@@ -17,7 +18,7 @@ from tpugraphs.graph.tiles import TILE_SLOTS
 from tpugraphs.nn.convs import WeightedSum
 from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part, term_parts
-from tpugraphs.nn.scorer import Recipe, Sample, whole_number
+from tpugraphs.nn.scorer import Recipe, Sample
 from tpugraphs.nn.tile_batch import BLOCK, TileBatch
 from tpugraphs.nn.trust import Places
 from tpugraphs.nn.trusting import Trusting

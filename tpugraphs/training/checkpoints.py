@@ -1,4 +1,4 @@
-"""Checkpoint files: named groups of tensors, the loop's progress, and a checksum of both."""
+"""Checkpoint files: a loop's networks, its optimizer and its progress, with a checksum. Inputs are known by name."""
 
 import json
 from pathlib import Path
@@ -8,26 +8,58 @@ import safetensors
 import safetensors.torch
 import torch
 import xxhash
+from torch.optim import Optimizer
 
+from tpugraphs.errors import InputError
 from tpugraphs.io.atomic import replacing
-from tpugraphs.model.runs import State
+from tpugraphs.model.runs import State, stored_state
+from tpugraphs.nn.naming import Names, aligned
+from tpugraphs.nn.scorer import Network
+
+Progress = dict[str, Any]
 
 
-def write_checkpoint(file: Path, groups: dict[str, State], progress: Any) -> None:
-    tensors = {f"{group}/{name}": tensor for group, state in groups.items() for name, tensor in state.items()}
-    text = json.dumps(progress)
+def write_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimizer, progress: Progress) -> None:
+    """The optimizer is that of the one called "network". Its moments are grouped by the number of their parameter."""
+    groups = {name: stored_state(network) for name, network in networks.items()} | optimizer.state_dict()["state"]
+    tensors = {
+        f"{group}/{name}": it.cpu().contiguous() for group, state in groups.items() for name, it in state.items()
+    }
+    text = json.dumps(progress | {"names": networks["network"].names})
     with replacing(file) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {"progress": text, "checksum": _checksum(tensors, text)}))
 
 
-def read_checkpoint(file: Path) -> tuple[dict[str, State], Any]:
-    """Raises ValueError or KeyError for a damaged file."""
+def read_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimizer) -> Progress:
+    """Into the networks and the optimizer."""
+    trained = networks["network"]
     try:
-        with safetensors.safe_open(file, "pt") as opened:
-            described = opened.metadata() or {}
-            tensors = {key: opened.get_tensor(key).clone() for key in opened.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(error) from None
+        groups, progress = _read(file)
+        if isinstance(progress, list):
+            from tpugraphs.legacy.formats import upgraded_progress
+
+            progress = upgraded_progress(progress, trained.kind)
+        for name in networks.keys() & groups.keys():
+            networks[name].load_state_dict(aligned(groups[name], progress["names"], trained.names))
+        moments = {
+            number: _aligned_moments(groups[str(number)], parameter, progress["names"], trained.names)
+            for number, (parameter, _) in enumerate(trained.named_parameters())
+            if str(number) in groups
+        }
+    except (KeyError, ValueError, RuntimeError, safetensors.SafetensorError):
+        raise InputError(f"{file}: the checkpoint is damaged; delete it to train this part anew") from None
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    return progress
+
+
+def _aligned_moments(moments: State, parameter: str, stored: Names, own: Names) -> State:
+    return {name: aligned({parameter: it}, stored, own)[parameter] if it.ndim else it for name, it in moments.items()}
+
+
+def _read(file: Path) -> tuple[dict[str, State], Any]:
+    with safetensors.safe_open(file, "pt") as opened:
+        described = opened.metadata() or {}
+        tensors = {key: opened.get_tensor(key).clone() for key in opened.keys()}  # noqa: SIM118
     # Release 1.0 wrote the progress alone.
     if described.keys() != {"progress"} and described["checksum"] != _checksum(tensors, described["progress"]):
         raise ValueError("the checksum is wrong")

@@ -1,43 +1,37 @@
 """Cross-validation: each graph is judged by weights that never saw it, in training or in selection."""
 
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy.cluster.hierarchy import DisjointSet
 
 from tpugraphs.display import counted, some_names
-from tpugraphs.errors import InputError, check_flags, wrong_kind
+from tpugraphs.errors import InputError, whole_number, wrong_kind
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.features.examples import Example
 from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.graph.graphs import KINDS, Graph
-from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.export import write_table
 from tpugraphs.io.npz import read_npz
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.nn.scorer import whole_number
 from tpugraphs.progress import log, silence
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.fold_folders import (
     PREDICTION_COLUMNS,
     PREDICTIONS,
-    check_spared,
     claimed_for_folds,
     fold_folder,
 )
-from tpugraphs.training.losses import Loss
-from tpugraphs.training.options import Callback, Options, checked_callbacks
+from tpugraphs.training.options import Callback, Options, as_keywords
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
-from tpugraphs.training.starts import Arch, Init, Start, resolve
+from tpugraphs.training.starts import Start, resolve
 
 # The user's groups of each file or graph, which may be listed more than once.
 Groups = Mapping[Hashable, list[str]]
@@ -51,33 +45,17 @@ class CrossValidation(Report):
     models: list[CostModel] = field(default_factory=list)
 
 
-def crossval(
-    graphs: Graphs,
-    *,
-    by: str = "program",
-    folds: int = 5,
-    groups: Iterable[Hashable] | None = None,
-    search_prior: bool = False,
-    keep_models: bool = False,
-    valid: Graphs = (),
-    arch: Arch = None,
-    settings: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    steps: int | None = None,
-    loss: Loss = "pairwise",
-    learning_rate: float | None = None,
-    weight_decay: float | None = None,
-    configs_a_step: int | None = None,
-    patience: int | None = None,
-    callbacks: Iterable[Callback] = (),
-    init: Init = None,
-    device: str = "auto",
-    out: PathLike | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    skip_bad: bool = False,
-    keep_damaged: bool = False,
-) -> CrossValidation:
+@dataclass(kw_only=True, eq=False, repr=False)
+class FoldOptions(Options):
+    by: str = "program"
+    folds: int = 5
+    groups: Iterable[Hashable] | None = None
+    search_prior: bool = False
+    keep_models: bool = False
+
+
+@as_keywords(FoldOptions)
+def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
     """Train on all folds but one and judge that one, in turn. The other arguments are those of `train`.
 
     By "program", the graphs of one program share a fold. By "graph", one graph is left out at a time.
@@ -85,41 +63,31 @@ def crossval(
     `keep_models` keeps each fold's model in the result, and `out` saves it as the run `out/fold-N`, beside
     `predictions.parquet`.
     """
-    if not isinstance(by, str) or by not in ("program", "graph"):
+    if not isinstance(by := given.by, str) or by not in ("program", "graph"):
         raise InputError(f"folds are by program or by graph, not by {by!r}")
-    whole_number("folds", folds, 2)
-    check_flags(search_prior=search_prior, keep_models=keep_models)
-    check_flags(resume=resume, overwrite=overwrite, skip_bad=skip_bad, keep_damaged=keep_damaged)
+    whole_number("folds", given.folds, 2)
     graphs = sources(graphs)
-    group_of = _given_groups(graphs, groups, by)
-    callbacks, processes = checked_callbacks(callbacks), Processes.join(device)
-    name, start = resolve(arch, init)
-    options = Options(
-        name, seed, steps, loss, learning_rate, configs_a_step, weight_decay, patience,
-        {} if settings is None else settings, bool(keep_damaged),
-    )  # fmt: skip
+    group_of, processes = _given_groups(graphs, given.groups, by), Processes.join(given.device)
+    options, start = resolve(given.checked())
     results, tables, models, shared = [], [], [], []
     with silence(processes.rank > 0):
-        examples, candidates = read_examples(graphs, valid, options, processes, skip_bad)
+        examples, candidates = read_examples(graphs, options, processes)
         if not examples:
             raise InputError("there is no graph with anything to rank")
-        start = _unseeing(start, name, examples)
-        parts, root = list(_folds(examples, by, group_of, folds, seed)), None if out is None else as_path(out)
-        if root and isinstance(init, str | os.PathLike):
-            check_spared(as_path(init), root)
-        with claimed_for_folds(root, len(parts), resume, overwrite, processes) as folder:
+        start = _unseeing(start, options.name, examples)
+        parts = list(_folds(examples, by, group_of, given.folds, options.seed))
+        with claimed_for_folds(len(parts), options, processes) as folder:
             for fold, (held, rest) in enumerate(parts):
                 names = some_names([example.name for example in held])
                 log.info("Leaving out %s, training on %s", names, counted(len(rest), "graph"))
-                told = [_with_fold(callback, fold) for callback in callbacks]
-                with claimed(folder and fold_folder(folder, fold), resume, overwrite, processes) as destination:
-                    model = run_training(
-                        rest, _apart(candidates, held, by), start, options, processes, destination, told, logging.DEBUG
-                    )
-                models += [model] * bool(keep_models)
+                told = replace(options, callbacks=[_with_fold(callback, fold) for callback in options.callbacks])
+                with claimed(folder and fold_folder(folder, fold), options, processes) as destination:
+                    valid = _apart(candidates, held, by)
+                    model = run_training(rest, valid, start, told, processes, destination, logging.DEBUG)
+                models += [model] * bool(given.keep_models)
                 for example in held:
                     graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
-                    result, scores = Result.of_model(model, graph, search_prior)
+                    result, scores = Result.of_model(model, graph, given.search_prior)
                     results.append(result)
                     tables.append(_predictions(graph, scores, fold))
                     shared += [graph.name] * bool(model.overlap(graph))
@@ -127,12 +95,12 @@ def crossval(
             processes.wait()
             if folder and processes.rank == 0:
                 write_table(predictions, folder / PREDICTIONS)
-    unit = by if groups is None else "group"
-    notes = [f"Each graph was left out of training, in folds by {unit}. Architecture {name}, seed {seed}."]
+    unit, arch = by if group_of is None else "group", options.name
+    notes = [f"Each graph was left out of training, in folds by {unit}. Architecture {arch}, seed {given.seed}."]
     if shared:
         notes.append(f"These share a program with their training set: {some_names(shared)}.")
     results.sort(key=lambda result: (result.collection, result.name))
-    return CrossValidation(results, search_prior, notes, predictions=predictions, models=models)
+    return CrossValidation(results, given.search_prior, notes, predictions=predictions, models=models)
 
 
 def _unseeing(start: Start, arch: str, examples: list[Example]) -> Start:

@@ -9,6 +9,7 @@ import xxhash
 from tpugraphs.display import counted, some_names
 from tpugraphs.features.examples import Example
 from tpugraphs.features.sources import Graphs, examples_of, sources
+from tpugraphs.model.registry import is_network, scorer_class
 from tpugraphs.progress import log
 from tpugraphs.training.options import Options
 from tpugraphs.training.processes import Processes
@@ -20,16 +21,15 @@ _MANY_PROGRAMS = 40
 _MOST_JUDGED = {"layout": 24, "tile": 64}
 
 
-def read_examples(
-    graphs: Graphs, valid: Graphs, options: Options, processes: Processes, skip_bad: bool
-) -> tuple[list[Example], list[Example]]:
+def read_examples(graphs: Graphs, options: Options, processes: Processes) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and the candidates for validation. Several processes share out the caching."""
-    graphs, valid = sources(graphs), sources(valid) * options.is_network
+    graphs, valid = sources(graphs), sources(options.valid) * is_network(options.name)
+    features = scorer_class(options.name).features
     if processes.count > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
-        examples_of(files[processes.rank :: processes.count], options.features, skip_bad=True)
+        examples_of(files[processes.rank :: processes.count], features, skip_bad=True)
         processes.wait()
-    examples, candidates = (examples_of(part, options.features, skip_bad) for part in (graphs, valid))
+    examples, candidates = (examples_of(part, features, options.skip_bad) for part in (graphs, valid))
     return _sound(rankable(examples), options.keep_damaged), _sound(candidates, options.keep_damaged)
 
 

@@ -1,9 +1,8 @@
 """Training as a scikit-learn estimator."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,12 +12,9 @@ from tpugraphs.errors import InputError
 from tpugraphs.evaluation.evaluate import evaluate
 from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.atomic import PathLike
 from tpugraphs.io.npz import read_npz
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.training.losses import Loss
-from tpugraphs.training.options import Callback
-from tpugraphs.training.starts import Arch, Init
+from tpugraphs.training.options import Options
 from tpugraphs.training.train import train
 
 
@@ -26,31 +22,11 @@ class _NotFitted(NotFittedError, InputError):
     """Both scikit-learn's callers and ours catch this."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class RuntimeRanker(BaseEstimator):
+class RuntimeRanker(Options, BaseEstimator):
     """It takes `train`'s arguments. A sample is a whole graph, which holds its own labels, so `y` is ignored.
 
     After `fit`, `model_` is the `CostModel`.
     """
-
-    valid: Graphs = ()
-    arch: Arch = None
-    settings: Mapping[str, Any] | None = None
-    seed: int = 0
-    steps: int | None = None
-    loss: Loss = "pairwise"
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    configs_a_step: int | None = None
-    patience: int | None = None
-    callbacks: Iterable[Callback] = ()
-    init: Init = None
-    device: str = "auto"
-    out: PathLike | None = None
-    resume: bool = False
-    overwrite: bool = False
-    skip_bad: bool = False
-    keep_damaged: bool = False
 
     def fit(self, graphs: Graphs, y: object = None) -> Self:
         self.model_ = train(graphs, **self.get_params(deep=False))

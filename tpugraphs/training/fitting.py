@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
 from tpugraphs.model.runs import write_metrics
-from tpugraphs.nn.scorer import Network, Scorer
+from tpugraphs.nn.scorer import Network, Recipe, Scorer
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.progress import log
 from tpugraphs.training.loop import Loop
@@ -29,7 +29,7 @@ class Journal:
     """Where a run's progress goes: its checkpoints and metrics to its folder, and each new record to the callbacks."""
 
     folder: Path | None = None
-    callbacks: Sequence[Callback] = ()
+    callbacks: Iterable[Callback] = ()
     deadline: float | None = None  # by which the run is to end, as a time of `time.monotonic`
     by_member: dict[tuple[Kind, int], list[Record]] = field(default_factory=dict)
 
@@ -74,7 +74,7 @@ def fit(
     for number, scorer in enumerate(start.scorers):
         if isinstance(scorer, Network):
             scorer = scorer.to_train(options.configs_a_step)
-            recipe = options.over(scorer.recipe(data, from_scratch))
+            recipe = chosen_recipe(scorer.recipe(data, from_scratch), options)
             loop = Loop(scorer, uses.early, uses.valid, recipe, options, processes, number, uses.late)
             announce = functools.partial(journal.announce, scorer.kind, number)
             scorer = loop.run(journal.checkpoint(scorer.kind, number), announce, journal.deadline)
@@ -95,6 +95,13 @@ def fit(
     )
     fitted = _calibrated(start.with_scorers(iter(scorers)), examples)
     return replace(fitted, provenance=Provenance.union([start.provenance, provenance]), shipped=False)
+
+
+def chosen_recipe(recipe: Recipe, options: Options) -> Recipe:
+    """The architecture's recipe, with what the user chose."""
+    chosen = {name: getattr(options, name) for name in ("steps", "learning_rate", "weight_decay")}
+    recipe = replace(recipe, open_ended=recipe.open_ended and options.steps is None)
+    return replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
 
 
 def _calibrated(ensemble: Ensemble, examples: list[Example]) -> Ensemble:

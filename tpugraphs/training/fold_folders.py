@@ -1,5 +1,6 @@
 """A cross-validation's folder: a run for each fold, and the predictions. It never holds folds of two."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -10,7 +11,9 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from tpugraphs.errors import InputError, naming
+from tpugraphs.io.atomic import as_path
 from tpugraphs.model.folders import PLAN, check_free, check_room_for_training, has_run, held, is_unfinished, remove_run
+from tpugraphs.training.options import Options
 from tpugraphs.training.processes import Processes
 
 PREDICTIONS = "predictions.parquet"
@@ -23,7 +26,7 @@ def fold_folder(folder: Path, fold: int) -> Path:
     return folder / f"fold-{fold}"
 
 
-def check_spared(init: Path, out: Path) -> None:
+def _check_spared(init: Path, out: Path) -> None:
     with naming(out):
         if init.resolve() in [folder.resolve() for folder in _old_folds(out)]:
             raise InputError(
@@ -32,18 +35,19 @@ def check_spared(init: Path, out: Path) -> None:
 
 
 @contextmanager
-def claimed_for_folds(
-    out: Path | None, folds: int, resume: bool, overwrite: bool, processes: Processes
-) -> Iterator[Path | None]:
+def claimed_for_folds(folds: int, options: Options, processes: Processes) -> Iterator[Path | None]:
     """Hold `out`, and yield where to write the folds and the predictions. If the block ends well, they are in `out`."""
-    if out is None:
+    if options.out is None:
         yield None
         return
+    out = as_path(options.out)
+    if isinstance(options.init, str | os.PathLike):
+        _check_spared(as_path(options.init), out)
     replacement = out / _REPLACEMENT
     with held(out) if processes.rank == 0 else nullcontext():
         if processes.rank == 0:
             with naming(out):
-                _prepare(out, folds, resume, overwrite)
+                _prepare(out, folds, options.resume, options.overwrite)
         processes.wait()
         yield replacement if replacement.exists() else out
         if processes.rank == 0 and replacement.exists():

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
-from tpugraphs.model.runs import stored_state
 from tpugraphs.nn.scorer import Network, Recipe, Sample
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.progress import log, track
@@ -27,7 +26,7 @@ from tpugraphs.training.validation import Validation
 _PATIENCE, _LEAST_GAIN = 5, 0.002
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 # Streams of random numbers, each under the seed.
-_ORDER, _CONFIGS, _DROPOUT = range(3)
+_ORDER, _CONFIGS, _DROPOUT, _PRIOR = range(4)
 
 
 class _Objective(nn.Module):
@@ -191,7 +190,9 @@ class Loop:
         wanted = self.options.configs_a_step or self.network.configs_a_step(labelled.features)
         rows = random.choice(count, min(wanted, count), replace=False)
         targets = Targets(labelled.log_runtimes[rows], noise(example.summary) * self.recipe.resolution, random)
-        return Sample(labelled.features, rows, example.searched and bool(rows[0] % 2)), targets
+        # Half of the samples that a search made are scored with its prior, so that a network learns both scores.
+        with_prior = example.searched and np.random.default_rng([self.seed, _PRIOR, number]).random() < 0.5
+        return Sample(labelled.features, rows, with_prior), targets
 
     def _seed_torch(self, number: int) -> None:
         seed = int(np.random.SeedSequence([self.seed, _DROPOUT, number]).generate_state(1)[0])
@@ -225,8 +226,7 @@ class Loop:
     def _merits(self) -> np.ndarray:
         if not self.valid.selecting or self.has_late_ones:
             return np.zeros(len(self.records))
-        # The records of release 1.0 have `valid_tau` alone.
-        return np.array([record.get("selection_tau", record.get("valid_tau", -1)) for record in self.records])
+        return np.array([record.get("selection_tau", -1) for record in self.records])
 
     def _best(self) -> int:
         """The last of the best records."""
@@ -248,29 +248,21 @@ class Loop:
         return is_long_enough and merits[-_PATIENCE:].max() < merits[:-_PATIENCE].max() + _LEAST_GAIN
 
     def _weights(self) -> dict[str, Network]:
-        kept = {"network": self.network, "best": self.best}
+        kept = {"network": self.network, "best": self.best, "start": self.start}
         return kept | {"average": self.candidate} if self.recipe.averaging else kept
 
     def _save(self) -> None:
         self.saved = time.monotonic()
         if self.checkpoint and self.processes.rank == 0:
-            groups = {name: stored_state(network) for name, network in self._weights().items()}
-            for number, moments in self.optimizer.state_dict()["state"].items():
-                groups[str(number)] = {name: tensor.cpu().contiguous() for name, tensor in moments.items()}
-            ends = self.schedule.settles_from, self.schedule.end
-            write_checkpoint(self.checkpoint, groups, [self.step, self.losses, self.records, *ends])
+            ends = {"settles_from": self.schedule.settles_from, "end": self.schedule.end}
+            progress = {"step": self.step, "losses": self.losses, "records": self.records, **ends}
+            write_checkpoint(self.checkpoint, self._weights(), self.optimizer, progress)
 
     def _load(self, checkpoint: Path) -> None:
-        try:
-            groups, (self.step, self.losses, self.records, *ends) = read_checkpoint(checkpoint)
-            if ends:  # The checkpoints of releases 1.0 and 1.1 have none.
-                self.schedule.settles_from, self.schedule.end = ends
-            for name, network in self._weights().items():
-                network.load_state_dict(groups.pop(name))
-            moments = {int(number): state for number, state in groups.items()}
-        except (KeyError, ValueError, RuntimeError):
-            raise InputError(f"{checkpoint}: the checkpoint is damaged; delete it to train this part anew") from None
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        progress = read_checkpoint(checkpoint, self._weights(), self.optimizer)
+        self.step, self.losses, self.records = progress["step"], progress["losses"], progress["records"]
+        if "end" in progress:
+            self.schedule.settles_from, self.schedule.end = progress["settles_from"], progress["end"]
 
 
 def _teach(network: Network, examples: Sequence[Example]) -> None:

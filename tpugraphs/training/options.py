@@ -1,72 +1,89 @@
-"""What a user says about a training, checked once."""
+"""What a user says about a training. `train`, `crossval`, the estimator and the commands all take these fields."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from tpugraphs.errors import InputError, check_takes, wrong_kind
-from tpugraphs.features.examples import FeatureSet
-from tpugraphs.graph.graphs import KINDS
-from tpugraphs.model import registry
-from tpugraphs.nn.scorer import Network, Recipe, whole_number
-from tpugraphs.training.losses import Loss, check_loss
+from tpugraphs.errors import InputError, check_flags, check_takes, whole_number, wrong_kind
+from tpugraphs.io.atomic import PathLike
+
+if TYPE_CHECKING:  # The commands read this module, and `--help` loads no torch.
+    from tpugraphs.features.sources import Graphs
+    from tpugraphs.model.cost_model import CostModel
+    from tpugraphs.training.losses import Loss
 
 # A line of the metrics.
 Record = dict[str, Any]
 Callback = Callable[[Record], object]
 
+_BY_ARCHITECTURE = "Default: by the architecture."
 
-@dataclass(frozen=True)
+
+def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
+    """A field that the commands take too."""
+    return field(default=default, metadata={"help": help, "metavar": metavar})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class Options:
-    """What None stands for follows from the architecture and the amount of data."""
+    """After `starts.resolve`, `arch` is a name."""
 
-    arch: str
-    seed: int = 0
-    steps: int | None = None
-    loss: Loss = "pairwise"
-    learning_rate: float | None = None
-    configs_a_step: int | None = None  # for each graph
-    weight_decay: float | None = None
-    patience: int | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    keep_damaged: bool = False
-    hold_out: float | None = None  # the share of programs that select, where no validation graph does
+    valid: "Graphs" = ()
+    arch: str | type | None = _flag(
+        None, "An architecture, or your own PyG module. Default: that of --init, else gnn.", "NAME|MODULE:CLASS"
+    )
+    settings: Mapping[str, Any] | None = _flag(None, "A setting of the architecture, as in width=16.", "NAME=VALUE")
+    seed: int = _flag(0, "The seed of all that is random.", "N")
+    steps: int | None = _flag(None, "Default: by the amount of data.", "N")
+    loss: "Loss" = _flag("pairwise", "pairwise, listmle or hinge.", "NAME")
+    learning_rate: float | None = _flag(None, _BY_ARCHITECTURE)
+    weight_decay: float | None = _flag(None, _BY_ARCHITECTURE)
+    configs_a_step: int | None = _flag(None, f"For each graph. {_BY_ARCHITECTURE}", "N")
+    patience: int | None = _flag(None, "Stop after N validations in a row with no gain.", "N")
+    hold_out: float | None = _flag(
+        None, "Of the training programs, to select weights where no valid graphs do. Default: by their number.", "SHARE"
+    )
+    callbacks: Iterable[Callback] = ()
+    init: "CostModel | PathLike | None" = _flag(
+        None, "A run to fine-tune, `shipped` or `scratch`. Default: scratch.", "RUN"
+    )
+    device: str = _flag("auto", "auto, cpu, cuda or cuda:N.", "NAME")
+    out: PathLike | None = None
+    resume: bool = _flag(False, "Continue from the last checkpoint.")
+    overwrite: bool = _flag(False, "Replace a run that is already there.")
+    skip_bad: bool = _flag(False, "Go on without the files that cannot be read, and name them.")
+    keep_damaged: bool = _flag(False, "Keep the graphs whose runtimes seem damaged.")
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.settings, Mapping):
+    @property
+    def name(self) -> str:
+        assert isinstance(self.arch, str)
+        return self.arch
+
+    def checked(self) -> Self:
+        """As far as that needs no architecture. The callbacks are then in a list."""
+        flags = {each.name: getattr(self, each.name) for each in fields(self) if each.type is bool}
+        check_flags(**flags)
+        if not isinstance(self.settings, Mapping | None):
             raise wrong_kind("settings as a dict, such as {'width': 16}", self.settings)
-        for kind in KINDS:
-            registry.settings_for(self.arch, kind, self.settings)
-        check_loss(self.loss)
         whole_number("seed", self.seed, 0)
         for name, least in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
             if (value := getattr(self, name)) is not None:
                 whole_number(name, value, least)
-        rate, decay = self.learning_rate, self.weight_decay
-        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < 10):
+        rate, decay, share = self.learning_rate, self.weight_decay, self.hold_out
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < 10):
             raise InputError(f"the learning rate must lie between 0 and 10, not {rate!r}")
-        if decay is not None and not (isinstance(decay, Real) and 0 <= float(decay) < math.inf):
+        if decay is not None and not (isinstance(decay, Real) and 0 <= decay < math.inf):
             raise InputError(f"weight_decay must be a number of 0 or more, not {decay!r}")
-
-    @property
-    def features(self) -> FeatureSet:
-        return registry.scorer_class(self.arch).features
-
-    @property
-    def is_network(self) -> bool:
-        """Whether the loop trains it, so that it can be validated on the way, and fine-tuned."""
-        return issubclass(registry.scorer_class(self.arch), Network)
-
-    def over(self, recipe: Recipe) -> Recipe:
-        """The architecture's recipe, with what the user chose."""
-        chosen = {name: getattr(self, name) for name in ("steps", "learning_rate", "weight_decay")}
-        recipe = replace(recipe, open_ended=recipe.open_ended and self.steps is None)
-        return replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
+        if share is not None and not (isinstance(share, Real) and 0 <= share <= 0.5):
+            raise InputError(f"--hold-out, or hold_out, must lie between 0 and 0.5, not {share!r}")
+        return replace(self, keep_damaged=bool(self.keep_damaged), callbacks=_listed(self.callbacks))
 
 
-def checked_callbacks(callbacks: Iterable[Callback] | None) -> list[Callback]:
+def _listed(callbacks: Iterable[Callback] | None) -> list[Callback]:
     if not isinstance(callbacks, Iterable | None):
         raise wrong_kind("a list of callbacks", callbacks)
     listed = [] if callbacks is None else list(callbacks)
@@ -75,3 +92,26 @@ def checked_callbacks(callbacks: Iterable[Callback] | None) -> list[Callback]:
             raise wrong_kind("a callback, which is a function of one event", callback)
         check_takes(callback, "a callback", "event")
     return listed
+
+
+P = ParamSpec("P")
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+
+def as_keywords(
+    cls: Callable[P, Given],
+) -> Callable[[Callable[["Graphs", Given], Result]], Callable[Concatenate["Graphs", P], Result]]:
+    """Turns `function(graphs, options)` into one whose keywords are the fields of `cls`, for editors and `help` too."""
+
+    def decorate(function: Callable[["Graphs", Given], Result]) -> Any:
+        @functools.wraps(function)
+        def call(graphs: "Graphs", **keywords: Any) -> Result:
+            return function(graphs, cls(**keywords))  # type: ignore[call-arg]
+
+        own = inspect.signature(function)
+        parameters = [own.parameters["graphs"], *inspect.signature(cls).parameters.values()]
+        call.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return call
+
+    return decorate

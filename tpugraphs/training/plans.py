@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import torch
 import xxhash
 
 from tpugraphs.errors import InputError, naming
@@ -14,18 +14,18 @@ from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
-from tpugraphs.model.runs import stored_state
+from tpugraphs.model.runs import FORMAT_VERSION, stored_state
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
 
 Plan = dict[str, Any]
 
-# What a plan of release 1.0 stands for, where it is silent. Of the runtimes it says nothing.
-_AS_IN_RELEASE_1: Plan = {"weight_decay": None, "patience": None, "settings": {}, "keep_damaged": True}
+# The options that have no bearing on the weights, or have it through a digest. Any other is part of the plan.
+_LEFT_OUT = ("valid", "init", "callbacks", "device", "out", "resume", "overwrite", "skip_bad")
 _DIGESTS = {
     "graphs": "other graphs",
     "runtimes": "other runtimes or configs in its graphs",
-    "init": "other weights, from another `init` or drawn by another version of torch",
+    "init": "other weights, from another `init`",
 }
 ANEW = "--overwrite alone starts anew"
 _OUTLINE = ("kind", "fingerprint", "label_source", "configs", "spread")
@@ -33,15 +33,24 @@ _OUTLINE = ("kind", "fingerprint", "label_source", "configs", "spread")
 
 def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ensemble]) -> Plan:
     outlines = [{name: getattr(example.summary, name) for name in _OUTLINE} for example in examples]
-    states = (stored_state(scorer) for start in starts.values() for scorer in start.scorers)
-    plan = {field.name: getattr(options, field.name) for field in fields(options)} | {
+    plan = {each.name: getattr(options, each.name) for each in fields(Options) if each.name not in _LEFT_OUT} | {
+        "format_version": FORMAT_VERSION,
         "loss": loss_name(options.loss),
-        "settings": dict(options.settings),
+        "settings": dict(options.settings or {}),
         "graphs": xxhash.xxh3_64_hexdigest(json.dumps(outlines).encode()),
         "runtimes": xxhash.xxh3_64_hexdigest("".join(example.summary.content for example in examples).encode()),
-        "init": xxhash.xxh3_64_hexdigest(b"".join(map(safetensors.torch.save, states))),
+        "init": _learned_digest(starts),
     }
     return json.loads(json.dumps(plan, default=lambda number: number.item()))
+
+
+def _learned_digest(starts: dict[Kind, Ensemble]) -> str:
+    """Drawn weights follow from the seed. Zeros are left out, as a later release gives its new inputs those."""
+    digest = xxhash.xxh3_64()
+    for scorer in (scorer for start in starts.values() if start.provenance.trained_on for scorer in start.scorers):
+        for tensor in stored_state(scorer).values():
+            digest.update(tensor[tensor != 0].view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def begin(folder: Path, plan: Plan) -> None:
@@ -57,15 +66,17 @@ def read_plan(folder: Path) -> Plan | None:
         plan = stored_plan(folder)
         if plan is None and is_unfinished(folder):
             raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {ANEW}")
-    if plan and plan.get("arch") == "gnn" and "hold_out" not in plan:
-        # Release 1.1 began from weights that are no longer shipped. Its checkpoint has what counts.
-        plan.pop("init", None)
-    return plan and _AS_IN_RELEASE_1 | plan
+    if plan and "format_version" not in plan:
+        from tpugraphs.legacy.formats import upgraded_plan
+
+        return upgraded_plan(plan)
+    return plan
 
 
 def check_same(folder: Path, began: Plan, plan: Plan) -> None:
+    """An older plan may lack a digest, which then goes unchecked."""
     for key, value in plan.items():
-        if began.get(key, value if key in ("runtimes", "init") else None) != value:
+        if key != "format_version" and began.get(key, value if key in _DIGESTS else None) != value:
             how = _DIGESTS.get(key) or f"{key} {_shown(began.get(key))}, not {_shown(value)}"
             state = "it continues only as it began" if is_unfinished(folder) else "it is finished"
             raise InputError(f"{folder}: this run began with {how}; {state}, and {ANEW}")

@@ -1,7 +1,7 @@
 """A whole run, from examples to layout and tile weights, and the folder that they go to."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +20,11 @@ from tpugraphs.model.folders import (
     is_unfinished,
     remove_checkpoints,
 )
+from tpugraphs.model.registry import scorer_class
 from tpugraphs.model.runs import read_run, write_run
 from tpugraphs.progress import log
 from tpugraphs.training.fitting import Journal, fit
-from tpugraphs.training.options import Callback, Options, Record
+from tpugraphs.training.options import Options, Record
 from tpugraphs.training.plans import Plan, begin, check_same, plan_of, read_plan
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.starts import Start, kept, starting_points
@@ -38,19 +39,19 @@ class Destination:
 
 
 @contextmanager
-def claimed(folder: Path | None, resume: bool, overwrite: bool, processes: Processes) -> Iterator[Destination]:
+def claimed(folder: Path | None, options: Options, processes: Processes) -> Iterator[Destination]:
     """Hold the folder against other trainings, having checked that it may be written."""
     if folder is None:
-        if resume:
+        if options.resume:
             raise InputError("resume needs the folder of the run, in `out`")
         yield Destination()
         return
     with held(folder) if processes.rank == 0 else nullcontext():
         processes.wait()
-        began = read_plan(folder) if resume else None
+        began = read_plan(folder) if options.resume else None
         if began is None:
-            check_free(folder, overwrite)
-            if resume:
+            check_free(folder, options.overwrite)
+            if options.resume:
                 log.warning("There is no run to resume in %s, so a new one starts", folder)
         processes.wait()
         try:
@@ -69,7 +70,6 @@ def run_training(
     options: Options,
     processes: Processes,
     destination: Destination,
-    callbacks: Sequence[Callback],
     notes: int = logging.WARNING,
     deadline: float | None = None,
 ) -> CostModel:
@@ -84,9 +84,9 @@ def run_training(
         begin(folder, plan_of(options, examples + candidates, starts))
     processes.wait()
 
-    journal, ensembles = Journal(folder, callbacks, deadline), {}
+    journal, ensembles = Journal(folder, options.callbacks, deadline), {}
     for kind, ensemble in starts.items():
-        if options.features is NO_FEATURES:
+        if scorer_class(options.name).features is NO_FEATURES:
             ensembles[kind] = ensemble
         elif mine := [example for example in examples if example.summary.kind == kind]:
             valid = [example for example in candidates if example.summary.kind == kind]

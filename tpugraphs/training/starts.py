@@ -1,6 +1,7 @@
 """The architecture that a training has, and the weights that it starts from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tpugraphs.errors import InputError
@@ -11,16 +12,24 @@ from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
-from tpugraphs.nn.scorer import Network, build
+from tpugraphs.nn.scorer import build
 from tpugraphs.nn.trusting import Trusting
+from tpugraphs.training.losses import check_loss
 from tpugraphs.training.options import Options
 
-Arch = str | type | None
-Init = CostModel | PathLike | None
 Start = CostModel | None  # the model to fine-tune, if there is one
 
 
-def resolve(arch: Arch, init: Init) -> tuple[str, Start]:
+def resolve(options: Options) -> tuple[Options, Start]:
+    """The options with the name of their architecture, whose settings and loss are checked, and the start."""
+    name, start = _name_and_start(options.arch, options.init)
+    for kind in KINDS:
+        registry.settings_for(name, kind, options.settings or {})
+    check_loss(options.loss)
+    return replace(options, arch=name), start
+
+
+def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) -> tuple[str, Start]:
     """With `arch` unset, it is that of `init`, and else the default."""
     name = None if arch is None else registry.name_of(arch)
     word = init if isinstance(init, str) else None
@@ -34,7 +43,7 @@ def resolve(arch: Arch, init: Init) -> tuple[str, Start]:
     name = name or archs[0]
     if name not in archs:
         raise InputError(f"the model to start from is {archs[0]}, not {name}; leave the architecture unset")
-    if name not in (*registry.names(), registry.RETIRED) or not issubclass(registry.scorer_class(name), Network):
+    if name not in (*registry.names(), registry.RETIRED) or not registry.is_network(name):
         raise InputError(f"a model of the architecture {name} cannot be fine-tuned")
     return name, model
 
@@ -47,14 +56,14 @@ def starting_points(start: Start, options: Options, examples: Sequence[Example])
 
 
 def _starting_point(kind: Kind, start: Start, options: Options, data: list[Summary]) -> Ensemble:
-    scorer = registry.scorer_class(options.arch, kind)
-    chosen = registry.settings_for(options.arch, kind, options.settings)
-    alike = {each: it for each, it in start.ensembles.items() if it.arch == options.arch} if start else {}
+    scorer = registry.scorer_class(options.name, kind)
+    chosen = registry.settings_for(options.name, kind, options.settings or {})
+    alike = {each: it for each, it in start.ensembles.items() if it.arch == options.name} if start else {}
     if kind in alike:
         return _to_fine_tune(kind, alike[kind], chosen) if data else alike[kind]
     # A user's class serves both kinds, so a kind that the start lacks is built with the other's settings.
     inherited = next((other.scorers[0].settings for other in alike.values() if scorer.wraps), {})
-    return fresh(kind, options.arch, options.seed, **scorer.default_settings(data) | inherited | chosen)
+    return fresh(kind, options.name, options.seed, **scorer.default_settings(data) | inherited | chosen)
 
 
 def _to_fine_tune(kind: Kind, start: Ensemble, chosen: dict[str, Any]) -> Ensemble:

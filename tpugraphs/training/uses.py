@@ -8,6 +8,7 @@ from tpugraphs.display import counted
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import LABEL_SOURCES
 from tpugraphs.model.ensemble import Ensemble
+from tpugraphs.model.registry import is_network
 from tpugraphs.progress import log
 from tpugraphs.training.data import held_out, plentiful, split_by_use, to_judge
 from tpugraphs.training.options import Options
@@ -49,7 +50,7 @@ class Uses:
             )
         elif selecting:
             log.info("Selecting %s weights on %s", kind, counted(len(selecting), "validation graph"))
-        elif options.is_network:
+        elif is_network(arch):
             patience = ", which patience cannot cut short" if options.patience else ""
             level = logging.WARNING if patience else notes
             log.log(level, "No useful %s validation graphs: running a fixed schedule%s", kind, patience)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
-from tpugraphs.errors import InputError, check_flags, wrong_kind
+from tpugraphs.errors import InputError, check_flags, whole_number, wrong_kind
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.evaluation.shortlisting import shortlist
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, check_graph
@@ -19,7 +19,6 @@ from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.loading import model_or_shipped
 from tpugraphs.model.measured import check_unit
-from tpugraphs.nn.scorer import whole_number
 from tpugraphs.tuning.history import History, Trial, labels_digest
 from tpugraphs.tuning.spaces import Key, LayoutSpace, Space, TileSpace
 
