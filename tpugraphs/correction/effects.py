@@ -12,15 +12,16 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from tpugraphs.arrays import distinct_rows, pairs_within
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
-from tpugraphs.graph.opcodes import KEEPS_LAYOUT
 from tpugraphs.graph.operands import tensor_nodes
 from tpugraphs.graph.program import Program
-from tpugraphs.physics.layout.traffic import GENERATED
-from tpugraphs.physics.layout.tuples import components
+from tpugraphs.physics.layout.nesting import Nesting
+from tpugraphs.physics.layout.regions import Regions
+from tpugraphs.physics.layout.tensors import Tensors
 
 # The kinds of cause, the likeliest first. An effect is of the likeliest kind among its causes.
 OUTPUT, OPERAND, OPTION, TWO_LAYOUTS, DISAGREEMENT = range(5)
@@ -45,16 +46,6 @@ def _term_keys(knobs: Knobs) -> np.ndarray:
     """The three terms of each choice, as numbers that do not depend on the candidates: int64 (choices, 3)."""
     codes = (knobs.slots.reshape(-1, 3, MAX_RANK).astype(np.int64) + 1) @ _BASE ** np.arange(MAX_RANK)
     return (knobs.node_ids[knobs.choice_owners, None] * 3 + np.arange(3)) * _LAYOUT_CODES + codes
-
-
-def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique(rows, axis=0, return_inverse=True)`, many times faster."""
-    order = np.lexsort(rows.T[::-1])
-    ordered, starts = rows[order], np.ones(len(rows), dtype=bool)
-    starts[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
-    inverse = np.empty(len(rows), dtype=np.int64)
-    inverse[order] = np.cumsum(starts) - 1
-    return ordered[starts], inverse
 
 
 def _signatures(sets: np.ndarray, options: np.ndarray, count: int) -> np.ndarray:
@@ -119,7 +110,9 @@ class Effects:
 
 def _node_causes(of_choice: np.ndarray, options: np.ndarray, knobs: Knobs) -> tuple[np.ndarray, ...]:
     """The causes within one node and their kinds, then the pairs of a cause and an option that turns it on."""
-    causes, cause = _distinct_rows(np.concatenate([of_choice[:, tensors] for _, tensors in _WITHIN_A_NODE]))
+    listed = np.concatenate([of_choice[:, tensors] for _, tensors in _WITHIN_A_NODE])
+    first, cause = distinct_rows(listed)
+    causes = listed[first]
     option = np.tile(options, len(_WITHIN_A_NODE))
     kinds = np.zeros(len(causes), dtype=np.int64)
     kinds[cause] = np.repeat([kind for kind, _ in _WITHIN_A_NODE], len(options))
@@ -136,36 +129,24 @@ def _elements(program: Program, nodes: np.ndarray) -> np.ndarray:
     return sizes.sum(axis=1).clip(1)[position]
 
 
-def _regions(program: Program) -> np.ndarray:
-    """For each node, a number that it shares with those that it is joined to by ops that keep a layout."""
-    consumers, producers = program.edge_index.T
-    ranks = np.count_nonzero(program.node_feat[:, columns.SHAPE.values], axis=1)
-    keeps = KEEPS_LAYOUT[program.node_opcode[consumers]] & ~GENERATED[program.node_opcode[producers]]
-    keeps &= ranks[consumers] == ranks[producers]
-    return components((consumers[keeps], producers[keeps]), len(program))
-
-
 def _disagreements(graph: LayoutGraph, terms: np.ndarray) -> np.ndarray:
     """Pairs of terms of two knobs that force other minor dimensions on one region: (pairs, 2)."""
-    knobs = graph.knobs
-    tensor, minor = terms // _LAYOUT_CODES, terms % _BASE**2
-    forced = np.flatnonzero(minor >= _BASE)
-    tensors, starts, counts = np.unique(tensor[forced], return_index=True, return_counts=True)
-    nodes, position = np.unique(tensors // 3, return_inverse=True)
-    holders = tensor_nodes(graph.program, nodes)[position, tensors % 3]
-    region = np.where(holders >= 0, _regions(graph.program)[holders], -1)
-    knob_of_node = np.zeros(graph.num_nodes, dtype=np.int64)
-    knob_of_node[knobs.node_ids] = knobs.knob_of_node
-    knob, order = knob_of_node[tensors // 3], np.argsort(region, kind="stable")
+    program = graph.program.with_known_opcodes()
+    regions = Regions.of(program, Tensors.of(program), Nesting.of(program))
+    second, minor = np.divmod(terms % _BASE**2, _BASE)
+    forced = np.flatnonzero(second > 0)
+    tensors, counts = np.unique(terms[forced] // _LAYOUT_CODES, return_counts=True)
+    holders = tensor_nodes(program, tensors // 3)[np.arange(len(tensors)), tensors % 3]
+    cells = regions.region_cells(holders.repeat(counts), (minor[forced] - 1) * MAX_RANK + second[forced] - 1)
 
+    knob_of_node = np.zeros(graph.num_nodes, dtype=np.int64)
+    knob_of_node[graph.knobs.node_ids] = graph.knobs.knob_of_node
+    knob, region = knob_of_node[tensors // 3], regions.region[holders]
+    order = np.argsort(region, kind="stable")
     left, right = np.hstack([[order[:-step], order[step:]] for step in range(1, _REACH + 1)])
-    meet = (region[left] == region[right]) & (region[left] >= 0) & (knob[left] != knob[right])
-    left, right = left[meet], right[meet]
-    sizes = counts[left] * counts[right]
-    pair = np.repeat(np.arange(len(sizes)), sizes)
-    row, column = np.divmod(np.arange(len(pair)) - (np.cumsum(sizes) - sizes)[pair], counts[right][pair])
-    pairs = forced[np.c_[starts[left][pair] + row, starts[right][pair] + column]]
-    return pairs[minor[pairs[:, 0]] != minor[pairs[:, 1]]]
+    meet = (region[left] == region[right]) & (holders[left] >= 0) & (knob[left] != knob[right])
+    one, other, _ = pairs_within(counts, left[meet], right[meet])
+    return forced[np.c_[one, other][cells[one] != cells[other]]]
 
 
 class Design:
@@ -182,7 +163,8 @@ class Design:
         shape = (len(effects.terms), knobs.option_counts.sum() + 1)
         self._switches = csr_array((np.ones(len(term), dtype=np.uint8), (term, option)), shape)[first]
         self._new = np.bincount(options, ~known, shape[1])[:-1] > 0
-        self._triples, triple = _distinct_rows(switch[effects.causes])
+        first, triple = distinct_rows(switch[effects.causes])
+        self._triples = switch[effects.causes[first]]
         self._shares = csr_array((effects.share, (effects.effect, triple)), (len(effects), len(self._triples)))
 
     def rows(self, options: np.ndarray) -> np.ndarray:
