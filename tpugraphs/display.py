@@ -46,8 +46,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def some_names(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {counted(len(names) - 5, 'other')}" if len(names) > 5 else "")
+def some_names(names: Sequence[object], most: int = 5) -> str:
+    """
+    >>> some_names([4, 5, 6], 2)
+    '4, 5 and 1 more'
+    """
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,9 @@ def test_undirected_edges_are_refused(cli):
     assert "has a cycle" in cli("inspect", CASES / "undirected_edges.npz", "--config", 1, status=2).err
 
 
-def test_a_kernel_without_edges_is_scored(model):
-    assert np.isfinite(model.predict(tg.load(CASES / "kernel_without_edges.npz"))).tolist() == [True] * 3
+def test_a_kernel_without_edges_takes_the_physical_models_time(model):
+    graph = tg.load(CASES / "kernel_without_edges.npz")
+    np.testing.assert_allclose(model.predict_runtime(graph), tg.physical_totals(graph)["seconds"], rtol=1e-3)
 
 
 def test_repeats_that_disagree_are_damage():

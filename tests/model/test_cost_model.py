@@ -54,9 +54,10 @@ def test_the_search_prior_is_opt_in_and_pushes_a_rare_option_back(arch):
     assert model.predict(graph, search_prior=True).argmax() == 7
 
 
-def test_every_real_file_gets_finite_scores(real_data, model):
-    for file in real_data.glob("npz/**/test/*.npz"):
-        graph = tg.load(file)
-        scores = model.predict(graph, search_prior=True)
-        assert scores.shape == (graph.num_configs,)
+def test_a_real_test_graphs_scores_follow_its_configs(real_data, model):
+    files = list(real_data.glob("npz/**/test/*.npz"))
+    assert files
+    for graph in map(tg.load, files):
+        scores, order = model.predict(graph, True), np.random.default_rng(0).permutation(graph.num_configs)
+        np.testing.assert_allclose(model.predict(graph.select(order), True), scores[order], atol=1e-5, rtol=0)
         assert np.isfinite(scores).all()

@@ -15,7 +15,7 @@ _TYPES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}
 
 
 @dataclass(frozen=True)
-class Target:
+class NamedFunction:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     lines: list[str]  # of Python, which bind `function`
@@ -23,7 +23,7 @@ class Target:
 
 def load_target(
     target: str, shapes: list[str], candidates: int = 1000, seed: int = 0
-) -> tuple["tg.Graph", Target | None]:
+) -> tuple["tg.Graph", NamedFunction | None]:
     """The graph of a file or of a function, and that function."""
     if ":" not in target or os.path.lexists(as_path(target)):
         if shapes:
@@ -33,7 +33,7 @@ def load_target(
     return tg.from_jax(named.function, *named.arguments, candidates=candidates, seed=seed), named
 
 
-def import_target(target: str, shapes: list[str]) -> Target:
+def import_target(target: str, shapes: list[str]) -> NamedFunction:
     """Without `shapes`, what is named takes no arguments and returns the function and its arguments."""
     import tpugraphs.xla  # noqa: F401  # Sets JAX's environment before the user's module imports it.
 
@@ -44,14 +44,14 @@ def import_target(target: str, shapes: list[str]) -> Target:
             raise InputError(f"it cannot be imported, as {module} has no {name}")
         imported = f"from {home.__name__} import {name}"
         if shapes:
-            return Target(found, tuple(map(_shape, shapes)), [imported, f"function = {name}"])
+            return NamedFunction(found, tuple(map(_shape, shapes)), [imported, f"function = {name}"])
         try:
             function, arguments = found()
             if not callable(function):
                 raise TypeError("the first value that it returned is not a function")
             if not isinstance(arguments, tuple | list):
                 raise TypeError("the arguments that it returned are not in a tuple")
-            return Target(function, tuple(arguments), [imported, f"function, _ = {name}()"])
+            return NamedFunction(function, tuple(arguments), [imported, f"function, _ = {name}()"])
         except Exception as error:
             raise InputError(
                 "give each argument's type, as in --arg 'f32[32,64]', or name a function that takes none and "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import tpugraphs as tg
-from tpugraphs.cli.functions import Target, load_target
+from tpugraphs.cli.functions import NamedFunction, load_target
 from tpugraphs.cli.imports import Imports
 from tpugraphs.cli.options import Candidates, File, Json, Models, SearchPrior, Seed, Shapes, config_of, emit
 from tpugraphs.display import Table
@@ -99,7 +99,7 @@ def tune(
     emit("\n\n".join(map(str, shown)), result.to_dict() | {"out": str(folder), "python": lines}, as_json)
 
 
-def _method(target: str, graph: "tg.Graph", function: Target | None, asked: str | None) -> str:
+def _method(target: str, graph: "tg.Graph", function: NamedFunction | None, asked: str | None) -> str:
     """How runtimes are had: as asked, or else in the best way that the target and this machine allow."""
     allowed = ("estimate", "time", "predict") if function else ("replay", "predict")
     if asked and asked not in allowed:
@@ -127,7 +127,7 @@ def _check_unmeasured(folder: Path) -> None:
 
 
 def _source(
-    stack: ExitStack, graph: "tg.Graph", function: Target | None, measure: str, tpu: str
+    stack: ExitStack, graph: "tg.Graph", function: NamedFunction | None, measure: str, tpu: str
 ) -> tuple["Measure | None", str]:
     """What measures a function, and how runtimes are had, in words."""
     from tpugraphs.graph.graphs import LABEL_SOURCES
@@ -171,7 +171,7 @@ def _to_use(graph: "tg.Graph", result: "Outcome | Prediction") -> "Config | None
     return None if graph.default_config is None else graph.config(graph.default_config)
 
 
-def _python_lines(target: str, function: Target | None, saved: Path) -> list[str]:
+def _python_lines(target: str, function: NamedFunction | None, saved: Path) -> list[str]:
     if not function:
         return ["import tpugraphs as tg", f"config = tg.load_config({str(saved)!r}, tg.load({target!r}))"]
     applied = f"tuned = xla.apply(function, tg.load_config({str(saved)!r}))"

@@ -23,12 +23,3 @@ def listing(title: str, facts: dict[str, Any]) -> Table:
 
     rows = [(key.replace("_", " "), shown(value)) for key, value in facts.items() if value is not None]
     return Table(title, rows=rows)
-
-
-def some_nodes(nodes: list[int], most: int) -> str:
-    """The first of these ids.
-
-    >>> some_nodes([4, 5, 6], 2)
-    '4, 5 and 1 more'
-    """
-    return ", ".join(map(str, nodes[:most])) + (f" and {len(nodes) - most} more" if len(nodes) > most else "")

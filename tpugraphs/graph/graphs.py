@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from tpugraphs.arrays import distinct_rows
-from tpugraphs.display import Table
+from tpugraphs.display import Table, some_names
 from tpugraphs.errors import InputError, as_array, naming, wrong_kind
-from tpugraphs.graph.facts import Description, listing, some_nodes
+from tpugraphs.graph.facts import Description, listing
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, LayoutConfig
 from tpugraphs.graph.opcodes import OPCODES
@@ -176,7 +176,7 @@ class Graph(ABC):
         if loops := self.program.loops:
             facts["loops"] = len(loops)
             if unknown := self.program.unknown_loops:
-                facts["loops_of_unknown_trips"] = f"nodes {some_nodes(unknown, 12)}"
+                facts["loops_of_unknown_trips"] = f"nodes {some_names(unknown, 12)}"
         return facts
 
     def _repr_html_(self) -> str:
@@ -232,7 +232,7 @@ class LayoutGraph(Graph):
         for knob, count in enumerate(knobs.option_counts[:100]):
             nodes = knobs.node_ids[knobs.knob_of_node == knob]
             opcodes = ", ".join(OPCODES[opcode] for opcode in np.unique(self.program.node_opcode[nodes]))
-            rows.append((knob, count, opcodes, some_nodes(nodes.tolist(), 6)))
+            rows.append((knob, count, opcodes, some_names(nodes.tolist(), 6)))
         title = "Knobs: groups of nodes whose layouts change together" + " (the first 100)" * (len(knobs) > 100)
         tables = [Table(title, ("knob", "options", "ops", "nodes"), rows)] if rows else []
         return Description(whole.facts | {"configurable_node_ids": knobs.node_ids.tolist()}, whole.tables + tables)

@@ -9,10 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.display import Table
+from tpugraphs.display import Table, some_names
 from tpugraphs.errors import InputError, as_array, wrong_kind
 from tpugraphs.graph.columns import MAX_RANK
-from tpugraphs.graph.facts import some_nodes
 from tpugraphs.graph.opcodes import element_bytes
 from tpugraphs.graph.padding import LANES as LANES
 from tpugraphs.graph.padding import SUBLANES as SUBLANES
@@ -198,7 +197,7 @@ class LayoutConfig(Mapping[int, NodeLayouts]):
 
     def table(self) -> Table:
         """The nodes that have the same layouts, in one row."""
-        rows = [(some_nodes(nodes, 12), *layouts) for layouts, nodes in self.groups().items()]
+        rows = [(some_names(nodes, 12), *layouts) for layouts, nodes in self.groups().items()]
         return Table("Layouts, minor to major", ("nodes", *TENSORS), rows)
 
     def __str__(self) -> str:

@@ -164,7 +164,7 @@ class Program:
             if not isinstance(count, Integral) or isinstance(count, bool) or not 0 <= count <= MAX_TRIPS:
                 raise InputError(f"a loop's trips are a whole number from 0 to 2**62, not {count!r}")
         if strangers := given.keys() - set(loops):
-            known = f"the loops are {some_names(list(map(str, loops)))}" if loops else "the program has none"
+            known = f"the loops are {some_names(loops)}" if loops else "the program has none"
             raise InputError(f"node {strangers.pop()!r} is not a loop: {known}")
         stated = {int(node): int(count) for node, count in given.items()}
         return replace(self, trips={**self.trips, **stated}, written_trips=self.as_written.trips)

@@ -69,4 +69,4 @@ def _shorter_names(name: str) -> Iterator[str]:
 
 def note_copies(copies: list[Path]) -> None:
     if copies:
-        log.warning("Left out as copies of the files beside them: %s", some_names([str(file) for file in copies]))
+        log.warning("Left out as copies of the files beside them: %s", some_names(copies))

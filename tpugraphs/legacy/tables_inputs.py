@@ -4,7 +4,7 @@ import numpy as np
 
 from tpugraphs.baselines.handmade.geometry import BYTES_PER_SECOND, Geometry, stack
 from tpugraphs.baselines.handmade.layout import Forcings, is_weight_gradient
-from tpugraphs.baselines.handmade.tensors import COLUMNS, CONTRACTED, ROWS, Tensors
+from tpugraphs.baselines.handmade.tensors import COLUMNS, CONTRACTED, ROWS, KnobTensors
 from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import OPCODE_IDS, opcode_mask
 from tpugraphs.graph.padding import LANES, SUBLANES
@@ -30,7 +30,7 @@ def node_inputs(program: Program, geometry: Geometry, nodes: np.ndarray) -> np.n
     )
 
 
-def tensor_inputs(program: Program, geometry: Geometry, tensors: Tensors) -> np.ndarray:
+def tensor_inputs(program: Program, geometry: Geometry, tensors: KnobTensors) -> np.ndarray:
     region, regions = tensors.region, len(tensors.region_bytes)
     index = np.arange(len(region))
     slot, opcode = index % 3, program.node_opcode[tensors.node]

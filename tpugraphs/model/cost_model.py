@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from tpugraphs.correction.fitting import Correction, fit_correction
 from tpugraphs.correction.measurements import Measurements
-from tpugraphs.display import counted
+from tpugraphs.display import counted, some_names
 from tpugraphs.errors import InputError, check_flags
-from tpugraphs.graph.facts import some_nodes
 from tpugraphs.graph.graphs import Graph, Indices, Kind, check_graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.atomic import PathLike, as_path
@@ -64,7 +63,7 @@ class CostModel:
         if loops := graph.program.unknown_loops:
             raise InputError(
                 f"{graph.name}: its runtime cannot be known, as it has {counted(len(loops), 'loop')} of unknown trips "
-                f"(at {some_nodes(loops, 5)}); `graph.with_trips` gives them, or `update` a measured runtime"
+                f"(at {some_names(loops)}); `graph.with_trips` gives them, or `update` a measured runtime"
             )
         return np.exp(self.prior_scores(graph))
 

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
+from tpugraphs.display import some_names
 from tpugraphs.graph import columns
-from tpugraphs.graph.facts import some_nodes
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.program import Program
@@ -52,7 +52,7 @@ def _touching(program: Program, nodes: np.ndarray, marked: np.ndarray) -> list[i
 
 
 def _named(nodes: list[int]) -> str:
-    return f"node{'s' * (len(nodes) > 1)} {some_nodes(nodes, 5)}"
+    return f"node{'s' * (len(nodes) > 1)} {some_names(nodes)}"
 
 
 def is_sharded(program: Program) -> bool:

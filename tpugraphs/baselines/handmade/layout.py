@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from tpugraphs.arrays import pairs_within
 from tpugraphs.baselines.handmade.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry
-from tpugraphs.baselines.handmade.tensors import ROWS, Tensors
+from tpugraphs.baselines.handmade.tensors import ROWS, KnobTensors
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
@@ -25,7 +25,7 @@ class Forcings:
 
     graph: LayoutGraph
     geometry: Geometry
-    tensors: Tensors
+    tensors: KnobTensors
     tensor: np.ndarray  # in ascending order
     minor: np.ndarray
     second: np.ndarray
@@ -34,7 +34,7 @@ class Forcings:
     @classmethod
     def of(cls, graph: LayoutGraph) -> Self:
         knobs, geometry = graph.knobs, Geometry.of(graph.program)
-        tensors = Tensors.of(graph.program, geometry, knobs.node_ids)
+        tensors = KnobTensors.of(graph.program, geometry, knobs.node_ids)
         tensor = (knobs.choice_owners[:, None] * 3 + np.arange(3)).ravel()
         minor, second = knobs.slots.reshape(-1, MAX_RANK)[:, :2].T.astype(np.int64)
         forced = (second >= 0) & (geometry.rank[tensors.holder[tensor]] > 1)
@@ -82,7 +82,7 @@ class Forcings:
 
     @cached_property
     def clashes(self) -> np.ndarray:
-        """Two forcings of tensors that meet and disagree, and their number among `Tensors.pairs`: (3, clashes)."""
+        """Two forcings of tensors that meet and disagree, and their number among `KnobTensors.pairs`: (3, clashes)."""
         counts = np.bincount(self.tensor, minlength=len(self.tensors.node))
         left, right, pair = pairs_within(counts, *self.tensors.pairs(self.graph.num_nodes))
         disagree = (self.minor[left] != self.minor[right]) | (self.second[left] != self.second[right])

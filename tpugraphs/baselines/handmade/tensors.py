@@ -26,7 +26,7 @@ _DIMENSIONS = np.arange(columns.MAX_RANK)
 
 
 @dataclass(frozen=True)
-class Tensors:
+class KnobTensors:
     """Three rows for each configurable node: its output, input and kernel.
 
     A **region** is a set of nodes joined by ops that keep a layout. The compiler gives a region one layout

@@ -26,7 +26,7 @@ _NOT_TILED = opcode_mask("parameter", "constant")
 
 
 @dataclass(frozen=True)
-class Tiling:
+class TiledTensor:
     """One tensor under every config. Six dimensions, major to minor; the last two count vector tiles."""
 
     node: Node
@@ -90,8 +90,8 @@ def tiled_node(program: Program) -> int:
 class TileGeometry:
     """What each config makes the kernel do. Every array has one value a config."""
 
-    output: Tiling
-    kernel: Tiling | None
+    output: TiledTensor
+    kernel: TiledTensor | None
     iterations: np.ndarray
     passes: np.ndarray  # over each output tile, as the filter is cut along what it contracts
     ragged: np.ndarray  # work done per work needed, as tiles overhang the tensor's edges
@@ -106,7 +106,7 @@ class TileGeometry:
     def of(cls, graph: TileGraph) -> Self:
         program = graph.program
         node = program.node(tiled_node(program))
-        output = Tiling.of(node, graph.config_feat, OUTPUT_BOUNDS)
+        output = TiledTensor.of(node, graph.config_feat, OUTPUT_BOUNDS)
         tile, tiles = output.bounds.prod(axis=1), output.steps.prod(axis=1)
         ones = np.ones(graph.num_configs)
         ragged = tile * tiles / output.extent.prod()
@@ -125,7 +125,7 @@ class TileGeometry:
             return cls(output, None, tiles, ones, ragged, moved, transfers, held, tile, 0 * ones, 0 * ones)
 
         roles = node.convolution
-        kernel = Tiling.of(program.node(filter_node), graph.config_feat, KERNEL_BOUNDS)
+        kernel = TiledTensor.of(program.node(filter_node), graph.config_feat, KERNEL_BOUNDS)
         columns, filter_columns = output.at(roles.output_feature), kernel.at(roles.kernel_output_feature)
         passes = kernel.steps[:, ~filter_columns].prod(axis=1)
         iterations = tiles * passes
