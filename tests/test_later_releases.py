@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 
 import tpugraphs as tg
 from scripts.maintain import pin_terms
+from tpugraphs.features import layout_inputs, tile
+from tpugraphs.nn.layout import LayoutGnn
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FILES = [FIXTURES / f"format-3/{kind}.npz" for kind in ("layout", "tile")]
@@ -86,8 +89,31 @@ print(json.dumps([steps, network.ensembles["layout"].scorers[0].situations.weigh
     steps, weight = later(code, *NEW_INPUTS)
     assert steps == [5, 6]
     assert 0 < weight < 0.02
-    with pytest.raises(tg.InputError, match=r"'output: new', which this release lacks; upgrade"):
+    with pytest.raises(tg.InputError, match=r"'output: new', which this version of tpugraphs lacks"):
         tg.load_model(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("table", "mistake", "complaint"),
+    [
+        (layout_inputs.OF_A_SITUATION, lambda it: it.minor, r"'matrix time' has the shape \(3, "),
+        (layout_inputs.OF_A_SITUATION, lambda it: [np.nan] * len(it.matrix), "'matrix time' holds NaN"),
+        (layout_inputs.OF_A_SITE, lambda program, flow: flow.site_nodes * np.inf, "'loop depth' holds NaN"),
+        (tile.OF_A_TILE, lambda it: 1.0, r"'share of the sublanes' has the shape \(\)"),
+        (tile.OF_A_CONFIG, lambda it: it.seconds + 1e6, "'filter loads' .* too large for float16"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_mistake_in_an_input_is_told_by_its_name(model, monkeypatch, table, mistake, complaint):
+    monkeypatch.setitem(table, re.match(r"'(.*?)'", complaint)[1], mistake)
+    with pytest.raises(ValueError, match=complaint):
+        scores(model)
+
+
+def test_a_name_that_is_taken_is_refused(monkeypatch):
+    monkeypatch.setitem(LayoutGnn.names["inputs"], "situations", [*layout_inputs.INPUTS, "loop depth"])
+    with pytest.raises(ValueError, match="are called 'loop depth'"):
+        tg.load_model()
 
 
 def test_the_cache_is_rebuilt_when_a_constant_of_the_physics_changes(later, tmp_path):

@@ -82,9 +82,11 @@ def test_a_stored_sum_of_all_baselines_gives_the_scores_that_it_gave(kind):
     )
 
 
-def test_a_run_that_was_left_unfinished_goes_on(tmp_path):
+def test_a_run_that_was_left_unfinished_goes_on_and_knows_what_its_start_has_seen(tmp_path):
     folder, events = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run"), []
     graph, options = tg.load(FIXTURES / "format-2/layout.npz"), {"steps": 20, "settings": {"width": 4}}
     model = tg.train([graph], out=folder, resume=True, callbacks=[events.append], **options)
     assert [event["step"] for event in events] == list(range(9, 21))
     assert [record["step"] for record in model.metrics] == list(range(1, 21))
+    (seen,) = (Path(__file__).parents[1] / "data").rglob("mlp_09.npz")
+    assert model.overlap(tg.load(seen)) == "was in the model's training set"

@@ -140,3 +140,22 @@ def test_a_squared_error_leaves_the_seconds_of_a_kernel_alone():
     kernel = tile_graph()
     trained = tg.train([kernel], loss=torch.nn.MSELoss(), init="scratch", steps=30)
     assert abs(np.mean(trained.predict(kernel) - tg.train([], arch="physical").predict(kernel))) < 0.2
+
+
+@pytest.mark.parametrize("function", [tg.train, tg.crossval])
+def test_a_misspelt_keyword_is_named_with_its_function(function):
+    with pytest.raises(TypeError, match=rf"^{function.__name__}\(\) got an unexpected keyword argument 'step'"):
+        function([], step=3)
+
+
+def test_an_estimator_shows_in_a_notebook():
+    ranker = tg.RuntimeRanker(steps=1).fit([tile_graph()])
+    assert ranker._repr_mimebundle_()["text/plain"] == "RuntimeRanker(steps=1)"
+    assert set(ranker.get_params()) < set(dir(ranker))
+
+
+@pytest.mark.parametrize(("arch", "selecting", "learned"), [("gnn", 2, 4), ("sage", 2, 2), ("trees", 0, 4)])
+def test_a_share_that_is_held_out_selects_weights_and_the_run_says_what_it_learned(arch, selecting, learned):
+    graphs = [layout_graph(seed, configs=30) for seed in range(4)]
+    provenance = tg.train(graphs, arch=arch, steps=4, hold_out=0.5).ensembles["layout"].provenance
+    assert (len(provenance.selected_on), len(provenance.trained_on)) == (selecting, learned)

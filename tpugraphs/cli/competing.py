@@ -36,12 +36,12 @@ def compete(
     from tpugraphs.io.atomic import as_path
     from tpugraphs.io.download import OFFICIAL_URL
     from tpugraphs.progress import silence
-    from tpugraphs.training.options import Options
+    from tpugraphs.training.options import Options, checked
     from tpugraphs.training.processes import Processes
     from tpugraphs.training.starts import resolve
 
     sizes = {name: value for name, value in (("width", width), ("layers", layers)) if value is not None}
-    options, _ = resolve(Options(**given | {"settings": sizes | given["settings"]}).checked())
+    options, _ = resolve(checked(Options(**given | {"settings": sizes | given["settings"]})))
     competition = Competition(
         out=as_path(out),
         options=options,

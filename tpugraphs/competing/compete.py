@@ -64,7 +64,7 @@ class Competition:
                 raise InputError(f"{flag} must be a number above 0 and below a million, not {value}")
         if self.eval_indices and not self.eval_indices.is_dir():
             raise InputError(f"--eval-indices: there is no folder {self.eval_indices}")
-        if not is_network(self.options.name):
+        if not is_network(self.options.arch):
             raise InputError(f"{self.options.arch} is not trained in steps; use `train` and `submit` for it")
 
     def run(self, root: Path | None, url: str | None) -> None:

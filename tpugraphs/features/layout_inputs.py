@@ -1,5 +1,7 @@
 """What the layout network is told of a site, by name, and the costs that it weighs.
 
+A **site** is a configurable node or a product, and a **situation** is a site under one config.
+
 To add an input, add it to one of the three tables here. Stored runs know their inputs by name, so they give a new one
 no weight. Never rename one, or change what it means. Each must be finite, and should vary by about 1.
 """
@@ -10,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from tpugraphs.arrays import signed_log
+from tpugraphs.features.inputs import blocks_of, finite, names_of
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.padding import LANES, SUBLANES
 from tpugraphs.graph.program import Program
@@ -79,7 +82,6 @@ def _log_share(shares: np.ndarray) -> np.ndarray:
 
 
 _SIDES, _NUMBERS = ("rows", "columns", "contracted"), range(MAX_RANK)
-# An entry that has several names gives a block, with a first axis for those.
 Inputs = dict[str | tuple[str, ...], Callable[[Seen], np.ndarray]]
 
 # For each of a site's three tensors, under a config: (3, situations).
@@ -125,35 +127,20 @@ OF_A_SITE: dict[str, Callable[[Program, Flow], np.ndarray]] = {
 }
 
 
-def _names(table: Inputs) -> list[str]:
-    return [name for names in table for name in ([names] if isinstance(names, str) else names)]
-
-
 INPUTS = (
-    *(f"{tensor}: {name}" for name in _names(OF_A_TENSOR) for tensor in ("output", "input", "kernel")),
-    *_names(OF_A_SITUATION),
+    *(f"{tensor}: {name}" for name in names_of(OF_A_TENSOR) for tensor in ("output", "input", "kernel")),
+    *names_of(OF_A_SITUATION),
     *OF_A_SITE,
 )
 
 
 def site_facts(program: Program, flow: Flow) -> np.ndarray:
     """The inputs that no config bears on: float32 (sites, `OF_A_SITE`)."""
-    facts = [_checked(name, fact(program, flow), flow.site_nodes.shape) for name, fact in OF_A_SITE.items()]
-    return np.array(facts, dtype=np.float32).T.copy()
+    return np.concatenate(blocks_of(OF_A_SITE, flow.site_nodes.shape, program, flow), dtype=np.float32).T.copy()
 
 
 def situation_inputs(seen: Seen, facts: np.ndarray) -> np.ndarray:
     """float32 (situations, `INPUTS`)."""
-    tables = ((OF_A_TENSOR, seen.given.tensor.shape), (OF_A_SITUATION, seen.given.site.shape))
-    blocks = [
-        _checked(names, block(seen), shape if isinstance(names, str) else (len(names), *shape)).reshape(-1, shape[-1])
-        for table, shape in tables
-        for names, block in table.items()
-    ]
-    return np.concatenate([*blocks, facts[seen.given.site].T], dtype=np.float32).T
-
-
-def _checked(name: object, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if values.shape != shape:
-        raise ValueError(f"the input {name!r} has the shape {values.shape}, and its table needs {shape}")
-    return values
+    given = seen.given
+    blocks = blocks_of(OF_A_TENSOR, given.tensor.shape, seen) + blocks_of(OF_A_SITUATION, given.site.shape, seen)
+    return finite(np.concatenate([*blocks, facts[given.site].T], dtype=np.float32), INPUTS).T

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.arrays import signed_log
+from tpugraphs.features.inputs import Table, blocks_of, finite
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.physics.target import V3, Target
@@ -17,7 +18,7 @@ from tpugraphs.physics.tile.kernel import Kernel
 from tpugraphs.physics.tile.tiling import Tile
 from tpugraphs.physics.tile.timing import KernelTime
 
-# Each is scaled to vary by about 1 between a kernel's configs. A vector's lanes stand for its sublanes too.
+# Each gives a value for each config, scaled to vary by about 1. A vector's lanes stand for its sublanes too.
 OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
     "registers": lambda tile: np.log(tile.registers) / 2 - 2,
     "tiles": lambda tile: np.log(tile.count) / 2 - 1,
@@ -69,8 +70,8 @@ class TileFeatures:
         workers, worker_edges = _workers(kernel)
         views = list(dict.fromkeys([kernel.anchor, *(kernel.views[node] for node in workers)]))
         view_number = {view: number for number, view in enumerate(views)}
-        tiles = [[column(time.tiling.tiles[view]) for column in OF_A_TILE.values()] for view in views]
-        whole = [*signed_log(graph.config_feat).T / 2, *(column(time) for column in OF_A_CONFIG.values())]
+        tiles = [_inputs(OF_A_TILE, len(seconds), time.tiling.tiles[view]) for view in views]
+        whole = [*signed_log(graph.config_feat).T / 2, *_inputs(OF_A_CONFIG, len(seconds), time)]
         return cls(
             opcode=program.node_opcode.astype(np.int64),
             node_x=signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),
@@ -78,12 +79,17 @@ class TileFeatures:
             workers=np.array(workers, dtype=np.int64),
             worker_view=np.array([view_number[kernel.views[node]] for node in workers], dtype=np.int64),
             worker_edges=np.array(worker_edges, dtype=np.int64).reshape(-1, 2).T.copy(),
-            view_x=np.array(tiles, np.float32).transpose(2, 0, 1).astype(np.float16, order="C"),
+            view_x=np.array(tiles).transpose(2, 0, 1).copy(),
             config_x=np.array(whole, np.float32).T.astype(np.float16, order="C"),
             busy=(time.busy / seconds).T.astype(np.float32, order="C"),
             iterations=time.tiling.iterations.clip(max=2.0**60).astype(np.float32),
             log_seconds=np.log(seconds),
         )
+
+
+def _inputs(table: Table, configs: int, given: Tile | KernelTime) -> np.ndarray:
+    """float16 (inputs, configs)."""
+    return finite(np.concatenate(blocks_of(table, (configs,), given), dtype=np.float32).astype(np.float16), list(table))
 
 
 def _workers(kernel: Kernel) -> tuple[list[int], list[tuple[int, int]]]:

@@ -8,7 +8,11 @@ import filetype
 _NEIGHBOURS = {
     rb"version https://git-lfs": "a Git LFS pointer: fetch the file itself with `git lfs pull`",
     rb"\x93NUMPY": "one NumPy array (.npy), not an npz archive",
+    rb"\x80[\x02-\x05][\x95c}\](]": "a pickle, which is never opened",
+    rb"PAR1": "a Parquet table",
+    rb'.{3}\0{5}\{"': "a safetensors file of weights; a run's folder goes to --model",
     rb'\s*\{\s*"format": "tpugraphs config"': "a saved config, which `load_config` reads",
+    rb'\{"format": "tpugraphs tuning history"': "a tuning history",
     rb'(\xef\xbb\xbf)?"?ID"?,"?TopConfigs': "a submission, which `tpugraphs score` reads",
     rb"\{ lambda |let \w+ = \{ lambda ": "a jaxpr: save jax.jit(f).lower(...).as_text(), or use `from_jax`",
     rb"\s*(digraph |<(?i:!DOCTYPE html|html))": "a drawing or a page; of XLA's, use before_optimizations.txt",

@@ -33,7 +33,14 @@ def upgraded_manifest(manifest: Json) -> Json:
 def upgraded_plan(plan: Json) -> Json:
     """Release 1.0 had fewer options. The digest of the start was made in another way, and is dropped."""
     unsaid: Json = {"weight_decay": None, "patience": None, "settings": {}, "keep_damaged": True}
+    unsaid["may_be_pretrained"] = plan["arch"] == "gnn"
     return unsaid | {key: value for key, value in plan.items() if key != "init"}
+
+
+def pretraining() -> dict[str, frozenset[str]]:
+    """The provenance of the layout weights that `gnn` began from in release 1.1, where no `init` was given."""
+    stored = json.loads(Path(__file__).with_name("pretrained.json").read_bytes())
+    return {key: frozenset(values) for key, values in stored.items()}
 
 
 def upgraded_progress(progress: list[Any], kind: str) -> Json:

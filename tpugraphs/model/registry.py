@@ -42,7 +42,7 @@ def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
     if name == RETIRED:
         raise InputError(
             f"{RETIRED} is no longer trained or shipped: {DEFAULT}, the default, replaces it. "
-            f"A saved run of {RETIRED} still loads by its folder"
+            "A finished run of it still loads by its folder. Use release 1.1 to finish one, or to save its weights"
         )
     if name not in names():
         raise InputError(f"there is no architecture {name!r}: choose from {', '.join(names())}, or register your own")

@@ -11,6 +11,13 @@ from tpugraphs.errors import InputError
 Names = Mapping[str, Mapping[str, list[str]]]
 
 
+def check_distinct(own: Names) -> None:
+    """A stored weight would go to both."""
+    for names in (names for layers in own.values() for names in layers.values()):
+        if len(set(names)) < len(names):
+            raise ValueError(f"two of a network's inputs or terms are called {max(names, key=names.count)!r}")
+
+
 def aligned(state: dict[str, Tensor], stored: Names, own: Names) -> dict[str, Tensor]:
     """Tensors that were stored with other names, for a network with its `own`. What is new is zero.
 
@@ -29,7 +36,7 @@ def aligned(state: dict[str, Tensor], stored: Names, own: Names) -> dict[str, Te
 
 def _along(tensor: Tensor, axis: int, known: list[str], names: list[str]) -> Tensor:
     if lost := [name for name in known if name not in names]:
-        raise InputError(f"its network has weights for {lost[0]!r}, which this release lacks; upgrade tpugraphs")
+        raise InputError(f"it reads {lost[0]!r}, which this version of tpugraphs lacks; use the one that trained it")
     unnamed, named = tensor.split([tensor.shape[axis] - len(known), len(known)], axis)
     with_zeros = torch.cat([named, torch.zeros_like(named.narrow(axis, 0, 1))], axis)
     places = torch.tensor([known.index(name) if name in known else len(known) for name in names])

@@ -13,7 +13,7 @@ from tpugraphs.errors import InputError
 from tpugraphs.features.examples import NO_FEATURES, Example, FeatureSet, Summary
 from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, Kind
-from tpugraphs.nn.naming import Names, aligned
+from tpugraphs.nn.naming import Names, aligned, check_distinct
 from tpugraphs.nn.parts import Part
 
 _MAX_STEPS = 20_000
@@ -53,6 +53,7 @@ class Scorer(nn.Module):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
+        check_distinct(self.names)
         self.settings = settings
 
     def describe(self) -> dict[str, Any]:

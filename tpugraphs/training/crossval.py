@@ -28,7 +28,7 @@ from tpugraphs.training.fold_folders import (
     claimed_for_folds,
     fold_folder,
 )
-from tpugraphs.training.options import Callback, Options, as_keywords
+from tpugraphs.training.options import Callback, Options, as_keywords, checked
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import Start, resolve
@@ -68,13 +68,13 @@ def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
     whole_number("folds", given.folds, 2)
     graphs = sources(graphs)
     group_of, processes = _given_groups(graphs, given.groups, by), Processes.join(given.device)
-    options, start = resolve(given.checked())
+    options, start = resolve(checked(given))
     results, tables, models, shared = [], [], [], []
     with silence(processes.rank > 0):
         examples, candidates = read_examples(graphs, options, processes)
         if not examples:
             raise InputError("there is no graph with anything to rank")
-        start = _unseeing(start, options.name, examples)
+        start = _unseeing(start, options.arch, examples)
         parts = list(_folds(examples, by, group_of, given.folds, options.seed))
         with claimed_for_folds(len(parts), options, processes) as folder:
             for fold, (held, rest) in enumerate(parts):
@@ -95,7 +95,7 @@ def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
             processes.wait()
             if folder and processes.rank == 0:
                 write_table(predictions, folder / PREDICTIONS)
-    unit, arch = by if group_of is None else "group", options.name
+    unit, arch = by if group_of is None else "group", options.arch
     notes = [f"Each graph was left out of training, in folds by {unit}. Architecture {arch}, seed {given.seed}."]
     if shared:
         notes.append(f"These share a program with their training set: {some_names(shared)}.")

@@ -23,8 +23,8 @@ _MOST_JUDGED = {"layout": 24, "tile": 64}
 
 def read_examples(graphs: Graphs, options: Options, processes: Processes) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and the candidates for validation. Several processes share out the caching."""
-    graphs, valid = sources(graphs), sources(options.valid) * is_network(options.name)
-    features = scorer_class(options.name).features
+    graphs, valid = sources(graphs), sources(options.valid) * is_network(options.arch)
+    features = scorer_class(options.arch).features
     if processes.count > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
         examples_of(files[processes.rank :: processes.count], features, skip_bad=True)

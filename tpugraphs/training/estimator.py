@@ -1,6 +1,7 @@
 """Training as a scikit-learn estimator."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +23,7 @@ class _NotFitted(NotFittedError, InputError):
     """Both scikit-learn's callers and ours catch this."""
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RuntimeRanker(Options, BaseEstimator):
     """It takes `train`'s arguments. A sample is a whole graph, which holds its own labels, so `y` is ignored.
 

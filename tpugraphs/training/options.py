@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from tpugraphs.errors import InputError, check_flags, check_takes, whole_number, wrong_kind
 from tpugraphs.io.atomic import PathLike
@@ -30,11 +30,13 @@ def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
-    """After `starts.resolve`, `arch` is a name."""
+    """`arch` is a name, a class or None. After `starts.resolve` it is a name."""
 
     valid: "Graphs" = ()
-    arch: str | type | None = _flag(
-        None, "An architecture, or your own PyG module. Default: that of --init, else gnn.", "NAME|MODULE:CLASS"
+    arch: Any = _flag(
+        None,
+        "An architecture, or your own PyG module. Default: gnn, or that of a run to fine-tune.",
+        "NAME|MODULE:CLASS",
     )
     settings: Mapping[str, Any] | None = _flag(None, "A setting of the architecture, as in width=16.", "NAME=VALUE")
     seed: int = _flag(0, "The seed of all that is random.", "N")
@@ -58,29 +60,25 @@ class Options:
     skip_bad: bool = _flag(False, "Go on without the files that cannot be read, and name them.")
     keep_damaged: bool = _flag(False, "Keep the graphs whose runtimes seem damaged.")
 
-    @property
-    def name(self) -> str:
-        assert isinstance(self.arch, str)
-        return self.arch
 
-    def checked(self) -> Self:
-        """As far as that needs no architecture. The callbacks are then in a list."""
-        flags = {each.name: getattr(self, each.name) for each in fields(self) if each.type is bool}
-        check_flags(**flags)
-        if not isinstance(self.settings, Mapping | None):
-            raise wrong_kind("settings as a dict, such as {'width': 16}", self.settings)
-        whole_number("seed", self.seed, 0)
-        for name, least in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
-            if (value := getattr(self, name)) is not None:
-                whole_number(name, value, least)
-        rate, decay, share = self.learning_rate, self.weight_decay, self.hold_out
-        if rate is not None and not (isinstance(rate, Real) and 0 < rate < 10):
-            raise InputError(f"the learning rate must lie between 0 and 10, not {rate!r}")
-        if decay is not None and not (isinstance(decay, Real) and 0 <= decay < math.inf):
-            raise InputError(f"weight_decay must be a number of 0 or more, not {decay!r}")
-        if share is not None and not (isinstance(share, Real) and 0 <= share <= 0.5):
-            raise InputError(f"--hold-out, or hold_out, must lie between 0 and 0.5, not {share!r}")
-        return replace(self, keep_damaged=bool(self.keep_damaged), callbacks=_listed(self.callbacks))
+def checked(options: Options) -> Options:
+    """As far as that needs no architecture. The callbacks are then in a list."""
+    flags = {each.name: getattr(options, each.name) for each in fields(options) if each.type is bool}
+    check_flags(**flags)
+    if not isinstance(options.settings, Mapping | None):
+        raise wrong_kind("settings as a dict, such as {'width': 16}", options.settings)
+    whole_number("seed", options.seed, 0)
+    for name, least in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
+        if (value := getattr(options, name)) is not None:
+            whole_number(name, value, least)
+    rate, decay, share = options.learning_rate, options.weight_decay, options.hold_out
+    if rate is not None and not (isinstance(rate, Real) and 0 < rate < 10):
+        raise InputError(f"the learning rate must lie between 0 and 10, not {rate!r}")
+    if decay is not None and not (isinstance(decay, Real) and 0 <= decay < math.inf):
+        raise InputError(f"weight_decay must be a number of 0 or more, not {decay!r}")
+    if share is not None and not (isinstance(share, Real) and 0 <= share <= 0.5):
+        raise InputError(f"--hold-out, or hold_out, must lie between 0 and 0.5, not {share!r}")
+    return replace(options, keep_damaged=bool(options.keep_damaged), callbacks=_listed(options.callbacks))
 
 
 def _listed(callbacks: Iterable[Callback] | None) -> list[Callback]:
@@ -105,13 +103,16 @@ def as_keywords(
     """Turns `function(graphs, options)` into one whose keywords are the fields of `cls`, for editors and `help` too."""
 
     def decorate(function: Callable[["Graphs", Given], Result]) -> Any:
+        own = inspect.signature(function)
+        signature = own.replace(parameters=[own.parameters["graphs"], *inspect.signature(cls).parameters.values()])
+
         @functools.wraps(function)
         def call(graphs: "Graphs", **keywords: Any) -> Result:
+            if unknown := keywords.keys() - signature.parameters.keys():
+                raise TypeError(f"{function.__name__}() got an unexpected keyword argument {min(unknown)!r}")
             return function(graphs, cls(**keywords))  # type: ignore[call-arg]
 
-        own = inspect.signature(function)
-        parameters = [own.parameters["graphs"], *inspect.signature(cls).parameters.values()]
-        call.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+        call.__signature__ = signature  # type: ignore[attr-defined]
         return call
 
     return decorate

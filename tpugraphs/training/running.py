@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpugraphs.errors import InputError
 from tpugraphs.features.examples import NO_FEATURES, Example
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.model.ensemble import Ensemble
+from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import (
     MANIFEST,
     check_free,
@@ -86,11 +86,13 @@ def run_training(
 
     journal, ensembles = Journal(folder, options.callbacks, deadline), {}
     for kind, ensemble in starts.items():
-        if scorer_class(options.name).features is NO_FEATURES:
+        if scorer_class(options.arch).features is NO_FEATURES:
             ensembles[kind] = ensemble
         elif mine := [example for example in examples if example.summary.kind == kind]:
             valid = [example for example in candidates if example.summary.kind == kind]
             ensembles[kind] = fit(ensemble, mine, valid, options, processes, journal, notes)
+            if kind == "layout" and options.init is None and (destination.began or {}).get("may_be_pretrained"):
+                ensembles[kind] = _having_seen_the_corpus(ensembles[kind])
         else:
             ensembles[kind] = kept(kind, start)
             origin = "shipped" if ensembles[kind].shipped else "initial"
@@ -103,6 +105,12 @@ def run_training(
         remove_checkpoints(folder)
     processes.wait()
     return model
+
+
+def _having_seen_the_corpus(ensemble: Ensemble) -> Ensemble:
+    from tpugraphs.legacy.formats import pretraining
+
+    return replace(ensemble, provenance=Provenance.union([ensemble.provenance, Provenance(**pretraining())]))
 
 
 def _continuing(start: Start, ensembles: dict[Kind, Ensemble], metrics: list[Record]) -> CostModel:

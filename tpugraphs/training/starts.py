@@ -56,14 +56,14 @@ def starting_points(start: Start, options: Options, examples: Sequence[Example])
 
 
 def _starting_point(kind: Kind, start: Start, options: Options, data: list[Summary]) -> Ensemble:
-    scorer = registry.scorer_class(options.name, kind)
-    chosen = registry.settings_for(options.name, kind, options.settings or {})
-    alike = {each: it for each, it in start.ensembles.items() if it.arch == options.name} if start else {}
+    scorer = registry.scorer_class(options.arch, kind)
+    chosen = registry.settings_for(options.arch, kind, options.settings or {})
+    alike = {each: it for each, it in start.ensembles.items() if it.arch == options.arch} if start else {}
     if kind in alike:
         return _to_fine_tune(kind, alike[kind], chosen) if data else alike[kind]
     # A user's class serves both kinds, so a kind that the start lacks is built with the other's settings.
     inherited = next((other.scorers[0].settings for other in alike.values() if scorer.wraps), {})
-    return fresh(kind, options.name, options.seed, **scorer.default_settings(data) | inherited | chosen)
+    return fresh(kind, options.arch, options.seed, **scorer.default_settings(data) | inherited | chosen)
 
 
 def _to_fine_tune(kind: Kind, start: Ensemble, chosen: dict[str, Any]) -> Ensemble:

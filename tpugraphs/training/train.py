@@ -8,7 +8,7 @@ from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.registry import scorer_class
 from tpugraphs.progress import silence
 from tpugraphs.training.data import read_examples
-from tpugraphs.training.options import Options, as_keywords
+from tpugraphs.training.options import Options, as_keywords, checked
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import resolve
@@ -22,18 +22,19 @@ def train(graphs: Graphs, options: Options) -> CostModel:
     a model or a run's folder to fine-tune, or "shipped", or "scratch". `loss` is a name, or a
     function of one graph's scores and log runtimes.
 
-    `valid` selects the weights, where it has useful graphs, and `patience` is how many validations in a row may
-    bring no gain. Each callback gets each line of the metrics, as a dict. With `out`, the run is saved there, with
-    checkpoints from which `resume` continues it.
+    `valid` selects the weights, where it has useful graphs, and else the share `hold_out` of the programs. `patience`
+    is how many validations in a row may bring no gain. Each callback gets each line of the metrics, as a dict. With
+    `out`, the run is saved there, with checkpoints from which `resume` continues it. Unset, `steps` and the rest of
+    the recipe follow from the architecture and the data. `keep_damaged` keeps graphs whose repeats differ widely.
     """
-    options, processes = options.checked(), Processes.join(options.device)
+    options, processes = checked(options), Processes.join(options.device)
     graphs, folder = sources(graphs), None if options.out is None else as_path(options.out)
     with silence(processes.rank > 0), claimed(folder, options, processes) as destination:
         began = destination.began or {}
         options.arch = began.get("arch") if options.arch is None else options.arch
         options.keep_damaged |= began.get("keep_damaged", False)
         options, start = resolve(options)
-        if scorer_class(options.name).features is NO_FEATURES:
+        if scorer_class(options.arch).features is NO_FEATURES:
             return run_training([], [], start, options, processes, destination)
         examples, candidates = read_examples(graphs, options, processes)
         if not examples:

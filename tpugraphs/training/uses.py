@@ -27,7 +27,8 @@ class Uses:
     ) -> Self:
         known = start.provenance.trained_on
         useful, others = split_by_use(candidates, known | {example.summary.fingerprint for example in examples})
-        if useful or not (held := held_out(examples, options.hold_out, settles, known)):
+        share = options.hold_out if is_network(options.arch) else 0
+        if useful or not (held := held_out(examples, share, settles, known)):
             return cls(examples, [], Validation(useful, others, plentiful=plentiful(examples)))
         out = {example.summary.fingerprint for example in held}
         early = [example for example in examples if example.summary.fingerprint not in out]
