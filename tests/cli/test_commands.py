@@ -132,7 +132,8 @@ def test_ranking_imports_no_library_that_it_does_not_use_and_leaves_no_file(layo
         "import atexit, sys, tpugraphs as tg; from tpugraphs.cli import main;"
         f"atexit.register(lambda: print(*sys.modules)); {call}"
     )
-    imported = set(subprocess.check_output([sys.executable, "-c", code, layout_file], text=True).split())
+    command = [sys.executable, "-Werror::FutureWarning", "-c", code, layout_file]
+    imported = set(subprocess.check_output(command, text=True).split())
     assert "tpugraphs.nn.layout" in imported
     assert not imported & {"sklearn", "matplotlib", "jax", "tpugraphs.legacy"}
     assert not list(temporary.glob("*.py"))

@@ -45,7 +45,7 @@ def plain_forward(network, graph, config, searched):
     given, bounds = network.situations(inputs), None
     if searched:
         popularity = Popularity.of(SearchPrior(graph.knobs), pricing.choices)
-        choice = (pricing.choices.starts + np.append(options, 0)[pricing.choices.knob])[:sites]
+        choice = (pricing.choices.starts + np.pad(options, (0, 1))[pricing.choices.knob])[:sites]
         given = given + network.popularity(network.floats(popularity.inputs[choice]))
         bounds = network.floats(popularity.bounds[choice])
     hidden = network.first_states(features, features.nodes.kind, given)

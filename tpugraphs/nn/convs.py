@@ -1,14 +1,18 @@
 """The layers of `gnn`: PyG's message passing on a bipartite graph, with a quick sum and a quick gradient."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
-from torch_geometric.nn import MessagePassing
 
 from tpugraphs.sharing.states import Hop
+
+# PyG uses TorchScript as it is imported. Newer torch warns of that, and a user can do nothing about it.
+with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    from torch_geometric.nn import MessagePassing
 
 
 class WeightedSum(MessagePassing):

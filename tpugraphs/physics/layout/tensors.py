@@ -49,7 +49,7 @@ class Tensors:
             rank=((shape > 0) @ np.ones(MAX_RANK, dtype=np.float32)).astype(np.int64),
             element_bytes=element_bytes,
             bytes=(head[:, columns.SHAPE.product].astype(np.float64) * element_bytes).clip(0, _MAX_BYTES),
-            written=np.append(order[:, 0] * MAX_RANK + order[:, 1], 0).astype(np.int64),
+            written=np.append((order[:, 0] * MAX_RANK + order[:, 1]).astype(np.int64), 0),
         )
 
 
