@@ -117,7 +117,7 @@ def test_a_pass_in_parts_gives_the_same_scores(monkeypatch):
     graph, network = layout_graph(configurable=12, knobs=12), lively()
     whole = network.score(graph)
     monkeypatch.setattr(layout, "_STATES_A_PASS", 300)
-    monkeypatch.setattr(layout, "_STATES_A_CLASS", 0)
+    monkeypatch.setattr("tpugraphs.sharing.states._STATES_A_CLASS", 0)
     assert len(list(LayoutFeatures.of(graph).states(np.arange(graph.num_configs), 2, 300))) > 4
     np.testing.assert_allclose(network.score(graph), whole, atol=1e-9)
 
@@ -129,6 +129,14 @@ def test_a_graph_that_outgrows_a_pass_by_its_nodes_is_not_scored_config_by_confi
     network.score(layout_graph(nodes=4000, configurable=200, knobs=20, configs=200))
     assert len(passes) == 1
     assert passes[0] > 1000
+
+
+@pytest.mark.parametrize(("limit", "kept"), [(1000, False), (100_000, True)])
+def test_training_keeps_the_states_of_a_graph_only_up_to_a_limit(monkeypatch, limit, kept):
+    monkeypatch.setattr("tpugraphs.features.layout._STATES_KEPT", limit)
+    features = LayoutFeatures.of(layout_graph(nodes=4000, configurable=200, knobs=20, configs=200))
+    first, second = (features.training_states(np.arange(100), 2)[0] for _ in range(2))
+    assert (first is second) == kept
 
 
 def test_a_plain_score_depends_on_its_config_alone_and_the_prior_on_the_others():

@@ -1,5 +1,7 @@
 """Sharing on graphs that have nothing to do with TPUs, against a pass with a state for every node."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,7 @@ def shared_pass(keys, knob, states, by_knob):
     return values
 
 
+@patch("tpugraphs.sharing.states._STATES_A_CLASS", 0)
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([40, np.inf]))
 def test_every_node_has_the_state_of_a_plain_pass(seed, layers, most):

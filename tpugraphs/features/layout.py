@@ -116,7 +116,7 @@ class LayoutFeatures:
         return self.lasting.classes[layers]
 
     def states(self, rows: np.ndarray, layers: int, most: float = np.inf) -> Iterator[SiteStates]:
-        """Under these configs, in consecutive parts with at most `most` states in a layer."""
+        """Under these configs, in the parts that `states_of` makes."""
         pricing, by_knob = self.pricing, self.pricing.choices.by_knob(self.options[rows])
         for shared in states_of(self.classes(layers), by_knob, most):
             at_sites = slice(np.count_nonzero(shared.node < len(self.site_nodes)))
@@ -130,7 +130,8 @@ class LayoutFeatures:
         configs = len(self.options)
         if 4 * len(rows) >= configs and layers not in self._kept:
             first = next(self.states(np.arange(configs), layers, _STATES_KEPT))
-            self._kept[layers] = first if first.shared.bins.paid.shape[1] == configs else None
+            whole = first.shared.bins.paid.shape[1] == configs
+            self._kept[layers] = first if whole and first.shared.most_in_a_layer <= _STATES_KEPT else None
         if states := self._kept.get(layers):
             return states, states.shared.bins.paid.take(rows, axis=1)
         (states,) = self.states(rows, layers)

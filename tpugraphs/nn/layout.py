@@ -35,8 +35,8 @@ _REACH = 16.0
 _LEAST_OBEYED = 0.15
 # However much the network makes of the gains, a config takes at least this share of the default's time.
 _LEAST_TIME = 0.05
-# In one layer, in scoring. Each pass pays for all classes anew, so a larger graph gets larger passes and not more.
-_STATES_A_PASS, _STATES_A_CLASS = 100_000, 32
+# In one layer, in scoring.
+_STATES_A_PASS = 100_000
 # Where it is not trusted, the network can only warn: if it expects a site to be slower by about the second share of
 # the time, all sites together add up to the first. That parts configs which the physical model nearly ties.
 _WARNINGS, _ALARMING = 3e-4, 3e-3
@@ -174,14 +174,10 @@ class LayoutGnn(Trusting):
         if not len(features.site_nodes) or not len(rows):
             return np.full((len(trusts), len(rows)), level)
         ratios, popularity = [], Popularity.of(prior, features.pricing.choices) if prior else None
-        for states in features.states(rows, len(self.layers), self._states_a_pass(features)):
+        for states in features.states(rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)):
             by_trust, bins = self._trusted_costs(features, states, trusts, popularity), states.shared.bins
             ratios.append(torch.stack([self._log_ratios(costs, bins, bins.paid) for costs in by_trust]))
         return level + torch.cat(ratios, dim=1).cpu().numpy()
-
-    def _states_a_pass(self, features: LayoutFeatures) -> float:
-        classes = max(len(level.scope) for level in features.classes(len(self.layers)).levels)
-        return max(_STATES_A_PASS * 32 / max(self.settings["width"], 32), _STATES_A_CLASS * classes)
 
     @torch.inference_mode()
     def parts(self, pair: Graph) -> list[Part]:

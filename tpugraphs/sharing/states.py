@@ -14,6 +14,8 @@ from tpugraphs.sharing.scopes import Settings
 
 # A state takes about as much memory as this many entries of `Settings.of_config`.
 _SETTINGS_A_STATE = 128
+# Each part pays for all classes anew, so a larger graph gets larger parts and not more of them.
+_STATES_A_CLASS = 32
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,16 @@ class States:
             origin = hop.own[origin]
         return cls(first.examples[owner], first_config + config, hops, origin, bins)
 
+    @property
+    def most_in_a_layer(self) -> int:
+        return max([len(self.node), *(len(hop.own) for hop in self.hops)])
+
 
 def states_of(classes: Classes, by_knob: np.ndarray, most: float = np.inf) -> Iterator[States]:
-    """For options as (knobs, configs), in consecutive parts of the configs with at most `most` states in a layer."""
+    """For options as (knobs, configs), in consecutive parts of the configs with at most `most` states in a layer,
+    or `_STATES_A_CLASS` for each class if that is more."""
     configs = by_knob.shape[1]
+    most = max(most, _STATES_A_CLASS * max(len(level.scope) for level in classes.levels))
     for part in _parts(configs, configs * len(classes.numbers) / (_SETTINGS_A_STATE * most)):
         yield from _within(most, classes, Settings.of(classes.scopes, by_knob[:, part]), part.start)
 
