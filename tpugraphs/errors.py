@@ -21,6 +21,11 @@ def wrong_kind(expected: str, given: object, hint: str = "") -> InputError:
     return InputError(f"expected {expected}, not {found}{hint}")
 
 
+def cause_of(error: Exception) -> str:
+    """Another's error, on one short line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+
+
 def as_array(given: object) -> np.ndarray:
     """A list, an array or a torch tensor. What makes no array, such as a ragged list, gets the dtype `object`."""
     if not isinstance(given, Mapping):

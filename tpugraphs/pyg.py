@@ -1,6 +1,7 @@
-"""Graphs and configs as PyTorch Geometric batches, for users' own networks and training loops."""
+"""For users' own networks: the default one to subclass, and graphs and configs as PyTorch Geometric batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,17 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from tpugraphs.errors import InputError, check_flags, whole_number
+from tpugraphs.errors import InputError, check_flags, whole_number, wrong_kind
 from tpugraphs.features.examples import Example
-from tpugraphs.features.nodes import FEATURE_NAMES, node_features
+from tpugraphs.features.nodes import FEATURE_NAMES
+from tpugraphs.features.own_columns import OwnColumns
+from tpugraphs.features.plain import TERM_NAMES, plain_features
 from tpugraphs.features.sources import Graphs, examples_of, sources
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.custom import config_graphs
+from tpugraphs.nn.shared import SharedGNN
 
-__all__ = ["FEATURE_NAMES", "NUM_FEATURES", "loader"]
+__all__ = ["FEATURE_NAMES", "NUM_FEATURES", "TERM_NAMES", "SharedGNN", "loader"]
 
 NUM_FEATURES = len(FEATURE_NAMES)
 
@@ -24,13 +28,21 @@ _Key = tuple[int, int]
 
 
 def loader(
-    graphs: Graphs, *, configs: int = 32, hops: int | None = 1, resample: bool = True, seed: int = 0, **options: Any
+    graphs: Graphs,
+    *,
+    configs: int = 32,
+    hops: int | None = 1,
+    resample: bool = True,
+    seed: int = 0,
+    node_features: Callable[[Graph], object] | None = None,
+    **options: Any,
 ) -> DataLoader:
     """Batches that each hold up to `configs` configs of one graph, as one PyG graph for each config.
 
     An epoch has a batch for each graph, in a new order and with distinct configs drawn anew. Without `resample` it
     has every config of every graph, in order. A layout graph keeps the nodes within `hops` of a configurable one,
-    or with None all. `options`, such as `num_workers`, go to PyG's `DataLoader`.
+    or with None all. `node_features(graph)` gives further columns of `x`. `options`, such as `num_workers`, go to
+    PyG's `DataLoader`.
 
     Beside `x` and `edge_index`, a batch has for each config its `graph_id`, its `config_id`, and `y`: its log runtime
     less that of its graph's fastest config, which is 0 without labels.
@@ -39,8 +51,11 @@ def loader(
     configs, seed = whole_number("configs", configs, 1), whole_number("seed", seed, 0)
     if clashing := options.keys() & {"batch_size", "shuffle", "sampler", "batch_sampler", "drop_last"}:
         raise InputError(f"the loader makes its own batches: give `configs` and `resample`, not {clashing.pop()}")
+    if not (node_features is None or callable(node_features)):
+        raise wrong_kind("node_features as a function of a graph", node_features)
+    own = node_features and OwnColumns(getattr(node_features, "__qualname__", "node_features"), node_features)
     graphs = sources(graphs)
-    examples = examples_of(graphs, node_features(None if hops is None else whole_number("hops", hops, 0)))
+    examples = examples_of(graphs, replace(plain_features(hops), own=own))
     # The examples of files come first, and `graph_id` is a place in the list that was given.
     places = np.argsort([isinstance(source, Graph) for source in graphs], kind="stable").argsort()
     examples = [examples[place] for place in places]

@@ -10,10 +10,11 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
+from tpugraphs.baselines.sage import LayoutSage
 from tpugraphs.baselines.trees import Trees
 from tpugraphs.features import cache
 from tpugraphs.features.examples import NO_FEATURES, Example
-from tpugraphs.features.nodes import node_features
+from tpugraphs.features.plain import plain_features
 from tpugraphs.io.npz import write_npz
 from tpugraphs.nn.trusting import Trusting
 
@@ -33,7 +34,9 @@ def assert_fresh(file, features=FEATURES):
 
 
 @pytest.mark.parametrize(
-    "features", [FEATURES, Trees.features, NO_FEATURES, node_features(1)], ids=lambda features: features.name
+    "features",
+    [FEATURES, Trees.features, NO_FEATURES, LayoutSage.features, plain_features(1)],
+    ids=lambda features: features.name,
 )
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
 def test_an_entry_holds_the_features_and_is_built_once(tmp_path, entries, make, features):
@@ -95,10 +98,10 @@ def test_one_bad_file_is_named_or_skipped(layout_file, tmp_path, caplog):
 
 FILLING = """
 import pathlib, sys
-from tpugraphs.features.nodes import node_features
+from tpugraphs.features.plain import plain_features
 from tpugraphs.features import cache
 cache._PARALLEL_FROM_BYTES, cache.joblib.cpu_count = 0, lambda: 2
-(example,) = cache.cached_examples([pathlib.Path(sys.argv[1])], node_features(1))
+(example,) = cache.cached_examples([pathlib.Path(sys.argv[1])], plain_features(1))
 print(example.summary.configs, "torch" in sys.modules)
 """
 

@@ -48,7 +48,7 @@ def plain_forward(network, graph, config, searched):
         choice = (pricing.choices.starts + np.pad(options, (0, 1))[pricing.choices.knob])[:sites]
         given = given + network.popularity(network.floats(popularity.inputs[choice]))
         bounds = network.floats(popularity.bounds[choice])
-    hidden = network.first_states(features, features.nodes.kind, given)
+    hidden = network.first_states(features, np.arange(len(features.node_ids)), given)
     senders, receivers = torch.from_numpy(features.nodes.edge_index)
     relations = 1 + torch.from_numpy(features.nodes.edge_type)
     for layer in network.layers:

@@ -86,6 +86,6 @@ def test_the_quick_sum_has_the_values_and_gradients_of_pygs_own():
     (hop,) = states.hops
     x = torch.tensor(random.normal(size=(hop.sources, 4)), requires_grad=True)
     edges, weights = torch.tensor(hop.edge_index), torch.tensor(hop.edge_weight).double()
-    sums = WeightedSum()(x, hop), SimpleConv()((x, None), edges, weights, (hop.sources, len(hop.own)))
+    sums = WeightedSum().sums(x, hop), SimpleConv()((x, None), edges, weights, (hop.sources, len(hop.own)))
     torch.testing.assert_close(*sums)
     torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in sums))

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import SAGEConv
 
 from tpugraphs.errors import whole_number
-from tpugraphs.features.nodes import LayoutNodes, TileNodes, node_features
+from tpugraphs.features.examples import FeatureSet
+from tpugraphs.features.nodes import LayoutNodes, TileNodes
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import LAYOUT_SLOTS
 from tpugraphs.graph.opcodes import OPCODES
@@ -22,7 +23,7 @@ _NODES_A_PASS = 8192
 
 class _Sage(Network):
     arch = "sage"
-    features = node_features(hops=1)
+    features = FeatureSet("nodes", LayoutNodes, TileNodes, (1,))  # within one hop
     least_steps = 200
 
     def __init__(self, config_features: int, width: int, layers: int) -> None:

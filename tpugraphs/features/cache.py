@@ -16,6 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from tpugraphs.errors import InputError, naming
+from tpugraphs.features.column_cache import Source, cached_columns
 from tpugraphs.features.examples import Example, FeatureSet, Labelled, Summary
 from tpugraphs.io.atomic import as_path, replacing
 from tpugraphs.io.collections import collection_of, graph_name
@@ -46,7 +47,7 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool = False) -> list[Example]:
     """An example for each file, from the cache, which is filled in parallel where it has none."""
-    folder = cache_folder()
+    folder, own, features = cache_folder(), features.own, dataclasses.replace(features, own=None)
     known = [_look_up(file, features, folder) for file in track(files, "Checking the cache", len(files))]
     missing = [i for i, found in enumerate(known) if found is None]
     problems = []
@@ -63,9 +64,14 @@ def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool 
 
     usable = [(file, *found) for file, found in zip(files, known, strict=True) if found]
     keep = len(usable) <= _KEPT_FILES and sum(entry.stat().st_size for _, entry, _ in usable) <= _KEPT_BYTES
+    readers = [_Reader(file, entry, features, keep) for file, entry, _ in usable]
+    if own:
+        sources = [Source(file, summary.kind, entry.name) for file, entry, summary in usable]
+        for columns, reader in zip(cached_columns(own, sources, folder), readers, strict=True):
+            reader.add(columns)
     return [
-        Example(graph_name(file), collection_of(file), summary, _Reader(file, entry, features, keep), file)
-        for file, entry, summary in usable
+        Example(graph_name(file), collection_of(file), summary, reader, file)
+        for (file, _, summary), reader in zip(usable, readers, strict=True)
     ]
 
 
@@ -139,6 +145,11 @@ class _Reader:
         self.kept = labelled if self.keep else None
         return labelled
 
+    def add(self, columns: np.ndarray) -> None:
+        """A user's columns. Those of the nodes that the features read stay in memory."""
+        node_ids = self._read().features.node_ids
+        self.lasting["own"] = columns[node_ids]
+
     def _read(self) -> Labelled:
         if not self.entry.exists():  # The cache was cleared during the run.
             _try_build(self.file, self.features, self.entry.parent)
@@ -162,9 +173,11 @@ def _lasting(features: Any) -> list[str]:
 def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
     for field in dataclasses.fields(value):
         part = getattr(value, field.name)
+        if field.name in _lasting(value):
+            continue
         if isinstance(part, np.ndarray):
             yield prefix + field.name, part
-        elif field.name not in _lasting(value):
+        else:
             yield from _flatten(part, f"{prefix}{field.name}.")
 
 

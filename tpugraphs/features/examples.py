@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import xxhash
 
+from tpugraphs.features.own_columns import OwnColumns
 from tpugraphs.graph.damage import damaged_runtimes
 from tpugraphs.graph.graphs import Graph, Kind, program_of
 from tpugraphs.graph.ordering import config_hashes
@@ -30,12 +31,14 @@ class FeatureSet:
     a classmethod `of(graph, *arguments)` that looks at neither the graph's name nor its collection.
 
     A field with a default is no array, and is not cached. It is for what a scorer works out from the arrays.
+    One that can take a user's columns has such a field `own`, for the rows that its `node_ids` name.
     """
 
     name: str
     layout: Any
     tile: Any
     arguments: tuple[Any, ...] = ()
+    own: OwnColumns | None = None
 
     @functools.cached_property
     def key(self) -> str:
@@ -46,7 +49,8 @@ class FeatureSet:
         return self.layout if kind == "layout" else self.tile
 
     def of(self, graph: Graph) -> Any:
-        return self.type(graph.kind).of(graph, *self.arguments)
+        features = self.type(graph.kind).of(graph, *self.arguments)
+        return replace(features, own=self.own.of(graph)[features.node_ids]) if self.own else features
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,10 @@ class Example:
     @property
     def program_name(self) -> str:
         return program_of(self.summary.kind, self.name)
+
+    @property
+    def own_columns(self) -> np.ndarray:
+        return self.read().features.own
 
     @property
     def searched(self) -> bool:

@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.arrays import numbered, row_keys, signed_log
+from tpugraphs.arrays import distinct_rows, numbered, row_keys, signed_log
 from tpugraphs.features.layout_inputs import Seen, site_facts, situation_inputs
+from tpugraphs.features.own_columns import no_columns
 from tpugraphs.features.search_prior import Popularity, SearchPrior
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
@@ -31,6 +32,7 @@ _STATES_KEPT = 100_000
 class Neighbourhood:
     """The sites, and then the other nodes within one hop of a configurable one."""
 
+    ids: np.ndarray  # in the program
     kind: np.ndarray  # of each node. Nodes of one **kind** have the same opcode and columns
     opcode: np.ndarray  # of each kind
     columns: np.ndarray  # (kinds, 140), as signed logs
@@ -61,7 +63,7 @@ class Neighbourhood:
         raw[:, columns.PARAMETER_NUMBER] = 0
         examples, kind = numbered(row_keys(program.node_opcode[nodes], raw))
         opcode, edge_type = program.node_opcode[nodes[examples]], np.append(forward, np.full_like(read, CONSUMER))
-        return cls(kind, opcode.astype(np.int64), signed_log(raw[examples]) / 4, edge_index, edge_type)
+        return cls(nodes, kind, opcode.astype(np.int64), signed_log(raw[examples]) / 4, edge_index, edge_type)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,6 @@ class SiteStates:
     """Shared states, with what the network is told of the first ones. Those of the sites come before the others."""
 
     shared: States
-    kind: np.ndarray
     choice: np.ndarray  # of the sites' alone
     inputs: np.ndarray  # likewise
     costs: np.ndarray  # likewise
@@ -81,6 +82,7 @@ class Lasting:
 
     classes: dict[int, Classes] = field(default_factory=dict)  # by the number of layers
     popularity: Popularity | None = None
+    likeness: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class LayoutFeatures:
     nodes: Neighbourhood
     site_nodes: np.ndarray  # (sites,): their ids in the program
     facts: np.ndarray  # (sites, inputs that no config bears on)
+    own: np.ndarray = field(default_factory=no_columns)  # (nodes, the user's columns)
     lasting: Lasting = field(default_factory=Lasting)
 
     @classmethod
@@ -96,6 +99,23 @@ class LayoutFeatures:
         flow = Flow.of(graph, target)
         pricing = Pricing.of(flow, graph.knobs, graph.obeyed)
         return cls(pricing, Neighbourhood.of(graph.program, flow), flow.site_nodes, site_facts(graph.program, flow))
+
+    @property
+    def node_ids(self) -> np.ndarray:
+        return self.nodes.ids
+
+    @property
+    def likeness(self) -> np.ndarray:
+        """For each node, a number that it shares with those of its kind that have its `own` columns too."""
+        if self.lasting.likeness is None:
+            kind = self.nodes.kind
+            self.lasting.likeness = row_keys(kind, distinct_rows(self.own)[1]) if self.own.size else kind
+        return self.lasting.likeness
+
+    @cached_property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """One site of each likeness, and which of those each site is like."""
+        return numbered(self.likeness[: len(self.site_nodes)])
 
     @property
     def options(self) -> np.ndarray:
@@ -110,7 +130,7 @@ class LayoutFeatures:
 
     def classes(self, layers: int) -> Classes:
         if layers not in self.lasting.classes:
-            nodes, (sites, others) = self.nodes, np.split(self.nodes.kind, [len(self.site_nodes)])
+            nodes, (sites, others) = self.nodes, np.split(self.likeness, [len(self.site_nodes)])
             first = self.pricing.classes(sites, self.facts, others=others)
             self.lasting.classes[layers] = first.after(layers, nodes.edge_index, nodes.edge_type, EDGE_TYPES)
         return self.lasting.classes[layers]
@@ -123,7 +143,7 @@ class LayoutFeatures:
             site, config = shared.node[at_sites], shared.config[at_sites]
             seen = Seen(pricing, pricing.situations(site, config, by_knob))
             choice, inputs = pricing.choices.made(site, config, by_knob), situation_inputs(seen, self.facts)
-            yield SiteStates(shared, self.nodes.kind[shared.node], choice, inputs, seen.costs)
+            yield SiteStates(shared, choice, inputs, seen.costs)
 
     def training_states(self, rows: np.ndarray, layers: int) -> tuple[SiteStates, np.ndarray]:
         """The states, and the bins that these configs pay. For much of a graph, all its states are found, and kept."""

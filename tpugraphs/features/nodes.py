@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.arrays import signed_log
-from tpugraphs.features.examples import FeatureSet
 from tpugraphs.features.pruning import prune
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK, NODE_COLUMNS
@@ -105,8 +104,3 @@ class TileNodes:
         x = self.nodes.x(len(rows))
         x[:, :, _TILE] = self.bounds[rows, None]
         return x
-
-
-def node_features(hops: int | None) -> FeatureSet:
-    """For the nodes within `hops` of a configurable one, or with None for all."""
-    return FeatureSet("nodes", LayoutNodes, TileNodes, (hops,))

@@ -30,7 +30,8 @@ def examples_of(graphs: Graphs, features: FeatureSet, skip_bad: bool = False) ->
     """The examples of the files, and then of the graphs."""
     listed = sources(graphs)
     files = [source for source in listed if isinstance(source, Path)]
-    held = [
-        Example.of(check_graph(source, needs_configs=True), features) for source in listed if isinstance(source, Graph)
-    ]
-    return cached_examples(files, features, skip_bad) + held
+    held = [check_graph(source, needs_configs=True) for source in listed if isinstance(source, Graph)]
+    if held and features.own:
+        features.own.check_repeatable(held[0], features.own.of(held[0]))
+    examples = [Example.of(graph, features) for graph in held]
+    return cached_examples(files, features, skip_bad) + examples

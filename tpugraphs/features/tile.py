@@ -4,15 +4,17 @@ To add an input, add it to one of the two tables here, as in `layout_inputs`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from tpugraphs.arrays import signed_log
 from tpugraphs.features.inputs import Table, blocks_of, finite
+from tpugraphs.features.own_columns import no_columns
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import TileGraph
+from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.physics.target import V3, Target
 from tpugraphs.physics.tile.kernel import Kernel
 from tpugraphs.physics.tile.tiling import Tile
@@ -54,20 +56,25 @@ class TileFeatures:
     opcode: np.ndarray  # (nodes,)
     node_x: np.ndarray  # (nodes, node features)
     edges: np.ndarray  # (2, edges): consumers and producers
+    is_kernel: np.ndarray  # (edges,): whether the producer is the convolution's filter
     workers: np.ndarray  # (workers,): their nodes
     worker_view: np.ndarray  # (workers,): the anchor's view is 0
     worker_edges: np.ndarray  # (2, edges) between workers, through the nodes that only hand a tensor on
+    worker_is_kernel: np.ndarray
     view_x: np.ndarray  # float16 (configs, views, tile features)
     config_x: np.ndarray  # float16 (configs, config features)
     busy: np.ndarray  # (configs, terms), as shares of the physical model's seconds
     iterations: np.ndarray  # (configs,)
     log_seconds: np.ndarray  # float64 (configs,): the physical model's
+    own: np.ndarray = field(default_factory=no_columns)  # (nodes, the user's columns)
 
     @classmethod
     def of(cls, graph: TileGraph, target: Target = V3) -> Self:
         program, time = graph.program, KernelTime.of(graph, target)
         kernel, seconds = time.tiling.kernel, time.seconds
-        workers, worker_edges = _workers(kernel)
+        filter_node = kernel.convolution.filter_node if kernel.convolution else -1
+        workers, worker_edges = _workers(kernel, filter_node)
+        consumers, producers = program.edge_index.T
         views = list(dict.fromkeys([kernel.anchor, *(kernel.views[node] for node in workers)]))
         view_number = {view: number for number, view in enumerate(views)}
         tiles = [_inputs(OF_A_TILE, len(seconds), time.tiling.tiles[view]) for view in views]
@@ -76,9 +83,11 @@ class TileFeatures:
             opcode=program.node_opcode.astype(np.int64),
             node_x=signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),
             edges=np.ascontiguousarray(program.edge_index.T),
+            is_kernel=(producers == filter_node) & (program.node_opcode[consumers] == OPCODE_IDS["convolution"]),
             workers=np.array(workers, dtype=np.int64),
             worker_view=np.array([view_number[kernel.views[node]] for node in workers], dtype=np.int64),
-            worker_edges=np.array(worker_edges, dtype=np.int64).reshape(-1, 2).T.copy(),
+            worker_edges=np.array(list(worker_edges), dtype=np.int64).reshape(-1, 2).T.copy(),
+            worker_is_kernel=np.array(list(worker_edges.values()), dtype=bool),
             view_x=np.array(tiles).transpose(2, 0, 1).copy(),
             config_x=np.array(whole, np.float32).T.astype(np.float16, order="C"),
             busy=(time.busy / seconds).T.astype(np.float32, order="C"),
@@ -86,16 +95,23 @@ class TileFeatures:
             log_seconds=np.log(seconds),
         )
 
+    @property
+    def node_ids(self) -> np.ndarray:
+        return np.arange(len(self.opcode))
+
 
 def _inputs(table: Table, configs: int, given: Tile | KernelTime) -> np.ndarray:
     """float16 (inputs, configs)."""
     return finite(np.concatenate(blocks_of(table, (configs,), given), dtype=np.float32).astype(np.float16), list(table))
 
 
-def _workers(kernel: Kernel) -> tuple[list[int], list[tuple[int, int]]]:
-    """The workers' nodes, and which worker consumes which. Scalars and their broadcasts have no tile to speak of."""
+def _workers(kernel: Kernel, filter_node: int) -> tuple[list[int], dict[tuple[int, int], bool]]:
+    """The workers' nodes, and which worker consumes which, with whether that is its filter.
+
+    Scalars and their broadcasts have no tile to speak of.
+    """
     workers: list[int] = []
-    edges: set[tuple[int, int]] = set()
+    edges: dict[tuple[int, int], bool] = {}
     maker: dict[int, int] = {}  # the worker whose tensor each node holds
     for node in _sources_first(kernel.wiring.sources):
         opcode = kernel.wiring.nodes[node].opcode
@@ -104,9 +120,10 @@ def _workers(kernel: Kernel) -> tuple[list[int], list[tuple[int, int]]]:
             maker[node] = makers[0]
         elif node in kernel.views and (makers or opcode != "broadcast"):
             maker[node] = len(workers)
-            edges.update((len(workers), source) for source in makers)
+            filter_maker = maker.get(filter_node) if opcode == "convolution" else None
+            edges |= {(len(workers), source): source == filter_maker for source in makers}
             workers.append(node)
-    return workers, sorted(edges)
+    return workers, dict(sorted(edges.items()))
 
 
 def _sources_first(sources: list[list[int]]) -> list[int]:

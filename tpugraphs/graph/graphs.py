@@ -100,6 +100,10 @@ class Graph(ABC):
         default = int(found[0]) if len(found) else None
         return replace(self._take(chosen), config_runtime=self.config_runtime[chosen], default_config=default)
 
+    def without_configs(self) -> Self:
+        """The same whatever the candidates and their runtimes were."""
+        return self.select([])
+
     @abstractmethod
     def _take(self, indices: np.ndarray) -> Self: ...
 
@@ -239,6 +243,9 @@ class LayoutGraph(Graph):
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | {"configurable_nodes": len(self.knobs.node_ids), "knobs": len(self.knobs)}
+
+    def without_configs(self) -> Self:
+        return replace(super().without_configs(), knobs=Knobs.none(self.knobs.node_ids))
 
     def _take(self, indices: np.ndarray) -> Self:
         return replace(self, knobs=self.knobs.with_options(self.knobs.options[indices]))

@@ -112,6 +112,12 @@ class Knobs:
         return replace(self, options=np.asarray(options, dtype=self.options.dtype))
 
     @classmethod
+    def none(cls, node_ids: np.ndarray) -> "Knobs":
+        """Configurable nodes with no options and no configs."""
+        unforced = np.full((len(node_ids), LAYOUT_SLOTS), -1, np.int8)
+        return cls(node_ids, np.full(len(node_ids), -1), np.zeros(0, np.int64), unforced, np.zeros((0, 0), np.uint8))
+
+    @classmethod
     def from_blocks(cls, node_ids: np.ndarray, blocks: Iterable[np.ndarray]) -> "Knobs":
         """Find the knobs in consecutive blocks of `node_config_feat`, each (configs, nodes, 18)."""
         finder = _KnobFinder(len(node_ids))

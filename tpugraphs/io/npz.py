@@ -29,8 +29,8 @@ MAX_CONFIGS = 10_000_000
 _MAX_VALUE = 2**62
 
 
-def read_npz(path: PathLike) -> Graph:
-    """Read a layout or tile file, whatever numeric types it was saved with."""
+def read_npz(path: PathLike, configs: bool = True) -> Graph:
+    """Read a layout or tile file, whatever numeric types it was saved with. Without `configs`, that is quick."""
     file = as_path(path)
     with naming(path), file.open("rb") as stream:
         archive = Archive(stream)
@@ -49,7 +49,8 @@ def read_npz(path: PathLike) -> Graph:
         }
         graph: Graph
         if "node_config_feat" in archive or "node_config_ids" in archive:
-            knobs = _read_knobs(archive, len(program), len(runtimes))
+            node_ids = _read_node_ids(archive, len(program))
+            knobs = _read_knobs(archive, node_ids, len(runtimes)) if configs else Knobs.none(node_ids)
             graph = LayoutGraph(knobs=knobs, obeyed=_is_obeyed(archive, shared["label_source"]), **shared)
         elif "config_feat" in archive:
             stored = _open(archive, "config_runtime_normalizers", [len(runtimes)])
@@ -57,6 +58,8 @@ def read_npz(path: PathLike) -> Graph:
             graph = TileGraph(config_feat=_read_bounds(archive, len(runtimes)), normalizers=normalizers, **shared)
         else:
             raise InputError("the key node_config_feat (layout) or config_feat (tile) is missing")
+        if not configs:
+            return graph.without_configs()
         return replace(graph, default_config=_default_config(archive, graph, file))
 
 
@@ -132,10 +135,14 @@ def _read_program(archive: Archive) -> Program:
         return replace(program, trips=program.with_trips(dict(trips.tolist())).trips)
 
 
-def _read_knobs(archive: Archive, nodes: int, configs: int) -> Knobs:
+def _read_node_ids(archive: Archive, nodes: int) -> np.ndarray:
     node_ids = _integers(_open(archive, "node_config_ids", [("configurable nodes", nodes)]), 0, nodes - 1)
     if len(np.unique(node_ids)) < len(node_ids):
         raise InputError("node_config_ids lists a node twice")
+    return node_ids
+
+
+def _read_knobs(archive: Archive, node_ids: np.ndarray, configs: int) -> Knobs:
     stored = _open(archive, "node_config_feat", [configs, len(node_ids), LAYOUT_SLOTS])
     return Knobs.from_blocks(node_ids, stored.blocks())
 

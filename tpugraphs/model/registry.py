@@ -1,8 +1,7 @@
 """Architectures by name: the package's, and those that users register. Each is a scorer's class for each kind."""
 
-import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -13,10 +12,13 @@ from tpugraphs.baselines.trees import Trees
 from tpugraphs.baselines.untrained import Analytic, Random
 from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.graph.graphs import KINDS, Kind
-from tpugraphs.nn.custom import wrapping
+from tpugraphs.nn.custom import plain_scorers
 from tpugraphs.nn.layout import LayoutGnn
+from tpugraphs.nn.own_layer import PLAIN_ROUTE
 from tpugraphs.nn.scorer import Network, Scorer
+from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.nn.tile import TileGnn
+from tpugraphs.nn.wrapping import subclass
 
 # What `train` makes and `load_model` gives, unless told otherwise.
 DEFAULT = "gnn"
@@ -57,9 +59,9 @@ def is_network(name: str) -> bool:
 def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> None:
     """Make `cls` the architecture `name`, for layout and for tile.
 
-    Its `forward(batch)` gives one number for each graph of a batch from `pyg.loader`, lower for a faster config.
-    Its constructor's arguments are the settings. A class attribute `hops` says how much of a layout graph it
-    sees, and is 1 by default. Register it again in each process that loads its runs.
+    It is a subclass of `pyg.SharedGNN`, or a module whose `forward(batch)` gives one number for each graph of a batch
+    from `pyg.loader`, lower for a faster config. Its constructor's arguments are settings. Register it again in each
+    process that loads its runs.
     """
     if not isinstance(name, str):
         raise wrong_kind("a name for the architecture", name)
@@ -72,7 +74,15 @@ def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> Non
         raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
     if name in _registered and not overwrite:
         raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
-    _registered[name] = wrapping(name, cls)
+    _registered[name] = (_shared_scorers if issubclass(cls, SharedGNN) else plain_scorers)(name, cls)
+
+
+def _shared_scorers(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:
+    if unused := [it for it in ("forward", "hops") if getattr(cls, it, None) is not getattr(SharedGNN, it, None)]:
+        raise InputError(
+            f"{cls.__name__}.{unused[0]} is of no use: a SharedGNN has `layer` and `node_features`. {PLAIN_ROUTE}"
+        )
+    return {network.kind: subclass(network, name, cls) for network in (LayoutGnn, TileGnn)}
 
 
 def path_of(cls: type) -> str:
@@ -83,7 +93,7 @@ def name_of(arch: str | type) -> str:
     """A checked name, or the one that a class is registered under. A new class is registered as MODULE:CLASS."""
     if not isinstance(arch, type):
         return scorer_class(arch).arch
-    for name, scorers in _registered.items():
+    for name, scorers in (_BUILT_IN | _registered).items():
         if scorers["layout"].wraps is arch:
             return name
     register(path_of(arch), arch, overwrite=True)
@@ -92,18 +102,11 @@ def name_of(arch: str | type) -> str:
 
 def settings_for(name: str, kind: Kind, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the user's settings that this kind's scorer takes, as they will be stored."""
-    taken = {each: _keywords(scorer_class(name).wraps or scorer_class(name, each), settings) for each in KINDS}
+    taken = {each: scorer_class(name, each).takes(settings) for each in KINDS}
     known = list(dict.fromkeys(taken["layout"] + taken["tile"]))
     if unknown := [setting for setting in settings if setting not in known]:
         raise InputError(f"{name} has no setting {unknown[0]!r}: it takes {', '.join(known) or 'none'}")
     return {setting: _storable(setting, value) for setting, value in settings.items() if setting in taken[kind]}
-
-
-def _keywords(constructor: Callable[..., Any], given: Mapping[str, Any]) -> list[str]:
-    """The names that a constructor takes. With `**kwargs`, any given will do."""
-    parameters = inspect.signature(constructor).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    return names + list(given) * any(each.kind == each.VAR_KEYWORD for each in parameters)
 
 
 def _storable(name: str, value: Any) -> Any:

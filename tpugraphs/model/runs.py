@@ -15,7 +15,7 @@ import xxhash
 
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
-from tpugraphs.errors import InputError, naming
+from tpugraphs.errors import InputError, cause_of, naming
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.io.atomic import copy_permissions, replacing
 from tpugraphs.model import registry
@@ -116,7 +116,7 @@ def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
         except FileNotFoundError as error:
             raise InputError(f"the run is damaged: {Path(error.filename).name} is missing") from None
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-            raise InputError(f"the run is damaged: {MANIFEST} cannot be used ({_cause(error)})") from None
+            raise InputError(f"the run is damaged: {MANIFEST} cannot be used ({cause_of(error)})") from None
     if is_unfinished(folder):
         log.warning(
             "Warning: %s still has its earlier weights, as the training that was to overwrite them is unfinished; "
@@ -124,10 +124,6 @@ def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
             folder,
         )
     return run
-
-
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
 
 
 def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
@@ -180,7 +176,7 @@ def _scorer(kind: Kind, described: dict[str, Any], state: State) -> Scorer:
         scorer.restore(described, state)
     except RuntimeError as error:
         raise InputError(
-            f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged ({_cause(error)})"
+            f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged ({cause_of(error)})"
         ) from None
     return scorer
 

@@ -8,20 +8,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
+from tpugraphs.features.layout import EDGE_TYPES
 from tpugraphs.sharing.states import Hop
 
 # PyG uses TorchScript as it is imported. Newer torch warns of that, and a user can do nothing about it.
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
     from torch_geometric.nn import MessagePassing
+    from torch_geometric.utils import scatter
 
 
 class WeightedSum(MessagePassing):
-    """For each target of a hop, the weighted sum of its sources' rows of `x`: (sources, width) to (targets, width)."""
-
     def __init__(self) -> None:
         super().__init__(aggr="sum")
 
-    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+    def sums(self, x: Tensor, hop: Hop) -> Tensor:
+        """For each target, the weighted sum of its sources' rows of `x`: (sources, width) to (targets, width)."""
         weights = torch.from_numpy(hop.edge_weight).to(x)
         edges, size = torch.from_numpy(hop.edge_index).to(x.device), (hop.sources, len(hop.offsets) - 1)
         # PyG takes the rows of a sparse matrix for the targets, so with these indices it is the flow's transpose.
@@ -38,14 +39,26 @@ class WeightedSum(MessagePassing):
 class RelationConv(WeightedSum):
     """Each state gets a linear map of its own state, and for each type of edge another of its sources' mean."""
 
-    def __init__(self, width: int, relations: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        linear = nn.Linear(width, relations * width)
+        linear = nn.Linear(width, (1 + EDGE_TYPES) * width)
         self.weight, self.bias = linear.weight, linear.bias
 
-    def forward(self, x: Tensor, hop: Hop) -> Tensor:
+    def forward(self, x: tuple[Tensor, Tensor], edge_index: Tensor, edge_type: Tensor) -> Tensor:
+        """As any conv is called, so that a user's layer can hold this one."""
+        (senders, receivers), (sent, own) = edge_index, map(self._mapped, x)
+        means = scatter(
+            sent[senders, 1 + edge_type], receivers * EDGE_TYPES + edge_type, 0, EDGE_TYPES * len(own), "mean"
+        )
+        return own[:, 0] + means.view_as(own[:, 1:]).sum(dim=1)
+
+    def over(self, x: Tensor, hop: Hop) -> Tensor:
         """There are fewer sources than targets, so the maps come before the means."""
-        return super().forward(nn.functional.linear(x, self.weight, self.bias).view(-1, x.shape[1]), hop)
+        return self.sums(self._mapped(x).flatten(0, 1), hop)
+
+    def _mapped(self, x: Tensor) -> Tensor:
+        """(states, relations, width)."""
+        return nn.functional.linear(x, self.weight, self.bias).unflatten(1, (1 + EDGE_TYPES, -1))
 
 
 class _Sum(torch.autograd.Function):

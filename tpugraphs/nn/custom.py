@@ -1,9 +1,7 @@
 """A user's PyG module, which gives one number for each graph of a batch, as a scorer."""
 
-import copy
-import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,46 +9,34 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
 from tpugraphs.errors import InputError, check_takes, whole_number
-from tpugraphs.features.nodes import LayoutNodes, Nodes, TileNodes, node_features
+from tpugraphs.features.nodes import Nodes, TileNodes
+from tpugraphs.features.plain import TERM_NAMES, Plain, plain_features
 from tpugraphs.graph.columns import COUNT
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.nn.scorer import Network, Sample, Scorer, build
+from tpugraphs.nn.scorer import Sample, Scorer
+from tpugraphs.nn.wrapping import Wrapping, subclass
 
 _NODES_A_PASS = 4096
 _GRAPHS_A_STEP: dict[Kind, int] = {"layout": 1, "tile": 4}
 
 
-class Custom(Network):
-    """`wrapping` makes a subclass of this for each kind of graph."""
+class Custom(Wrapping):
+    """The **plain route**: the module runs once for each config."""
 
-    wraps: ClassVar[type[nn.Module]]
     least_steps = 200
     # A score may depend on the configs beside it, so this is how many it was trained beside, or 0 for its own choice.
     batch: int | None = None
 
     def __init__(self, **settings: Any) -> None:
-        # The defaults are stored too, so that a run still loads after they are edited.
-        defaults = {
-            name: parameter.default
-            for name, parameter in inspect.signature(self.wraps).parameters.items()
-            if type(parameter.default) in (bool, int, float, str)
-        }
-        super().__init__(**defaults | settings)
-        try:
-            self.module = self.wraps(**copy.deepcopy(self.settings))
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise InputError(f"{self.arch} cannot be built with the settings {self.settings} ({cause})") from error
+        super().__init__(**self.own_defaults() | settings)
+        self.module = self.instance(self.settings)
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise InputError(f"{self.arch} has no parameters to train")
         check_takes(self.module.forward, f"the `forward` of {self.arch}", "batch")
-        if self._lazy_tensors():
+        # Without graphs of its kind, the number of its own columns is unknown, and it is never run.
+        if self._lazy_tensors() and (self.own_columns or not self.has_columns()):
             self._size_lazy_layers()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is built anew, as in loading: torch cannot copy a module that keeps a computed tensor."""
-        return _rebuilt, (self.arch, self.wraps, self.kind, self.settings, self.state_dict(), self.batch)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"configs_a_step": self.batch}
@@ -69,12 +55,13 @@ class Custom(Network):
         """Layers with an input size of -1 have no weights until they have seen a batch."""
         both = np.arange(2)
         nodes = Nodes(both, both, np.zeros((2, COUNT), np.float32), np.array([[0, 1], [1, 0]]), both)
-        self.eval()([Sample(TileNodes(nodes, np.zeros((2, TILE_SLOTS), np.float32)), both)])
+        bounds, terms, own = (np.zeros((2, it), np.float32) for it in (TILE_SLOTS, len(TERM_NAMES), self.column_count))
+        self.eval()([Sample(Plain(TileNodes(nodes, bounds), terms[:, 0], terms, own), both)])
         if unsized := self._lazy_tensors():
             raise InputError(f"{self.arch} never uses its lazy {unsized[0]} to score; give that layer its input size")
 
-    def configs_a_step(self, features: LayoutNodes | TileNodes) -> int:
-        return self.batch or int(np.clip(_NODES_A_PASS // max(len(features.nodes.ids), 1), 8, 64))
+    def configs_a_step(self, features: Plain) -> int:
+        return self.batch or int(np.clip(_NODES_A_PASS // max(len(features.node_ids), 1), 8, 64))
 
     def to_train(self, configs_a_step: int | None) -> Self:
         network = super().to_train(configs_a_step)
@@ -96,7 +83,7 @@ class Custom(Network):
 
     def _scores(self, sample: Sample) -> Tensor:
         count = len(sample.rows)
-        if not len(sample.features.nodes.ids):
+        if not len(sample.features.node_ids):
             return self.tensor(np.zeros(count, dtype=np.float32))
         batch = Batch.from_data_list(config_graphs(sample.features, sample.rows))
         scores = self.module(batch.to(next(self.parameters()).device))
@@ -114,33 +101,27 @@ class Custom(Network):
         return scores.reshape(count).float()
 
 
-def config_graphs(features: LayoutNodes | TileNodes, rows: np.ndarray) -> list[Data]:
+def config_graphs(features: Plain, rows: np.ndarray) -> list[Data]:
     """One PyG graph for each of these rows. Edges run both ways, and `edge_attr` is 1 toward a consumer, else -1."""
-    nodes = features.nodes
+    nodes = features.graph.nodes
     shared = {
         "edge_index": torch.tensor(nodes.edge_index),
         "edge_attr": torch.tensor([[1.0], [-1.0]]).repeat_interleave(nodes.edge_index.shape[1] // 2, dim=0),
         "node_opcode": torch.tensor(nodes.opcode),
         "node_id": torch.tensor(nodes.ids),
     }
-    return [Data(x=x, **shared) for x in torch.from_numpy(features.x(rows))]
+    by_config = zip(
+        torch.from_numpy(features.x(rows)),
+        *(torch.tensor(it[rows, None]) for it in (features.scores, features.terms)),
+        strict=True,
+    )
+    return [Data(x=x, physical_score=score, physical_terms=terms, **shared) for x, score, terms in by_config]
 
 
-def wrapping(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:
-    hops = getattr(cls, "hops", 1)
-    features = node_features(None if hops is None else whole_number(f"{cls.__name__}.hops", hops, 0))
-    shared = {"arch": name, "wraps": cls, "features": features}
+def plain_scorers(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:
+    features = plain_features(getattr(cls, "hops", 1), f"{cls.__name__}.hops")
+    shared = {"features": features, "calibrated": getattr(cls, "calibrated", False) is True}
     return {
-        kind: type(cls.__name__, (Custom,), shared | {"kind": kind, "graphs_a_step": graphs})
+        kind: subclass(Custom, name, cls, kind=kind, graphs_a_step=graphs, **shared)
         for kind, graphs in _GRAPHS_A_STEP.items()
     }
-
-
-def _rebuilt(
-    name: str, cls: type[nn.Module], kind: Kind, settings: dict[str, Any], state: dict[str, Tensor], batch: int | None
-) -> Scorer:
-    scorer = build(wrapping(name, cls)[kind], settings)
-    assert isinstance(scorer, Custom)
-    scorer.load_state_dict(state)
-    scorer.batch = batch
-    return scorer

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
+from tpugraphs.arrays import signed_log
 from tpugraphs.errors import whole_number
 from tpugraphs.features.examples import Summary
-from tpugraphs.features.layout import EDGE_TYPES, LayoutFeatures, SiteStates
+from tpugraphs.features.layout import LayoutFeatures, SiteStates
 from tpugraphs.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
 from tpugraphs.features.search_prior import PRIOR_INPUTS, Popularity, SearchPrior
 from tpugraphs.graph import columns
@@ -58,26 +59,31 @@ class LayoutGnn(Trusting):
         "outputs": {"heads.0": [*COSTS, *_BOUNDS], "heads.1": [*COSTS, *_BOUNDS]},
     }
 
-    def __init__(self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None) -> None:
+    def __init__(
+        self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None, **own: Any
+    ) -> None:
         """With `cautious`, a user's program gains no more from a layout than the physical model says."""
         width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
-        super().__init__(radius, width=width, layers=layers, cautious=whole_number("cautious", cautious, 0, 1))
+        super().__init__(radius, width=width, layers=layers, cautious=whole_number("cautious", cautious, 0, 1), **own)
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(columns.COUNT, width)
         self.situations = nn.Linear(len(INPUTS), width, bias=False)
         self.popularity = nn.Linear(len(PRIOR_INPUTS), width, bias=False)
         self.mix = nn.Linear(width, width)
-        self.layers = nn.ModuleList(RelationConv(width, 1 + EDGE_TYPES) for _ in range(layers))
+        convs = (self.new_conv() for _ in range(layers))
+        self.layers: Any = nn.ModuleList(it if type(it) is RelationConv else self.own_layer(it) for it in convs)
         # For the autotuner's wishes, and for layouts that are obeyed.
         self.heads = nn.ModuleList(nn.Linear(width, len(COSTS) + len(_BOUNDS)) for _ in range(2))
         nn.init.normal_(self.opcodes.weight, std=0.3)
         for parameter in (*self.heads.parameters(), self.popularity.weight):
             nn.init.zeros_(parameter)
 
-    def first_states(self, features: LayoutFeatures, kind: np.ndarray, given: Tensor) -> Tensor:
-        """Nodes of these kinds before any message. The first are sites, with what they are `given`."""
+    def first_states(self, features: LayoutFeatures, nodes: np.ndarray, given: Tensor) -> Tensor:
+        """These nodes before any message. The first are sites, with what they are `given`."""
         kinds = self.opcodes(self.tensor(features.nodes.opcode)) + self.columns(self.floats(features.nodes.columns))
-        hidden = kinds.index_select(0, self.tensor(kind))
+        hidden = kinds.index_select(0, self.tensor(features.nodes.kind[nodes]))
+        if self.column_count:
+            hidden += self.own(self.floats(signed_log(features.own))).index_select(0, self.tensor(nodes))
         hidden[: len(given)] += given
         hidden = silu(hidden)
         return hidden + silu(self.mix(hidden))
@@ -113,10 +119,10 @@ class LayoutGnn(Trusting):
         if popularity:
             given = given + self.popularity(self.floats(popularity.inputs[states.choice]))
             bounds = self.floats(popularity.bounds[states.choice[shared.origin]])
-        hidden = self.first_states(features, states.kind, given)
+        hidden = self.first_states(features, shared.node, given)
         for layer, hop in zip(self.layers, shared.hops, strict=True):
-            heard = silu(layer(layer_norm(hidden, hidden.shape[1:]), hop))
-            hidden = heard if layer is self.layers[-1] else heard + hidden.index_select(0, self.tensor(hop.own))
+            heard = silu(layer.over(layer_norm(hidden, hidden.shape[1:]), hop))
+            hidden = heard if hop is shared.hops[-1] else heard + hidden.index_select(0, self.tensor(hop.own))
         shares = self.floats(states.costs).index_select(0, self.tensor(shared.origin))
         return self.site_costs(features, hidden[: len(shares)], shares, bounds)
 
@@ -125,7 +131,7 @@ class LayoutGnn(Trusting):
     ) -> Tensor:
         """For each row of `trusts`, the cost of each last state."""
         trusted, untrusted = self._state_costs(features, states, popularity)
-        place = np.searchsorted(_site_kinds(features), states.kind[: len(states.choice)])[states.shared.origin]
+        place = features.places[1][states.shared.node[states.shared.origin]]
         return untrusted.lerp(trusted, self.floats(trusts[:, place]))
 
     def _log_ratios(self, costs: Tensor, bins: Bins, paid: np.ndarray) -> Tensor:
@@ -163,8 +169,10 @@ class LayoutGnn(Trusting):
         return self.trusted_scores(features, np.arange(graph.num_configs), trusts, prior)[0]
 
     def places(self, features: LayoutFeatures) -> Places:
-        kinds = _site_kinds(features)
-        return Places(features.nodes.opcode[kinds], features.nodes.columns[kinds], int(features.pricing.obeyed))
+        sites = features.places[0]
+        kinds = features.nodes.kind[sites]
+        known = self.known_by(features.nodes.columns[kinds], features.own, sites)
+        return Places(features.nodes.opcode[kinds], known, int(features.pricing.obeyed))
 
     @torch.inference_mode()
     def trusted_scores(
@@ -213,10 +221,6 @@ class LayoutGnn(Trusting):
             settles=True,
             open_ended=True,
         )
-
-
-def _site_kinds(features: LayoutFeatures) -> np.ndarray:
-    return np.unique(features.nodes.kind[: len(features.site_nodes)])
 
 
 def _as_searched(costs: Tensor, bounds: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """What scores one kind of graph. Callers ask a scorer what it can do, never its name."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -36,7 +38,7 @@ class Scorer(nn.Module):
     """
 
     arch: str
-    # The user's class that it wraps, whose arguments are then its settings.
+    # The user's class that it wraps, whose arguments are then settings.
     wraps: ClassVar[type[nn.Module] | None] = None
     # What it trains on. With none, it learns nothing and overrides `score`.
     features: ClassVar[FeatureSet] = NO_FEATURES
@@ -63,6 +65,11 @@ class Scorer(nn.Module):
     def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
         """Take on what a run stored of a scorer with these settings."""
         self.load_state_dict(aligned(state, described.get("names", {}), self.names))
+
+    @classmethod
+    def takes(cls, given: Iterable[str]) -> list[str]:
+        """The names of its settings. Where a user's class takes `**kwargs`, any that are given will do."""
+        return keywords(cls.wraps or cls, given)
 
     @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
@@ -165,6 +172,19 @@ class Network(Scorer):
 
 def build(scorer: type[Scorer], settings: Mapping[str, Any], seed: int = 0) -> Scorer:
     """An untrained scorer. Drawing its weights leaves the caller's random numbers alone."""
+    with seeded(seed):
+        return scorer(**settings).eval()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return scorer(**settings).eval()
+        yield
+
+
+def keywords(constructor: Callable[..., Any], given: Iterable[str] = ()) -> list[str]:
+    """The names that a constructor takes, and with `**kwargs` those given."""
+    parameters = inspect.signature(constructor).parameters.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    return names + list(given) * any(each.kind == each.VAR_KEYWORD for each in parameters)

@@ -9,21 +9,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from tpugraphs.arrays import signed_log
 from tpugraphs.errors import whole_number
 from tpugraphs.features.examples import Summary
 from tpugraphs.features.tile import NODE_COLUMNS, OF_A_CONFIG, OF_A_TILE, TileFeatures
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.nn.convs import WeightedSum
 from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part, term_parts
+from tpugraphs.nn.rounds import OwnRound, Round, Wires
 from tpugraphs.nn.scorer import Recipe, Sample
+from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.nn.tile_batch import BLOCK, TileBatch
 from tpugraphs.nn.trust import Places
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.physics.tile.timing import TILE_TERMS, exposed
-from tpugraphs.sharing.states import Hop
 
 # Workers times configs: of one kernel in a training step, and of one pass in scoring.
 _STATES_A_STEP, _STATES_A_PASS = 1024, 8192
@@ -39,29 +40,6 @@ _WIDE_FROM_KERNELS = 1000
 _HEAD_INPUTS = [*OF_A_CONFIG, *(f"anchor: {name}" for name in OF_A_TILE), *(f"share of {term}" for term in TILE_TERMS)]
 
 
-class Round(WeightedSum):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.own = nn.Linear(width, width)
-        self.producers = nn.Linear(width, width, bias=False)
-        self.consumers = nn.Linear(width, width, bias=False)
-
-    def forward(self, x: Tensor, hop: Hop) -> Tensor:
-        """States are (nodes, configs, width)."""
-        producers, consumers = super().forward(x.flatten(1), hop).view(2, *x.shape)
-        return x + silu(self.own(x) + self.producers(producers) + self.consumers(consumers))
-
-
-def _means(edges: np.ndarray, nodes: int) -> Hop:
-    """Its targets are each node's mean over its producers, and then each one's over its consumers."""
-    consumers, producers = edges
-    edge_index = np.concatenate([[producers, consumers], [consumers, producers + nodes]], axis=1)
-    edge_index = edge_index.take(edge_index[1].argsort(kind="stable"), axis=1)
-    counts = np.bincount(edge_index[1], minlength=2 * nodes)
-    weights = (1 / counts[edge_index[1]]).astype(np.float32)
-    return Hop(np.tile(np.arange(nodes), 2), edge_index, weights, np.append(0, counts.cumsum()), nodes)
-
-
 class TileGnn(Trusting):
     """`layers` rounds go over all nodes, once for all configs. As many again go over the workers, for each config."""
 
@@ -72,14 +50,14 @@ class TileGnn(Trusting):
         "outputs": {"last": [*TILE_TERMS, "offset"]},
     }
 
-    def __init__(self, width: int = 32, layers: int = 2, radius: float | None = None) -> None:
+    def __init__(self, width: int = 32, layers: int = 2, radius: float | None = None, **own: Any) -> None:
         width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
-        super().__init__(radius, width=width, layers=layers)
+        super().__init__(radius, width=width, layers=layers, **own)
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(NODE_COLUMNS, width)
-        self.node_rounds = nn.ModuleList(Round(width) for _ in range(layers))
+        self.node_rounds = nn.ModuleList(self._new_round() for _ in range(layers))
         self.geometry = nn.Linear(len(OF_A_TILE), width)
-        self.worker_rounds = nn.ModuleList(Round(width) for _ in range(layers))
+        self.worker_rounds = nn.ModuleList(self._new_round() for _ in range(layers))
         self.head = nn.Sequential(
             nn.Linear(width + TILE_SLOTS + len(_HEAD_INPUTS), 2 * width),
             nn.SiLU(),
@@ -91,20 +69,26 @@ class TileGnn(Trusting):
         for parameter in self.last.parameters():
             nn.init.zeros_(parameter)
 
+    def _new_round(self) -> nn.Module:
+        is_default = type(self.design).layer is SharedGNN.layer
+        return Round(self.settings["width"]) if is_default else OwnRound(self.own_layer(self.new_conv()))
+
     @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
         return {"width": 48} if len(data) >= _WIDE_FROM_KERNELS else {}
 
     def _kernel_states(self, batch: TileBatch) -> Tensor:
         """What message passing makes of each config: (configs, width)."""
-        nodes = (self.opcodes(self.tensor(batch.opcode)) + self.columns(self.tensor(batch.node_x) / 2))[:, None]
-        neighbours = _means(batch.edges, len(nodes))
+        nodes = self.opcodes(self.tensor(batch.opcode)) + self.columns(self.tensor(batch.node_x) / 2)
+        if self.column_count:
+            nodes = nodes + self.own(self.tensor(signed_log(batch.own_x)))
+        nodes, neighbours = nodes[:, None], Wires(batch.edges, batch.is_kernel, len(nodes), 1)
         for layer in self.node_rounds:
             nodes = layer(nodes, neighbours)
 
         geometry = self.geometry(self.tensor(batch.view_x).float()).index_select(0, self.tensor(batch.worker_view))
         states = silu(geometry + nodes.index_select(0, self.tensor(batch.worker_node)))
-        neighbours = _means(batch.worker_edges, len(states))
+        neighbours = Wires(batch.worker_edges, batch.worker_is_kernel, len(states), BLOCK)
         for layer in self.worker_rounds:
             states = layer(states, neighbours)
 
@@ -151,7 +135,7 @@ class TileGnn(Trusting):
 
     def places(self, features: TileFeatures) -> Places:
         nodes = features.workers if len(features.workers) else np.arange(len(features.opcode))
-        return Places(features.opcode[nodes], features.node_x[nodes] / 4)
+        return Places(features.opcode[nodes], self.known_by(features.node_x[nodes] / 4, features.own, nodes))
 
     @torch.inference_mode()
     def trusted_scores(self, features: TileFeatures, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:

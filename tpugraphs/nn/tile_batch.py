@@ -17,12 +17,15 @@ BLOCK = 16
 class TileBatch:
     opcode: np.ndarray  # (nodes,)
     node_x: np.ndarray
+    own_x: np.ndarray
     edges: np.ndarray
+    is_kernel: np.ndarray
     view_x: np.ndarray  # (views of all blocks, BLOCK, tile features)
     worker_node: np.ndarray  # (workers of all blocks,)
     worker_view: np.ndarray
     worker_block: np.ndarray
     worker_edges: np.ndarray
+    worker_is_kernel: np.ndarray
     places: np.ndarray  # (configs,): where each lies among the blocks' rows
     config_x: np.ndarray  # (configs, features): with the anchor's geometry
     busy: np.ndarray  # (configs, terms)
@@ -41,12 +44,15 @@ class TileBatch:
                 {
                     "opcode": features.opcode,
                     "node_x": features.node_x,
+                    "own_x": features.own,
                     "edges": features.edges + nodes,
+                    "is_kernel": features.is_kernel,
                     "view_x": view_x.reshape(-1, *view_x.shape[2:]),
                     "worker_node": np.tile(features.workers + nodes, len(copies)),
                     "worker_view": (features.worker_view + views + copies * own_views).ravel(),
                     "worker_block": np.repeat(copies + blocks, own_workers),
                     "worker_edges": (features.worker_edges[:, None] + workers + copies * own_workers).reshape(2, -1),
+                    "worker_is_kernel": np.tile(features.worker_is_kernel, len(copies)),
                     "places": np.arange(len(rows)) + blocks * BLOCK,
                     "config_x": np.hstack([features.config_x[rows], features.view_x[rows, 0]]),
                     "busy": features.busy[rows],

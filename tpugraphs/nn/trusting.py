@@ -2,59 +2,94 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
+from tpugraphs.arrays import signed_log
+from tpugraphs.errors import InputError, cause_of
 from tpugraphs.features.examples import Example, FeatureSet
 from tpugraphs.features.layout import LayoutFeatures
 from tpugraphs.features.tile import TileFeatures
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.nn.scorer import Network, Sample
+from tpugraphs.nn.own_layer import OwnLayer
+from tpugraphs.nn.scorer import Sample, keywords, seeded
+from tpugraphs.nn.shared import SharedGNN
+from tpugraphs.nn.sharing_check import check_sharing
 from tpugraphs.nn.trust import RADII, Places, Trust
-from tpugraphs.physics.target import V3, stored_target
+from tpugraphs.nn.wrapping import Wrapping
+from tpugraphs.physics.target import V3
 
 # However well it fits the graphs at hand, a network's errors count as this share of the physical model's at least.
 _LEAST_DOUBT = 0.2
 _CHECKED_GRAPHS, _CHECKED_CONFIGS = 16, 500
+_SETTINGS = keywords(SharedGNN)
 
 
-class Trusting(Network):
-    """A network that corrects a physical model, and leaves the scores to that where it was not taught."""
+class Trusting(Wrapping):
+    """A network that corrects a physical model, and leaves the scores to that where it was not taught.
+
+    Its layers and any further columns are those of the `SharedGNN` that it wraps.
+    """
 
     arch = "gnn"
+    wraps = SharedGNN
     features = FeatureSet("gnn", LayoutFeatures, TileFeatures, (V3,))
     calibrated = True
     gives_seconds = True
 
     def __init__(self, radius: float | None, **settings: Any) -> None:
         super().__init__(**settings, radius=radius)
-        self.trust, self.target = Trust(radius), V3
+        self.trust, self.design = Trust(radius), self.instance(self.settings)
+        if self.column_count:
+            self.own = nn.Linear(self.column_count, settings["width"], bias=False)
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"physics": asdict(self.target)}
+    @classmethod
+    def takes(cls, given: Iterable[str]) -> list[str]:
+        return keywords(cls) + [name for name in keywords(cls.wraps, given) if name not in _SETTINGS]
 
-    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
-        self.target = stored_target(described["physics"])
-        super().restore(described, state)
+    @classmethod
+    def own_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """It gets a setting of `gnn` only if it has a constructor of its own, which names that."""
+        named = keywords(cls.wraps) * (cls.wraps.__init__ is not SharedGNN.__init__)
+        return {
+            name: it for name, it in super().own_settings(settings).items() if name in named or name not in _SETTINGS
+        }
 
-    def features_of(self, graph: Graph) -> Any:
-        return self.features.type(graph.kind).of(graph, self.target)
+    @classmethod
+    def stated_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that the user's class has with these settings."""
+        with seeded(0):
+            return cls.own_defaults() | cls.instance(settings).stated_settings
 
-    def to_train(self, configs_a_step: int | None) -> Self:
-        """Training reads today's physics, whatever the start was trained with."""
-        network = super().to_train(configs_a_step)
-        network.target = V3
-        return network
+    def new_conv(self) -> Any:
+        width = self.settings["width"]
+        try:
+            return self.design.layer(width)
+        except Exception as error:
+            raise InputError(f"{self.wraps.__name__}.layer failed for the width {width} ({cause_of(error)})") from error
+
+    def own_layer(self, conv: Any) -> OwnLayer:
+        return OwnLayer(conv, self.settings["width"], f"{self.wraps.__name__}.layer")
+
+    def check_layers(self) -> None:
+        """Refuse a user's layer that breaks the sharing. This spoils the weights."""
+        with seeded(0):
+            for layer in self.modules():
+                if isinstance(layer, OwnLayer):
+                    check_sharing(layer)
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         return self.scores_and_loss(samples)[0]
 
     def places(self, features: Any) -> Places:
         raise NotImplementedError
+
+    def known_by(self, columns: np.ndarray, own: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """The scaled `columns` of these nodes, and then the user's, scaled as those are."""
+        return np.hstack([columns, signed_log(own[nodes]) / 4]) if self.column_count else columns
 
     def trusted_scores(self, features: Any, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:
         """A row of scores for each row of `trusts`, which has a column for each place."""

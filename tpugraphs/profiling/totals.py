@@ -4,12 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph, check_graph
-from tpugraphs.physics.layout.flow import Flow
-from tpugraphs.physics.layout.pricing import Pricing
-from tpugraphs.physics.layout.terms import LAYOUT_TERMS
+from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.physics.target import target_named
-from tpugraphs.physics.tile.timing import KernelTime
+from tpugraphs.physics.totals import seconds_and_terms
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,14 +21,6 @@ def physical_totals(graph: Graph, *, tpu: str = "v3") -> "pa.Table":
     import pyarrow as pa
 
     target = target_named(tpu)
-    check_graph(graph)
-    if isinstance(graph, TileGraph):
-        time = KernelTime.of(graph, target)
-        seconds, terms = time.seconds, time.terms
-    else:
-        assert isinstance(graph, LayoutGraph)
-        pricing = Pricing.of(Flow.of(graph, target), graph.knobs, graph.obeyed)
-        paid = pricing.totals(graph.knobs.options)
-        seconds, terms = pricing.default_seconds + paid.sum(axis=1), dict(zip(LAYOUT_TERMS, paid.T, strict=True))
+    seconds, terms = seconds_and_terms(check_graph(graph), target)
     named = {name.replace(" ", "_"): column for name, column in terms.items()}
     return pa.table({"config": np.arange(graph.num_configs), "seconds": seconds} | named)

@@ -28,6 +28,7 @@ class Messages:
     senders: np.ndarray  # classes of the level before
     relations: np.ndarray
     weights: np.ndarray  # those of one relation add up to 1, for a mean
+    repeats: np.ndarray  # how many messages each stands for
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,9 @@ class Classes:
         messages, repeats = np.unique(listeners * self.relations * classes + heard, return_counts=True)
         group, sender = np.divmod(messages, classes)
         weights = (repeats / np.bincount(group, repeats)[group]).astype(np.float32)
-        return Messages(np.bincount(group // self.relations), sender, group % self.relations, weights)
+        return Messages(
+            np.bincount(group // self.relations), sender, group % self.relations, weights, repeats.astype(np.int32)
+        )
 
     def _scopes_after(self, messages: Messages) -> list[Scope]:
         """A class depends on all that its senders do."""

@@ -28,6 +28,16 @@ class Hop:
     edge_weight: np.ndarray  # those of one target and relation add up to 1
     offsets: np.ndarray  # (targets + 1,): where each one's edges start
     sources: int
+    relations: int = 1
+    repeats: np.ndarray | int = 1  # how many of the graph's edges each one stands for
+
+    @property
+    def listed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As a conv takes it: the sending states, the targets and the types of the graph's edges, each as often as it
+        occurs. A target's own state is no edge."""
+        senders, relation = np.divmod(self.edge_index[0], self.relations)
+        edge = np.repeat(np.arange(len(senders)), self.repeats * (relation > 0))
+        return senders[edge], self.edge_index[1, edge], relation[edge] - 1
 
     @cached_property
     def by_source(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -143,4 +153,5 @@ def _hop(classes: Classes, layer: int, settings: Settings) -> Hop:
     edge_index = np.stack([first_source[message] + setting * relations, np.repeat(np.arange(len(owner)), counts)])
     offsets = np.append(starts_of(counts), len(message))
     own = edge_index[0, offsets[:-1]] // relations
-    return Hop(own, edge_index, messages.weights[message], offsets, relations * int(states_before.sum()))
+    sources = relations * int(states_before.sum())
+    return Hop(own, edge_index, messages.weights[message], offsets, sources, relations, messages.repeats[message])

@@ -71,7 +71,7 @@ def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
     options, start = resolve(checked(given))
     results, tables, models, shared = [], [], [], []
     with silence(processes.rank > 0):
-        examples, candidates = read_examples(graphs, options, processes)
+        examples, candidates = read_examples(graphs, options, processes, start)
         if not examples:
             raise InputError("there is no graph with anything to rank")
         start = _unseeing(start, options.arch, examples)

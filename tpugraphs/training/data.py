@@ -9,10 +9,11 @@ import xxhash
 from tpugraphs.display import counted, some_names
 from tpugraphs.features.examples import Example
 from tpugraphs.features.sources import Graphs, examples_of, sources
-from tpugraphs.model.registry import is_network, scorer_class
+from tpugraphs.model.registry import is_network
 from tpugraphs.progress import log
 from tpugraphs.training.options import Options
 from tpugraphs.training.processes import Processes
+from tpugraphs.training.starts import Start, features_for
 
 # Below these, a graph's tau is mostly noise, and would select weights by chance.
 _VALID_CONFIGS, _VALID_SPREAD = 10, 1.05
@@ -21,10 +22,12 @@ _MANY_PROGRAMS = 40
 _MOST_JUDGED = {"layout": 24, "tile": 64}
 
 
-def read_examples(graphs: Graphs, options: Options, processes: Processes) -> tuple[list[Example], list[Example]]:
+def read_examples(
+    graphs: Graphs, options: Options, processes: Processes, start: Start = None
+) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and the candidates for validation. Several processes share out the caching."""
     graphs, valid = sources(graphs), sources(options.valid) * is_network(options.arch)
-    features = scorer_class(options.arch).features
+    features = features_for(options, start)
     if processes.count > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
         examples_of(files[processes.rank :: processes.count], features, skip_bad=True)

@@ -69,7 +69,7 @@ class Loop:
         self.network, self.best, self.start = (copy.deepcopy(start).to(processes.device) for _ in range(3))
         self.start.requires_grad_(False)
         # What is validated and kept: the network, or the moving average of its weights.
-        self.candidate = copy.deepcopy(self.network) if recipe.averaging else self.network
+        self.candidate = copy.deepcopy(start).to(processes.device) if recipe.averaging else self.network
         if isinstance(self.network, Trusting):
             self.candidate.trust = self.network.trust
         self.schedule = Schedule.of(recipe, bool(valid.selecting))

@@ -14,7 +14,9 @@ from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
+from tpugraphs.model.registry import scorer_class
 from tpugraphs.model.runs import FORMAT_VERSION, stored_state
+from tpugraphs.nn.wrapping import Wrapping
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
 
@@ -25,6 +27,7 @@ _LEFT_OUT = ("valid", "init", "callbacks", "device", "out", "resume", "overwrite
 _DIGESTS = {
     "graphs": "other graphs",
     "runtimes": "other runtimes or configs in its graphs",
+    "columns": "other values from its node_features",
     "init": "other weights, from another `init`",
 }
 ANEW = "--overwrite alone starts anew"
@@ -39,9 +42,17 @@ def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ensemb
         "settings": dict(options.settings or {}),
         "graphs": xxhash.xxh3_64_hexdigest(json.dumps(outlines).encode()),
         "runtimes": xxhash.xxh3_64_hexdigest("".join(example.summary.content for example in examples).encode()),
+        "columns": _columns_digest(options.arch, examples),
         "init": _learned_digest(starts),
     }
     return json.loads(json.dumps(plan, default=lambda number: number.item()))
+
+
+def _columns_digest(arch: str, examples: list[Example]) -> str:
+    scorer, digest = scorer_class(arch), xxhash.xxh3_64()
+    for example in examples if issubclass(scorer, Wrapping) and scorer.has_columns() else ():
+        digest.update(example.own_columns.tobytes())
+    return digest.hexdigest()
 
 
 def _learned_digest(starts: dict[Kind, Ensemble]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpugraphs.errors import InputError
-from tpugraphs.features.examples import Example, Summary
+from tpugraphs.features.examples import Example, FeatureSet
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.model import registry
@@ -14,6 +14,7 @@ from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
 from tpugraphs.nn.scorer import build
 from tpugraphs.nn.trusting import Trusting
+from tpugraphs.nn.wrapping import COLUMNS, Wrapping
 from tpugraphs.training.losses import check_loss
 from tpugraphs.training.options import Options
 
@@ -26,7 +27,27 @@ def resolve(options: Options) -> tuple[Options, Start]:
     for kind in KINDS:
         registry.settings_for(name, kind, options.settings or {})
     check_loss(options.loss)
-    return replace(options, arch=name), start
+    options = replace(options, arch=name)
+    if name != registry.DEFAULT and issubclass(scorer := registry.scorer_class(name), Trusting):
+        trial = build(scorer, _new_settings("layout", start, options, []))
+        assert isinstance(trial, Trusting)
+        trial.check_layers()
+    return options, start
+
+
+def features_for(options: Options, start: Start) -> FeatureSet:
+    """What the training reads, with the columns of a user's class as it will be built."""
+    scorer = registry.scorer_class(options.arch)
+    if not (issubclass(scorer, Wrapping) and scorer.has_columns()):
+        return scorer.features
+    settings = _given("layout", start, options)
+    begun = [it for each in _alike(start, options).values() for it in each.scorers if isinstance(it, Wrapping)]
+    if any(it.own_settings(it.settings) != it.own_settings(begun[0].settings) for it in begun):
+        raise InputError(
+            f"the model to start from has {options.arch} with several settings, and so perhaps with several kinds of "
+            "node_features; fine-tune each of its members, and join them"
+        )
+    return replace(scorer.features, own=scorer.columns_for(settings, begun))
 
 
 def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) -> tuple[str, Start]:
@@ -50,20 +71,37 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
 
 def starting_points(start: Start, options: Options, examples: Sequence[Example]) -> dict[Kind, Ensemble]:
     return {
-        kind: _starting_point(kind, start, options, [each.summary for each in examples if each.summary.kind == kind])
+        kind: _starting_point(kind, start, options, [each for each in examples if each.summary.kind == kind])
         for kind in KINDS
     }
 
 
-def _starting_point(kind: Kind, start: Start, options: Options, data: list[Summary]) -> Ensemble:
-    scorer = registry.scorer_class(options.arch, kind)
-    chosen = registry.settings_for(options.arch, kind, options.settings or {})
-    alike = {each: it for each, it in start.ensembles.items() if it.arch == options.arch} if start else {}
-    if kind in alike:
-        return _to_fine_tune(kind, alike[kind], chosen) if data else alike[kind]
-    # A user's class serves both kinds, so a kind that the start lacks is built with the other's settings.
-    inherited = next((other.scorers[0].settings for other in alike.values() if scorer.wraps), {})
-    return fresh(kind, options.arch, options.seed, **scorer.default_settings(data) | inherited | chosen)
+def _starting_point(kind: Kind, start: Start, options: Options, examples: list[Example]) -> Ensemble:
+    if begun := _alike(start, options).get(kind):
+        chosen = registry.settings_for(options.arch, kind, options.settings or {})
+        return _to_fine_tune(kind, begun, chosen) if examples else begun
+    return fresh(kind, options.arch, options.seed, **_new_settings(kind, start, options, examples))
+
+
+def _alike(start: Start, options: Options) -> dict[Kind, Ensemble]:
+    return {kind: each for kind, each in start.ensembles.items() if each.arch == options.arch} if start else {}
+
+
+def _given(kind: Kind, start: Start, options: Options) -> dict[str, Any]:
+    """A user's class serves both kinds, so a kind that the start lacks is built with the other's settings."""
+    begun = next((each.scorers[0].settings for each in _alike(start, options).values() if each.scorers[0].wraps), {})
+    inherited = {name: value for name, value in begun.items() if name != COLUMNS}
+    return registry.settings_for(options.arch, kind, inherited | dict(options.settings or {}))
+
+
+def _new_settings(kind: Kind, start: Start, options: Options, examples: list[Example]) -> dict[str, Any]:
+    """What is given goes over the defaults of a user's class, and those over what follows from the data."""
+    scorer, settings = registry.scorer_class(options.arch, kind), _given(kind, start, options)
+    if issubclass(scorer, Trusting):
+        settings = registry.settings_for(options.arch, kind, scorer.stated_settings(settings)) | settings
+    if issubclass(scorer, Wrapping) and scorer.has_columns() and examples:
+        settings[COLUMNS] = examples[0].own_columns.shape[1]
+    return scorer.default_settings([example.summary for example in examples]) | settings
 
 
 def _to_fine_tune(kind: Kind, start: Ensemble, chosen: dict[str, Any]) -> Ensemble:

@@ -18,7 +18,7 @@ from tpugraphs.training.starts import resolve
 def train(graphs: Graphs, options: Options) -> CostModel:
     """Train layout and tile weights on the labelled `graphs`. A kind with no usable graph keeps the shipped ones.
 
-    `arch` is a name or a PyG module's class, and `settings` are its arguments. Unset, it is that of `init`, which is
+    `arch` is a name or your own class, and `settings` are its arguments. Unset, it is that of `init`, which is
     a model or a run's folder to fine-tune, or "shipped", or "scratch". `loss` is a name, or a
     function of one graph's scores and log runtimes.
 
@@ -36,7 +36,7 @@ def train(graphs: Graphs, options: Options) -> CostModel:
         options, start = resolve(options)
         if scorer_class(options.arch).features is NO_FEATURES:
             return run_training([], [], start, options, processes, destination)
-        examples, candidates = read_examples(graphs, options, processes)
+        examples, candidates = read_examples(graphs, options, processes, start)
         if not examples:
             raise InputError("there is no graph to train on: one needs labels, and two configs whose runtimes differ")
         return run_training(examples, candidates, start, options, processes, destination)

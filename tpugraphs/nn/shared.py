@@ -1,0 +1,44 @@
+"""The default network as users subclass it."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from tpugraphs.graph.graphs import Graph
+from tpugraphs.nn.convs import RelationConv
+
+
+class SharedGNN(nn.Module):
+    """The default network, `gnn`, with your own parts. Override either method or both, and give the class as `arch`.
+
+    >>> from torch_geometric.nn import GATv2Conv
+    >>> class Mine(SharedGNN):
+    ...     def layer(self, width):
+    ...         return GATv2Conv(width, width, edge_dim=3)
+
+    Your constructor's arguments are settings, beside `gnn`'s own. Those given to this one are your class's defaults.
+    """
+
+    def __init__(
+        self,
+        width: int | None = None,
+        layers: int | None = None,
+        radius: float | None = None,
+        cautious: int | None = None,
+    ) -> None:
+        super().__init__()
+        stated = {"width": width, "layers": layers, "radius": radius, "cautious": cautious}
+        self.stated_settings: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
+
+    def layer(self, width: int) -> nn.Module:
+        """A PyG conv from `width` to `width`, made once for each layer.
+
+        It is called as `conv((x_source, x_target), edge_index)`. If it asks for `edge_attr`, that has 3 columns, and
+        is one-hot: the source is the target's operand, its kernel, or its consumer. `edge_type` is 0, 1 or 2 for those.
+        """
+        return RelationConv(width)
+
+    def node_features(self, graph: Graph) -> Any:
+        """Your own columns: an array or a tensor of shape (graph.num_nodes, any). The graph has no configs."""
+        return np.zeros((graph.num_nodes, 0))

@@ -1,0 +1,21 @@
+"""The physical model's time for each config of a graph of either kind."""
+
+import numpy as np
+
+from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
+from tpugraphs.physics.layout.flow import Flow
+from tpugraphs.physics.layout.pricing import Pricing
+from tpugraphs.physics.layout.terms import LAYOUT_TERMS
+from tpugraphs.physics.target import Target
+from tpugraphs.physics.tile.timing import KernelTime
+
+
+def seconds_and_terms(graph: Graph, target: Target) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A kernel's terms add up to its seconds. A layout term is what a config adds to the time with nothing forced."""
+    if isinstance(graph, TileGraph):
+        time = KernelTime.of(graph, target)
+        return time.seconds, time.terms
+    assert isinstance(graph, LayoutGraph)
+    pricing = Pricing.of(Flow.of(graph, target), graph.knobs, graph.obeyed)
+    paid = pricing.totals(graph.knobs.options)
+    return pricing.default_seconds + paid.sum(axis=1), dict(zip(LAYOUT_TERMS, paid.T, strict=True))
