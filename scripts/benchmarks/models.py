@@ -7,13 +7,13 @@ import numpy as np
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
 from tpugraphs.baselines.sage import LayoutSage
-from tpugraphs.features.nodes import LayoutNodes
 from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.nn.scorer import Network
 
-_SAGE_PASSES, _CHECKED_CONFIGS = 4, 5
+PASSES, _CHECKED_CONFIGS = 4, 5
 SAGE_METHOD = (
     "`sage` has its default size, and runs once for each distinct config: its time is that of its features, "
-    f"plus that of {_SAGE_PASSES} passes scaled up to all distinct configs."
+    f"plus that of {PASSES} passes scaled up to all distinct configs."
 )
 
 
@@ -25,19 +25,27 @@ def size_of(gnn: tg.CostModel) -> dict[str, Any]:
 def checked(gnn: tg.CostModel, graph: LayoutGraph) -> dict[str, tg.CostModel]:
     """It and the physical model, once some of the scores that each gives all configs are those of each config alone."""
     models = {"gnn": gnn, "the physical model": tg.train([], arch="physical")}
-    some = np.linspace(0, graph.num_configs - 1, _CHECKED_CONFIGS, dtype=int)
     for model in models.values():
-        alone = [model.predict(graph.select([config]))[0] for config in some]
-        np.testing.assert_allclose(model.predict(graph)[some], alone, rtol=0, atol=1e-5)
+        check_alone(model, graph)
     return models
 
 
+def check_alone(model: tg.CostModel, graph: LayoutGraph) -> None:
+    some = np.linspace(0, graph.num_configs - 1, _CHECKED_CONFIGS, dtype=int)
+    alone = [model.predict(graph.select([config]))[0] for config in some]
+    np.testing.assert_allclose(model.predict(graph)[some], alone, rtol=0, atol=1e-5)
+
+
 def sage_seconds(graph: LayoutGraph) -> float:
-    """To score every config, by `SAGE_METHOD`."""
+    return seconds_by_passes(LayoutSage().eval(), graph)
 
-    def features() -> LayoutNodes:
-        return LayoutSage.features.of(graph.select(graph.repeats()[0]))
 
-    sage, pruned, distinct = LayoutSage().eval(), features(), len(graph.repeats()[0])
-    rows = np.arange(min(_SAGE_PASSES * sage.configs_a_step(pruned), distinct))
-    return seconds(features, 2) + seconds(lambda: sage.score_features(pruned, rows), 2) * distinct / len(rows)
+def seconds_by_passes(network: Network, graph: LayoutGraph) -> float:
+    """To score every config, as in `SAGE_METHOD`."""
+
+    def features() -> Any:
+        return network.features_of(graph.select(graph.repeats()[0]))
+
+    pruned, distinct = features(), len(graph.repeats()[0])
+    rows = np.arange(min(PASSES * network.configs_a_step(pruned), distinct))
+    return seconds(features, 2) + seconds(lambda: network.score_features(pruned, rows), 2) * distinct / len(rows)

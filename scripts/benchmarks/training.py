@@ -19,10 +19,10 @@ from tpugraphs.training.processes import Processes
 from tpugraphs.training.starts import fresh
 from tpugraphs.training.validation import Validation
 
-_STEPS = 40
+STEPS = 40
 
 
-def _check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
+def check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
     """Training's pass, with the states that it keeps, must give the differences that scoring gives."""
     network = model.ensembles["layout"].scorers[0]
     rows = np.random.default_rng(0).permutation(graph.num_configs)[: graph.num_configs // 2]
@@ -30,7 +30,7 @@ def _check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
     np.testing.assert_allclose(trained - trained[0], scored - scored[0], rtol=0, atol=1e-5)
 
 
-def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool = False) -> tuple[int, float]:
+def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool = False) -> tuple[int, float]:
     """The configs of a step, and of a second. With `forgetting`, each step has only what the cache hands on."""
     network = fresh("layout", arch, **settings).scorers[0]
     assert isinstance(network, Network)
@@ -48,25 +48,25 @@ def _rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool
 
     train(1)
     configs = min(network.configs_a_step(labelled.features), example.summary.configs)
-    return configs, _STEPS * configs / seconds(lambda: train(_STEPS), 1)
+    return configs, STEPS * configs / seconds(lambda: train(STEPS), 1)
 
 
 def rates(model: tg.CostModel, files: list[Path]) -> Iterator[str]:
     rows, size = {}, size_of(model)
     for graph in map(tg.load, files):
-        _check_forward(model, graph)
-        (configs, gnn), (sage_configs, sage) = (_rate(graph, arch, size) for arch in ("gnn", "sage"))
+        check_forward(model, graph)
+        (configs, gnn), (sage_configs, sage) = (rate(graph, arch, size) for arch in ("gnn", "sage"))
         rows[graph.name] = {
             "gnn, configs a step": configs,
             "sage, configs a step": sage_configs,
             "gnn, configs a second": gnn,
             "sage, configs a second": sage,
             "gnn over sage": gnn / sage,
-            "gnn with no states kept, over sage": _rate(graph, "gnn", size, forgetting=True)[1] / sage,
+            "gnn with no states kept, over sage": rate(graph, "gnn", size, forgetting=True)[1] / sage,
         }
     width, layers = size["width"], size["layers"]
     yield by_graph(
-        f"Training on one graph: the first {_STEPS} steps of the loop, by processor time on one thread. "
+        f"Training on one graph: the first {STEPS} steps of the loop, by processor time on one thread. "
         f"`gnn` and `sage` have width {width} and {layers} layers. "
         "Each takes its own default number of configs a step. A graph's states are kept between steps where the "
         "training set stays in memory, which the full dataset does not.",

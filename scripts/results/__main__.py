@@ -13,6 +13,7 @@ PARTS = {
     "few": rankings.few,
     "fit": rankings.fit,
     "corpus": corpus.corpus,
+    "own": corpus.own,
     "tile": rankings.tile,
     "shortlist": shortlists.shortlist,
     "runtime": runtimes.runtime,

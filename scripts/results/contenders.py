@@ -9,6 +9,8 @@ import numpy as np
 import tpugraphs as tg
 from scripts.results import recipes
 from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.model.registry import scorer_class
+from tpugraphs.nn.trusting import Trusting
 
 Graphs = Sequence[tg.Graph | Path]
 SEEDS = range(3)
@@ -25,13 +27,15 @@ class Contender:
     seeds: range = range(1)
 
     def train(self, folder: Path, graphs: Graphs, seed: int = 0, steps: int | None = None) -> tg.CostModel:
-        """`gnn` always has its defaults. Given `steps`, the others take those."""
+        """`gnn` always has its defaults, whatever its conv. Given `steps`, the others take those."""
         if not self.learns:
             return tg.train([], arch=self.arch)
         run = folder / f"{self.name.replace(' ', '-')}-{seed}"
         if (run / "run.json").exists():
             return tg.load_model(run)
-        options = {"steps": steps * self.step_factor} if steps and self.arch != "gnn" else {}
+        options = (
+            {"steps": steps * self.step_factor} if steps and not issubclass(scorer_class(self.arch), Trusting) else {}
+        )
         options |= {"seed": seed, "device": "cpu", "out": run, "resume": True}
         return tg.train(graphs, arch=self.arch, settings=self.settings, **options)
 

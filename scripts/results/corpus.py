@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import tpugraphs as tg
-from scripts.results import contenders, recipes
+from scripts.results import attention, contenders, recipes
 from scripts.results.contenders import Contender
-from scripts.simulate.layout_rules import by_rules
+from scripts.simulate.layout_rules import by_coins, by_rules
 
 _STEPS = 2000
 _DOT_HEAVY = ("attention", "transformer", "experts")
@@ -20,8 +20,12 @@ def _left_out_tau(contender: Contender, folder: Path, programs: Sequence[tg.Grap
     return f"{np.mean([contenders.tau(model, program) for model in models for program in held]):.3f}"
 
 
+def _programs() -> list[tg.Graph]:
+    return [tg.load(file) for file in sorted(recipes.corpus_files(), key=lambda file: file.name)]
+
+
 def corpus(data: tg.Dataset, work: Path) -> Iterator[str]:
-    estimated = [tg.load(file) for file in sorted(recipes.corpus_files(), key=lambda file: file.name)]
+    estimated = _programs()
     simulated = [by_rules(program) for program in estimated]
     dot_heavy = [program for program in estimated if program.name.startswith(_DOT_HEAVY)]
     columns = {
@@ -31,3 +35,17 @@ def corpus(data: tg.Dataset, work: Path) -> Iterator[str]:
     }
     rows = [[each.name, *(_left_out_tau(each, *column) for column in columns.values())] for each in contenders.ALL]
     yield f"Tau on programs that are left out of training.\n\n{recipes.markdown(['', *columns], rows)}"
+
+
+def own(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """A user's conv and a user's column."""
+    by_label = {"rules": list(map(by_rules, _programs())), "coins": list(map(by_coins, _programs()))}
+    gat = Contender("GATv2", attention.SHARED, seeds=contenders.SEEDS)
+    with_coins = Contender("GATv2 with the coins as a column", attention.WITH_COINS, seeds=contenders.SEEDS)
+    judged = {"rules": (gat, contenders.PHYSICAL), "coins": (with_coins, gat, contenders.PHYSICAL)}
+    rows = [
+        [label, each.name, _left_out_tau(each, work / label, programs, programs[::4])]
+        for label, programs in by_label.items()
+        for each in judged[label]
+    ]
+    yield f"Every fourth program is left out.\n\n{recipes.markdown(['simulated by', 'model', 'tau'], rows)}"

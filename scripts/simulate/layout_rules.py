@@ -6,7 +6,7 @@ import numpy as np
 
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.columns import MAX_RANK
-from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.operands import tensor_nodes
 
@@ -35,6 +35,26 @@ def by_rules(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
         + _BY_PRODUCER * (forced[1] & (is_reversed[1] != fed))
         + _DISAGREEMENT * (forced[1] & forced[2] & (is_reversed[1] != is_reversed[2]))
     )
+    return _labelled(graph, costs)
+
+
+def coins(graph: Graph) -> np.ndarray:
+    """A coin for each node, as a column. Nothing else about a node tells how its coin fell."""
+    return np.random.default_rng(int(graph.program.fingerprint, 16)).random((graph.num_nodes, 1)) < 0.5
+
+
+def by_coins(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
+    """As `by_rules`, with one rule: an output should be reversed just if its node's coin says so."""
+    graph = draw_candidates(graph.name, graph.program, configs)
+    knobs = graph.knobs
+    minor, second = knobs.slots[:, :2].T
+    wanted = coins(graph)[knobs.node_ids[knobs.choice_owners], 0]
+    return _labelled(graph, _BY_CONSUMER * ((second >= 0) & ((minor < second) != wanted)))
+
+
+def _labelled(graph: LayoutGraph, costs: np.ndarray) -> LayoutGraph:
+    """With a cost for each choice."""
+    knobs = graph.knobs
     noise = np.random.default_rng(0).normal(0, _NOISE, graph.num_configs)
     runtimes = 1e7 * (1 + costs[knobs.choices(knobs.options)].sum(axis=1) + noise)
     return replace(graph, config_runtime=runtimes.astype(np.int64), label_source="simulated", obeyed=False)

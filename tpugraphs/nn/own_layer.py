@@ -9,6 +9,8 @@ from tpugraphs.errors import InputError, cause_of
 from tpugraphs.features.layout import EDGE_TYPES
 from tpugraphs.sharing.states import Hop
 
+# A conv holds several rows for each edge. So many stay in a processor's cache, and a GPU needs more to be busy.
+_EDGES_A_CALL, _EDGES_ON_A_GPU = 1 << 14, 1 << 20
 PLAIN_ROUTE = (
     "Any layer runs on the plain route, once for each config: a torch.nn.Module with `forward(batch)`, as in the "
     "manual's page on your own model"
@@ -37,11 +39,13 @@ class OwnLayer(nn.Module):
         return self._convolved(x, x, edge_index, edge_type) + self.own(x)
 
     def over(self, x: Tensor, hop: Hop) -> Tensor:
-        """The targets come first among the sources, as in PyG's neighbour sampling, so a conv may add self-loops."""
-        own, senders, receivers, edge_type = (torch.from_numpy(it).to(x.device) for it in (hop.own, *hop.listed))
-        targets, edge_index = x.index_select(0, own), torch.stack([senders + len(own), receivers])
-        heard = self._convolved(torch.cat([targets, x]), targets, edge_index, edge_type)
-        return heard + self.own(x).index_select(0, own)
+        heard = []
+        for block in hop.blocks(_EDGES_ON_A_GPU if x.is_cuda else _EDGES_A_CALL):
+            arrays = (block.sources, block.edge_index, block.edge_type)
+            rows, edge_index, edge_type = (torch.from_numpy(array).to(x.device) for array in arrays)
+            sources = x.index_select(0, rows)
+            heard.append(self._convolved(sources, sources[: block.targets], edge_index, edge_type))
+        return self.own(x).index_select(0, torch.from_numpy(hop.own).to(x.device)).add_(torch.cat(heard))
 
     def _convolved(self, sources: Tensor, targets: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
         told = {"edge_type": edge_type} if "edge_type" in self.arguments else {}

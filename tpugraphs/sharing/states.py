@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,17 @@ _STATES_A_CLASS = 32
 
 
 @dataclass(frozen=True)
+class Block:
+    """Some targets of a hop, as PyG's neighbour sampling gives them to a conv. Their own states are the first sources,
+    so that it may add self-loops. Each edge of the graph is listed as often as it occurs."""
+
+    sources: np.ndarray  # states before the layer
+    targets: int
+    edge_index: np.ndarray
+    edge_type: np.ndarray
+
+
+@dataclass(frozen=True)
 class Hop:
     """One layer as a bipartite graph, with its edges in the order of their targets. The targets are the states after
     it. The sources are the states before it, each once for every relation: source `state * relations + relation`."""
@@ -31,13 +43,20 @@ class Hop:
     relations: int = 1
     repeats: np.ndarray | int = 1  # how many of the graph's edges each one stands for
 
-    @property
-    def listed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As a conv takes it: the sending states, the targets and the types of the graph's edges, each as often as it
-        occurs. A target's own state is no edge."""
-        senders, relation = np.divmod(self.edge_index[0], self.relations)
-        edge = np.repeat(np.arange(len(senders)), self.repeats * (relation > 0))
-        return senders[edge], self.edge_index[1, edge], relation[edge] - 1
+    def blocks(self, edges: int) -> Iterator[Block]:
+        """For runs of the targets that have about so many edges."""
+        senders = self.edge_index[0] // self.relations
+        types = self.edge_index[0] - senders * self.relations - 1
+        repeats = self.repeats * (types >= 0)  # A target's own state is no edge.
+        edges_before = starts_of(repeats)[self.offsets[:-1]]
+        starts = np.unique(edges_before.searchsorted(np.arange(0, edges_before[-1] + 1, edges))).tolist()
+        scratch = np.empty(self.sources // self.relations, dtype=np.int64)
+        for start, stop in pairwise([*starts, len(self.own)]):
+            first, last = self.offsets[[start, stop]]
+            edge = np.repeat(np.arange(first, last), repeats[first:last])
+            heard, sender = _distinct(senders.take(edge), scratch)
+            edge_index = np.stack([stop - start + sender, self.edge_index[1].take(edge) - start])
+            yield Block(np.concatenate([self.own[start:stop], heard]), stop - start, edge_index, types.take(edge))
 
     @cached_property
     def by_source(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -128,6 +147,18 @@ def _within(most: float, classes: Classes, settings: Settings, first_config: int
     # Fewer configs share less, so each part is made smaller than its share.
     for part in _parts(configs, 1.5 * excess):
         yield from _within(most, classes, settings.among(part), first_config + part.start)
+
+
+def _distinct(values: np.ndarray, scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values and each one's number among them, without a sort. `scratch` has a place for every value.
+
+    >>> [part.tolist() for part in _distinct(np.array([4, 1, 4, 0]), np.empty(5, int))]
+    [[1, 4, 0], [1, 0, 1, 2]]
+    """
+    scratch[values] = places = np.arange(len(values))
+    distinct = values[scratch.take(values) == places]
+    scratch[distinct] = places[: len(distinct)]
+    return distinct, scratch.take(values)
 
 
 def _parts(configs: int, count: float) -> list[slice]:
