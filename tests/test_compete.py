@@ -286,6 +286,14 @@ def test_it_takes_another_architecture_and_loss(data, tmp_path, capsys):
     assert "layout:xla:default: 1 graph, the run's layout weights (sage)" in capsys.readouterr().out
 
 
+def test_it_takes_a_users_layer_and_columns(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tpugraphs.model.registry._registered", {})
+    assert run(data, tmp_path, "--seeds", 1, "--arch", arch := "scripts.results.attention:GatWithCoins") == 0
+    assert f"layout:xla:default: 1 graph, the run's layout weights ({arch})" in capsys.readouterr().out
+    for name, kind in (("layout-xla-default", "layout"), ("tile-xla", "tile")):
+        assert tg.load_model(tmp_path / "models" / name).ensembles[kind].scorers[0].column_count == 1
+
+
 def test_an_ensemble_that_the_user_has_updated_is_not_replaced(data, finished, tmp_path, capsys):
     folder, graph = shutil.copytree(finished, tmp_path / "out") / "models/layout-xla-random", layout_graph()
     tg.load_model(folder).update(graph, [0, 1], [1, 1.1]).save(folder, overwrite=True)

@@ -8,6 +8,7 @@ from torch_geometric.nn import GATv2Conv, global_add_pool
 
 import tpugraphs as tg
 from scripts.simulate.layout_rules import coins
+from tpugraphs.model.registry import name_of
 
 
 class SharedGat(tg.pyg.SharedGNN):
@@ -33,7 +34,4 @@ class PlainGat(nn.Module):
         return self.out(global_add_pool(hidden, batch.batch))
 
 
-SHARED, WITH_COINS, PLAIN = "shared-gat", "gat-with-coins", "plain-gat"
-tg.register(SHARED, SharedGat)
-tg.register(WITH_COINS, GatWithCoins)
-tg.register(PLAIN, PlainGat)
+SHARED, WITH_COINS, PLAIN = map(name_of, (SharedGat, GatWithCoins, PlainGat))

@@ -280,3 +280,27 @@ def test_a_network_that_compares_configs_scores_batches_of_the_size_that_it_trai
             sizes.clear()
             each.predict(graph)
             assert sizes == {7}
+
+
+def test_it_corrects_the_physical_score_by_a_column_of_its_own(tmp_path):
+    class Corrected(torch.nn.Module):
+        calibrated = True
+
+        def __init__(self):
+            super().__init__()
+            self.weights, self.gain = torch.nn.LazyLinear(1), torch.nn.Parameter(torch.zeros(()))
+
+        def node_features(self, graph):
+            return np.ones((graph.num_nodes, 2))
+
+        def forward(self, batch):
+            correction = global_mean_pool(self.weights(batch.x), batch.batch).squeeze(1)
+            return batch.physical_score + self.gain * correction
+
+    graph = layout_graph()
+    begun = tg.train([graph], arch=Corrected, steps=1, learning_rate=1e-12)
+    np.testing.assert_allclose(begun.predict(graph), np.log(tg.physical_totals(graph)["seconds"]), atol=1e-5)
+    tg.train([graph], arch=Corrected, steps=100, learning_rate=0.03, out=tmp_path)
+    model = tg.load_model(tmp_path)
+    assert model.ensembles["layout"].scorers[0].module.weights.in_features == tg.pyg.NUM_FEATURES + 2
+    assert tg.evaluate(model, [graph]).tau > tg.evaluate(begun, [graph]).tau + 0.05

@@ -80,3 +80,22 @@ def test_without_resampling_every_config_of_an_unlabelled_graph_comes_in_order()
 def test_bad_options(options):
     with pytest.raises(tg.InputError, match=next(iter(options))):
         tg.pyg.loader([tile_graph()], **options)
+
+
+def test_a_batch_has_the_physical_score_and_terms_of_each_config():
+    for graph in (layout_graph(configs=9), tile_graph(configs=9)):
+        (batch,), totals = tg.pyg.loader([graph], resample=False), tg.physical_totals(graph).to_pydict()
+        np.testing.assert_allclose(batch.physical_score, np.log(totals["seconds"]), rtol=1e-6)
+        terms = [totals.get(name.removeprefix(f"{graph.kind}_"), [0] * 9) for name in tg.pyg.TERM_NAMES]
+        np.testing.assert_allclose(batch.physical_terms.T, np.divide(terms, totals["seconds"]), rtol=1e-6)
+    assert len(tg.pyg.TERM_NAMES) == 19
+
+
+def test_a_users_columns_follow_the_others(layout_file):
+    for graph in (layout_file, tile_graph()):
+        (plain,), (batch,) = (
+            tg.pyg.loader([graph], configs=3, node_features=function)
+            for function in (None, lambda graph: np.outer(range(graph.num_nodes), [1, 1000]))
+        )
+        assert batch.x[:, -2:].tolist() == np.outer(batch.node_id, [1, 1000]).tolist()
+        assert batch.x[:, :-2].equal(plain.x)

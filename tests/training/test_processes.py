@@ -16,14 +16,17 @@ from scripts.simulate import layout_graph
 EACH_RANK = """
 import os, sys, numpy, tpugraphs as tg
 from scripts.own_model import Gat
+from scripts.results.attention import GatWithCoins
 data = tg.Dataset(sys.argv[1])
 model = tg.train(data.graphs("layout:xla:default", "train"), steps=12, device="cpu", out=sys.argv[2] + "/run")
 own = tg.train(
     data.graphs("tile:xla", "train"), valid=data.graphs("tile:xla", "valid"), arch=Gat, settings={"width": 4}, steps=3,
     device="cpu", out=sys.argv[2] + "/own",
 )
+shared = tg.train(data.graphs("layout:xla:default", "train"), arch=GatWithCoins, steps=3, device="cpu")
 weights = model.ensembles["layout"].scorers[0].state_dict()
 weights |= own.ensembles["tile"].scorers[0].state_dict()
+weights |= shared.ensembles["layout"].scorers[0].state_dict(prefix="shared.")
 numpy.savez(f"{sys.argv[2]}/rank{os.environ['RANK']}", **weights)
 """
 
