@@ -44,12 +44,15 @@ def coins(graph: Graph) -> np.ndarray:
 
 
 def by_coins(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
-    """As `by_rules`, with one rule: an output should be reversed just if its node's coin says so."""
+    """As `by_rules`, with one rule: an output should be reversed just if its node's coin says so.
+
+    One that is not forced costs half, so that without the coins no config is a better guess than another.
+    """
     graph = draw_candidates(graph.name, graph.program, configs)
     knobs = graph.knobs
     minor, second = knobs.slots[:, :2].T
     wanted = coins(graph)[knobs.node_ids[knobs.choice_owners], 0]
-    return _labelled(graph, _BY_CONSUMER * ((second >= 0) & ((minor < second) != wanted)))
+    return _labelled(graph, _BY_CONSUMER * np.where(second >= 0, (minor < second) != wanted, 0.5))
 
 
 def _labelled(graph: LayoutGraph, costs: np.ndarray) -> LayoutGraph:
