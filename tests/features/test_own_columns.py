@@ -2,19 +2,22 @@
 
 import importlib
 import os
+import re
 import subprocess
 import sys
 import threading
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
+from pyarrow import parquet
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.features.cache import cache_folder
-from tpugraphs.features.code_digest import code_digest
+from tpugraphs.features.code_digest import OutOfSight, code_digest
 from tpugraphs.features.own_columns import OwnColumns
 from tpugraphs.features.sources import examples_of
 from tpugraphs.io.npz import write_npz
@@ -67,7 +70,7 @@ def test_it_sees_no_labels_and_cannot_change_the_graph(files):
     def prying(graph):
         assert graph.num_configs == len(graph.runtimes) == len(graph.encode()) == 0
         graph.program.node_feat[:] = 7
-        return torch.full((graph.num_nodes, 1), len(graph.knobs.node_ids) if graph.kind == "layout" else -1)
+        return torch.full((graph.num_nodes, 1), len(graph.knobs.node_ids) if graph.kind == "layout" else -1).bfloat16()
 
     graphs = list(map(tg.load, files))
     assert values(files, prying) == values(graphs, prying) == [8] * 4 + [-1] * 2
@@ -81,9 +84,11 @@ class Config:
     factor = 1
     @property
     def offset(self): return 0
-def helper(name, shift=0): return SIZES[name] * Config.factor * float(TABLE[0]) + shift + Config().offset
+def helper(name, shift=0): return SIZES[name] * Config.factor * float(TABLE[0]) * helper.by + shift + Config().offset
+helper.by = 1
 @torch.no_grad()
 def columns(graph):
+    import scipy.sparse
     print("called")
     return np.full((graph.num_nodes, 1), helper(graph.name) if graph.name in {"chain2", "other"} else 0)
 """
@@ -96,13 +101,14 @@ def columns(graph):
         ("[1.0]", "[2.0]"),
         ("factor = 1", "factor = 2"),
         ("return 0", "return 1"),
+        ("by = 1", "by = 2"),
         ("shift=0", "shift=1"),
         ("return SIZES", "return 2 * SIZES"),
         ("1), helper", "1), 1 + helper"),
     ],
 )
 def test_columns_are_cached_until_anything_that_the_function_names_changes(files, capsys, old, new):
-    for calls in (7, 2):
+    for calls in (8, 2):
         assert values(files, defined(CELL)["columns"]) == [0, 0, 1, 0, 0, 0]
         assert capsys.readouterr().out.count("called") == calls
     assert values(files, defined(CELL.replace(old, new))["columns"]) == [0, 0, 2, 0, 0, 0]
@@ -118,20 +124,40 @@ def test_a_module_that_it_imports_as_it_runs_counts_too(files, tmp_path, monkeyp
         del sys.modules["sizes"]
 
 
-def test_a_function_that_reads_a_file_is_never_served_from_the_cache(files, tmp_path):
-    def columns(graph):
-        return np.full((graph.num_nodes, 1), np.load(tmp_path / "value.npy") if graph.name == "chain2" else 0)
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ("np.load(FOLDER + '/value.npy')", "it reads .*value.npy"),
+        ("parquet.read_table(FOLDER + '/value.parquet')[0][0].as_py()", "it uses pyarrow"),
+        ("1 + os.path.exists(FOLDER + '/2')", "it uses `exists`"),
+        ("int(os.environ['VALUE'])", "it uses `environ`"),
+        ("globals()['VAL' + 'UE']", "it uses `globals`"),
+    ],
+)
+def test_a_function_that_may_depend_on_more_is_never_served_from_the_cache(files, tmp_path, monkeypatch, value, reason):
+    names = defined(
+        f"def columns(graph): return np.full((graph.num_nodes, 1), {value} if graph.name == 'chain2' else 0)"
+    )
+    for number in (1, 2):
+        np.save(tmp_path / "value.npy", number)
+        parquet.write_table(pa.table({"value": [number]}), tmp_path / "value.parquet")
+        (tmp_path / str(number)).touch()
+        monkeypatch.setenv("VALUE", str(number))
+        names |= {"VALUE": number, "FOLDER": str(tmp_path), "parquet": parquet}
+        own = OwnColumns("columns", names["columns"])
+        assert examples_of(files, replace(Trusting.features, own=own))[2].own_columns[0, 0] == number
+        assert re.fullmatch(reason, own.uncached)
 
-    for value in (1, 2):
-        np.save(tmp_path / "value.npy", value)
-        assert values(files, columns)[2] == value
 
-
-def test_a_change_that_no_name_shows_drops_all_entries(files, monkeypatch):
-    columns = defined("def columns(graph): return np.full((graph.num_nodes, 1), int(os.environ['SIZE']))")["columns"]
+def test_a_change_that_nothing_else_shows_drops_all_entries(files, monkeypatch):
+    columns = defined("def columns(graph): return np.full((graph.num_nodes, 1), np.patched)")["columns"]
     for size, some in ((1, files), (2, files[:1]), (2, files)):
-        monkeypatch.setenv("SIZE", str(size))
+        monkeypatch.setattr(np, "patched", size, raising=False)
         assert values(some, columns) == [size] * len(some)
+
+
+def test_a_global_counts_only_where_the_function_reads_it():
+    assert len({code_digest(defined(f"name = {it}\ndef of(graph): return graph.name")["of"]) for it in (1, 2)}) == 1
 
 
 def test_equal_files_of_other_names_have_their_own_columns_and_damaged_entries_are_made_anew(files):
@@ -153,4 +179,5 @@ def test_the_digest_is_the_same_in_every_process_and_there_is_none_of_a_lock():
     }
     assert [len(digest.strip()) for digest in printed] == [32]
     lock = threading.Lock()
-    assert code_digest(lambda graph: lock) is None
+    with pytest.raises(OutOfSight, match="cannot be compared"):
+        code_digest(lambda graph: lock)

@@ -304,3 +304,12 @@ def test_it_corrects_the_physical_score_by_a_column_of_its_own(tmp_path):
     model = tg.load_model(tmp_path)
     assert model.ensembles["layout"].scorers[0].module.weights.in_features == tg.pyg.NUM_FEATURES + 2
     assert tg.evaluate(model, [graph]).tau > tg.evaluate(begun, [graph]).tau + 0.05
+
+
+def test_a_first_layer_that_forgets_the_users_columns_is_told_of_them():
+    class Forgetful(Gat):
+        def node_features(self, graph):
+            return np.ones((graph.num_nodes, 2))
+
+    with pytest.raises(tg.InputError, match=r"batch\.x has the 2 of Forgetful\.node_features"):
+        tg.train(graphs(), arch=Forgetful)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch_geometric.nn import GATv2Conv
+from torch_geometric.nn import GATv2Conv, SAGEConv
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
@@ -183,12 +183,83 @@ def test_a_kind_that_the_start_lacks_takes_its_settings():
 def test_weights_refuse_another_number_of_columns(mine, monkeypatch):
     monkeypatch.setattr(Mine, "node_features", lambda self, graph: np.ones((graph.num_nodes, 3)))
     cause = r"Mine\.node_features gives 3 columns, and gave 2 for the graphs that it was trained on"
-    for call in (lambda: tg.train(graphs(), init=mine), lambda: pickle.loads(pickle.dumps(mine)).predict(graphs()[0])):
+    for call in (
+        lambda: tg.train(graphs()[:1], init=mine),
+        lambda: pickle.loads(pickle.dumps(mine)).predict(graphs()[0]),
+    ):
         with pytest.raises(tg.InputError, match=cause):
             call()
 
 
-@pytest.mark.parametrize("name", ["forward", "hops"])
-def test_what_only_the_plain_route_has_is_refused(name):
-    with pytest.raises(tg.InputError, match=rf"Odd\.{name} is of no use.*plain route"):
-        tg.register("odd", type("Odd", (Mine,), {name: 2}))
+def setting(name, value):
+    def init(self):
+        tg.pyg.SharedGNN.__init__(self)
+        setattr(self, name, value())
+
+    return {"__init__": init}
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"forward": lambda self, batch: 0}, "forward is of no use.*plain route"),
+        ({"hops": 2}, "hops is of no use"),
+        ({"layers": Mine.layer}, "layers is never called: the method's name is `layer`"),
+        ({"node_feature": Mine.node_features}, "node_feature is never called"),
+        (setting("node_features", lambda: coins), "node_features must be a method"),
+        (setting("head", lambda: torch.nn.Linear(2, 2)), "head.weight is of no use"),
+    ],
+)
+def test_what_would_be_ignored_is_refused(members, cause):
+    with pytest.raises(tg.InputError, match=rf"Odd\.{cause}"):
+        tg.train(graphs(), arch=type("Odd", (tg.pyg.SharedGNN,), members))
+
+
+def test_attributes_are_defaults_too():
+    model = tg.train(graphs(), arch=type("Small", (tg.pyg.SharedGNN,), {"width": 5, "layers": 1}), steps=1)
+    assert settings_of(model, "tile") == {"width": 5, "layers": 1, "radius": None}
+
+
+def defined(aggr="mean", factor=1):
+    """As by running a notebook's cell again."""
+
+    class Cell(tg.pyg.SharedGNN):
+        def layer(self, width):
+            return SAGEConv(width, width, aggr=aggr)
+
+        def node_features(self, graph):
+            return factor * coins(graph)
+
+    tg.register("cell", Cell, overwrite=True)
+    return "cell"
+
+
+def test_weights_never_run_under_an_edited_layer(tmp_path):
+    def fail(event):
+        raise ZeroDivisionError
+
+    options = {"steps": 4, "valid": graphs(1), "out": tmp_path / "unfinished"}
+    model = tg.train(graphs(), arch=defined(), steps=2, out=tmp_path / "run")
+    with pytest.raises(ZeroDivisionError):
+        tg.train(graphs(), arch="cell", callbacks=[fail], **options)
+    defined("sum")
+    for call in (
+        lambda: tg.load_model(tmp_path / "run"),
+        lambda: tg.train(graphs(), init=model),
+        lambda: tg.train(graphs(), resume=True, **options),
+    ):
+        with pytest.raises(tg.InputError, match=r"SAGEConv of Cell\.layer has changed"):
+            call()
+    defined()
+    assert tg.train(graphs(), resume=True, **options).metrics[-1]["step"] == 4
+
+
+def test_a_class_that_is_defined_anew_fine_tunes_and_is_saved_as_one(tmp_path):
+    graph = graphs()[0]
+    old, same = (tg.train([graph], arch=defined(), steps=20) for _ in range(2))
+    tg.ensemble([old, same]).save(tmp_path / "same")
+    defined(factor=50)
+    tuned = tg.train([graph], init=old, steps=20, out=tmp_path / "tuned")
+    np.testing.assert_array_equal(tuned.predict(graph), tg.load_model(tmp_path / "tuned").predict(graph))
+    with pytest.raises(tg.InputError, match="two classes that are called 'cell'"):
+        tg.ensemble([old, tuned]).save(tmp_path / "mixed")

@@ -201,6 +201,22 @@ def test_dropout_is_drawn_once_for_a_state_and_is_off_in_scoring():
     assert first[0] == first[1] != second[0]
 
 
+class Handing(pyg.GATv2Conv):
+    def forward(self, *arguments, **keywords):
+        return super().forward(*arguments, **keywords).relu()
+
+
+def test_keywords_are_handed_on_and_a_spectral_norm_keeps_the_sharing():
+    assert lively(lambda width: Handing(width, width, edge_dim=3)).layers[0].arguments == {"edge_attr"}
+    assert lively(lambda width: Handing(width, width)).layers[0].arguments == set()
+    normed = with_layer(lambda width: Then(width, nn.utils.parametrizations.spectral_norm(nn.Linear(width, width))))
+    assert tg.train([layout_graph()], arch=normed, steps=2).metrics[-1]["step"] == 2
+
+
+def calling(forward):
+    return lambda width: type("Own", (nn.Module,), {"forward": staticmethod(forward)})()
+
+
 class Spoiled(pyg.SAGEConv):
     def forward(self, x, edge_index):
         heard = super().forward(x, edge_index)
@@ -217,6 +233,13 @@ class Spoiled(pyg.SAGEConv):
         (lambda width: pyg.GATConv(width, width, heads=4), "concat=False"),
         (lambda width: pyg.GATv2Conv(width, width, edge_dim=1), "edge_attr has 3"),
         (lambda width: pyg.GENConv(width, width, norm=None, edge_dim=1), "edge_attr has 3"),
+        (calling(lambda x, edge_index: x + 1), "x is a pair"),
+        (calling(lambda x, edge_index: x[1].relu_()), "in place"),
+        (
+            calling(lambda x, edge_index, edge_attr=None: x[1] if edge_attr is None else x[1] @ edge_attr),
+            "edge_attr has 3",
+        ),
+        (lambda width, conv=pyg.SAGEConv(32, 32): conv, "must make its conv"),  # noqa: B008
         (lambda width: Spoiled(width, width), "returned NaN"),
     ],
 )

@@ -1,5 +1,6 @@
-"""A digest of a user's function, which changes with all the code and all the values that it can reach by name."""
+"""A digest of a user's function, which changes with all the code and all the values that it can reach."""
 
+import dis
 import functools
 import pickle
 import sys
@@ -11,14 +12,48 @@ from typing import Any
 
 import xxhash
 
-from tpugraphs.errors import as_array
+from tpugraphs.errors import as_array, cause_of
 
-_PYTHON = sysconfig.get_path("stdlib")
+_PYTHON = Path(sysconfig.get_path("stdlib"))
+# These only compute, or read files through Python, which can be watched. Any other may read them unseen.
+_KNOWN_LIBRARIES = {"networkx", "numpy", "scipy", "sklearn", "torch", "torch_geometric", "tpugraphs"}
+# Names by which code learns of the world without opening a file, or reaches code that it does not name.
+_OUTSIDE = {
+    *(
+        "argv",
+        "environ",
+        "getenv",
+        "datetime",
+        "sqlite3",
+        "subprocess",
+        "urllib",
+        "globals",
+        "import_module",
+        "from_file",
+    ),
+    *(
+        "exists",
+        "isfile",
+        "is_file",
+        "isdir",
+        "is_dir",
+        "stat",
+        "listdir",
+        "scandir",
+        "iterdir",
+        "glob",
+        "rglob",
+        "walk",
+    ),
+}
 
 
-def code_digest(function: object, ignored: Iterable[object] = ()) -> str | None:
-    """None where it reaches something that cannot be told by its content, such as an open connection.
+class OutOfSight(Exception):
+    """The function may depend on something that no digest holds. The message says on what."""
 
+
+def code_digest(function: object, ignored: Iterable[object] = ()) -> str:
+    """
     >>> def scaled(factor):
     ...     return lambda value: factor * value
     >>> code_digest(scaled(2)) == code_digest(scaled(2)) != code_digest(scaled(3))
@@ -27,9 +62,15 @@ def code_digest(function: object, ignored: Iterable[object] = ()) -> str | None:
     digest = xxhash.xxh3_128()
     try:
         _Describer(SimpleNamespace(write=digest.update), ignored).dump(function)
-    except Exception:  # An object may refuse to be pickled with any error.
-        return None
+    except OutOfSight:
+        raise
+    except Exception as error:  # An object may refuse to be pickled with any error.
+        raise OutOfSight(f"it uses a value that cannot be compared ({cause_of(error)})") from None
     return digest.hexdigest()
+
+
+def is_installed(file: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(file.parts)) or file.is_relative_to(_PYTHON)
 
 
 class _Describer(pickle.Pickler):
@@ -56,6 +97,8 @@ class _Describer(pickle.Pickler):
             return [value.func]
         if isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
             return [value.__wrapped__]
+        if callable(value):  # Such as a compiled function, of which pickle writes the name.
+            _library(getattr(value, "__module__", None))
         # A tensor's pickle holds its address.
         return [as_array(value)] if hasattr(type(value), "detach") and hasattr(type(value), "numpy") else None
 
@@ -64,9 +107,9 @@ def _contents(value: FunctionType | type | ModuleType) -> Any:
     if isinstance(value, FunctionType):
         # A library's function may be a decorator's, around one of the user's.
         held = [cell.cell_contents for cell in value.__closure__ or ()], value.__defaults__, value.__kwdefaults__
-        return held, value.__code__, _installed(value.__globals__.get("__name__")) or _named_by(value)
-    if release := _installed(value.__module__ if isinstance(value, type) else value.__name__):
-        return release
+        return held, value.__code__, _library(value.__globals__.get("__name__")) or (vars(value), _reached(value))
+    if library := _library(value.__module__ if isinstance(value, type) else value.__name__):
+        return library
     members = {name: it for name, it in vars(value).items() if isinstance(it, FunctionType) or not _is_pythons(name)}
     return members, getattr(value, "__bases__", ())
 
@@ -75,26 +118,41 @@ def _is_pythons(name: str) -> bool:
     return name.startswith(("__", "_abc_"))
 
 
-def _named_by(function: FunctionType) -> list[tuple[str, Any]]:
-    """Its globals, and the modules that it may import as it runs."""
-    names = sorted(set(_names(function.__code__)))
-    modules = sys.modules.keys() & {*names, *(f"{package}.{name}" for package in names for name in names)}
-    own = [(name, sys.modules[name]) for name in sorted(modules) if not _installed(name)]
-    return [(name, function.__globals__[name]) for name in names if name in function.__globals__] + own
+def _reached(function: FunctionType) -> dict[str, Any]:
+    """Its globals, and the modules that it imports as it runs."""
+    reached = {}
+    for action, name in _named(function.__code__):
+        if name in _OUTSIDE:
+            raise OutOfSight(f"it uses `{name}`")
+        if action in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
+            reached[name] = function.__globals__[name]
+        elif action == "IMPORT_NAME":
+            reached[f"import {name}"] = _library(name) or _loaded(name.partition(".")[0])
+    return reached
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _loaded(package: str) -> list[ModuleType]:
+    if package not in sys.modules:
+        raise OutOfSight(f"it imports {package or 'a module beside it'} on the way")
+    return [sys.modules[name] for name in sorted(sys.modules) if name.partition(".")[0] == package]
+
+
+def _named(code: CodeType) -> Iterator[tuple[str, str]]:
+    """Each use of a global, an attribute or a module."""
+    yield from ((step.opname, step.argval) for step in dis.get_instructions(code) if step.opcode in dis.hasname)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _named(constant)
 
 
-def _installed(module: str | None) -> str | None:
-    """For a module of Python, of a library or of this package: its name, and when it was installed."""
+def _library(module: str | None) -> str | None:
+    """For a module that is not the user's own: its name and its release."""
     package = str(module).partition(".")[0]
-    if package in (*sys.builtin_module_names, "tpugraphs"):
-        return module
+    if package in _KNOWN_LIBRARIES:
+        return f"{module} {getattr(sys.modules.get(package), '__version__', '')}"
     file = Path(getattr(sys.modules.get(package), "__file__", None) or "")
-    is_library = {"site-packages", "dist-packages"} & set(file.parts) or file.is_relative_to(_PYTHON)
-    return f"{module} {file.stat().st_mtime_ns}" if is_library and package != "__main__" else None
+    if package == "__main__" or not (package in sys.builtin_module_names or is_installed(file)):
+        return None
+    if package in _OUTSIDE or package not in sys.stdlib_module_names:
+        raise OutOfSight(f"it uses {package}")
+    return module

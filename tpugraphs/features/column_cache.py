@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tpugraphs.features.code_digest import code_digest
+from tpugraphs.features.code_digest import OutOfSight, code_digest, is_installed
 from tpugraphs.features.own_columns import OwnColumns, are_same
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
 from tpugraphs.io.collections import collection_of, graph_name
 from tpugraphs.io.npz import read_npz
-from tpugraphs.progress import track
+from tpugraphs.progress import log, track
 
 
 @dataclass(frozen=True)
@@ -36,34 +36,48 @@ class Source:
 
 
 def cached_columns(own: OwnColumns, sources: Sequence[Source], root: Path) -> Iterator[np.ndarray]:
-    """The columns of each file, from a folder that is named by the function's code and by the values that it names.
+    """The columns of each file, from a folder that is named by the function's code and by the values that it reaches.
 
-    It may depend on more. So one entry of each kind is computed again, and all are dropped if that differs. Nothing is
-    kept of a function that reads files.
+    Nothing is kept of a function that reads files, or that may depend on anything else which the name does not hold.
     """
     if not sources:
         return
-    # The first call comes before the digest, as it may import what the function uses.
-    fresh = {sources[0]: _computed(own, sources[0])}
-    digest = code_digest(own.function, own.ignored)
-    folder = root / f"columns-{digest}"
-    samples = {source.kind: source for source in reversed(sources) if source.entry(folder).exists()}.values()
-    fresh |= {source: _computed(own, source) for source in samples if source not in fresh}
-    if own.reads_files or not all(are_same(fresh[source], _stored(source.entry(folder))) for source in samples):
-        for entry in folder.glob("*.npz"):
-            entry.unlink(missing_ok=True)
-    if not sources[0].entry(folder).exists():
-        own.check_repeatable(read_npz(sources[0].file, configs=False), fresh[sources[0]])
-
+    # The first calls come before the digest, as they may import what the function uses.
+    firsts = {source.kind: source for source in reversed(sources)}.values()
+    fresh = {source: _computed(own, source) for source in firsts}
+    folder = _folder(own, root)
+    if folder:
+        _check_entries(own, sources, folder, fresh)
     for source in track(sources, own.name, len(sources)):
-        if len(columns := _stored(source.entry(folder))):
+        if folder and len(columns := _stored(source.entry(folder))):
             yield own.counted(columns, source.kind, graph_name(source.file))
             continue
+        if source in firsts:
+            own.check_repeatable(read_npz(source.file, configs=False), fresh[source])
         columns = fresh[source] if source in fresh else _computed(own, source)
-        if digest and not own.reads_files:
+        if folder and not own.uncached:
             with replacing(source.entry(folder)) as scratch, scratch.open("wb") as stream:
                 np.savez_compressed(stream, columns=columns)
         yield columns
+    if own.uncached:
+        log.info("%s is not cached, as %s", own.name, own.uncached)
+
+
+def _folder(own: OwnColumns, root: Path) -> Path | None:
+    try:
+        return root / f"columns-{code_digest(own.function, own.ignored)}"
+    except OutOfSight as error:
+        own.uncached = str(error)
+        return None
+
+
+def _check_entries(own: OwnColumns, sources: Sequence[Source], folder: Path, fresh: dict[Source, np.ndarray]) -> None:
+    """As a last guard, one entry of each kind is computed again, and all are dropped if that differs."""
+    samples = {source.kind: source for source in reversed(sources) if source.entry(folder).exists()}.values()
+    fresh |= {source: _computed(own, source) for source in samples if source not in fresh}
+    if own.uncached or not all(are_same(fresh[source], _stored(source.entry(folder))) for source in samples):
+        for entry in folder.glob("*.npz"):
+            entry.unlink(missing_ok=True)
 
 
 def _stored(entry: Path) -> np.ndarray:
@@ -85,14 +99,20 @@ def _computed(own: OwnColumns, source: Source) -> np.ndarray:
 
 @functools.cache
 def _watchers() -> list[OwnColumns]:
-    """Those that are in this list while a file other than a module's is opened for reading, note that."""
+    """Those that are in this list while a file of the user's is opened for reading, note that."""
     watching: list[OwnColumns] = []
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         if watching and event == "open":
             path, _, flags = arguments
-            if not flags & os.O_WRONLY and not str(path).endswith((".py", ".pyc")):
-                watching[-1].reads_files = True
+            if not flags & os.O_WRONLY and not _is_of_a_library(Path(str(path))):
+                watching[-1].uncached = f"it reads {path}"
 
     sys.addaudithook(hear)
     return watching
+
+
+def _is_of_a_library(file: Path) -> bool:
+    """Libraries read these as they are imported, or as they count the processors."""
+    is_code = file.suffix in (".py", ".pyc") or file.parent.suffix.endswith("-info") or str(file) in sys.path
+    return is_code or is_installed(file) or file.parts[1:2] in (("proc",), ("sys",))

@@ -22,7 +22,7 @@ class OwnColumns:
     # By kind: how many columns it must give, and for what it gave that many.
     counts: dict[Kind, tuple[int, str]] = field(default_factory=dict)
     ignored: tuple[object, ...] = ()  # methods beside it, on which the columns do not depend
-    reads_files: bool = False  # as far as the cache has seen
+    uncached: str = ""  # why the cache keeps nothing of it, if it has seen a reason
 
     def of(self, graph: Graph) -> np.ndarray:
         """float32 (nodes, columns). The function gets a copy with no configs, so it can neither read the labels nor
@@ -51,7 +51,11 @@ class OwnColumns:
             )
 
     def _checked(self, given: object, nodes: int) -> np.ndarray:
-        array, wanted = as_array(given), f"{self.name} must return an array of numbers of shape ({nodes}, any)"
+        # NumPy takes no sparse tensor, and none of bfloat16.
+        array, wanted = (
+            as_array(given.to_dense().double() if hasattr(given, "to_dense") else given),
+            f"{self.name} must return an array of numbers of shape ({nodes}, any)",
+        )
         if array.dtype.kind not in "biuf":
             raise InputError(f"{wanted}, not {type(given).__name__}{f' of {array.dtype}' * (array.ndim > 0)}")
         if array.ndim != 2 or len(array) != nodes:

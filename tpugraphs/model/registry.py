@@ -14,7 +14,6 @@ from tpugraphs.errors import InputError, check_flags, wrong_kind
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.nn.custom import plain_scorers
 from tpugraphs.nn.layout import LayoutGnn
-from tpugraphs.nn.own_layer import PLAIN_ROUTE
 from tpugraphs.nn.scorer import Network, Scorer
 from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.nn.tile import TileGnn
@@ -74,15 +73,10 @@ def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> Non
         raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
     if name in _registered and not overwrite:
         raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
-    _registered[name] = (_shared_scorers if issubclass(cls, SharedGNN) else plain_scorers)(name, cls)
-
-
-def _shared_scorers(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:
-    if unused := [it for it in ("forward", "hops") if getattr(cls, it, None) is not getattr(SharedGNN, it, None)]:
-        raise InputError(
-            f"{cls.__name__}.{unused[0]} is of no use: a SharedGNN has `layer` and `node_features`. {PLAIN_ROUTE}"
-        )
-    return {network.kind: subclass(network, name, cls) for network in (LayoutGnn, TileGnn)}
+    if issubclass(cls, SharedGNN):
+        _registered[name] = {network.kind: subclass(network, name, cls) for network in (LayoutGnn, TileGnn)}
+    else:
+        _registered[name] = plain_scorers(name, cls)
 
 
 def path_of(cls: type) -> str:

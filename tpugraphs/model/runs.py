@@ -16,6 +16,7 @@ import xxhash
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
 from tpugraphs.errors import InputError, cause_of, naming
+from tpugraphs.features.code_digest import OutOfSight, code_digest
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.io.atomic import copy_permissions, replacing
 from tpugraphs.model import registry
@@ -35,6 +36,15 @@ Metrics = list[dict[str, Any]]
 def check_storable(ensembles: Ensembles) -> None:
     if guests := [scorer.arch for each in ensembles.values() for scorer in each.scorers if not scorer.storable]:
         raise InputError(f"this ensemble cannot be saved, as its member {guests[0]} is no model of tpugraphs")
+    for each in ensembles.values():
+        for arch in {scorer.arch for scorer in each.scorers}:
+            classes = {scorer.wraps for scorer in each.scorers if scorer.arch == arch}
+            with suppress(OutOfSight):
+                if len(classes) > 1 and len(set(map(code_digest, classes))) > 1:
+                    raise InputError(
+                        f"this ensemble cannot be saved, as it has two classes that are called {arch!r}, and a run "
+                        "stores only that name; register each under its own"
+                    )
 
 
 def stored_state(module: torch.nn.Module) -> State:
@@ -154,7 +164,7 @@ def _ensemble(kind: Kind, described: dict[str, Any], states: Iterator[State]) ->
     is_blend = "members" in members[0]
     if len(weights) != len(members) or not all(0 < it <= 1 if is_blend else math.isfinite(it) for it in weights):
         raise ValueError(f"the {kind} weights do not fit their members")
-    built = [_ensemble(kind, each, states) if is_blend else _scorer(kind, each, next(states)) for each in members]
+    built = [_ensemble(kind, each, states) if is_blend else restored(kind, each, next(states)) for each in members]
     return Ensemble(tuple(built), weights)
 
 
@@ -170,7 +180,7 @@ def _read_states(file: Path) -> dict[tuple[str, str], State]:
     return states
 
 
-def _scorer(kind: Kind, described: dict[str, Any], state: State) -> Scorer:
+def restored(kind: Kind, described: dict[str, Any], state: State) -> Scorer:
     scorer = build(_stored_class(described["arch"], kind), described["settings"])
     try:
         scorer.restore(described, state)

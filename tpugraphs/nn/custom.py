@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
-from tpugraphs.errors import InputError, check_takes, whole_number
+from tpugraphs.errors import InputError, cause_of, check_takes, whole_number
 from tpugraphs.features.nodes import Nodes, TileNodes
 from tpugraphs.features.plain import TERM_NAMES, Plain, plain_features
 from tpugraphs.graph.columns import COUNT
@@ -86,7 +86,15 @@ class Custom(Wrapping):
         if not len(sample.features.node_ids):
             return self.tensor(np.zeros(count, dtype=np.float32))
         batch = Batch.from_data_list(config_graphs(sample.features, sample.rows))
-        scores = self.module(batch.to(next(self.parameters()).device))
+        try:
+            scores = self.module(batch.to(next(self.parameters()).device))
+        except RuntimeError as error:
+            if not (self.own_columns and f"x{batch.x.shape[1]}" in str(error)):
+                raise
+            raise InputError(
+                f"{self.arch} failed ({cause_of(error)}): batch.x has the {self.column_count} of "
+                f"{self.own_columns.name} after its NUM_FEATURES columns"
+            ) from error
         wanted = (
             f"{self.arch} must return one number for each graph of the batch, as a float tensor of shape ({count},)"
         )

@@ -1,16 +1,19 @@
 """A user's conv as a layer of the default network."""
 
-import inspect
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tpugraphs.errors import InputError, cause_of
 from tpugraphs.features.layout import EDGE_TYPES
+from tpugraphs.nn.scorer import keywords
 from tpugraphs.sharing.states import Hop
 
 # A conv holds several rows for each edge. So many stay in a processor's cache, and a GPU needs more to be busy.
 _EDGES_A_CALL, _EDGES_ON_A_GPU = 1 << 14, 1 << 20
+# As a share of a layer's outputs. Another device or precision moves them by less.
+_CHANGE = 0.02
 PLAIN_ROUTE = (
     "Any layer runs on the plain route, once for each config: a torch.nn.Module with `forward(batch)`, as in the "
     "manual's page on your own model"
@@ -28,11 +31,9 @@ class OwnLayer(nn.Module):
             raise InputError(f"{method} must return a PyG conv, such as SAGEConv(width, width), not {found}")
         self.conv, self.own = conv, nn.Linear(width, width)
         self.name = f"the {type(conv).__name__} of {method}"
-        self.arguments = {"edge_attr", "edge_type"} & inspect.signature(conv.forward).parameters.keys()
-        # Most convs take `edge_attr`, but only use it if they were built for it. The others may fail on it.
-        if "edge_attr" in self.arguments and getattr(conv, "edge_dim", EDGE_TYPES) is None:
-            self.arguments.remove("edge_attr")
-        self._try_out(width)
+        self.arguments = _asked_for(conv)
+        self._try_out()
+        self.register_load_state_dict_post_hook(OwnLayer._check_unchanged)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
         """On an ordinary graph."""
@@ -47,7 +48,35 @@ class OwnLayer(nn.Module):
             heard.append(self._convolved(sources, sources[: block.targets], edge_index, edge_type))
         return self.own(x).index_select(0, torch.from_numpy(hop.own).to(x.device)).add_(torch.cat(heard))
 
+    def get_extra_state(self) -> Tensor:
+        """Its outputs in a trial are stored with its weights, which would fit many another conv as well."""
+        modes = {module: module.training for module in self.modules()}
+        with torch.no_grad():
+            outputs = self.eval()._called(*self._trial())
+        for module, mode in modes.items():
+            module.training = mode
+        return outputs
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.stored_outputs = state
+
+    def _check_unchanged(self, keys: Any) -> None:
+        if keys.missing_keys:  # torch names those.
+            return
+        now, then = self.get_extra_state().cpu().float(), self.stored_outputs.cpu().float()
+        if (now - then).abs().max() > _CHANGE * then.abs().max():
+            raise InputError(
+                f"{self.name} has changed since these weights were trained: it gives other outputs with them. "
+                "Change it back, or train anew"
+            )
+
     def _convolved(self, sources: Tensor, targets: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
+        heard = self._called(sources, targets, edge_index, edge_type)
+        if not heard.detach().sum().isfinite():
+            raise InputError(f"{self.name} returned {'NaN' if heard.isnan().any() else 'infinity'}")
+        return heard
+
+    def _called(self, sources: Tensor, targets: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
         told = {"edge_type": edge_type} if "edge_type" in self.arguments else {}
         if "edge_attr" in self.arguments:
             told["edge_attr"] = torch.eye(EDGE_TYPES).to(sources).index_select(0, edge_type)
@@ -63,36 +92,61 @@ class OwnLayer(nn.Module):
                 f"{self.name} must return (targets, width), here {tuple(targets.shape)}, but it returned {found}"
                 + "; give it concat=False, or width // heads outputs" * (getattr(self.conv, "heads", 1) > 1)
             )
-        if not heard.detach().sum().isfinite():
-            raise InputError(f"{self.name} returned {'NaN' if heard.isnan().any() else 'infinity'}")
         return heard
 
     def _failure(self, error: Exception, told: dict[str, Tensor]) -> str:
         call = ", ".join(["(x_source, x_target)", "edge_index", *told])
         failed = f"{self.name} fails when it is called as conv({call}) ({cause_of(error)})"
-        if "tuple" in str(error) or "bipartite" in str(error):
-            return (
-                f"{failed}. Shared states need a conv that takes such a pair. One that needs the whole graph, as for "
-                f"the sender's degree, does not. {PLAIN_ROUTE}"
+        if "tuple" not in str(error):
+            width = self.own.in_features
+            return f"{failed}. Both x have {width} columns" + f", and edge_attr has {EDGE_TYPES}" * (
+                "edge_attr" in told
             )
-        width = self.own.in_features
-        return f"{failed}. Both x have {width} columns" + f", and edge_attr has {EDGE_TYPES}" * ("edge_attr" in told)
+        if not _is_pygs(self.conv) and "bipartite" not in str(error):
+            return f"{failed}. Its x is a pair: begin with `x_source, x_target = x`, and give `propagate` a pair too"
+        return (
+            f"{failed}. Shared states need a conv that takes such a pair. One that needs the whole graph, as for the "
+            f"sender's degree, does not. {PLAIN_ROUTE}"
+        )
+
+    def _trial(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Four sources, and three targets that have one, three and no edges."""
+        weight = self.own.weight
+        sources = torch.arange(4.0 * len(weight)).square().sin().view(4, -1).to(weight)
+        edges = torch.tensor([[3, 0, 2, 3], [0, 1, 1, 1], [0, 1, 2, 2]], device=weight.device)
+        return sources, sources[:3], edges[:2], edges[2]
 
     @torch.no_grad()
-    def _try_out(self, width: int) -> None:
-        """A conv that fails on `edge_attr`, and has no weights for it, goes without."""
-        sources, edge_index = torch.linspace(-1, 1, 4 * width).view(4, width), torch.tensor([[3, 2, 3], [0, 1, 1]])
-        trial = (sources, sources[:3], edge_index, torch.arange(EDGE_TYPES))
+    def _try_out(self) -> None:
+        """Some of PyG's convs do not say whether they were built for `edge_attr`, and fail on it if they were not."""
         self.eval()
         try:
-            self._convolved(*trial)
+            self._convolved(*(trial := self._trial()))
         except InputError as error:
-            if "edge_attr" not in self.arguments or any("edge" in name for name, _ in self.conv.named_parameters()):
+            has_weights_for_it = any("edge" in name for name, _ in self.conv.named_parameters())
+            if "edge_attr" not in self.arguments or has_weights_for_it or not _is_pygs(self.conv):
                 raise
             self.arguments.remove("edge_attr")
             try:
-                self._convolved(*trial)
+                self._convolved(*(trial := self._trial()))
             except InputError:
                 raise error from error.__cause__
+        if not trial[0].equal(self._trial()[0]):
+            raise InputError(f"{self.name} changes its x in place, which the network still needs")
         if unsized := [name for name, it in self.conv.named_parameters() if nn.parameter.is_lazy(it)]:
             raise InputError(f"{self.name} never uses its lazy {unsized[0]}; give that layer its input size")
+
+
+def _asked_for(conv: nn.Module) -> set[str]:
+    """Those of the edges' arguments that it names, or that its `**kwargs` may hand on to a conv that does."""
+    named = {"edge_attr", "edge_type"} & {*keywords(conv.forward)}
+    if "edge_attr" in keywords(conv.forward, ["edge_attr"]) and any(
+        getattr(it, "edge_dim", 0) for it in conv.modules()
+    ):
+        return named | {"edge_attr"}
+    # Most convs take `edge_attr`, and have a use for it only with an `edge_dim`.
+    return named - {"edge_attr"} if getattr(conv, "edge_dim", EDGE_TYPES) is None else named
+
+
+def _is_pygs(conv: nn.Module) -> bool:
+    return type(conv).forward.__module__.startswith("torch_geometric.")

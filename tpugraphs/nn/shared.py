@@ -17,7 +17,8 @@ class SharedGNN(nn.Module):
     ...     def layer(self, width):
     ...         return GATv2Conv(width, width, edge_dim=3)
 
-    Your constructor's arguments are settings, beside `gnn`'s own. Those given to this one are your class's defaults.
+    Your constructor's arguments are settings, beside `gnn`'s own. Those that you give to this one, or set as
+    attributes, are your class's defaults.
     """
 
     def __init__(
@@ -29,7 +30,7 @@ class SharedGNN(nn.Module):
     ) -> None:
         super().__init__()
         stated = {"width": width, "layers": layers, "radius": radius, "cautious": cautious}
-        self.stated_settings: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
+        vars(self).update({name: value for name, value in stated.items() if value is not None})
 
     def layer(self, width: int) -> nn.Module:
         """A PyG conv from `width` to `width`, made once for each layer.

@@ -61,7 +61,10 @@ def _hears_strangers(layer: OwnLayer) -> bool:
     """Whether the outputs on one graph change with the states of another beside it. Dropout draws alike."""
     edges, types = map(torch.tensor, _small_graph())
     x, outputs = torch.randn(_NODES, layer.own.in_features), []
+    buffers = [(buffer, buffer.clone()) for buffer in layer.buffers()]
     for beside in (x, 1 + 3 * x.flip(0)):
+        for buffer, before in buffers:  # A call may move them, as a spectral norm does.
+            buffer.copy_(before)
         with torch.random.fork_rng(devices=[]):
             both = layer(torch.cat([x, beside]), torch.cat([edges, edges + _NODES], dim=1), types.repeat(2))
         outputs.append(both[:_NODES])

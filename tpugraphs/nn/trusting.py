@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,6 @@ from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.own_layer import OwnLayer
 from tpugraphs.nn.scorer import Sample, keywords, seeded
 from tpugraphs.nn.shared import SharedGNN
-from tpugraphs.nn.sharing_check import check_sharing
 from tpugraphs.nn.trust import RADII, Places, Trust
 from tpugraphs.nn.wrapping import Wrapping
 from tpugraphs.physics.target import V3
@@ -62,7 +62,10 @@ class Trusting(Wrapping):
     def stated_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults that the user's class has with these settings."""
         with seeded(0):
-            return cls.own_defaults() | cls.instance(settings).stated_settings
+            design = cls.instance(settings)
+        return cls.own_defaults() | {
+            name: it for name in _SETTINGS if isinstance(it := getattr(design, name, None), Real)
+        }
 
     def new_conv(self) -> Any:
         width = self.settings["width"]
@@ -73,13 +76,6 @@ class Trusting(Wrapping):
 
     def own_layer(self, conv: Any) -> OwnLayer:
         return OwnLayer(conv, self.settings["width"], f"{self.wraps.__name__}.layer")
-
-    def check_layers(self) -> None:
-        """Refuse a user's layer that breaks the sharing. This spoils the weights."""
-        with seeded(0):
-            for layer in self.modules():
-                if isinstance(layer, OwnLayer):
-                    check_sharing(layer)
 
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         return self.scores_and_loss(samples)[0]

@@ -46,6 +46,8 @@ def read_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimiz
             for number, (parameter, _) in enumerate(trained.named_parameters())
             if str(number) in groups
         }
+    except InputError:
+        raise
     except (KeyError, ValueError, RuntimeError, safetensors.SafetensorError):
         raise InputError(f"{file}: the checkpoint is damaged; delete it to train this part anew") from None
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})

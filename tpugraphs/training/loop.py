@@ -172,7 +172,11 @@ class Loop:
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
             raise InputError(
                 f"training {self.network.arch} diverged at step {self.step}, where its gradients are NaN or infinite: "
-                "lower the learning rate"
+                + (
+                    "lower the learning rate"
+                    if self.step
+                    else "look for a root or a log of 0 in its layers or its loss"
+                )
             )
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(self.step)

@@ -59,7 +59,8 @@ def _learned_digest(starts: dict[Kind, Ensemble]) -> str:
     """Drawn weights follow from the seed. Zeros are left out, as a later release gives its new inputs those."""
     digest = xxhash.xxh3_64()
     for scorer in (scorer for start in starts.values() if start.provenance.trained_on for scorer in start.scorers):
-        for tensor in stored_state(scorer).values():
+        # What a user's layer computes for its extra state may be rounded otherwise on another machine.
+        for tensor in (it for name, it in stored_state(scorer).items() if not name.endswith("._extra_state")):
             digest.update(tensor[tensor != 0].view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 

@@ -12,6 +12,8 @@ from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
+from tpugraphs.model.runs import restored
+from tpugraphs.nn.design_check import check_design
 from tpugraphs.nn.scorer import build
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.nn.wrapping import COLUMNS, Wrapping
@@ -29,9 +31,7 @@ def resolve(options: Options) -> tuple[Options, Start]:
     check_loss(options.loss)
     options = replace(options, arch=name)
     if name != registry.DEFAULT and issubclass(scorer := registry.scorer_class(name), Trusting):
-        trial = build(scorer, _new_settings("layout", start, options, []))
-        assert isinstance(trial, Trusting)
-        trial.check_layers()
+        check_design(scorer, _new_settings("layout", start, options, []))
     return options, start
 
 
@@ -66,7 +66,17 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
         raise InputError(f"the model to start from is {archs[0]}, not {name}; leave the architecture unset")
     if name not in (*registry.names(), registry.RETIRED) or not registry.is_network(name):
         raise InputError(f"a model of the architecture {name} cannot be fine-tuned")
-    return name, model
+    ensembles = {kind: _as_registered(kind, each) for kind, each in model.ensembles.items()}
+    return name, CostModel(ensembles, model.known, model.metrics)
+
+
+def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
+    """As if it were saved and loaded: a notebook may have defined its class anew since."""
+    if ensemble.arch not in registry.names() or {*map(type, ensemble.scorers)} == {
+        registry.scorer_class(ensemble.arch, kind)
+    }:
+        return ensemble
+    return ensemble.with_scorers(restored(kind, each.describe(), each.state_dict()) for each in ensemble.scorers)
 
 
 def starting_points(start: Start, options: Options, examples: Sequence[Example]) -> dict[Kind, Ensemble]:
