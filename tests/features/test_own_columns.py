@@ -13,6 +13,8 @@ import pyarrow as pa
 import pytest
 import torch
 from pyarrow import parquet
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
@@ -129,6 +131,7 @@ def test_a_module_that_it_imports_as_it_runs_counts_too(files, tmp_path, monkeyp
     [
         ("np.load(FOLDER + '/value.npy')", "it reads .*value.npy"),
         ("parquet.read_table(FOLDER + '/value.parquet')[0][0].as_py()", "it uses pyarrow"),
+        ("safe_open(FOLDER + '/value.safetensors', 'np').get_tensor('value')", "it uses safe.*"),
         ("1 + os.path.exists(FOLDER + '/2')", "it uses `exists`"),
         ("int(os.environ['VALUE'])", "it uses `environ`"),
         ("globals()['VAL' + 'UE']", "it uses `globals`"),
@@ -141,9 +144,10 @@ def test_a_function_that_may_depend_on_more_is_never_served_from_the_cache(files
     for number in (1, 2):
         np.save(tmp_path / "value.npy", number)
         parquet.write_table(pa.table({"value": [number]}), tmp_path / "value.parquet")
+        save_file({"value": np.array([number])}, tmp_path / "value.safetensors")
         (tmp_path / str(number)).touch()
         monkeypatch.setenv("VALUE", str(number))
-        names |= {"VALUE": number, "FOLDER": str(tmp_path), "parquet": parquet}
+        names |= {"VALUE": number, "FOLDER": str(tmp_path), "parquet": parquet, "safe_open": safe_open}
         own = OwnColumns("columns", names["columns"])
         assert examples_of(files, replace(Trusting.features, own=own))[2].own_columns[0, 0] == number
         assert re.fullmatch(reason, own.uncached)

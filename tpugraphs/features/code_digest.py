@@ -15,36 +15,14 @@ import xxhash
 from tpugraphs.errors import as_array, cause_of
 
 _PYTHON = Path(sysconfig.get_path("stdlib"))
+_MADE_AT_RUN_TIME = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 # These only compute, or read files through Python, which can be watched. Any other may read them unseen.
 _KNOWN_LIBRARIES = {"networkx", "numpy", "scipy", "sklearn", "torch", "torch_geometric", "tpugraphs"}
 # Names by which code learns of the world without opening a file, or reaches code that it does not name.
 _OUTSIDE = {
-    *(
-        "argv",
-        "environ",
-        "getenv",
-        "datetime",
-        "sqlite3",
-        "subprocess",
-        "urllib",
-        "globals",
-        "import_module",
-        "from_file",
-    ),
-    *(
-        "exists",
-        "isfile",
-        "is_file",
-        "isdir",
-        "is_dir",
-        "stat",
-        "listdir",
-        "scandir",
-        "iterdir",
-        "glob",
-        "rglob",
-        "walk",
-    ),
+    *("argv", "environ", "getenv", "datetime", "sqlite3", "subprocess", "urllib", "from_file"),
+    *("exists", "isfile", "is_file", "isdir", "is_dir", "stat", "listdir", "scandir", "iterdir", "glob", "rglob"),
+    *("walk", "globals", "exec", "import_module", "__import__"),
 }
 
 
@@ -108,6 +86,9 @@ def _contents(value: FunctionType | type | ModuleType) -> Any:
         # A library's function may be a decorator's, around one of the user's.
         held = [cell.cell_contents for cell in value.__closure__ or ()], value.__defaults__, value.__kwdefaults__
         return held, value.__code__, _library(value.__globals__.get("__name__")) or (vars(value), _reached(value))
+    # A class that is written in Rust may call itself a builtin.
+    if isinstance(value, type) and value.__module__ == "builtins" and value.__flags__ & _MADE_AT_RUN_TIME:
+        raise OutOfSight(f"it uses {value.__name__}")
     if library := _library(value.__module__ if isinstance(value, type) else value.__name__):
         return library
     members = {name: it for name, it in vars(value).items() if isinstance(it, FunctionType) or not _is_pythons(name)}
