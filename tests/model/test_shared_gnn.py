@@ -263,3 +263,9 @@ def test_a_class_that_is_defined_anew_fine_tunes_and_is_saved_as_one(tmp_path):
     np.testing.assert_array_equal(tuned.predict(graph), tg.load_model(tmp_path / "tuned").predict(graph))
     with pytest.raises(tg.InputError, match="two classes that are called 'cell'"):
         tg.ensemble([old, tuned]).save(tmp_path / "mixed")
+
+
+def test_members_that_may_have_other_columns_are_not_fine_tuned_on_the_first_ones():
+    members = [tg.train(graphs()[:1], arch="mine", steps=1, settings={"heads": heads}) for heads in (1, 2)]
+    with pytest.raises(tg.InputError, match="mine with several settings"):
+        tg.train(graphs()[:1], init=tg.ensemble(members), steps=1)

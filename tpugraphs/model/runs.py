@@ -36,15 +36,21 @@ Metrics = list[dict[str, Any]]
 def check_storable(ensembles: Ensembles) -> None:
     if guests := [scorer.arch for each in ensembles.values() for scorer in each.scorers if not scorer.storable]:
         raise InputError(f"this ensemble cannot be saved, as its member {guests[0]} is no model of tpugraphs")
-    for each in ensembles.values():
-        for arch in {scorer.arch for scorer in each.scorers}:
-            classes = {scorer.wraps for scorer in each.scorers if scorer.arch == arch}
-            with suppress(OutOfSight):
-                if len(classes) > 1 and len(set(map(code_digest, classes))) > 1:
-                    raise InputError(
-                        f"this ensemble cannot be saved, as it has two classes that are called {arch!r}, and a run "
-                        "stores only that name; register each under its own"
-                    )
+    for ensemble in ensembles.values():
+        for arch in {scorer.arch for scorer in ensemble.scorers}:
+            if _differ({scorer.wraps for scorer in ensemble.scorers if scorer.arch == arch}):
+                raise InputError(
+                    f"this ensemble cannot be saved, as it has two classes that are called {arch!r}, and a run stores "
+                    "only that name; register each under its own"
+                )
+
+
+def _differ(classes: set[Any]) -> bool:
+    """A notebook's cell that is run again makes a new class with the same code."""
+    try:
+        return len(classes) > 1 and len(set(map(code_digest, classes))) > 1
+    except OutOfSight:
+        return False
 
 
 def stored_state(module: torch.nn.Module) -> State:

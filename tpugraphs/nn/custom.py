@@ -118,12 +118,9 @@ def config_graphs(features: Plain, rows: np.ndarray) -> list[Data]:
         "node_opcode": torch.tensor(nodes.opcode),
         "node_id": torch.tensor(nodes.ids),
     }
-    by_config = zip(
-        torch.from_numpy(features.x(rows)),
-        *(torch.tensor(it[rows, None]) for it in (features.scores, features.terms)),
-        strict=True,
-    )
-    return [Data(x=x, physical_score=score, physical_terms=terms, **shared) for x, score, terms in by_config]
+    scores, terms = torch.tensor(features.scores[rows, None]), torch.tensor(features.terms[rows, None])
+    by_config = zip(torch.from_numpy(features.x(rows)), scores, terms, strict=True)
+    return [Data(x=x, physical_score=score, physical_terms=own, **shared) for x, score, own in by_config]
 
 
 def plain_scorers(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:

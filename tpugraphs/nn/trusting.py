@@ -63,9 +63,8 @@ class Trusting(Wrapping):
         """The defaults that the user's class has with these settings."""
         with seeded(0):
             design = cls.instance(settings)
-        return cls.own_defaults() | {
-            name: it for name in _SETTINGS if isinstance(it := getattr(design, name, None), Real)
-        }
+        stated = {name: getattr(design, name, None) for name in _SETTINGS}
+        return cls.own_defaults() | {name: value for name, value in stated.items() if isinstance(value, Real)}
 
     def new_conv(self) -> Any:
         width = self.settings["width"]

@@ -170,13 +170,10 @@ class Loop:
         # DistributedDataParallel takes the mean of the processes' gradients, where their sum is wanted.
         (loss * processes.count).backward()
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
+            remedy = "lower the learning rate" if self.step else "look for a root or a log of 0 in its layers or loss"
             raise InputError(
                 f"training {self.network.arch} diverged at step {self.step}, where its gradients are NaN or infinite: "
-                + (
-                    "lower the learning rate"
-                    if self.step
-                    else "look for a root or a log of 0 in its layers or its loss"
-                )
+                + remedy
             )
         for group in self.optimizer.param_groups:
             group["lr"] = self.schedule.rate(self.step)

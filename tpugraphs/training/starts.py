@@ -42,7 +42,8 @@ def features_for(options: Options, start: Start) -> FeatureSet:
         return scorer.features
     settings = _given("layout", start, options)
     begun = [it for each in _alike(start, options).values() for it in each.scorers if isinstance(it, Wrapping)]
-    if any(it.own_settings(it.settings) != it.own_settings(begun[0].settings) for it in begun):
+    by_kind = {it.kind: it.own_settings(it.settings) for it in begun}
+    if any(it.own_settings(it.settings) != by_kind[it.kind] for it in begun):
         raise InputError(
             f"the model to start from has {options.arch} with several settings, and so perhaps with several kinds of "
             "node_features; fine-tune each of its members, and join them"
@@ -72,9 +73,9 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
 
 def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
     """As if it were saved and loaded: a notebook may have defined its class anew since."""
-    if ensemble.arch not in registry.names() or {*map(type, ensemble.scorers)} == {
-        registry.scorer_class(ensemble.arch, kind)
-    }:
+    if ensemble.arch not in registry.names():
+        return ensemble
+    if all(type(each) is registry.scorer_class(ensemble.arch, kind) for each in ensemble.scorers):
         return ensemble
     return ensemble.with_scorers(restored(kind, each.describe(), each.state_dict()) for each in ensemble.scorers)
 
