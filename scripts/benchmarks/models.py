@@ -7,13 +7,13 @@ import numpy as np
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
 from tpugraphs.baselines.sage import LayoutSage
+from tpugraphs.features.nodes import LayoutNodes
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.nn.scorer import Network
 
-PASSES, _CHECKED_CONFIGS = 4, 5
+_SAGE_PASSES, _CHECKED_CONFIGS = 4, 5
 SAGE_METHOD = (
     "`sage` has its default size, and runs once for each distinct config: its time is that of its features, "
-    f"plus that of {PASSES} passes scaled up to all distinct configs."
+    f"plus that of {_SAGE_PASSES} passes scaled up to all distinct configs."
 )
 
 
@@ -37,15 +37,11 @@ def check_alone(model: tg.CostModel, graph: LayoutGraph) -> None:
 
 
 def sage_seconds(graph: LayoutGraph) -> float:
-    return seconds_by_passes(LayoutSage().eval(), graph)
+    """To score every config, by `SAGE_METHOD`."""
 
+    def features() -> LayoutNodes:
+        return LayoutSage.features.of(graph.select(graph.repeats()[0]))
 
-def seconds_by_passes(network: Network, graph: LayoutGraph) -> float:
-    """To score every config, as in `SAGE_METHOD`."""
-
-    def features() -> Any:
-        return network.features_of(graph.select(graph.repeats()[0]))
-
-    pruned, distinct = features(), len(graph.repeats()[0])
-    rows = np.arange(min(PASSES * network.configs_a_step(pruned), distinct))
-    return seconds(features, 2) + seconds(lambda: network.score_features(pruned, rows), 2) * distinct / len(rows)
+    sage, pruned, distinct = LayoutSage().eval(), features(), len(graph.repeats()[0])
+    rows = np.arange(min(_SAGE_PASSES * sage.configs_a_step(pruned), distinct))
+    return seconds(features, 2) + seconds(lambda: sage.score_features(pruned, rows), 2) * distinct / len(rows)

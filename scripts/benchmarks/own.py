@@ -1,35 +1,41 @@
 """A user's conv on shared states, against the same conv on the plain route."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
-from scripts.benchmarks.models import PASSES, check_alone, seconds_by_passes
+from scripts.benchmarks.models import check_alone
 from scripts.benchmarks.real import by_graph
 from scripts.benchmarks.training import STEPS, check_forward, rate
 from scripts.results.attention import PLAIN, SHARED
 from tpugraphs.progress import silence
-from tpugraphs.training.starts import fresh
 
 # The defaults for a few graphs, and for 40 or more.
 _WIDTHS = (32, 64)
+_CALLS = 10
 
 
 def rates(files: list[Path]) -> Iterator[str]:
     return (_rates(files, width) for width in _WIDTHS)
 
 
+def _scored(graph: tg.Graph, shared: tg.CostModel, plain: tg.CostModel) -> tuple[float, float]:
+    """The quick one is timed before the slow one and after it, so that both meet the same state of the machine."""
+    before = seconds(lambda: [shared.predict(graph) for _ in range(_CALLS)], 1)
+    slow = seconds(lambda: plain.predict(graph), 1)
+    after = seconds(lambda: [shared.predict(graph) for _ in range(_CALLS)], 1)
+    return graph.num_configs * 2 * _CALLS / (before + after), graph.num_configs / slow
+
+
 def _rates(files: list[Path], width: int) -> str:
     rows, size = {}, {"width": width, "layers": 2}
     for graph in map(tg.load, files):
         with silence():
-            model = tg.train([graph], arch=SHARED, settings=size, steps=5, device="cpu")
-        check_alone(model, graph)
-        check_forward(model, graph)
-        shared = graph.num_configs / seconds(functools.partial(model.predict, graph))
-        plain = graph.num_configs / seconds_by_passes(fresh("layout", PLAIN, **size).scorers[0], graph)
+            models = [tg.train([graph], arch=arch, settings=size, steps=5, device="cpu") for arch in (SHARED, PLAIN)]
+        check_alone(models[0], graph)
+        check_forward(models[0], graph)
+        shared, plain = _scored(graph, *models)
         shared_training, plain_training = (rate(graph, arch, size)[1] for arch in (SHARED, PLAIN))
         rows[graph.name] = {
             "shared, scored": shared,
@@ -40,8 +46,8 @@ def _rates(files: list[Path], width: int) -> str:
             "training, shared over plain": shared_training / plain_training,
         }
     return by_graph(
-        f"Configs a second with two layers of GATv2, {width} wide, by processor time on one thread. Scoring "
-        f"includes the features, and the plain route's is {PASSES} passes scaled up to all distinct configs. Training "
-        f"is the first {STEPS} steps, each with its own default number of configs.",
+        f"Configs a second with two layers of GATv2, {width} wide, by processor time on one thread. Scoring is "
+        f"`predict` on all configs: once on the plain route, and the mean of {2 * _CALLS} calls on shared states. "
+        f"Training is the first {STEPS} steps, each with its own default number of configs.",
         rows,
     )

@@ -1,5 +1,7 @@
 """Users' convs on shared states, against PyG's ordinary call on every config's own graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch.nn.functional import layer_norm, one_hot, silu
 from torch_geometric.utils import degree
 
 import tpugraphs as tg
-from scripts.simulate import layout_graph, tile_graph
+from scripts.simulate import Builder, layout_graph, tile_graph
 from tests.nn.test_gnn_layout import PROGRAMS, retied
 from tpugraphs.features.layout_inputs import Seen, situation_inputs
 from tpugraphs.graph.candidates import draw_candidates
@@ -154,6 +156,15 @@ def test_scoring_gives_a_conv_a_bounded_number_of_edges(monkeypatch):
     network.layers[0].conv.register_forward_hook(lambda conv, given, output: edges.append(given[1].shape[1]))
     network.score(layout_graph(configurable=12, knobs=12))
     assert max(edges) < 110 < sum(edges) / 5
+
+
+@pytest.mark.parametrize("name", CONVS)
+def test_a_site_with_no_neighbour_hears_nothing(name):
+    builder = Builder()
+    builder.add("reshape", (8, 256))
+    graph, (make, told) = layout_graph(nodes=3, configurable=1, knobs=1, configs=8), CONVS[name]
+    graph = replace(graph, program=builder.program(), knobs=replace(graph.knobs, node_ids=np.array([0])))
+    assert_like_a_plain_pass(lively(make), graph, np.arange(8), told)
 
 
 class Then(nn.Module):

@@ -32,6 +32,7 @@ class OwnLayer(nn.Module):
         self.conv, self.own = conv, nn.Linear(width, width)
         self.name = f"the {type(conv).__name__} of {method}"
         self.arguments = _asked_for(conv)
+        self.may_add_loops = not _is_pygs(conv) or any(getattr(it, "add_self_loops", False) for it in conv.modules())
         self._try_out()
         self.register_load_state_dict_post_hook(OwnLayer._check_unchanged)
 
@@ -42,10 +43,11 @@ class OwnLayer(nn.Module):
     def over(self, x: Tensor, hop: Hop) -> Tensor:
         heard = []
         for block in hop.blocks(_EDGES_ON_A_GPU if x.is_cuda else _EDGES_A_CALL):
-            arrays = (block.sources, block.edge_index, block.edge_type)
-            rows, edge_index, edge_type = (torch.from_numpy(array).to(x.device) for array in arrays)
-            sources = x.index_select(0, rows)
-            heard.append(self._convolved(sources, sources[: block.targets], edge_index, edge_type))
+            arrays = (block.sources, block.own, block.edge_index, block.edge_type)
+            rows, own, edge_index, edge_type = (torch.from_numpy(array).to(x.device) for array in arrays)
+            if self.may_add_loops:  # Those join source i to target i, so the targets come first among the sources.
+                rows, edge_index = torch.cat([own, rows]), edge_index + edge_index.new_tensor([[len(own)], [0]])
+            heard.append(self._convolved(x.index_select(0, rows), x.index_select(0, own), edge_index, edge_type))
         return self.own(x).index_select(0, torch.from_numpy(hop.own).to(x.device)).add_(torch.cat(heard))
 
     def get_extra_state(self) -> Tensor:
@@ -149,4 +151,5 @@ def _asked_for(conv: nn.Module) -> set[str]:
 
 
 def _is_pygs(conv: nn.Module) -> bool:
-    return type(conv).forward.__module__.startswith("torch_geometric.")
+    """Whether it is one of PyG's own convs, and not a container that may hold the user's."""
+    return hasattr(conv, "propagate") and type(conv).forward.__module__.startswith("torch_geometric.")

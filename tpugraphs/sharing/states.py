@@ -21,11 +21,10 @@ _STATES_A_CLASS = 32
 
 @dataclass(frozen=True)
 class Block:
-    """Some targets of a hop, as PyG's neighbour sampling gives them to a conv. Their own states are the first sources,
-    so that it may add self-loops. Each edge of the graph is listed as often as it occurs."""
+    """Some targets of a hop, as a conv takes them. Each edge of the graph is listed as often as it occurs."""
 
-    sources: np.ndarray  # states before the layer
-    targets: int
+    sources: np.ndarray  # the states before the layer that they hear
+    own: np.ndarray  # those that they have
     edge_index: np.ndarray
     edge_type: np.ndarray
 
@@ -55,8 +54,8 @@ class Hop:
             first, last = self.offsets[[start, stop]]
             edge = np.repeat(np.arange(first, last), repeats[first:last])
             heard, sender = _distinct(senders.take(edge), scratch)
-            edge_index = np.stack([stop - start + sender, self.edge_index[1].take(edge) - start])
-            yield Block(np.concatenate([self.own[start:stop], heard]), stop - start, edge_index, types.take(edge))
+            edge_index = np.stack([sender, self.edge_index[1].take(edge) - start])
+            yield Block(heard, self.own[start:stop], edge_index, types.take(edge))
 
     @cached_property
     def by_source(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
