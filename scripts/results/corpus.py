@@ -39,7 +39,8 @@ def corpus(data: tg.Dataset, work: Path) -> Iterator[str]:
 
 def own(data: tg.Dataset, work: Path) -> Iterator[str]:
     """A user's conv and a user's column."""
-    by_label = {"rules": list(map(by_rules, _programs())), "coins": list(map(by_coins, _programs()))}
+    estimated = _programs()
+    by_label = {"rules": list(map(by_rules, estimated)), "coins": list(map(by_coins, estimated))}
     gat = Contender("GATv2", attention.SHARED, seeds=contenders.SEEDS)
     with_coins = Contender("GATv2 with the coins as a column", attention.WITH_COINS, seeds=contenders.SEEDS)
     judged = {"rules": (gat, contenders.PHYSICAL), "coins": (with_coins, gat, contenders.PHYSICAL)}

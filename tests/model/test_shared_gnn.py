@@ -12,6 +12,7 @@ from torch_geometric.nn import GATv2Conv, SAGEConv
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from scripts.simulate.layout_rules import by_coins, coins
+from tests.model.test_own_model import graphs
 
 
 class Mine(tg.pyg.SharedGNN):
@@ -24,10 +25,6 @@ class Mine(tg.pyg.SharedGNN):
 
     def node_features(self, graph):
         return torch.tensor(coins(graph)) * self.mixing[:, : 1 if graph.kind == "tile" else None]
-
-
-def graphs(seed=0):
-    return [layout_graph(seed, configs=40), tile_graph(seed)]
 
 
 @pytest.fixture(autouse=True)

@@ -30,8 +30,8 @@ class FeatureSet:
     """What an architecture reads. For each kind it is a frozen dataclass of arrays, or of such dataclasses, with
     a classmethod `of(graph, *arguments)` that looks at neither the graph's name nor its collection.
 
-    A field with a default is no array, and is not cached. It is for what a scorer works out from the arrays.
-    One that can take a user's columns has such a field `own`, for the rows that its `node_ids` name.
+    A field with a default is not cached with them. It is for what a scorer works out from the arrays, or is `own`:
+    a user's columns, for the nodes that the dataclass's `node_ids` name.
     """
 
     name: str

@@ -52,10 +52,8 @@ class OwnColumns:
 
     def _checked(self, given: object, nodes: int) -> np.ndarray:
         # NumPy takes no sparse tensor, and none of bfloat16.
-        array, wanted = (
-            as_array(given.to_dense().double() if hasattr(given, "to_dense") else given),
-            f"{self.name} must return an array of numbers of shape ({nodes}, any)",
-        )
+        array = as_array(given.to_dense().double() if hasattr(given, "to_dense") else given)
+        wanted = f"{self.name} must return an array of numbers of shape ({nodes}, any)"
         if array.dtype.kind not in "biuf":
             raise InputError(f"{wanted}, not {type(given).__name__}{f' of {array.dtype}' * (array.ndim > 0)}")
         if array.ndim != 2 or len(array) != nodes:

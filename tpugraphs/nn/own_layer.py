@@ -66,7 +66,7 @@ class OwnLayer(nn.Module):
         if keys.missing_keys:  # torch names those.
             return
         now, then = self.get_extra_state().cpu().float(), self.stored_outputs.cpu().float()
-        if (now - then).abs().max() > _CHANGE * then.abs().max():
+        if differ(now, then, _CHANGE):
             raise InputError(
                 f"{self.name} has changed since these weights were trained: it gives other outputs with them. "
                 "Change it back, or train anew"
@@ -100,10 +100,8 @@ class OwnLayer(nn.Module):
         call = ", ".join(["(x_source, x_target)", "edge_index", *told])
         failed = f"{self.name} fails when it is called as conv({call}) ({cause_of(error)})"
         if "tuple" not in str(error):
-            width = self.own.in_features
-            return f"{failed}. Both x have {width} columns" + f", and edge_attr has {EDGE_TYPES}" * (
-                "edge_attr" in told
-            )
+            of_edges = f", and edge_attr has {EDGE_TYPES}" if "edge_attr" in told else ""
+            return f"{failed}. Both x have {self.own.in_features} columns{of_edges}"
         if not _is_pygs(self.conv) and "bipartite" not in str(error):
             return f"{failed}. Its x is a pair: begin with `x_source, x_target = x`, and give `propagate` a pair too"
         return (
@@ -139,12 +137,16 @@ class OwnLayer(nn.Module):
             raise InputError(f"{self.name} never uses its lazy {unsized[0]}; give that layer its input size")
 
 
+def differ(these: Tensor, those: Tensor, share: float) -> bool:
+    """By more than this share of the largest of `those`."""
+    return bool((these - those).abs().max() > share * those.abs().max())
+
+
 def _asked_for(conv: nn.Module) -> set[str]:
     """Those of the edges' arguments that it names, or that its `**kwargs` may hand on to a conv that does."""
     named = {"edge_attr", "edge_type"} & {*keywords(conv.forward)}
-    if "edge_attr" in keywords(conv.forward, ["edge_attr"]) and any(
-        getattr(it, "edge_dim", 0) for it in conv.modules()
-    ):
+    has_edge_dim = any(getattr(it, "edge_dim", 0) for it in conv.modules())
+    if has_edge_dim and "edge_attr" in keywords(conv.forward, ["edge_attr"]):
         return named | {"edge_attr"}
     # Most convs take `edge_attr`, and have a use for it only with an `edge_dim`.
     return named - {"edge_attr"} if getattr(conv, "edge_dim", EDGE_TYPES) is None else named

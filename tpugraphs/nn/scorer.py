@@ -72,6 +72,11 @@ class Scorer(nn.Module):
         return keywords(cls.wraps or cls, given)
 
     @classmethod
+    def has_columns(cls) -> bool:
+        """Whether it reads those of a user's `node_features`."""
+        return False
+
+    @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
         """Settings that follow from the training data. The user's go over these, and these over the constructor's."""
         return {}

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tpugraphs.errors import InputError
 from tpugraphs.features.layout import EDGE_TYPES
-from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer
+from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer, differ
 from tpugraphs.sharing.classes import Classes
 from tpugraphs.sharing.scopes import NONE, Facets
 from tpugraphs.sharing.states import states_of
@@ -26,7 +26,7 @@ def check_sharing(layer: OwnLayer) -> None:
             "a node's output depends on nodes that are not its neighbours, as with a batch norm or any norm over the "
             "nodes. torch.nn.LayerNorm keeps the sharing"
         )
-    elif not _agree(*_shared_and_plain(layer.eval())):
+    elif differ(*_shared_and_plain(layer.eval()), _TOLERANCE):
         cause = (
             "on a small graph its outputs differ from those of a plain pass. So they depend on more than a node's own "
             "state and the states that it hears: on the sender's degree, on the order of the edges, or on chance"
@@ -68,8 +68,4 @@ def _hears_strangers(layer: OwnLayer) -> bool:
         with torch.random.fork_rng(devices=[]):
             both = layer(torch.cat([x, beside]), torch.cat([edges, edges + _NODES], dim=1), types.repeat(2))
         outputs.append(both[:_NODES])
-    return not _agree(*outputs)
-
-
-def _agree(these: Tensor, those: Tensor) -> bool:
-    return bool((these - those).abs().max() <= _TOLERANCE * those.abs().max())
+    return differ(outputs[0], outputs[1], _TOLERANCE)

@@ -61,6 +61,7 @@ class Wrapping(Network):
         name, wraps, own = f"{cls.wraps.__name__}.node_features", cls.wraps, cls.own_settings(settings)
 
         # An instance that is never trained, and always drawn alike, gives the same columns to every seed and step.
+        # This names `wraps`, and does not call `instance`, so that the cache's digest reaches the user's code.
         @functools.cache
         def method() -> Any:
             with seeded(0):

@@ -16,7 +16,6 @@ from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
 from tpugraphs.model.registry import scorer_class
 from tpugraphs.model.runs import FORMAT_VERSION, stored_state
-from tpugraphs.nn.wrapping import Wrapping
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
 
@@ -42,15 +41,15 @@ def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ensemb
         "settings": dict(options.settings or {}),
         "graphs": xxhash.xxh3_64_hexdigest(json.dumps(outlines).encode()),
         "runtimes": xxhash.xxh3_64_hexdigest("".join(example.summary.content for example in examples).encode()),
-        "columns": _columns_digest(options.arch, examples),
+        "columns": _columns_digest(examples if scorer_class(options.arch).has_columns() else []),
         "init": _learned_digest(starts),
     }
     return json.loads(json.dumps(plan, default=lambda number: number.item()))
 
 
-def _columns_digest(arch: str, examples: list[Example]) -> str:
-    scorer, digest = scorer_class(arch), xxhash.xxh3_64()
-    for example in examples if issubclass(scorer, Wrapping) and scorer.has_columns() else ():
+def _columns_digest(examples: list[Example]) -> str:
+    digest = xxhash.xxh3_64()
+    for example in examples:
         digest.update(example.own_columns.tobytes())
     return digest.hexdigest()
 

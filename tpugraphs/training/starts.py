@@ -110,7 +110,7 @@ def _new_settings(kind: Kind, start: Start, options: Options, examples: list[Exa
     scorer, settings = registry.scorer_class(options.arch, kind), _given(kind, start, options)
     if issubclass(scorer, Trusting):
         settings = registry.settings_for(options.arch, kind, scorer.stated_settings(settings)) | settings
-    if issubclass(scorer, Wrapping) and scorer.has_columns() and examples:
+    if scorer.has_columns() and examples:
         settings[COLUMNS] = examples[0].own_columns.shape[1]
     return scorer.default_settings([example.summary for example in examples]) | settings
 
