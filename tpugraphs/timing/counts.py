@@ -40,6 +40,7 @@ class Counts(NamedTuple):
     useful_rows: Amount = 0.0  # the `rows` that the data alone would need
     padding_bytes: Amount = 0.0  # that are read or written, and hold no data
     unknown: Amount = 0.0  # ops whose cost cannot be known
+    flops: Amount = 0.0  # as XLA counts them: on the data alone, at any precision, and without transcendentals
 
 
 class Work(NamedTuple):
@@ -84,6 +85,7 @@ class Op(NamedTuple):
     batch: Sides | None = None  # a dot's batch dimensions in each operand, where they are stated
     contracting: Sides = ((), ())
     ends_in_broadcast: bool = False  # whether its last operand is one
+    called_ops: float = 0  # in the computations that it applies to elements, such as a reduction's one add
     is_compiled: bool = False
     is_fused: bool = False  # by the compiler
 

@@ -141,6 +141,9 @@ class Kernels:
         has_arrays = np.bincount(members.kernel, ~is_scalar[members.node], count) > 0
         table = holds @ ops.counts + _columns(moved_by(self.ops, self.fused.crossings, self._near, count), count)
         moved = Counts(*table.T)
+        # An op that several kernels compute anew is of use only once.
+        nodes, first = np.unique(members.node, return_index=True)
+        moved.flops[:] = np.bincount(members.kernel[first], ops.counted("flops")[nodes], count)
         # What a product reads is on its way while the kernel before it runs.
         transfers = np.sign(moved.read_bytes) * (moved.rows == 0) + np.sign(moved.written_bytes)
         started = Counts(launches=np.where(has_arrays, 1, _LAUNCHES_A_SCALAR), transfers=transfers * has_arrays)

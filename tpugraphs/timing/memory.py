@@ -16,6 +16,8 @@ class Memory(NamedTuple):
 
     least: float  # the arguments and the results, which no order of the kernels can make smaller
     peak: float  # with all that is stored between kernels, in the program's order
+    nodes: np.ndarray  # that make the buffers which are alive at the peak, the largest first
+    bytes: np.ndarray  # of each of those. They add up to the peak
 
 
 def memory_of(kernels: Kernels) -> Memory:
@@ -33,17 +35,22 @@ def memory_of(kernels: Kernels) -> Memory:
     start, end = start.clip(bounds[computation], bounds[computation + 1] - 1), end.clip(max=bounds[computation + 1])
     changes = np.bincount(start, size, len(wiring) + 1) - np.bincount(np.maximum(end, start + 1), size, len(wiring) + 1)
     held, inner = np.cumsum(changes)[:-1], np.zeros(len(wiring))
-    peak = 0.0
+    peak, alive, within_call = 0.0, np.zeros(0, dtype=np.int64), dict[int, np.ndarray]()
     for number in np.flatnonzero(nesting.runs[bounds[:-1]] > 0).tolist():
         within, caller = slice(bounds[number], bounds[number + 1]), nesting.callers[number]
-        own = float((held[within] + inner[within]).max())
-        if caller < 0:
-            peak = max(peak, own)
-        else:
-            inner[caller] = max(inner[caller], own)
-    copies = kernels.ops.of_arrays("bytes")[copied_results(wiring)].sum()
-    least = max(size[wiring.is_argument].sum(), size[is_result | wiring.is_kept].sum() + copies)
-    return Memory(float(least), float(max(peak + copies, least)))
+        at = within.start + int((held[within] + inner[within]).argmax())
+        here = np.flatnonzero((start <= at) & (at < np.maximum(end, start + 1)) & (size > 0))
+        own, here = float(held[at] + inner[at]), np.r_[here, within_call.get(at, here[:0])]
+        if caller < 0 and own > peak:
+            peak, alive = own, here
+        elif caller >= 0 and own > inner[caller]:
+            inner[caller], within_call[caller] = own, here
+    copied = copied_results(wiring)
+    copies = kernels.ops.of_arrays("bytes")[copied]
+    least = max(size[wiring.is_argument].sum(), size[is_result | wiring.is_kept].sum() + copies.sum())
+    nodes, sizes = np.r_[alive, copied], np.r_[size[alive], copies]
+    order = np.argsort(-sizes, kind="stable")
+    return Memory(float(least), float(sizes.sum()), nodes[order], sizes[order])
 
 
 def _buffers(kernels: Kernels) -> tuple[np.ndarray, np.ndarray]:

@@ -124,7 +124,7 @@ def _keys(wiring: Wiring, nodes: np.ndarray, array: np.ndarray) -> np.ndarray:
     operands = np.zeros(len(wiring), dtype=np.uint64)
     np.add.at(operands, wiring.consumers[edges], mixed(array[wiring.producers[edges]] + wiring.position[edges]))
     listing = nodes[(wiring.role[nodes] != Role.MAP) | wiring.is_one_of("reverse")[nodes]]
-    operands[listing] += row_keys(wiring.program.node_feat[listing, _ATTRIBUTES])
+    operands[listing] += row_keys(wiring.program.node_feat[listing, _ATTRIBUTES], wiring.called_ops[listing])
     if origins := wiring.program.origins:
         dots = np.flatnonzero(wiring.is_one_of("dot"))
         stated = [hash((origins[dot].batch_dimensions, origins[dot].contracting_dimensions)) for dot in dots]
@@ -137,7 +137,7 @@ def _keys(wiring: Wiring, nodes: np.ndarray, array: np.ndarray) -> np.ndarray:
 
 def _op(wiring: Wiring, hardware: Hardware, node: int, arrays: list[Array], array: list[int]) -> Op:
     program, opcode, details = wiring.program, wiring.opcodes[wiring.opcode[node]], wiring.details[wiring.detail[node]]
-    stated: dict[str, Any] = {}
+    stated: dict[str, Any] = {"called_ops": wiring.called_ops.item(node)}
     if opcode in _WINDOWED:
         stated |= {"window": wiring.decoded(node).window, "convolution": wiring.decoded(node).convolution}
     if program.origins:

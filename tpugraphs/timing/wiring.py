@@ -135,6 +135,13 @@ class Wiring:
         return np.bincount(self.consumers[spread], minlength=len(self)) > 0
 
     @cached_property
+    def called_ops(self) -> np.ndarray:
+        """For each node, how many elementwise ops there are in the computations that it calls."""
+        callers, roots = self.program.edge_index[self.nesting.is_call].T
+        computation = self.nesting.computation
+        return np.bincount(callers, np.bincount(computation, self.role == Role.MAP)[computation[roots]], len(self))
+
+    @cached_property
     def holder(self) -> np.ndarray:
         """For each node, the tuple that it is taken from, or itself."""
         return self.behind(self.is_one_of("get-tuple-element"))

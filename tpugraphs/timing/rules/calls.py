@@ -28,6 +28,7 @@ def _pallas(op: Op) -> Counts:
         written_bytes=written,
         rows=rows,
         useful_rows=rows,
+        flops=declared.flops,
         transcendentals=declared.transcendentals / REGISTER,
         link_bytes=declared.remote_bytes_transferred,
     )

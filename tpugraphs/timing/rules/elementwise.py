@@ -21,6 +21,10 @@ _STEPS = dict.fromkeys(_SIMPLE, (1, 0)) | {
     **dict.fromkeys(("erf", "mulhi"), (15, 1)),
     **dict.fromkeys(("acos", "asin", "atan", "atan2", "cosine", "sine", "tan"), (30, 1)),
 }
+# XLA counts an element of these as a FLOP. One of any other op is a transcendental.
+_ARITHMETIC = frozenset(
+    {*_SIMPLE, "clamp", "divide", "mulhi", "reduce-precision", "remainder", "round-nearest-afz", "sign"}
+)
 # There is no divider for integers: a quotient takes a step for each bit.
 _INTEGER_STEPS = {"divide": (32, 0), "remainder": (34, 0), "multiply": (3, 0)}
 # Types of over 32 bits are built from several ops on 32-bit halves.
@@ -42,7 +46,8 @@ def _elementwise(op: Op) -> Counts:
     if op.result.is_integer:
         vector, transcendentals = _INTEGER_STEPS.get(opcode, (vector, transcendentals))
     registers = op.result.registers * emulation(op.result, op.operand(0))
-    return Counts(vector=vector * registers, transcendentals=transcendentals * registers)
+    flops = op.result.elements * (op.called_ops or op.opcode in _ARITHMETIC)
+    return Counts(vector=vector * registers, transcendentals=transcendentals * registers, flops=flops)
 
 
 @counts(Role.ALONE, "rng", "rng-bit-generator")

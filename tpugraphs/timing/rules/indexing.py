@@ -50,7 +50,8 @@ def _scatter(op: Op) -> Counts:
     table = op.operand(0)
     shape, slices = _slices(op, table, op.operand(-1))
     moved, updates = slices * _moved_bytes(table, shape), slices * (1 + table.loose_rows(shape) / _ROWS_AN_UPDATE)
-    return Counts(read_bytes=moved, part_bytes=moved, updates=updates, launches=_loop(table, shape, slices))
+    launches, flops = _loop(table, shape, slices), op.operand(-1).elements * op.called_ops
+    return Counts(read_bytes=moved, part_bytes=moved, updates=updates, launches=launches, flops=flops)
 
 
 def _moved_bytes(table: Array, shape: Shape) -> float:

@@ -9,6 +9,7 @@ from tpugraphs.timing.arrays import REGISTER, Array, rounded_up
 from tpugraphs.timing.counts import Counts, Op, Role, counts
 from tpugraphs.timing.rules.elementwise import emulation
 from tpugraphs.timing.rules.reductions import SHUFFLES_A_SUM
+from tpugraphs.timing.windows import taps_on_data
 
 # The next square loads while rows stream past this one, two of its lines in the time of a row.
 _LINES_LOADED_A_ROW = 2
@@ -56,9 +57,8 @@ def _dot(op: Op) -> Counts:
     batch = stated.batch[0] if stated and stated.batch else ()
     product = _from_sizes(op, math.prod(map(left.size, batch)))
     # The compiler writes every product with a vector as a multiply and a sum.
-    return (
-        _on_the_vector_unit(op, product) if min(product.rows, product.columns) == 1 else _on_the_best_unit(op, product)
-    )
+    on_its_unit = _on_the_vector_unit if min(product.rows, product.columns) == 1 else _on_the_best_unit
+    return on_its_unit(op, product)._replace(flops=2 * product.multiplications)
 
 
 @counts(Role.PRODUCT, "ragged-dot")
@@ -67,7 +67,9 @@ def _ragged_dot(op: Op) -> Counts:
     product = _from_sizes(op, op.operand(2).elements)
     used = min(product.rows, 1) or 1
     filled = replace(product, batch=product.batch * used, rows=product.rows / used)
-    return _on_the_best_unit(op, filled)._replace(part_bytes=used * op.operand(1).bytes)
+    return _on_the_best_unit(op, filled)._replace(
+        part_bytes=used * op.operand(1).bytes, flops=2 * product.multiplications
+    )
 
 
 def _from_sizes(op: Op, batch: float) -> _Product:
@@ -99,7 +101,8 @@ def _convolution(op: Op) -> Counts:
     squares = replace(
         product, batch=groups / together, rows=rows, columns=product.columns * together, depth=depth * together
     )
-    return _on_the_best_unit(op, product, squares)
+    flops = 2 * op.result.elements * depth * taps_on_data(op.window, tuple(map(image.size, roles.input_spatial)))
+    return _on_the_best_unit(op, product, squares)._replace(flops=flops)
 
 
 def _on_the_best_unit(op: Op, product: _Product, squares: _Product | None = None) -> Counts:

@@ -29,7 +29,11 @@ def _reduce(op: Op) -> Counts:
     source, reduced = op.operand(0), op.details.dimensions
     left = source.registers / max(math.ceil(source.size(source.lanes) / LANES), 1)
     left /= max(math.prod(source.size(each) for each in reduced if each != source.lanes), 1)
-    return Counts(vector=source.registers * _combining(op), shuffles=SHUFFLES_A_SUM * left * (source.lanes in reduced))
+    return Counts(
+        vector=source.registers * _combining(op),
+        shuffles=SHUFFLES_A_SUM * left * (source.lanes in reduced),
+        flops=source.elements * (1 - 1 / max(math.prod(map(source.size, reduced)), 1)) * op.called_ops,
+    )
 
 
 @counts(Role.ALONE, "batch-norm-training", "batch-norm-grad")
@@ -45,13 +49,18 @@ def _approximate_top(op: Op) -> Counts:
 
 @counts(Role.REDUCE, "reduce-window")
 def _pooling(op: Op) -> Counts:
-    return _windowed(op, op.result if op.result.shape else op.operand(0), _combining(op))
+    windows = op.result if op.result.shape else op.operand(0)
+    return _windowed(op, windows, _combining(op))._replace(flops=windows.elements * (_taps(op) - 1) * op.called_ops)
 
 
 @counts(Role.ALONE, "select-and-scatter")
 def _unpooling(op: Op) -> Counts:
     """One sweep over each window compares and keeps the winner's place, and another adds to that place."""
-    return _windowed(op, op.operand(1), 6)
+    return _windowed(op, op.operand(1), 6)._replace(flops=op.operand(1).elements * _taps(op))
+
+
+def _taps(op: Op) -> float:
+    return math.prod(map(float, op.window.size)) if op.window else 1
 
 
 def _windowed(op: Op, windows: Array, ops_a_step: float) -> Counts:
@@ -78,7 +87,10 @@ def _steps(size: int, low: int, high: int) -> int:
 @counts(Role.ALONE, "sort")
 def _sort(op: Op) -> Counts:
     length = op.operand(0).size(op.details.dimensions[0] if op.details.dimensions else 0)
-    return _network(length, length, sum(operand.registers * emulation(operand) for operand in op.operands))
+    network = _network(length, length, sum(operand.registers * emulation(operand) for operand in op.operands))
+    # XLA counts the comparisons as if all the elements were in one row.
+    elements = op.operand(0).elements
+    return network._replace(flops=elements * math.ceil(math.log2(max(elements, 1))))
 
 
 @counts(Role.ALONE, "topk", "TopK")
