@@ -12,7 +12,7 @@ from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.graph.program import Program
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.collections import graph_name
-from tpugraphs.io.kinds import HEAD_BYTES, other_kind
+from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane, other_kind
 from tpugraphs.io.npz import read_npz
 
 _MLIR_BYTECODE = b"ML\xefR"
@@ -40,6 +40,10 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
             head = stream.read(HEAD_BYTES)
         if not head:
             raise InputError("the file is empty")
+        if is_xplane(file.name, head):
+            raise InputError("this is a trace of XProf's, which `profile` reads")
+        if is_json_trace(file.name, head):
+            raise InputError("this is a trace in JSON; `profile` reads the *.xplane.pb file that XProf wrote beside it")
         if kind := other_kind(head):
             raise InputError(f"this is {kind}")
         if head.startswith(b"PK\x03\x04") or file.suffix.lower() == ".npz":

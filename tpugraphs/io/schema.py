@@ -1,5 +1,6 @@
 """The protobuf messages that we read, with just the fields that we use."""
 
+from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -39,8 +40,8 @@ _MESSAGES = {
     "Alias": ["parameter_number 2 int64"],
     "Donors": ["entries 1 *Donor"],
     "Donor": ["parameter_number 1 int64"],
-    "StackIndex": ["files 1 *bytes", "locations 3 *FileLocation", "frames 4 *StackFrame"],
-    "FileLocation": ["file_id 1 int32", "line 3 int32"],
+    "StackIndex": ["files 1 *bytes", "functions 2 *bytes", "locations 3 *FileLocation", "frames 4 *StackFrame"],
+    "FileLocation": ["file_id 1 int32", "function_id 2 int32", "line 3 int32"],
     "StackFrame": ["location_id 1 int32", "parent_id 2 int32"],
     "Computation": ["name 1 bytes", "instructions 2 *Instruction", "id 5 int64", "root_id 6 int64"],
     "Instruction": [
@@ -66,7 +67,10 @@ _MESSAGES = {
     "MeshAxis": ["size 2 int64"],
     "AxisReference": ["index 1 int64", "part 2 MeshAxis"],
     "Sharding": ["type 1 int32"],
-    "Metadata": ["op_name 2 bytes", "source_file 3 bytes", "source_line 4 int32", "frame_id 15 int32"],
+    "Metadata": [
+        "op_name 2 bytes", "source_file 3 bytes", "source_line 4 int32", "frame_id 15 int32",
+        "classes 1000 bytes",  # No file has this one: `resolve_sources` fills it.
+    ],
     "Literal": [
         "u8s 3 bytes", "s32s 4 *int32", "s64s 5 *int64", "u32s 6 *uint32", "u64s 7 *uint64", "f32s 8 *float",
         "f64s 9 *double", "s8s 15 bytes", "u16s 16 bytes", "s16s 17 bytes",
@@ -91,6 +95,22 @@ _MESSAGES = {
         "left_contracting 1 *int64", "right_contracting 2 *int64", "left_batch 3 *int64",
         "right_batch 4 *int64",
     ],
+    # XProf's traces. A map is written as a list of entries.
+    "XSpace": ["planes 1 *XPlane"],
+    "XPlane": [
+        "name 2 bytes", "lines 3 *XLine", "event_metadata 4 *XEventEntry", "stat_metadata 5 *XStatEntry",
+        "stats 6 *XStat",
+    ],
+    "XLine": ["name 2 bytes", "timestamp_ns 3 int64", "events 4 *XEvent"],
+    "XEvent": ["metadata_id 1 int64", "offset_ps 2 int64", "duration_ps 3 int64", "stats 4 *XStat"],
+    "XStat": [
+        "metadata_id 1 int64", "uint64_value 3 uint64", "int64_value 4 int64", "str_value 5 bytes",
+        "bytes_value 6 bytes", "ref_value 7 uint64",
+    ],
+    "XEventEntry": ["key 1 int64", "value 2 XEventMetadata"],
+    "XEventMetadata": ["name 2 bytes", "display_name 4 bytes", "stats 5 *XStat"],
+    "XStatEntry": ["key 1 int64", "value 2 XStatMetadata"],
+    "XStatMetadata": ["name 2 bytes"],
 }  # fmt: skip
 
 
@@ -115,8 +135,13 @@ def _build_pool() -> descriptor_pool.DescriptorPool:
 _POOL = _build_pool()
 
 
+@cache
 def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tpugraphs.{name}"))
+
+
+def field(message: str, name: str) -> Any:
+    return message_class(message).DESCRIPTOR.fields_by_name[name]
 
 
 def parse(name: str, data: bytes) -> Any:

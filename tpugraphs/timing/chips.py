@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tpugraphs.io.atomic import PathLike
 from tpugraphs.physics.target import target_named
 from tpugraphs.timing.hardware import HARDWARE, Hardware
 from tpugraphs.timing.rates import Rates
@@ -39,6 +40,11 @@ class Chip:
             return f"{origin} No program has been checked on it."
         factors = ", and ".join(f"{check.factor:.2f} on {check.of}" for check in self.checks)
         return f"{origin} Left out of the fit, the median factor between estimate and measurement was {factors}."
+
+
+def chip_of(tpu: str | PathLike | Chip) -> Chip:
+    """From a chip's name, a saved chip's file, or a chip."""
+    return tpu if isinstance(tpu, Chip) else chip_named(str(tpu))
 
 
 def chip_named(name: str) -> Chip:

@@ -1,0 +1,131 @@
+"""What a trace measured of a program: its compiled module, its chip, and the time of each of its ops."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tpugraphs.display import counted, duration, some_names
+from tpugraphs.errors import InputError, naming, wrong_kind
+from tpugraphs.graph.candidates import draw_candidates
+from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.io.hlo import module_program, parse_module
+from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane
+from tpugraphs.io.trace_folders import trace_in
+from tpugraphs.io.trace_runs import ops_of
+from tpugraphs.io.xplane import ProgramName, Trace
+from tpugraphs.profiling.placing import Module
+
+# What follows "TPU" in the name that XProf or JAX gives a chip, in lower case and without spaces or the "v".
+_CHIPS = {
+    "2": "v2", "3": "v3", "4": "v4", "5lite": "v5e", "5e": "v5e", "5": "v5p", "5p": "v5p", "6lite": "v6e", "6e": "v6e",
+    "7x": "v7x", "7": "v7x",
+}  # fmt: skip
+_MOST_LISTED = 20
+
+
+class ProgramTime(NamedTuple):
+    name: str
+    id: int
+    runs: int
+    seconds: float  # the mean of a run, on the first device that ran it
+
+    def __str__(self) -> str:
+        return f"{self.name} (id {self.id}, {counted(self.runs, 'run')} of {duration(self.seconds)})"
+
+
+@dataclass(frozen=True)
+class Recording:
+    graph: LayoutGraph  # the compiled module, with the trips that the trace shows for loops that state none
+    tpu: str
+    program: ProgramTime
+    programs: list[ProgramTime]  # all in the trace, the greatest total time first
+    op_seconds: dict[int, float]  # by node: its own time in a mean run, over all trips and without the ops within it
+    notes: list[str]
+    op_runs: dict[int, float]  # by node: how often it ran in a mean run
+
+
+def is_trace(path: PathLike) -> bool:
+    """Whether this is a folder, or by its name or its content a trace of XProf's in either form."""
+    file, head = as_path(path), b""
+    with suppress(OSError):
+        if file.is_dir():
+            return True
+        if file.is_file():
+            with file.open("rb") as stream:
+                head = stream.read(HEAD_BYTES)
+    return is_xplane(file.name, head) or is_json_trace(file.name, head)
+
+
+def recorded(path: PathLike, program: str | int | None = None) -> Recording:
+    """One program of a trace or a log folder, by its name or its id. The default has the greatest total time."""
+    if isinstance(program, bool) or not isinstance(program, str | int | np.integer | None):
+        raise wrong_kind("a program's name or id", program)
+    with naming(path):
+        session = Session(path)
+        return session.recording(_chosen(session.programs, program))
+
+
+class Session:
+    """A trace, from which several programs may be taken."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.file, self.notes = trace_in(as_path(path))
+        self.trace = Trace.open(self.file)
+        self.device_of = {name: device for device in reversed(self.trace.devices) for name in device.programs}
+        if not self.device_of:
+            raise InputError(
+                "no program ran on the TPU while the trace was recorded. Record it around a call of a jitted "
+                "function, and wait for its result within, with `block_until_ready`"
+            )
+
+    @cached_property
+    def programs(self) -> list[ProgramTime]:
+        totals = {name: device.programs[name] for name, device in self.device_of.items()}
+        ordered = sorted(totals, key=lambda name: (-totals[name].seconds, name))
+        return [ProgramTime(*name, totals[name].events, totals[name].seconds / totals[name].events) for name in ordered]
+
+    def recording(self, program: ProgramTime) -> Recording:
+        device = self.device_of[name := ProgramName(program.name, program.id)]
+        tpu = _chip(device.kind)
+        if not (module := self.trace.module(program.id)):
+            raise InputError(self._without_module(program))
+        with naming(program.name):
+            compiled = Module(module_program(parse_module(module)))
+        ran = ops_of(device, name, compiled.in_entry)
+        timed = program._replace(runs=ran.runs, seconds=ran.seconds / ran.runs)
+        measured = compiled.with_times(ran)
+        graph = draw_candidates(program.name, measured.program, 1, among=())
+        programs = [timed if other == program else other for other in self.programs]
+        return Recording(graph, tpu, timed, programs, measured.seconds, self.notes + measured.notes, measured.runs)
+
+    def _without_module(self, program: ProgramTime) -> str:
+        others = [other for other in self.programs if self.trace.module(other.id)]
+        return (
+            f"the trace has the times of {program.name} but not its HLO, or it is cut off. Record it again with the "
+            "profiler's option `enable_hlo_proto` on, as it is by default in JAX"
+            + f"; or choose one of {some_names(others, _MOST_LISTED)}"
+            * bool(others)
+        )
+
+
+def _chosen(programs: list[ProgramTime], wanted: str | int | None) -> ProgramTime:
+    if wanted is None:
+        return programs[0]
+    found = [it for it in programs if str(wanted) in (it.name, str(it.id), f"{it.name}({it.id})")]
+    if len(found) > 1:
+        raise InputError(f"{len(found)} programs have that name, so give an id: {some_names(found, _MOST_LISTED)}")
+    if not found:
+        raise InputError(f"the trace has no program {wanted!r}, but {some_names(programs, _MOST_LISTED)}")
+    return found[0]
+
+
+def _chip(kind: str) -> str:
+    if tpu := _CHIPS.get(re.sub(r"^tpuv?", "", kind.lower().replace(" ", ""))):
+        return tpu
+    cause = f"is from a {kind}, which the timing model does not know" if kind else "does not name its chip"
+    raise InputError(f"the trace {cause}: give one from a {', '.join(dict.fromkeys(_CHIPS.values()))}")
