@@ -51,10 +51,24 @@ def test_plots_of_a_perfect_ranking():
 def test_knob_effects_names_the_slowest_option():
     slow = GRAPH.knobs.options[:, 0] == 5
     ax = drawn(plots.knob_effects, replace(GRAPH, config_runtime=1000 + 500 * slow))
-    (label,) = (text for text in ax.texts if text.xy[0] > 0.01)
+    *others, label = (text.get_text() for text in ax.texts)
+    assert others == ["no option matters"] * 7
+    assert max(ax.lines[-1].get_xdata()) == pytest.approx(0.5)
+    assert label.startswith("50.00% slower with ")
+    changes = label.removeprefix("50.00% slower with ").split(", ")
     layouts = GRAPH.config(slow.argmax())[2]
-    assert label.get_text().split("|") == ["".join(map(str, layout.minor_to_major)) for layout in layouts]
-    assert label.xy == (pytest.approx(0.5), 7)
+    for tensor, layout, *_ in map(str.split, changes):
+        assert str(getattr(layouts, tensor)) == layout
+
+
+def test_knob_effects_gives_each_knob_one_legible_line(alexnet):
+    ax = Figure((10, 5.5), layout="constrained").subplots()
+    plots.knob_effects(alexnet, ax).draw_without_rendering()
+    assert ax.texts[-1].get_text().endswith("% slower with output {2,3} instead of {3,2}")
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert [text.get_size() for text in ax.texts] == [9] * 9
+    assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
+    assert all(box.x1 < ax.bbox.x1 for box in boxes)
 
 
 def test_a_neighbourhoods_labels_do_not_overlap_in_a_grid(alexnet):

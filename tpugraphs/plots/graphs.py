@@ -1,21 +1,19 @@
 """What a file holds."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpugraphs.display import counted
+from tpugraphs.display import counted, percent
 from tpugraphs.errors import InputError
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.graph.graphs import Graph, LayoutGraph, check_graph
-from tpugraphs.graph.layouts import Layout, NodeLayouts, TensorLayout
+from tpugraphs.graph.layouts import TENSORS, NodeLayouts
 from tpugraphs.plots.axes import BLUE, GREY, ORANGE, PALE, labels_of, percent_labels, points, prepare, set_title
 
 _A_ROW, _KNOBS = 5, 20
-_NODE_FONT, _OPTION_FONT = 7.5, 7.5
-_DOT_POINTS = 5
+_NODE_FONT, _KNOB_FONT = 7.5, 9
+_NO_EFFECT = 2e-4  # about as much as repeats of one config differ
 _NODE_POINTS = 85  # the least width that a node's box is given, where there is a choice
 _DIGIT_WIDTH = 0.64  # of the font size
 
@@ -89,10 +87,9 @@ def runtimes(graph: Graph, ax: Axes | None = None) -> Figure:
 
 
 def knob_effects(graph: Graph, ax: Axes | None = None) -> Figure:
-    """For the 20 knobs that matter most, each option's slowdown over the knob's best, with the others held fixed.
+    """For the 20 knobs that matter most, a dot for each option: its slowdown over the knob's best option.
 
-    An option is labelled output|input|kernel at its knob's first node, with `.` for the compiler's choice.
-    Options with one effect share a label, with `*` where they differ.
+    Above the dots, a line says which layouts set the slowest option apart, at the knob's first node.
     """
     labels = labels_of(graph)
     if not isinstance(graph, LayoutGraph):
@@ -101,20 +98,18 @@ def knob_effects(graph: Graph, ax: Axes | None = None) -> Figure:
     effects = _slowdowns_by_option(sample)
     shown = sorted(range(len(effects)), key=lambda knob: max(effects[knob].values()))[-_KNOBS:]
     title = f"{graph.name}\n{len(shown)} of {counted(len(effects), 'knob')}, {labels}"
-    figure, ax = prepare(ax, title, (10, 1.5 + 0.5 * len(shown)))
-    names = []
+    figure, ax = prepare(ax, title, (10, 1.5 + 0.45 * len(shown)))
+    size = min(_KNOB_FONT, 0.5 * points(ax)[1] / max(len(shown), 1))
     for row, knob in enumerate(shown):
         slowdowns = list(effects[knob].values())
-        ax.plot(slowdowns, [row] * len(slowdowns), "o", color=BLUE, alpha=0.5, markersize=_DOT_POINTS, clip_on=False)
-        first, *others = sample.nodes(knob)
-        names.append(f"{sample.ops(knob)[0]} {first}" + f" and {len(others)} more" * bool(others))
-    ax.set_yticks(range(len(shown)), names, fontsize=8)
+        ax.plot(slowdowns, [row] * len(slowdowns), "o", color=BLUE, alpha=0.5, markersize=5, clip_on=False)
+        label = _slowest_option([(value, sample.layouts(knob, option)) for option, value in effects[knob].items()])
+        ax.annotate(label, (0, row), (-3, 4), textcoords="offset points", va="bottom", size=size, in_layout=False)
+    ax.set_yticks(range(len(shown)), [_knob_name(sample, knob) for knob in shown], fontsize=size)
     ax.set_xscale("symlog", linthresh=1e-3)
     most = max([1e-3, *(max(effects[knob].values()) for knob in shown)])
-    ax.set(xlim=(-6e-4, 3 * most), ylim=(-0.6, len(shown) - 0.4 if shown else 1))
-    ax.set_xlabel("slowdown over the best option\noutput|input|kernel; * is several")
-    for row, knob in enumerate(shown):
-        _label_options(ax, row, [(value, sample.layouts(knob, key)) for key, value in effects[knob].items()])
+    ax.set(xlim=(-1e-4, 1.5 * most), ylim=(-0.4, max(len(shown), 1) - 0.2))
+    ax.set_xlabel("each option's slowdown over its knob's best option")
     ax.grid(axis="y", color=PALE)
     percent_labels(ax.xaxis)
     return figure
@@ -130,38 +125,25 @@ def _slowdowns_by_option(sample: OptionSample) -> list[dict[int, float]]:
     return slowdowns
 
 
-def _label(options: list[NodeLayouts]) -> str:
-    """What these options have in common, or if that is nothing the first, and how many more there are.
+def _knob_name(sample: OptionSample, knob: int) -> str:
+    first, *others = sample.nodes(knob)
+    return f"{sample.ops(knob)[0]} {first}" + f" and {len(others)} more" * bool(others)
 
-    >>> _label([NodeLayouts(Layout((0, 1)), Layout((0, 1))), NodeLayouts(Layout((0, 1)), Layout((1, 0)))])
-    '01|*|. (2)'
+
+def _slowest_option(options: list[tuple[float, NodeLayouts]]) -> str:
+    """How the slowest option differs from the best. If all slow options share some of that, the rest is left out.
+
+    >>> from tpugraphs.graph.layouts import Layout
+    >>> a, b = Layout((1, 0)), Layout((0, 1))
+    >>> _slowest_option([(0.0, NodeLayouts(a, a)), (0.24, NodeLayouts(b, a)), (0.25, NodeLayouts(b, b))])
+    '25.00% slower with output {0,1} instead of {1,0}'
     """
-
-    def brief(layouts: tuple[TensorLayout, ...]) -> str:
-        first = layouts[0]
-        if len(set(layouts)) > 1:
-            return "*"
-        return "".join(map(str, first.minor_to_major)) if isinstance(first, Layout) else "."
-
-    shared = "|".join(map(brief, zip(*options, strict=True)))
-    if len(options) == 1:
-        return shared
-    return f"{shared} ({len(options)})" if shared.strip("*|.") else f"{_label(options[:1])} +{len(options) - 1}"
-
-
-def _label_options(ax: Axes, row: int, options: list[tuple[float, NodeLayouts]]) -> None:
-    """Labels go above the row, or else below it. Options that touch, or find no room, share one."""
-    room = _DIGIT_WIDTH * _OPTION_FONT * (max(len(_label([layouts])) for _, layouts in options) + 3)
-    free_below, last = {"bottom": np.inf, "top": np.inf}, np.inf
-    labels: list[tuple[float, str, list[NodeLayouts]]] = []
-    for slowdown, layouts in sorted(options, key=lambda option: -option[0]):
-        place = ax.transData.transform((slowdown, row))[0] * 72 / ax.figure.dpi
-        side = next((side for side, edge in free_below.items() if place <= edge), None)
-        if side is None or last - place < _DOT_POINTS:
-            labels[-1][2].append(layouts)
-        else:
-            free_below[side], last = place - room, place
-            labels.append((slowdown, side, [layouts]))
-    for slowdown, side, shared in labels:
-        style: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": side, "size": _OPTION_FONT}
-        ax.annotate(_label(shared), (slowdown, row), (0, 3.5 if side == "bottom" else -3.5), **style)
+    ordered = [(value, tuple(layouts)) for value, layouts in sorted(options, key=lambda option: option[0])]
+    (_, best), (slowdown, slowest) = ordered[0], ordered[-1]
+    if slowdown < _NO_EFFECT:
+        return "no option matters"
+    slow = [layouts for value, layouts in ordered if value >= slowdown / 2]
+    differing = [tensor for tensor in range(len(TENSORS)) if slowest[tensor] != best[tensor]]
+    shared = [tensor for tensor in differing if all(layouts[tensor] == slowest[tensor] for layouts in slow)]
+    changes = [f"{TENSORS[tensor]} {slowest[tensor]} instead of {best[tensor]}" for tensor in shared or differing]
+    return f"{percent(slowdown)} slower with {', '.join(changes) or 'other layouts at its later nodes'}"
