@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,14 @@ class Oracle:
 class Given:
     def __init__(self, scores):
         self.predict = scores
+
+
+def test_the_mean_row_has_the_mean_number_of_configs():
+    report = tg.evaluate(Oracle(), [layout_graph().select(range(10)), layout_graph(1).select(range(30))])
+    assert re.search(r"^mean +20 ", str(report), re.M)
+    assert re.search(r">mean</td><td[^>]*>20<", report._repr_html_())
+    assert report.to_dict()["collections"][0]["configs"] == 20
+    assert report.to_arrow()["configs"].to_pylist() == [10, 30]
 
 
 def test_an_undefined_tau_is_counted_and_left_out_of_the_mean():

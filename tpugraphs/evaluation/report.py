@@ -139,7 +139,7 @@ class Result:
             collection=first.collection,
             kind=first.kind,
             label_source=first.label_source,
-            configs=sum(result.configs for result in results),
+            configs=round(_mean(result.configs for result in results)),
             tau=_mean(result.tau for result in results),
             pair_accuracy=_mean(result.pair_accuracy for result in results),
             slowdown={k: _mean(result.slowdown[k] for result in results) for k in first.slowdown},
