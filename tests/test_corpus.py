@@ -24,3 +24,14 @@ def test_the_demo_has_a_slice_of_it():
         sliced = tg.Dataset(DEMO_DATA).files(CORPUS, split)
         assert sliced
         assert all(it.read_bytes() == (DATA.root / it.relative_to(DEMO_DATA)).read_bytes() for it in sliced)
+
+
+def test_the_shipped_model_says_that_most_of_its_graphs_are_the_corpus():
+    model = tg.load_model()
+    trained_on = model.ensembles["layout"].provenance.trained_on
+    corpus = DATA.graphs(CORPUS, "train") + DATA.graphs(CORPUS, "valid")
+    generated = trained_on & {graph.program.fingerprint for graph in corpus}
+    assert len(generated) > len(trained_on) / 2
+    layout, tile = repr(model).split("; ")
+    assert layout.endswith(f"trained on {len(trained_on)} graphs, most of them small generated programs")
+    assert "generated" not in tile

@@ -12,6 +12,7 @@ from tpugraphs.display import counted
 from tpugraphs.evaluation.predictors import check_scores
 from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, LayoutGraph
+from tpugraphs.io.collections import CORPUS
 from tpugraphs.model.ranks import Blend
 from tpugraphs.nn.parts import Part, weighted_sum
 from tpugraphs.nn.scorer import Scorer
@@ -83,7 +84,9 @@ class Ensemble:
     @property
     def summary(self) -> str:
         trained = self.provenance.trained_on
-        data = f", trained on {counted(len(trained), 'graph')} in all" if trained else ""
+        data = f", trained on {counted(len(trained), 'graph')}" if trained else ""
+        if CORPUS in self.provenance.collections:
+            data += f", {'most of them' if self.shipped else 'including'} small generated programs"
         return f"{self.arch}{' (shipped)' * self.shipped}{data}"
 
     @property
