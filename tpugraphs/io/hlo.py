@@ -15,7 +15,7 @@ from tpugraphs.io import schema
 from tpugraphs.io.hlo_details import details_of
 from tpugraphs.io.inlining import inline_calls
 from tpugraphs.io.loops import loop_trips
-from tpugraphs.io.sources import resolve_sources, scope_of, source_of
+from tpugraphs.io.sources import is_backward, resolve_sources, scope_of, source_of
 
 _TYPE_COLUMNS = {number: columns.ELEMENT_TYPE.start + i for i, (_, number, _) in enumerate(ELEMENT_TYPES)}
 
@@ -57,7 +57,19 @@ def parse_module(data: bytes) -> Any:
     if any(size < 0 for op in module_instructions(module) for size in op.shape.dimensions):
         raise InputError("the HLO module has a negative size: unbounded dynamic shapes are not supported")
     resolve_sources(module)
+    _sort_as_scheduled(module)
     return inline_calls(module)
+
+
+def _sort_as_scheduled(module: Any) -> None:
+    """A compiled module lists apart the order in which its instructions run. A root that nothing reads stays last."""
+    sequences = {entry.computation_id: entry.sequence.instruction_ids for entry in module.schedule.entries}
+    for computation in (it for it in module.computations if it.id in sequences):
+        places = {number: place for place, number in enumerate(sequences[computation.id])}
+        if not any(computation.root_id in op.operand_ids for op in computation.instructions):
+            places[computation.root_id] = len(places)
+        if all(op.id in places for op in computation.instructions):
+            computation.instructions.sort(key=lambda op, places=places: places[op.id])
 
 
 def _recognize(data: bytes) -> Any:
@@ -139,6 +151,8 @@ def _origin(instruction: Any, operands: tuple[int, ...], called: tuple[int, ...]
         scope=scope_of(instruction.metadata.op_name),
         opcode=instruction.opcode.decode(errors="replace"),
         details=details,
+        classes=instruction.metadata.classes.decode(errors="replace"),
+        is_backward=is_backward(instruction.metadata.op_name),
     )
 
 

@@ -34,8 +34,11 @@ _MESSAGES = {
     "Hlo": ["module 1 Module"],
     "Module": [
         "name 1 bytes", "computations 3 *Computation", "entry_computation_id 6 int64", "stack 17 StackIndex",
-        "aliases 8 Aliases", "donors 18 Donors",
+        "aliases 8 Aliases", "donors 18 Donors", "schedule 7 Schedule",
     ],
+    "Schedule": ["entries 1 *ScheduleEntry"],
+    "ScheduleEntry": ["computation_id 1 int64", "sequence 2 Sequence"],
+    "Sequence": ["instruction_ids 1 *int64"],
     "Aliases": ["entries 1 *Alias"],
     "Alias": ["parameter_number 2 int64"],
     "Donors": ["entries 1 *Donor"],
