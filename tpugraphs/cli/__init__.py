@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tpugraphs.cli import competing, evaluating, files, learning, profiling, ranking, submissions, tuning
+from tpugraphs.cli import calibrating, competing, evaluating, files, learning, profiling, ranking, submissions, tuning
 from tpugraphs.display import printable
 from tpugraphs.errors import InputError
 from tpugraphs.progress import log
@@ -31,6 +31,7 @@ for command in (
     evaluating.evaluate,
     ranking.rank,
     profiling.profile,
+    calibrating.calibrate,
     tuning.explain,
     tuning.tune,
     submissions.submit,

@@ -16,10 +16,13 @@ FORMAT_VERSION = 1
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
+def stamp(what: str) -> dict[str, Any]:
+    return {"format": f"tpugraphs {what}", "format_version": FORMAT_VERSION}
+
+
 def header(what: str, graph: Graph) -> dict[str, Any]:
     return {
-        "format": f"tpugraphs {what}",
-        "format_version": FORMAT_VERSION,
+        **stamp(what),
         "graph": graph.name,
         "kind": graph.kind,
         "fingerprint": graph.program.fingerprint,
@@ -29,10 +32,10 @@ def header(what: str, graph: Graph) -> dict[str, Any]:
 def check_header(found: Any, what: str, graph: Graph | None) -> None:
     if not isinstance(found, dict) or found.get("format") != f"tpugraphs {what}":
         raise InputError(f"this is not a {what} that tpugraphs wrote")
-    if found["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"its format_version, {found['format_version']}, is newer than this release; upgrade tpugraphs"
-        )
+    if (version := found["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"its format_version, {version}, is newer than this release; upgrade tpugraphs")
+    if version != FORMAT_VERSION:
+        raise InputError(f"it is damaged: no release writes the format_version {version}")
     if graph and (found["kind"], found["fingerprint"]) != (graph.kind, graph.program.fingerprint):
         cause = graph.program.mismatch(found.get("jax_version"))
         raise InputError(f"it was made for another program ({found['graph']}){cause}")

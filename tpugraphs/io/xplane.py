@@ -166,24 +166,19 @@ class Trace:
             )
         return cls([device for _, device in sorted(numbered, key=lambda it: it[0])], metadata)
 
-    def module(self, program_id: int) -> bytes | None:
-        """A program's HloModuleProto."""
-        if program_id not in self._protos:
-            return None
-        return next((module.content for module in self._protos[program_id].parts("module")), None)
-
     @cached_property
-    def _protos(self) -> dict[int, Message]:
-        """By their programs' ids, which are signed here. Some entries are not programs."""
-        protos = {}
+    def modules(self) -> dict[int, Message]:
+        """The compiled programs by their ids, which are signed here. Some entries are not programs."""
+        modules = {}
         for plane in self.metadata:
             names = _stat_names(plane)
             for entry in plane.parts("event_metadata"):
-                for stat in (stat for value in entry.parts("value") for stat in value.parts("stats")):
-                    if names.get(stat.before("bytes_value").metadata_id) == "Hlo Proto":
-                        for proto in stat.parts("bytes_value"):
-                            protos[entry.before("value").key % _UNSIGNED] = proto._replace(kind="Hlo")
-        return protos
+                stats = (stat for value in entry.parts("value") for stat in value.parts("stats"))
+                protos = (it for it in stats if names.get(it.before("bytes_value").metadata_id) == "Hlo Proto")
+                for proto in (proto._replace(kind="Hlo") for stat in protos for proto in stat.parts("bytes_value")):
+                    for module in proto.parts("module"):
+                        modules[entry.before("value").key % _UNSIGNED] = module
+        return modules
 
 
 def _mapped(file: Path) -> mmap.mmap:

@@ -47,6 +47,7 @@ class Recording:
     op_seconds: dict[int, float]  # by node: its own time in a mean run, over all trips and without the ops within it
     notes: list[str]
     op_runs: dict[int, float]  # by node: how often it ran in a mean run
+    is_whole: bool  # whether any run was recorded from its start to its end
 
 
 def is_trace(path: PathLike) -> bool:
@@ -89,25 +90,30 @@ class Session:
         ordered = sorted(totals, key=lambda name: (-totals[name].seconds, name))
         return [ProgramTime(*name, totals[name].events, totals[name].seconds / totals[name].events) for name in ordered]
 
-    def recording(self, program: ProgramTime) -> Recording:
-        device = self.device_of[name := ProgramName(program.name, program.id)]
-        tpu = _chip(device.kind)
-        if not (module := self.trace.module(program.id)):
-            raise InputError(self._without_module(program))
-        with naming(program.name):
-            compiled = Module(module_program(parse_module(module)))
-        ran = ops_of(device, name, compiled.in_entry)
-        timed = program._replace(runs=ran.runs, seconds=ran.seconds / ran.runs)
-        measured = compiled.with_times(ran)
-        graph = draw_candidates(program.name, measured.program, 1, among=())
-        programs = [timed if other == program else other for other in self.programs]
-        return Recording(graph, tpu, timed, programs, measured.seconds, self.notes + measured.notes, measured.runs)
+    @cached_property
+    def tpu(self) -> str:
+        return _chip(next((device.kind for device in self.trace.devices if device.kind), ""))
 
-    def _without_module(self, program: ProgramTime) -> str:
-        others = [other for other in self.programs if self.trace.module(other.id)]
-        return (
-            f"the trace has the times of {program.name} but not its HLO, or it is cut off. Record it again with the "
-            "profiler's option `enable_hlo_proto` on, as it is by default in JAX"
+    def recording(self, program: ProgramTime) -> Recording:
+        tpu, name = self.tpu, ProgramName(program.name, program.id)
+        if not self.has_module(program):
+            raise self.lacks_module(program)
+        with naming(program.name):
+            module = Module(module_program(parse_module(self.trace.modules[program.id].content)))
+        ran = ops_of(self.device_of[name], name, module.in_entry)
+        timed, placed = program._replace(runs=ran.runs, seconds=ran.seconds / ran.runs), module.with_times(ran)
+        graph, notes = draw_candidates(program.name, placed.program, 1, among=()), self.notes + placed.notes
+        programs = [timed if other == program else other for other in self.programs]
+        return Recording(graph, tpu, timed, programs, placed.seconds, notes, placed.runs, ran.is_whole)
+
+    def has_module(self, program: ProgramTime) -> bool:
+        return program.id in self.trace.modules
+
+    def lacks_module(self, program: ProgramTime) -> InputError:
+        others = list(filter(self.has_module, self.programs))
+        return InputError(
+            f"the trace has the times of the program {program.name} but not its HLO, or it is cut off. Record it again "
+            "with the profiler's option `enable_hlo_proto` on, as it is by default in JAX"
             + f"; or choose one of {some_names(others, _MOST_LISTED)}"
             * bool(others)
         )
