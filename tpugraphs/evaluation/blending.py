@@ -17,7 +17,8 @@ def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[
     """Write the blend of submissions that have the same IDs, and return how many rows it has.
 
     A config that a tile row leaves out ranks just behind those that it lists. Where mean ranks tie, the
-    submission with the most weight decides, and among equal weights the first.
+    submission with the most weight decides, and among equal weights the first. Unlike `score`, it also reads files
+    with semicolons or tabs, lines above the header, and more columns.
     """
     if isinstance(submissions, str) or not isinstance(submissions, Iterable):
         raise wrong_kind("a list of submissions' paths", submissions)

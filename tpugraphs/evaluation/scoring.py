@@ -1,4 +1,8 @@
-"""Checking a submission against the graphs, and scoring it where they have labels."""
+"""Checking a submission against the graphs, and scoring it where they have labels.
+
+Kaggle's sample submission, and tile rows padded with 0, are accepted with a note. With a part of the dataset, rows for
+absent test graphs pass only if their names and their number are like Kaggle's.
+"""
 
 import math
 import re

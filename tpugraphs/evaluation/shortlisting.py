@@ -5,7 +5,8 @@ The best-scored configs nearly tie and share their options, so if one of those i
 that most lowers the best runtime so far, in the mean over the worlds.
 
 A kernel's configs do not share their errors in that way, and on real kernels the worlds did worse than the scores'
-own order. So for tile, the list is that order without repeats.
+own order. So for tile, the list is that order without repeats. A submission keeps the five best-scored, repeats too:
+on a real kernel whose repeats differ by some percent, dropping them left a slowdown of 4.6% in place of none.
 """
 
 import math

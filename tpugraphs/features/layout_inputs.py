@@ -3,7 +3,12 @@
 A **site** is a configurable node or a product, and a **situation** is a site under one config.
 
 To add an input, add it to one of the three tables here. Stored runs know their inputs by name, so they give a new one
-no weight. Never rename one, or change what it means. Each must be finite, and should vary by about 1.
+no weight. Never rename one, or change what it means. Each must be finite, and should vary by about 1. For example:
+
+    "rank": lambda program, flow: flow.tensors.rank[flow.site_nodes] / 4,
+
+Use only what an npz holds, so that weights carry over to HLO, and never a config's position. The cache renews itself.
+Judge the new input with `tpugraphs crossval layout:xla:default`. A run that has learned it needs it from then on.
 """
 
 from collections.abc import Callable, Iterable

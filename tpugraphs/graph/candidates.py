@@ -1,4 +1,17 @@
-"""Configurable nodes, their options and candidate configs, for a program that came with none."""
+"""Configurable nodes, their options and candidate configs, for a program that came with none.
+
+The options follow the dataset's, and each node can also be left to the compiler:
+
+- A convolution has 8: each tensor's batch and feature dimensions, or the kernel's two feature dimensions, as the most
+  minor in either order.
+- A dot has 8: each tensor's last two non-batch dimensions in either order. With an output of rank 2, it has 2 more,
+  which force the output alone.
+- A reshape has the pairs of layouts under which it moves no data: one for each choice of the two most minor groups of
+  dimensions.
+
+Of the dataset's options, these miss the reshapes that place a dimension of size 1 among the minor ones or reorder a
+group, and the convolutions that leave the kernel free.
+"""
 
 import itertools
 import math

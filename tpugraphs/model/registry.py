@@ -1,4 +1,15 @@
-"""Architectures by name: the package's, and those that users register. Each is a scorer's class for each kind."""
+"""Architectures by name: the package's, and those that users register. Each is a scorer's class for each kind.
+
+To add an architecture that needs other features than a user's PyG module gets:
+
+1. Define a `FeatureSet`. Its dataclasses of arrays are cached as they are. In `features/`, they load no torch in the
+   cache's workers, and a change to them renews the cache.
+2. Subclass `Network` for layout and for tile, with `arch`, `kind`, `features`, `graphs_a_step` and `forward`. Keep all
+   state in tensors, and pass the constructor's arguments on as settings, so that a run can be saved. `nn/scorer.py`
+   documents what else a scorer may offer: its recipe, a search prior, seconds, and parts for `explain`.
+3. List the pair in `_BUILT_IN`.
+4. Compare it with `tpugraphs crossval layout:xla:default --arch NAME`.
+"""
 
 import json
 from collections.abc import Mapping

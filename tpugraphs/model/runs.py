@@ -1,4 +1,18 @@
-"""Run folders: `run.json`, one safetensors file, and the metrics log."""
+"""Run folders: `run.json`, one safetensors file, and the metrics log.
+
+`run.json` has the scorers with their settings and weights in the ensemble, and the fingerprints of the graphs seen. For
+`gnn` it has the names of the inputs and terms, the chip's figures and the revision of the physics, and for a user's
+class the number of its own columns. Format 1 keeps measurements by the program's fingerprint, and later ones by its
+digest.
+
+Stored runs also depend on code that has no revision. It may get faster, and any other change to it needs a new setting
+or architecture:
+
+- `gnn` and a user's `SharedGNN`: the networks' layers and constants, `nn/own_layer.py` and `nn/trust.py`.
+- `sage` and a user's module: the columns in `features/nodes.py` and `features/plain.py`, and `features/pruning.py`.
+- `trees`, `analytic` and `tables`: `baselines/handmade/` and `legacy/`.
+- All: what `graph/` makes of a file, which is its knobs, operands and padding.
+"""
 
 import itertools
 import json

@@ -1,4 +1,9 @@
-"""The layout network: message passing over distinct states, which weighs the physical model's terms."""
+"""The layout network: message passing over distinct states, which weighs the physical model's terms.
+
+Terms count from their value under the compiler's default, so the network cannot err where a config changes nothing.
+That matters, as most real configs are within 1% of each other. Layouts that are obeyed and those that are the
+autotuner's wishes have a last layer each.
+"""
 
 import math
 from collections.abc import Sequence

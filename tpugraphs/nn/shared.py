@@ -37,9 +37,19 @@ class SharedGNN(nn.Module):
 
         It is called as `conv((x_source, x_target), edge_index)`. If it asks for `edge_attr`, that has 3 columns, and
         is one-hot: the source is the target's operand, its kernel, or its consumer. `edge_type` is 0, 1 or 2 for those.
+
+        Its input has passed a layer norm, and the network adds a linear map of the node's own state. Self-loops and
+        lazy sizes work. In a `MessagePassing` of your own, begin with `x_source, x_target = x`, and give `propagate`
+        a pair too.
         """
         return RelationConv(width)
 
     def node_features(self, graph: Graph) -> Any:
-        """Your own columns: an array or a tensor of shape (graph.num_nodes, any). The graph has no configs."""
+        """Your own columns: an array or a tensor of shape (graph.num_nodes, any). The graph has no configs.
+
+        It has its program, its name and for layout `knobs.node_ids`. This runs on an instance that is never trained.
+        Training caches the columns of files by your class's code and settings, and by all that those reach. It does
+        not if the method reads files, folders or the environment, or uses a library beyond Python's own, NumPy, SciPy,
+        torch, PyG, NetworkX and scikit-learn. Scoring calls it each time.
+        """
         return np.zeros((graph.num_nodes, 0))

@@ -47,7 +47,10 @@ class Options:
     configs_a_step: int | None = _flag(None, f"For each graph. {_BY_ARCHITECTURE}", "N")
     patience: int | None = _flag(None, "Stop after N validations in a row with no gain.", "N")
     hold_out: float | None = _flag(
-        None, "Of the training programs, to select weights where no valid graphs do. Default: by their number.", "SHARE"
+        None,
+        "Of the training programs, up to 0.5, to select weights where no valid graphs do. "
+        "Default: for gnn, 15% of a source that has 14 or more, up to 16.",
+        "SHARE",
     )
     callbacks: Iterable[Callback] = ()
     init: "CostModel | PathLike | None" = _flag(
