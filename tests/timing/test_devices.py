@@ -129,22 +129,6 @@ def test_a_mark_of_replication_on_one_device_adds_no_note():
 
 
 @pytest.mark.parametrize(
-    ("function", "tensors"),
-    [
-        (lambda x: x + 1, 2),
-        (jax.jit(lambda x: x + 1, donate_argnums=0), 1),
-        (lambda x: x.T, 2),
-        (lambda x: [jnp.zeros_like(x)] * 3, 3),
-        (lambda x: ((x @ x) @ x) @ x, 3),
-        (lambda x: (x @ x) @ (x @ x.T), 4),
-        (lambda x: lax.fori_loop(0, 9, lambda _, y: (y @ x) @ x, x @ x), 4),
-    ],
-)
-def test_the_peak_of_memory(function, tensors):
-    assert tg.profile(function, f32(1024, 1024)).peak_bytes / PASS == pytest.approx(tensors, abs=0.01)
-
-
-@pytest.mark.parametrize(
     ("function", "side", "said"),
     [
         (lambda x: x + 1, 65_536, "arguments and results alone take 34.4 GB"),

@@ -1,97 +1,112 @@
-"""How much of a device's memory a program needs."""
+"""How much of a device's memory a program needs.
 
+Arguments and results have their buffers for the whole run, and a donated argument shares one with a result of its size.
+Any other value is held from the step that writes it to the last that reads it, in one of those buffers if it is idle.
+A loop's body is such a program too, with the loop's state for its donated arguments.
+"""
+
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs.arrays import followed
-from tpugraphs.timing.counts import Role
+from tpugraphs.timing.counts import NO_COPY, Counts
 from tpugraphs.timing.kernels import Kernels
-from tpugraphs.timing.overwriting import copied_for_updates, copied_results
-from tpugraphs.timing.wiring import Wiring
+from tpugraphs.timing.layouts import KEPT
+from tpugraphs.timing.lifetimes import Held, held_by
+from tpugraphs.timing.scheduling import orders_of
+from tpugraphs.timing.steps import computations_of
+
+# In place of the step during which a copy is held.
+_UNREAD, _RETURNED = -1, -2
 
 
 class Memory(NamedTuple):
     """In bytes, with padding."""
 
     least: float  # the arguments and the results, which no order of the kernels can make smaller
-    peak: float  # with all that is stored between kernels, in the program's order
-    nodes: np.ndarray  # that make the buffers which are alive at the peak, the largest first
+    peak: float  # with the constants, and all that is stored between kernels
+    nodes: np.ndarray  # that make the buffers which are held at the peak, the largest first
     bytes: np.ndarray  # of each of those. They add up to the peak
 
 
 def memory_of(kernels: Kernels) -> Memory:
-    """Each buffer lives from the kernel that writes it to the last that reads it. A loop adds its body's peak."""
-    wiring, crossings = kernels.wiring, kernels.fused.crossings
-    buffer, size = _buffers(kernels)
-    end = _last_uses(kernels, buffer)
-    start = np.where(wiring.is_argument, 0, wiring.fusion)
-    start[crossings.written] = kernels.fused.members.leads[crossings.writer]
-    is_result = np.isin(np.arange(len(wiring)), buffer[wiring.results])
-    end[is_result | wiring.is_kept] = len(wiring)
+    """A compiled module runs in its own order. Any other runs in the best of a few."""
+    wiring, copies = kernels.wiring, _Copies.of(kernels)
+    # A value goes by its node's number, and the copies follow.
+    nodes, sizes = np.r_[np.arange(len(wiring)), copies.node], np.r_[_sizes(kernels), copies.bytes]
+    size, during = sizes.tolist(), defaultdict[int, list[int]](list)
+    for value, step in enumerate(copies.step.tolist(), len(wiring)):
+        during[step].append(value)
+    copy_of = {nodes.item(value): value for value in during[_RETURNED]}
 
-    nesting, computation = wiring.nesting, wiring.nesting.computation[wiring.fusion]
-    bounds = np.searchsorted(nesting.computation, np.arange(len(nesting.callers) + 1))
-    start, end = start.clip(bounds[computation], bounds[computation + 1] - 1), end.clip(max=bounds[computation + 1])
-    changes = np.bincount(start, size, len(wiring) + 1) - np.bincount(np.maximum(end, start + 1), size, len(wiring) + 1)
-    held, inner = np.cumsum(changes)[:-1], np.zeros(len(wiring))
-    peak, alive, within_call = 0.0, np.zeros(0, dtype=np.int64), dict[int, np.ndarray]()
-    for number in np.flatnonzero(nesting.runs[bounds[:-1]] > 0).tolist():
-        within, caller = slice(bounds[number], bounds[number + 1]), nesting.callers[number]
-        at = within.start + int((held[within] + inner[within]).argmax())
-        here = np.flatnonzero((start <= at) & (at < np.maximum(end, start + 1)) & (size > 0))
-        own, here = float(held[at] + inner[at]), np.r_[here, within_call.get(at, here[:0])]
-        if caller < 0 and own > peak:
-            peak, alive = own, here
-        elif caller >= 0 and own > inner[caller]:
-            inner[caller], within_call[caller] = own, here
-    copied = copied_results(wiring)
-    copies = kernels.ops.of_arrays("bytes")[copied]
-    least = max(size[wiring.is_argument].sum(), size[is_result | wiring.is_kept].sum() + copies.sum())
-    nodes, sizes = np.r_[alive, copied], np.r_[size[alive], copies]
-    order = np.argsort(-sizes, kind="stable")
-    return Memory(float(least), float(sizes.sum()), nodes[order], sizes[order])
+    def total(values: list[int]) -> float:
+        return sum(size[value] for value in values)
+
+    # By their caller, or -1 for the program itself. A computation comes before its caller's.
+    called: dict[int, Held] = defaultdict(lambda: Held([], []))
+    for number, computation in sorted(computations_of(kernels).items()):
+        computation.results = [copy_of.get(value, value) for value in computation.results]
+        for node in computation.steps.keys() & called.keys():
+            during[node] += called[node].passing
+        orders = [sorted(computation.steps)] if wiring.is_compiled else orders_of(computation, size)
+        held = min((held_by(computation, order, size, during) for order in orders), key=lambda it: total(it.passing))
+        caller = wiring.nesting.callers.item(number)
+        called[caller] = max(held, called[caller], key=lambda it: total(it.passing) + total(it.fixed) * (caller < 0))
+
+    fixed, passing = called[-1]
+    constants = np.flatnonzero(wiring.is_one_of("constant") & (wiring.elements > 1) & (wiring.runs > 0)).tolist()
+    values = sorted((it for it in fixed + constants + passing if size[it]), key=size.__getitem__, reverse=True)
+    return Memory(float(total(fixed)), float(total(values)), nodes[values], sizes[values])
 
 
-def _buffers(kernels: Kernels) -> tuple[np.ndarray, np.ndarray]:
-    """For each node, the node whose buffer holds it, and the bytes of its own buffer."""
-    wiring, nodes = kernels.wiring, np.arange(len(kernels.wiring))
-    in_place = wiring.has_role(Role.UPDATE, Role.SCATTER)
-    in_place[copied_for_updates(wiring)] = False
-    buffer = followed(np.where(in_place, wiring.first_operand, wiring.value))
-    comes_in = wiring.is_one_of("parameter")[wiring.holder]
-    is_own = wiring.is_one_of("get-tuple-element", "constant") & ~comes_in | wiring.is_argument
-    is_own[kernels.fused.crossings.written] = True
-    is_own |= wiring.has_role(Role.OPAQUE)
-    size = kernels.ops.of_arrays("bytes") * (is_own & (buffer == nodes) & (wiring.runs > 0))
+class _Copies(NamedTuple):
+    """The copies of arguments that are returned, and those into other layouts.
+
+    One of the latter is held while one kernel runs: the one that pays for it, or else its first reader.
+    """
+
+    node: np.ndarray
+    bytes: np.ndarray
+    step: np.ndarray
+
+    @classmethod
+    def of(cls, kernels: Kernels) -> "_Copies":
+        wiring, work, (members, crossings) = kernels.wiring, kernels.work, kernels.fused
+        step = np.full(len(wiring), _UNREAD)
+        step[crossings.read[::-1]] = members.leads[crossings.reader[::-1]]
+        step[members.node] = members.leads[members.kernel]
+        # A result has a buffer already, and so has what an update writes.
+        is_extra = ~np.isin(work.cause, (NO_COPY, KEPT)) & ~np.isin(work.node, wiring.results)
+        turned, results = work.node[is_extra], wiring.value[wiring.results]
+        returned = np.unique(results[wiring.is_kept[results] & (not wiring.is_compiled)])
+        return cls(
+            np.r_[turned, returned],
+            np.r_[Counts(*work.counts[is_extra].T).written_bytes, kernels.ops.of_arrays("bytes")[returned]],
+            np.r_[step[wiring.value[turned]], np.full(len(returned), _RETURNED)],
+        )
+
+
+def _sizes(kernels: Kernels) -> np.ndarray:
+    """The bytes that each node takes of the main memory, if it is stored."""
+    wiring, ops, nodes = kernels.wiring, kernels.ops, np.arange(len(kernels.wiring))
+    stated = np.array([(it.tuple_bytes, it.memory_space, len(it.tile)) for it in wiring.details])
+    in_tuples, spaces, tile_ranks = stated[wiring.detail].T
+    size = ops.of_arrays("bytes").copy()
+    if wiring.is_compiled:
+        # What has no tiles is not padded. A value that is copied between memories has a node in each.
+        is_main = (spaces == 0) & (size > 0) & (wiring.fusion == nodes)
+        size = np.where(tile_ranks > 0, size, ops.of_arrays("data_bytes"))
+        size *= np.isin(nodes, wiring.value[wiring.stands_for[is_main]])
+    # The elements of a tuple are nodes of their own, unless it is only given or returned whole.
+    is_opened = np.isin(nodes, wiring.first_operand[wiring.is_one_of("get-tuple-element")])
+    size += in_tuples * (~is_opened & ~wiring.is_one_of("tuple") & (wiring.is_root | wiring.is_argument))
     # A weight that is gathered for a product has its whole shape here, but is held in shares. Any other
     # tensor that is gathered is held whole.
     for exchange in wiring.program.exchanges:
         if exchange.opcode == "all-gather" and wiring.is_argument[exchange.node]:
             size[exchange.node] = min(size[exchange.node], exchange.bytes)
         elif exchange.opcode == "all-gather":
-            size[buffer[exchange.node]] = max(size[buffer[exchange.node]], exchange.bytes * exchange.devices)
-    return buffer, size
-
-
-def _last_uses(kernels: Kernels, buffer: np.ndarray) -> np.ndarray:
-    """For each buffer, the first place in the program at which it is free.
-
-    A kernel that works element by element can write its result over its input.
-    """
-    wiring, (members, crossings) = kernels.wiring, kernels.fused
-    end, place = np.zeros(len(wiring), dtype=np.int64), members.leads[crossings.reader]
-    overwrites = (wiring.role[place] == Role.MAP) & (wiring.elements[place] == wiring.elements[crossings.read])
-    np.maximum.at(end, buffer[crossings.read], place + ~overwrites)
-    held, holders = _held_by_names(wiring)
-    np.maximum.at(end, buffer[held], holders + 1)
-    return end
-
-
-def _held_by_names(wiring: Wiring) -> tuple[np.ndarray, np.ndarray]:
-    """What tuples and loops take, and until where: a tuple keeps it for its last reader."""
-    last_reader = np.arange(len(wiring))
-    np.maximum.at(last_reader, wiring.producers, wiring.consumers)
-    edges = np.flatnonzero(wiring.role[wiring.consumers] == Role.NAME)
-    holders = wiring.consumers[edges]
-    return wiring.producers[edges], np.where(wiring.is_one_of("tuple")[holders], last_reader[holders], holders)
+            value = wiring.value[wiring.stands_for[exchange.node]]
+            size[value] = max(size[value], exchange.bytes * exchange.devices)
+    return size

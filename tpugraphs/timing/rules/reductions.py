@@ -50,7 +50,10 @@ def _approximate_top(op: Op) -> Counts:
 @counts(Role.REDUCE, "reduce-window")
 def _pooling(op: Op) -> Counts:
     windows = op.result if op.result.shape else op.operand(0)
-    return _windowed(op, windows, _combining(op))._replace(flops=windows.elements * (_taps(op) - 1) * op.called_ops)
+    # With several operands, as in a maximum that keeps its place, the result is a tuple.
+    bytes_a_window = sum(it.bits for it in op.operands[: len(op.operands) // 2]) / 8
+    count = op.details.tuple_bytes / bytes_a_window if op.details.tuple_bytes and bytes_a_window else windows.elements
+    return _windowed(op, windows, _combining(op))._replace(flops=count * max(_taps(op) - 1, 0) * op.called_ops)
 
 
 @counts(Role.ALONE, "select-and-scatter")
@@ -60,7 +63,9 @@ def _unpooling(op: Op) -> Counts:
 
 
 def _taps(op: Op) -> float:
-    return math.prod(map(float, op.window.size)) if op.window else 1
+    """A long cumulative op counts by its blocks. XLA counts its whole window, and so the square of its length."""
+    window = op.window
+    return math.prod(map(_steps, window.size, window.padding_low, window.padding_high), start=1.0) if window else 1
 
 
 def _windowed(op: Op, windows: Array, ops_a_step: float) -> Counts:

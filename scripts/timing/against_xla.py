@@ -1,0 +1,107 @@
+"""Set FLOPs and peak memory beside XLA's own figures on the CPU: python -m scripts.timing.against_xla
+
+It compiles each program for the CPU, and runs none.
+"""
+
+import tpugraphs.xla  # Sets JAX's environment.
+
+# isort: split
+
+import argparse
+import tempfile
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import tpugraphs as tg
+from scripts.results.recipes import markdown
+from scripts.timing import xla_programs
+from tpugraphs.timing.counts import Counts
+from tpugraphs.timing.hardware import HARDWARE
+from tpugraphs.timing.kernels import Kernels
+from tpugraphs.timing.memory import memory_of
+
+# By default the CPU's compiler drops the barriers of `jax.checkpoint` and then undoes it, and orders ops for its
+# threads. These come nearer to a TPU's, which keeps the barriers and the order that holds least.
+WITH_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+FRUGAL = WITH_BARRIERS, WITH_BARRIERS | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+
+def kernels_of(program, *arguments):
+    """`program` is a function, or the text of a module."""
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
+        if callable(program):
+            graph = tg.from_jax(program, *arguments, candidates=1)
+        else:
+            Path(folder, "module.txt").write_text(program)
+            graph = tg.load(Path(folder, "module.txt"), candidates=1)
+    return Kernels.of(graph, graph.as_written, HARDWARE["v5e"])
+
+
+def lowered(function, *arguments):
+    return (function if hasattr(function, "lower") else jax.jit(function)).lower(*arguments)
+
+
+def flops(*program):
+    work = kernels_of(*program).work
+    return Counts(*(work.runs @ work.counts)).flops
+
+
+def unpadded_peak(*program):
+    """The buffers at the peak without their padding, of which a CPU has none."""
+    kernels = kernels_of(*program)
+    memory = memory_of(kernels)
+    return np.minimum(memory.bytes, kernels.ops.of_arrays("data_bytes")[memory.nodes]).sum()
+
+
+def outside(compiled):
+    stats = compiled.memory_analysis()
+    return stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
+
+
+def peak(compiled):
+    return outside(compiled) + compiled.memory_analysis().temp_size_in_bytes
+
+
+def flops_row(*program):
+    written = lowered(*program)
+    compiled = written.compile()
+    before, after = (stage.cost_analysis()["flops"] for stage in (written, compiled))
+    ours = flops(*program), flops(written.as_text()), flops(written.as_text("hlo"))
+    return before / 1e6, [*(it / before for it in ours), flops(compiled.as_text()) / after, after / before]
+
+
+def memory_row(*program):
+    written, ours = lowered(*program), unpadded_peak(*program)
+    default, frugal = written.compile(), min(peak(written.compile(options)) for options in FRUGAL)
+    as_compiled = memory_of(kernels_of(default.as_text())).peak
+    return frugal / 1e6, [ours / frugal, outside(default) / frugal, ours / peak(default), as_compiled / peak(default)]
+
+
+def table(programs, row_of, *titles):
+    """Each program's figure and ratios, and then how far the ratios are from 1."""
+    rows = {name: row_of(*program) for name, program in programs.items()}
+    errors = abs(np.array([ratios for _, ratios in rows.values()]) - 1)
+    lines = [[name, f"{figure:,.1f}", *(f"{it:.3f}" for it in ratios)] for name, (figure, ratios) in rows.items()]
+    for name, summary in (("median error", np.median), ("worst error", np.max)):
+        lines.append([name, "", *(f"{it:.1%}" for it in summary(errors, axis=0))])
+    return markdown(["program", *titles], lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["flops", "memory"])
+    only = parser.parse_args().only
+    if only != "memory":
+        ratios = "`from_jax`", "StableHLO", "HLO", "compiled HLO, over XLA's of that", "XLA's compiled over lowered"
+        print(table(xla_programs.FOR_FLOPS, flops_row, "XLA's MFLOPs, lowered", *ratios), end="\n\n")
+    if only != "flops":
+        ratios = "ours", "arguments and results", "ours, over XLA's default", "ours of its compiled HLO, over that"
+        for programs in (xla_programs.FOR_MEMORY, xla_programs.LEFT_OUT):
+            print(table(programs, memory_row, "XLA's MB, frugal", *ratios), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""Each computation as steps that read and write stored values: its kernels, and its loops, branches and barriers."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tpugraphs.arrays import followed
+from tpugraphs.timing.counts import Role
+from tpugraphs.timing.kernels import Kernels
+from tpugraphs.timing.reads import Reads
+from tpugraphs.timing.wiring import Wiring
+
+_BARRIERS = ("opt-barrier", "add-dependency", "domain")
+_REARRANGING = ("concatenate", "copy", "pad", "reduce-window", "reverse", "transpose")
+_IN_PLACE = ("all-reduce", "all-reduce-start", "sort")
+
+
+@dataclass
+class Step:
+    """Values and steps go by the numbers of their nodes."""
+
+    after: set[int] = field(default_factory=set)  # the steps that it waits for
+    reads: set[int] = field(default_factory=set)
+    writes: list[int] = field(default_factory=list)
+    overwrites: set[int] = field(default_factory=set)  # what it may write over, if nothing reads that later
+
+
+@dataclass
+class Computation:
+    steps: dict[int, Step] = field(default_factory=lambda: defaultdict(Step))
+    kept: list[int] = field(default_factory=list)  # the arguments that it must leave as they are
+    donated: list[int] = field(default_factory=list)  # the other arguments
+    results: list[int] = field(default_factory=list)  # a value that is returned twice is listed twice
+
+
+def computations_of(kernels: Kernels) -> dict[int, Computation]:
+    """Those that run, by their numbers in the nesting."""
+    wiring, (members, crossings) = kernels.wiring, kernels.fused
+    stored, maker = _stored(wiring), _makers(kernels)
+    found: dict[int, Computation] = defaultdict(Computation)
+    number = wiring.nesting.computation[wiring.fusion].tolist()
+
+    of_kernels = members.leads[crossings.reader], crossings.read, _is_overwritable(kernels)
+    for reader, node, may_overwrite in (*zip(*(it.tolist() for it in of_kernels), strict=True), *_taken_whole(wiring)):
+        step = found[number[reader]].steps[reader]
+        step.reads.add(stored.item(node))
+        step.after.add(maker.item(node))
+        if may_overwrite:
+            step.overwrites.add(stored.item(node))
+
+    is_value = _is_value(kernels, stored)
+    comes_in, is_donated = wiring.is_one_of("parameter")[wiring.holder], _is_donated(wiring)
+    for node in np.flatnonzero(is_value & ~comes_in).tolist():
+        found[number[node]].steps[maker.item(node)].writes.append(node)
+    for node in np.flatnonzero(is_value & comes_in).tolist():
+        (found[number[node]].donated if is_donated[node] else found[number[node]].kept).append(node)
+    for root in np.flatnonzero(wiring.is_root).tolist():
+        found[number[root]].results += stored[_leaves(wiring, root)].tolist()
+    for computation in found.values():
+        for node, step in computation.steps.items():
+            step.after = {other for other in step.after if other in computation.steps and other != node}
+    return found
+
+
+def _is_value(kernels: Kernels, stored: np.ndarray) -> np.ndarray:
+    """Whether a node has memory of its own. A constant's is a part of the program, and not of a run."""
+    wiring, nodes = kernels.wiring, np.arange(len(stored))
+    is_stored = wiring.has_role(Role.NAME, Role.OPAQUE) & ~wiring.is_one_of("constant", "tuple") & (wiring.runs > 0)
+    is_stored[kernels.fused.crossings.written] = True
+    return is_stored & (stored == nodes) & (wiring.stands_for == nodes)
+
+
+def _is_donated(wiring: Wiring) -> np.ndarray:
+    """For each argument. A loop's body may write over the state, and a branch leaves its operands as they are."""
+    callers = wiring.nesting.callers[wiring.nesting.computation]
+    return np.where(callers < 0, ~wiring.is_kept, wiring.is_one_of("while")[callers])
+
+
+def _makers(kernels: Kernels) -> np.ndarray:
+    """For each node, the step after which it is there. An asynchronous op's result is held from its start."""
+    wiring, (members, crossings) = kernels.wiring, kernels.fused
+    maker = wiring.fusion.copy()
+    maker[crossings.written] = members.leads[crossings.writer]
+    is_done = wiring.is_one_of("all-gather-done", "all-reduce-done", "collective-permute-done")
+    return maker[wiring.behind(is_done | wiring.is_one_of("get-tuple-element"))[wiring.value]]
+
+
+def _stored(wiring: Wiring) -> np.ndarray:
+    """For each node, the value whose memory it is: past views, barriers, and loops that only hand it on."""
+    is_barrier = wiring.is_one_of(*_BARRIERS)
+    pointers = np.where(is_barrier, wiring.first_operand, wiring.value)
+    if origins := wiring.program.origins:
+        holders, is_loop = wiring.first_operand, wiring.is_one_of("while")
+        for node in np.flatnonzero(wiring.is_one_of("get-tuple-element") & (is_barrier | is_loop)[holders]).tolist():
+            holder, index = holders.item(node), origins[node].tuple_index
+            given = _elements(wiring, wiring.first_operand.item(holder))
+            if 0 <= index < len(given) and (is_barrier[holder] or _is_handed_on(wiring, holder, index)):
+                pointers[node] = given[index]
+    return followed(pointers)
+
+
+def _elements(wiring: Wiring, node: int) -> list[int]:
+    """Of a tuple in plain sight, in their order."""
+    origins = wiring.program.origins
+    return (
+        wiring.stands_for[list(origins[node].operands)].tolist() if origins and origins[node].opcode == "tuple" else []
+    )
+
+
+def _is_handed_on(wiring: Wiring, loop: int, index: int) -> bool:
+    """Whether a loop's body returns this element of its state as it came."""
+    origins = wiring.program.origins or ()
+    returned = [element for body in origins[loop].called[:1] for element in origins[body].operands[index : index + 1]]
+    return any(
+        it.opcode == "get-tuple-element" and it.tuple_index == index and origins[it.operands[0]].opcode == "parameter"
+        for it in map(origins.__getitem__, wiring.stands_for[returned].tolist())
+    )
+
+
+def _leaves(wiring: Wiring, node: int) -> list[int]:
+    """A node, or if it is a tuple in plain sight all that is in it. One that is in it twice is opened once."""
+    leaves, opened = [node], set()
+    for leaf in leaves:
+        if wiring.opcodes[wiring.opcode[leaf]] == "tuple" and leaf not in opened:
+            opened.add(leaf)
+            leaves += wiring.operands(leaf)
+    return [leaf for leaf in leaves if leaf not in opened]
+
+
+def _taken_whole(wiring: Wiring) -> list[tuple[int, int, bool]]:
+    """Each loop, branch and barrier with each node that it takes, and whether it may change that in place."""
+    is_step = wiring.is_one_of("while", "conditional", "call", *_BARRIERS) & (wiring.runs > 0)
+    taken = []
+    for node in np.flatnonzero(is_step).tolist():
+        operands, is_loop = wiring.operands(node), wiring.opcodes[wiring.opcode[node]] == "while"
+        state = _elements(wiring, operands[0]) if is_loop and operands else []
+        kept = {element for index, element in enumerate(state) if _is_handed_on(wiring, node, index)}
+        taken += [(node, leaf, leaf not in kept) for operand in operands for leaf in _leaves(wiring, operand)]
+    return taken
+
+
+def _is_overwritable(kernels: Kernels) -> np.ndarray:
+    """For each read of a kernel: whether it updates that value, or reads each element only to write in its place."""
+    wiring, (members, crossings) = kernels.wiring, kernels.fused
+    edges, reads = wiring.edges_of(members.node), Reads.of(wiring)
+    kernel, op = members.kernel.repeat(wiring.operand_counts[members.node]), wiring.consumers[edges]
+    # What a product reads, it reads many times, and so also all that goes into that.
+    product = np.full(len(members.leads), -1)
+    is_product = wiring.role[members.node] == Role.PRODUCT
+    np.maximum.at(product, members.kernel[is_product], members.node[is_product])
+    is_stepwise = wiring.has_role(Role.MAP, Role.REDUCE) & ~wiring.is_one_of(*_REARRANGING)
+    in_step = (is_stepwise | wiring.is_one_of(*_IN_PLACE))[op] & ~reads.is_indirect[edges] & (op > product[kernel])
+    updates = wiring.has_role(Role.UPDATE, Role.SCATTER)[op] & (wiring.position[edges] == 0)
+    for edge in np.flatnonzero(wiring.role[op] == Role.OPAQUE).tolist():
+        updates[edge] = wiring.position[edges[edge]] in wiring.details[wiring.detail[op[edge]]].aliased
+    pairs, asked = kernel * len(wiring) + reads.value[edges], crossings.reader * len(wiring) + crossings.read
+    is_read = reads.value[edges] >= 0
+    return np.isin(asked, pairs[updates]) | ~np.isin(asked, pairs[~in_step & is_read])
