@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_NARROWEST = 60
+_NARROWEST, _LONGEST_UNBROKEN = 60, 14
 
 
 def printable(text: str) -> str:
@@ -40,6 +40,15 @@ def byte_count(count: float) -> str:
     from rich.filesize import decimal
 
     return decimal(round(count)) if count >= 1000 else f"{round(count)} B"
+
+
+def flop_count(count: float) -> str:
+    """
+    >>> flop_count(12), flop_count(1.97e14)
+    ('12 FLOP', '197 TFLOP')
+    """
+    thousands = min(int(math.log10(max(count, 1)) / 3), 6)
+    return f"{count / 1000**thousands:,.4g} {' kMGTPE'[thousands].strip()}FLOP"
 
 
 def counted(count: int, noun: str) -> str:
@@ -84,10 +93,23 @@ class Table:
         def tag(name: str, content: object) -> str:
             return f"<{name}>{html.escape(printable(str(content)))}</{name}>"
 
-        rows = [[tag("th", it) for it in self.headers], *([tag("td", it) for it in row] for row in self.rows)]
+        rows = [[tag("th", it) for it in self.headers], *([_cell(it) for it in row] for row in self.rows)]
         grid = "".join(f"<tr>{''.join(row)}</tr>" for row in rows if row)
         notes = "".join(tag("p", note) for note in self.notes)
-        return f"<p>{tag('b', self.title)}</p>" + (f"<table>{grid}</table>" if self.rows else "") + notes
+        return f"<p>{tag('b', self.title)}</p>" + f"<div><table>{grid}</table></div>" * bool(self.rows) + notes
+
+
+def _cell(content: object) -> str:
+    """A figure stays on one line with its unit, an indent stays, and a long path breaks after a slash."""
+    text = printable(str(content))
+    if len(text) <= _LONGEST_UNBROKEN and not text.startswith(" "):
+        return (
+            f'<td style="white-space: nowrap">{html.escape(text)}</td>'
+            if " " in text
+            else f"<td>{html.escape(text)}</td>"
+        )
+    name = text.lstrip(" ")
+    return f"<td>{'&ensp;' * (len(text) - len(name))}{html.escape(name).replace('/', '/<wbr>')}</td>"
 
 
 class Displayed:

@@ -160,4 +160,4 @@ def test_the_command_takes_a_function_and_its_names_stay_text(cli, tmp_path, mon
     parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.append((tag, attributes)), texts.append
     parser.feed((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert f"profiled_module.py:5 {name}" in texts
-    assert [dict(attributes)["src"][:5] for tag, attributes in tags if tag in ("img", "script")] == ["data:"]
+    assert [dict(attributes)["src"][:5] for tag, attributes in tags if tag in ("img", "script")] == ["data:"] * 2

@@ -21,11 +21,15 @@ class NamedFunction:
     lines: list[str]  # of Python, which bind `function`
 
 
+def is_function(target: str) -> bool:
+    return ":" in target and not os.path.lexists(as_path(target))
+
+
 def load_target(
     target: str, shapes: list[str], candidates: int = 1000, seed: int = 0
 ) -> tuple["tg.Graph", NamedFunction | None]:
     """The graph of a file or of a function, and that function."""
-    if ":" not in target or os.path.lexists(as_path(target)):
+    if not is_function(target):
         if shapes:
             raise InputError(f"{target}: --arg is for a function, and a file has its shapes already")
         return tg.load(target, candidates=candidates, seed=seed), None

@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
@@ -14,14 +16,30 @@ from tpugraphs.io.atomic import as_path
 
 def import_module(name: str) -> ModuleType:
     """A module by its name, which may be in the working folder, or by the path of its file."""
-    is_file = name.endswith(".py")
-    folder = str((as_path(name).parent if is_file else Path()).absolute())
-    if folder not in sys.path:
+    if (folder := _folder_of(name)) not in sys.path[:1]:
         sys.path.insert(0, folder)
     try:
-        return importlib.import_module(Path(name).stem if is_file else name)
+        return importlib.import_module(Path(name).stem if name.endswith(".py") else name)
     except Exception as error:
         raise InputError(f"{name}: it cannot be imported ({type(error).__name__}: {error})") from None
+
+
+def _folder_of(name: str) -> str:
+    return str((as_path(name).parent if name.endswith(".py") else Path()).absolute())
+
+
+@contextmanager
+def imported_apart(name: str) -> Iterator[None]:
+    """Afterwards, forget this module and those from its folder, as another version of them has the same names."""
+    path, known, folder = list(sys.path), set(sys.modules), Path(_folder_of(name))
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        for module in sys.modules.keys() - known:
+            top = module.partition(".")[0]
+            if top != "tpugraphs" and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
+                del sys.modules[module]
 
 
 def import_architectures(names: list[str] | None) -> list[str] | None:

@@ -63,6 +63,8 @@ class Origin:
     scope: str = ""  # the modules that it lies in, such as Net/Conv_0
     opcode: str = ""  # as HLO names it, even where the dataset has no number for it
     details: Details = field(default_factory=Details)
+    classes: str = ""  # whose `__call__` its stack passes through, such as Block/Linear; the outermost may be missing
+    is_backward: bool = False  # whether it belongs to a gradient, or to what a gradient computes anew
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,11 @@ class Node:
     @property
     def type(self) -> str:
         """The result's type in XLA's notation, such as f32[32,64]."""
-        return f"{self.element_type}[{','.join(map(str, self.shape))}]"
+        return type_name(self.element_type, self.shape)
+
+
+def type_name(element_type: str, shape: Shape) -> str:
+    return f"{element_type}[{','.join(map(str, shape))}]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,6 +4,7 @@ from tpugraphs.plots.graphs import knob_effects, neighbourhood, runtimes
 from tpugraphs.plots.page import write_report
 from tpugraphs.plots.profiles import profile
 from tpugraphs.plots.results import explanation, ranks, top_k, training, tuning
+from tpugraphs.plots.rooflines import roofline
 from tpugraphs.plots.tensors import layout, tile
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "neighbourhood",
     "profile",
     "ranks",
+    "roofline",
     "runtimes",
     "tile",
     "top_k",

@@ -14,28 +14,33 @@ from tpugraphs.errors import wrong_kind
 from tpugraphs.evaluation.report import Report
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.io.outputs import writing
-from tpugraphs.plots import profiles
+from tpugraphs.plots import profiles, rooflines
 from tpugraphs.plots.results import draw_ranks
+from tpugraphs.profiling.changes import Changes
 from tpugraphs.profiling.result import Profile
+from tpugraphs.profiling.tables import ops_table
 
 _MOST_PLOTS = 24
-_MOST_ROWS = 50
+_MOST_ROWS, _MOST_OPS = 20, 5000
 # Nothing but the page's own style and images may load or run.
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; color: #222 }
-p { overflow-wrap: anywhere }
+p { overflow-wrap: break-word }
+p:has(b) { margin: 1.8em 0 .4em }
+div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2em .8em; border-bottom: 1px solid #ddd; text-align: right }
-tr > :first-child { text-align: left; padding-left: 0; overflow-wrap: anywhere }
+th, td { padding: .2em .8em; border-bottom: 1px solid #ddd; text-align: right; vertical-align: top }
+td { max-width: 38em; overflow-wrap: break-word }
+tr > :first-child { text-align: left; padding-left: 0 }
 img { width: 340px; max-width: 100% }
-.profile img { width: 800px }
-.profile :is(th, td) { text-align: left; vertical-align: top; overflow-wrap: anywhere }
-.profile :is(th, td):nth-last-child(n + 3) { white-space: nowrap }
-.profile td:nth-last-child(2) { min-width: 5em }
-.profile p:has(b) { margin: 1.8em 0 .4em }
+summary { margin: 1.8em 0 0; font-weight: bold; cursor: pointer }
+.profile img { width: 800px; margin-top: 1.8em }
+.profile p { margin-block: .3em }
+.profile p:has(b) { margin-top: 1.8em }
+.profile :is(th, td) { text-align: left }
 </style>
 """
 _EVALUATION = """<title>tpugraphs evaluation</title>
@@ -44,13 +49,20 @@ _EVALUATION = """<title>tpugraphs evaluation</title>
 it. Pairs is the share of pairs in the right order. Top-k is the slowdown of the fastest of the k best-scored configs,
 over the fastest of all. The shortlist has k configs that are chosen to be measured together.</p>
 """
+_PROFILE = '<title>tpugraphs profile</title><body class="profile"><h1>{}</h1>'
 
 
-def write_report(report: Report | Profile, path: PathLike) -> None:
-    """A profile's plot and tables, or an evaluation's tables, worst options, and ranks of its 24 worst graphs."""
-    if not isinstance(report, Report | Profile):
+def write_report(report: Report | Profile | Changes, path: PathLike) -> None:
+    """A profile's plots and tables, the changes between two, or an evaluation with the ranks of its 24 worst graphs."""
+    if isinstance(report, Report):
+        body = _evaluation(report)
+    elif isinstance(report, Profile):
+        body = _profile(report)
+    elif isinstance(report, Changes):
+        body = [_PROFILE.format("What changed"), *(table.html() for table in report._tables(_MOST_ROWS))]
+        body += ["<h1>The profile after the change</h1>", *_profile(report.after)[1:]]
+    else:
         raise wrong_kind("a report, as `evaluate` or `profile` returns", report)
-    body = _evaluation(report) if isinstance(report, Report) else _profile(report)
     with writing(path) as scratch:
         scratch.write_text("\n".join([_HEAD, *body, "</html>\n"]), encoding="utf-8")
 
@@ -77,9 +89,12 @@ def _evaluation(report: Report) -> list[str]:
 
 
 def _profile(profile: Profile) -> list[str]:
-    summary, *tables = (table.html() for table in profile._tables(_MOST_ROWS))
-    image = _image(_profile_figure(profile), "The time of the costliest parts")
-    return ['<title>tpugraphs profile</title><body class="profile"><h1>Profile</h1>', summary, image, *tables]
+    summary, advice, *tables, notes = (table.html() for table in profile._tables(_MOST_ROWS))
+    roofline = rooflines.roofline(profile, Figure(rooflines.SIZE, layout="constrained").subplots())
+    images = _image(_profile_figure(profile), "The time of the costliest parts"), _image(roofline, "The roofline")
+    listing = ops_table(profile, _MOST_OPS, together=False).html()
+    every_op = f"<details><summary>Each op alone</summary>{listing}</details>" * (len(profile.ops) > _MOST_ROWS)
+    return [_PROFILE.format("Profile"), summary, advice, *images, *tables, every_op, notes]
 
 
 def _profile_figure(profile: Profile) -> Figure:

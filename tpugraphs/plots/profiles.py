@@ -8,12 +8,14 @@ from matplotlib.figure import Figure
 from tpugraphs.display import duration, printable
 from tpugraphs.errors import wrong_kind
 from tpugraphs.plots.axes import BLUE, GREY, ORANGE, prepare, text
-from tpugraphs.profiling.costs import SPENT_ON, Cost, summed
-from tpugraphs.profiling.result import Profile, place
+from tpugraphs.profiling.costs import Cost, total
+from tpugraphs.profiling.ledger import SPENT_ON
+from tpugraphs.profiling.result import Profile
+from tpugraphs.profiling.tables import place
 
 _BARS = 10
 _LONGEST_LABEL = 44
-_COLOURS = {
+COLOURS = {
     "memory": BLUE,
     "matrix unit": "#8fbfe0",
     "vector unit": "#5aae8b",
@@ -28,33 +30,45 @@ _COLOURS = {
 def profile(profile: Profile, ax: Axes | None = None) -> Figure:
     """The ten costliest source lines and the rest as one, split by what the time is spent on.
 
-    Without source lines it shows opcodes. Memory and the matrix unit are drawn without their padding.
+    Repeated layers are together, and without source lines it shows opcodes. Memory and the matrix unit are drawn
+    without their padding.
     """
-    if not isinstance(profile, Profile):
-        raise wrong_kind("a profile, as `profile` returns", profile)
-    rows = profile.lines or profile.opcodes
+    rows = checked(profile).folded_lines or profile.opcodes
     bars = [(_shortened(place(row) if profile.lines else row.op), row) for row in rows[:_BARS]]
     if rest := rows[_BARS:]:
-        bars.append((f"{len(rest):,} others", summed(rest, lambda row: None)[0]))
+        bars.append((f"{len(rest):,} others", total(rest)))
     title = (
         f"{_shortened(printable(profile.name))}, {profile.setting}\n{textwrap.fill(printable(profile.estimate), 80)}"
     )
     figure, ax = prepare(ax, title, figure_size(profile))
     ends = [0.0] * len(bars)
-    for name, colour in _COLOURS.items():
+    for name, colour in COLOURS.items():
         if any(widths := [1e3 * _parts(row)[name] for _, row in bars]):
             ax.barh(range(len(bars)), widths, left=ends, color=colour, label=name)
             ends = [end + width for end, width in zip(ends, widths, strict=True)]
+    if measured := [(1e3 * row.known_seconds, at) for at, (_, row) in enumerate(bars) if row.measured_seconds]:
+        ax.plot(*zip(*measured, strict=True), "D", markersize=4, color="black", label="measured")
+    ends = [max(end, 1e3 * row.known_seconds) for end, (_, row) in zip(ends, bars, strict=True)]
     for position, (end, (_, row)) in enumerate(zip(ends, bars, strict=True)):
-        ax.text(end, position, f" {duration(row.seconds)}", va="center", fontsize=8)
+        ax.text(end, position, f"  {duration(row.known_seconds)}", va="center", fontsize=8)
     ax.set_yticks(range(len(bars)), [text(name) for name, _ in bars], fontsize=8)
-    ax.set(xlabel="estimated milliseconds", xlim=(0, 1.18 * max(ends)), ylim=(len(bars) - 0.4, -1.6))
-    ax.legend(loc="upper left", ncols=len(_COLOURS), fontsize=8, frameon=False, handlelength=1, columnspacing=1)
+    ax.set(
+        xlabel="milliseconds" if measured else "estimated milliseconds",
+        xlim=(0, 1.18 * max(ends)),
+        ylim=(len(bars) - 0.4, -1.6),
+    )
+    ax.legend(loc="upper left", ncols=len(COLOURS) + 1, fontsize=8, frameon=False, handlelength=1, columnspacing=1)
     return figure
 
 
+def checked(profile: Profile) -> Profile:
+    if not isinstance(profile, Profile):
+        raise wrong_kind("a profile, as `profile` returns", profile)
+    return profile
+
+
 def figure_size(profile: Profile) -> tuple[float, float]:
-    return 8, 1.6 + 0.27 * min(len(profile.lines or profile.opcodes), _BARS + 1)
+    return 8, 1.6 + 0.27 * min(len(profile.folded_lines or profile.opcodes), _BARS + 1)
 
 
 def _parts(row: Cost) -> dict[str, float]:

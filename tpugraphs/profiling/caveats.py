@@ -1,33 +1,43 @@
 """What must be said beside an estimate of a program's time."""
 
-from tpugraphs.display import byte_count, some_names
+from tpugraphs.display import byte_count, duration, some_names
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.program import Program
 from tpugraphs.physics.target import V3, Target
+from tpugraphs.profiling.recordings import Recording
 from tpugraphs.timing.estimate import Estimate
 from tpugraphs.timing.hardware import Hardware
 from tpugraphs.timing.memory import Memory
 
 _COLLECTIVES = opcode_mask("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
 _AN_ESTIMATE = "This is an estimate for one device, not a measurement."
+_A_TRACE = "Measured times are those of the trace's first device, and all else is estimated."
+_LEAST_IDLE = 0.02
 # The largest group whose collectives were measured.
 _MEASURED_DEVICES = 4
 
 
-def program_caveats(graph: Graph, estimate: Estimate) -> list[str]:
+def program_caveats(graph: Graph, estimate: Estimate, is_measured: bool = False) -> list[str]:
     notes, kernels = loop_notes(graph), estimate.kernels
     if unknown := kernels.unknown:
         hint = " A Pallas kernel's `cost_estimate` gives it one." * ("tpu_custom_call" in unknown)
         named = "; ".join(f"{name} ({_named(nodes)})" for name, nodes in unknown.items())
         notes.append(f"Of these ops only the memory traffic counts, as their cost cannot be known: {named}.{hint}")
-    if kernels.wiring.is_compiled and not any(details.tile for details in kernels.wiring.details):
+    if kernels.wiring.is_compiled and not is_measured and not any(details.tile for details in kernels.wiring.details):
         notes.append("It is not compiled for a TPU, whose kernels can be far faster. Profile it from before compiling.")
     if estimate.times.links.any():
         devices = [it.devices for it in graph.program.exchanges] + [it.devices for it in kernels.wiring.details]
         unmeasured = f" No group of over {_MEASURED_DEVICES} devices was measured." * (max(devices) > _MEASURED_DEVICES)
         notes.append(f"Sizes are one device's. Collectives are taken to run within one slice.{unmeasured}")
-    return [*notes, f"{_AN_ESTIMATE} {estimate.chip.basis}"]
+    return [*notes, f"{_A_TRACE if is_measured else _AN_ESTIMATE} {estimate.chip.basis}"]
+
+
+def trace_notes(recording: Recording) -> list[str]:
+    idle = recording.program.seconds - sum(recording.op_seconds.values())
+    is_large = recording.op_seconds and idle > _LEAST_IDLE * recording.program.seconds
+    note = f"No op runs in {duration(idle)} of a run, as when it waits to start. No estimate has that time."
+    return recording.notes + [note] * bool(is_large)
 
 
 def kernel_caveats(target: Target) -> list[str]:
@@ -36,15 +46,15 @@ def kernel_caveats(target: Target) -> list[str]:
 
 
 def memory_notes(memory: Memory, hardware: Hardware) -> list[str]:
+    """For a program that does not fit."""
     room = f"the {byte_count(hardware.memory_bytes)} of a {hardware.name} device"
     if memory.least > hardware.memory_bytes:
         return [f"It does not fit in {room}: its arguments and results alone take {byte_count(memory.least)}."]
-    if memory.peak > hardware.memory_bytes:
-        way_out = (
-            "It runs only if the compiler finds a better order, or computes some tensors twice, which takes longer"
-        )
-        return [f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once. {way_out}."]
-    return []
+    return [
+        f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once. It runs only if the "
+        "compiler computes some tensors twice, which takes longer. A smaller batch holds less, and so does a gradient "
+        "with `jax.checkpoint` around the layers that hold most at the peak."
+    ]
 
 
 def _named(nodes: list[int]) -> str:

@@ -1,31 +1,29 @@
-"""The rows of a profile: what an op, a line of source or a copy costs."""
+"""The rows of a profile: what an op, a line, a module or a copy costs, and what a buffer holds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, OPCODES
-from tpugraphs.graph.program import Program
-from tpugraphs.profiling.ledger import Ledger
+from tpugraphs.graph.program import type_name
+from tpugraphs.profiling.ledger import SPENT_ON, Ledger
+from tpugraphs.profiling.places import Places
 from tpugraphs.timing.counts import NO_COPY
 from tpugraphs.timing.layouts import CAUSES
+from tpugraphs.timing.memory import Memory
 
-# What time is spent on, and the field of `Cost` that holds it.
-SPENT_ON = {
-    "memory": "memory_seconds",
-    "matrix unit": "matrix_seconds",
-    "vector unit": "vector_seconds",
-    "serial steps": "serial_seconds",
-    "links": "link_seconds",
-    "copies": "copy_seconds",
-    "overhead": "overhead_seconds",
-}
+Row = TypeVar("Row")
+Key = TypeVar("Key", bound=Hashable)
 _parts = attrgetter(*SPENT_ON.values())
+_SUMMED = (
+    *SPENT_ON.values(), "padding_bytes", "memory_padding_seconds", "matrix_padding_seconds", "num_ops", "flops",
+    "bytes_moved", "backward_seconds",
+)  # fmt: skip
 
 
 class Cost(NamedTuple):
@@ -47,10 +45,24 @@ class Cost(NamedTuple):
     num_ops: int = 1
     serial_seconds: float = 0.0  # of small reads and writes that wait for one another, as a scatter's do
     link_seconds: float = 0.0
+    flops: float = 0.0  # on the data, without padding
+    bytes_moved: float = 0.0  # to and from high-bandwidth memory, with padding
+    backward_seconds: float = 0.0  # the part of `seconds` that belongs to a gradient
+    name: str = ""  # of the instruction, where the program is HLO
+    measured_seconds: float | None = None
 
     @property
     def seconds(self) -> float:
         return sum(_parts(self))
+
+    @property
+    def forward_seconds(self) -> float:
+        return max(self.seconds - self.backward_seconds, 0.0)
+
+    @property
+    def known_seconds(self) -> float:
+        """What was measured, or else the estimate."""
+        return self.seconds if self.measured_seconds is None else self.measured_seconds
 
     @property
     def padding_seconds(self) -> float:
@@ -74,74 +86,82 @@ class Copy(NamedTuple):
     seconds: float
 
 
-def op_costs(program: Program, ledger: Ledger) -> list[Cost]:
-    """Each op that a kernel is named after, largest first."""
-    nodes = _largest_first(np.sum([ledger.by_node[name] for name in SPENT_ON.values()], axis=0))
-    numbers = ledger.by_node | {"num_ops": np.ones(len(program), dtype=np.int64)}
-    named = names(program, nodes)
-    return list(map(Cost, *named, *(numbers[field][nodes].tolist() for field in Cost._fields[len(named) :])))
+class Buffer(NamedTuple):
+    """A tensor that is in memory at the peak."""
+
+    node: int
+    op: str
+    type: str
+    source: str
+    scope: str
+    bytes: float  # with padding
+    is_argument: bool
 
 
-def likely_copies(program: Program, ledger: Ledger) -> list[Copy]:
+def op_costs(places: Places, ledger: Ledger, measured: Mapping[int, float]) -> list[Cost]:
+    """Each op that a kernel is named after or that was measured, largest first."""
+    origins, seconds = places.program.origins, ledger.node_seconds
+    known = seconds.copy()
+    known[list(measured)] = list(measured.values())
+    nodes = np.flatnonzero((seconds > 0) | np.isin(np.arange(len(known)), list(measured)))
+    nodes = nodes[(-known[nodes]).argsort(kind="stable")]
+    is_backward = np.array([origin.is_backward for origin in origins or ()] or False)
+    numbers = ledger.by_node | {"num_ops": np.ones(len(known), np.int64), "backward_seconds": seconds * is_backward}
+    fields: dict[str, list[Any]] = dict(zip(Cost._fields, names(places, nodes), strict=False))
+    fields |= {field: column[nodes].tolist() for field, column in numbers.items()}
+    fields["name"] = [origins[node].name for node in fields["node"]] if origins else [""] * len(nodes)
+    fields["measured_seconds"] = list(map(measured.get, fields["node"]))
+    return list(map(Cost, *(fields[field] for field in Cost._fields)))
+
+
+def likely_copies(places: Places, ledger: Ledger) -> list[Copy]:
     work = ledger.kernels.work
     seconds = np.sum(ledger.estimate.times, axis=0) * (work.cause != NO_COPY)
-    rows = _largest_first(seconds)
+    rows = (-seconds).argsort(kind="stable")[: np.count_nonzero(seconds)]
     causes = [CAUSES[cause] for cause in work.cause[rows].tolist()]
-    return list(map(Copy, *names(program, work.node[rows]), causes, seconds[rows].tolist()))
+    return list(map(Copy, *names(places, work.node[rows]), causes, seconds[rows].tolist()))
+
+
+def buffers_at_the_peak(places: Places, ledger: Ledger, memory: Memory) -> list[Buffer]:
+    is_argument = ledger.kernels.wiring.is_argument[memory.nodes]
+    return list(map(Buffer, *names(places, memory.nodes), memory.bytes.tolist(), is_argument.tolist()))
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def total(ops: list[Cost]) -> Cost:
+    """One row for them all, named after the first."""
+    sums: dict[str, Any] = {name: sum(map(attrgetter(name), ops)) for name in _SUMMED}
+    measured = [op.measured_seconds for op in ops if op.measured_seconds is not None]
+    return ops[0]._replace(**sums, measured_seconds=sum(measured) if measured else None)
 
 
 def summed(ops: Iterable[Cost], key: Callable[[Cost], Hashable]) -> list[Cost]:
     """One row for the ops that share a key, largest first."""
-    groups = defaultdict(list)
-    for op in ops:
-        groups[key(op)].append(op)
-    fields = (*SPENT_ON.values(), "padding_bytes", "memory_padding_seconds", "matrix_padding_seconds", "num_ops")
-    rows = []
-    for group in groups.values():
-        sums: dict[str, Any] = {name: sum(map(attrgetter(name), group)) for name in fields}
-        rows.append(group[0]._replace(**sums))
-    return sorted(rows, key=lambda row: -row.seconds)
+    return sorted(map(total, grouped(ops, key).values()), key=lambda row: -row.known_seconds)
 
 
-def names(program: Program, nodes: np.ndarray) -> tuple[list[int], list[str], list[str], list[str], list[str]]:
+def names(places: Places, nodes: np.ndarray) -> tuple[list[int], list[str], list[str], list[str], list[str]]:
     """These nodes, and their ops, types, sources and scopes."""
-    ids, places = nodes.tolist(), _places(program) if len(nodes) else []
+    ids, program = nodes.tolist(), places.program
     if program.origins:
         origins = [program.origins[node] for node in ids]
-        ops, types = (
-            [it.opcode for it in origins],
-            [_type(it.details.element_type, *it.details.shape) for it in origins],
-        )
+        ops = [origin.opcode for origin in origins]
+        types = [type_name(origin.details.element_type, origin.details.shape) for origin in origins]
     else:
         ops = [OPCODES[opcode] for opcode in program.node_opcode[nodes].tolist()]
         elements = program.node_feat[nodes, columns.ELEMENT_TYPE].argmax(axis=1).tolist()
         sizes = program.node_feat[nodes, columns.SHAPE.values].astype(np.int64).T.tolist()
         types = list(map(_dataset_type, elements, *sizes))
-    sources, scopes = ([places[node][part] for node in ids] for part in range(2))
-    return ids, ops, types, sources, scopes
+    found = list(map(places.of_node.__getitem__, ids))
+    return ids, ops, types, [place.source for place in found], [place.scope for place in found]
 
 
 @lru_cache(maxsize=1 << 12)
 def _dataset_type(element: int, *sizes: int) -> str:
-    return _type(ELEMENT_TYPES[element][0], *filter(None, sizes))
-
-
-def _type(element: str, *shape: int) -> str:
-    return f"{element}[{','.join(map(str, shape))}]"
-
-
-def _places(program: Program) -> list[tuple[str, str]]:
-    """Each node's source and scope. One that no line wrote, such as an argument, has those of its first reader."""
-    if not program.origins:
-        return [("", "")] * len(program)
-    places = [(origin.source, origin.scope) for origin in program.origins]
-    for reader in reversed(program.origins):
-        for operand in reader.operands if reader.source else ():
-            if not program.origins[operand].source:
-                places[operand] = reader.source, reader.scope
-    return places
-
-
-def _largest_first(seconds: np.ndarray) -> np.ndarray:
-    nodes = np.flatnonzero(seconds > 0)
-    return nodes[(-seconds[nodes]).argsort(kind="stable")]
+    return type_name(ELEMENT_TYPES[element][0], tuple(filter(None, sizes)))

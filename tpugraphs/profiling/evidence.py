@@ -27,10 +27,12 @@ _ABSURD = 100
 _FEW_KERNELS = 10
 # These run beside other ops, and their events are only the time that something waited for them.
 _ASYNCHRONOUS = ("-start", "-update", "-done")
+# Beside its steps a trace has programs that only set up arguments, and take under this share of the longest's time.
+_MINOR = 0.01
 _EXPECTED = "a list of traces, or of (graph, seconds) pairs"
 
 
-@dataclass
+@dataclass(eq=False)
 class Timed:
     """All that was measured of one program. It is left out of a fit as one."""
 
@@ -38,6 +40,7 @@ class Timed:
     kernels: list[Measured] = field(default_factory=list)  # likewise; each weighs its share of their time
     to_fit: list[Measured] = field(default_factory=list)
     starts: list[Measured] = field(default_factory=list)  # the time of a run outside its kernels
+    is_minor: bool = True  # Such a one is fitted, but is no test of a fit
 
 
 class Evidence:
@@ -84,13 +87,18 @@ class Evidence:
         self._start = start
         if not any(session.has_module(program) for program in session.programs):
             raise session.lacks_module(session.programs[0])
+        added = []
         for program in session.programs:
             if session.has_module(program):
-                self._add_recording(session.recording(program))
+                added.append((self._add_recording(session.recording(program)), program.seconds))
             else:
                 self._leave_out(program.name, "as the trace lacks their HLO")
+        longest = max((seconds for timed, seconds in added if timed), default=0)
+        for timed, seconds in added:
+            if timed and seconds >= _MINOR * longest:
+                timed.is_minor = False
 
-    def _add_recording(self, recording: Recording) -> None:
+    def _add_recording(self, recording: Recording) -> Timed | None:
         graph, tpu = recording.graph, recording.tpu
         kernels = Kernels.of(graph, graph.as_written, self.start.hardware)
         seconds, runs = _kernel_times(recording, kernels)
@@ -99,7 +107,7 @@ class Evidence:
         alone = self._plausible(_alone(kernels, tpu, seconds, runs)) if recording.is_whole else []
         if not alone:
             self._leave_out(graph.name, "as no kernel of known cost was timed in a whole run of them")
-            return
+            return None
         timed, total = self._programs.setdefault(graph.program.digest, Timed()), sum(it.weight for it in alone)
         timed.kernels += [it._replace(weight=it.weight / total) for it in alone]
         timed.to_fit += [it._replace(weight=math.sqrt(it.weight / total)) for it in alone]
@@ -108,6 +116,7 @@ class Evidence:
             if kernels.work.runs.sum() <= _FEW_KERNELS:
                 outside = whole._replace(seconds=whole.seconds - seconds.sum(), has_kernels=False)
                 timed.starts += self._plausible([outside])
+        return timed
 
     def _add_pairs(self, pairs: list[tuple[LayoutGraph, float]]) -> None:
         absurd, usable = [], 0
@@ -126,6 +135,7 @@ class Evidence:
                 timed, usable = self._programs.setdefault(graph.program.digest, Timed()), usable + 1
                 timed.wholes.append(whole)
                 timed.to_fit.append(whole)
+                timed.is_minor = False
         if absurd and len(absurd) >= usable:
             raise InputError(
                 f"{absurd[0]}. With {counted(len(absurd), 'time')} over {_ABSURD} times off, check that they are in "

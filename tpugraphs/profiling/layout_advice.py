@@ -1,5 +1,6 @@
 """Layouts that would save time, near a given config."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,14 @@ from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.physics.layout.choices import Choices
 from tpugraphs.physics.layout.pricing import Pricing
-from tpugraphs.profiling.advice import LEAST_GAIN, Advice, listed_advice
+from tpugraphs.profiling.advice import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal, listed_advice
 from tpugraphs.profiling.ledger import Ledger
 
 _TIE = 1e-4
 _MOST_MOVES = 3
 
 
-def layout_advice(graph: LayoutGraph, config: LayoutConfig, ledger: Ledger) -> list[Advice]:
+def layout_advice(graph: LayoutGraph, config: LayoutConfig, ledger: Ledger) -> list[Proposal]:
     """The best changes of one knob. Then the default, or every knob's best change at once, if that beats them.
 
     The physical model, which prices all moves at once, proposes. The timing model prices each that it proposes.
@@ -25,6 +26,8 @@ def layout_advice(graph: LayoutGraph, config: LayoutConfig, ledger: Ledger) -> l
     knobs, kernels, now = graph.knobs, ledger.kernels, ledger.seconds
     if not kernels.flow or len(kernels.graph.knobs.node_ids) > len(knobs.node_ids):
         return []
+
+    least = now * (LEAST_GAIN_OF_A_VENTURE if config == graph.as_written else LEAST_GAIN)
 
     def seconds_under(options: np.ndarray) -> float:
         return ledger.of(kernels.under(graph.config_from_options(options))).seconds
@@ -36,17 +39,25 @@ def layout_advice(graph: LayoutGraph, config: LayoutConfig, ledger: Ledger) -> l
         combined = options.copy()
         for place, (knob, (option, saved)) in enumerate(moves.items()):
             combined[knob], moved = option, np.where(np.arange(len(knobs)) == knob, option, options)
-            if place < _MOST_MOVES and saved >= LEAST_GAIN * now:
+            if place < _MOST_MOVES and saved >= least:
                 advice.append(_move_advice(graph, knob, moved, seconds_under(moved), now))
-        if len(moves) > 1 and sum(saved for _, saved in moves.values()) >= LEAST_GAIN * now:
+        if len(moves) > 1 and sum(saved for _, saved in moves.values()) >= least:
             wholes = np.vstack([wholes, combined])
         wholes = wholes[(wholes != options).any(axis=1)]
-    advice = [move for move in advice if move.gain >= LEAST_GAIN]
+    advice = [move for move in advice if move.seconds <= now - least]
     if len(wholes):
         times = np.array(list(map(seconds_under, wholes)))
-        if times.min() <= min([now, *(move.seconds for move in advice)]) - LEAST_GAIN * now:
+        if times.min() <= min([now - least, *(move.seconds - LEAST_GAIN * now for move in advice)]):
             advice.append(_whole_advice(graph, config, wholes[times.argmin()], float(times.min()), now))
-    return advice
+    return [Proposal(found, _layouts_set(found, config, graph)) for found in advice]
+
+
+def _layouts_set(advice: Advice, old: LayoutConfig, graph: LayoutGraph) -> dict[Hashable, Hashable]:
+    """A move speaks of the nodes that it changes, and a whole config of them all. None is the compiler's choice."""
+    assert isinstance(advice.config, LayoutConfig)
+    new, default = advice.config, graph.as_written
+    nodes = advice.nodes or [*new, *old]
+    return {("layouts", node): None if new.get(node) == default.get(node) else new.get(node) for node in nodes}
 
 
 def _options_of(graph: LayoutGraph, config: LayoutConfig) -> np.ndarray | None:

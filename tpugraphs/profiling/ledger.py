@@ -9,6 +9,17 @@ from tpugraphs.timing.counts import NO_COPY, Counts
 from tpugraphs.timing.estimate import Estimate
 from tpugraphs.timing.kernels import Kernels
 
+# What time is spent on, and the field of `Cost` that holds it.
+SPENT_ON = {
+    "memory": "memory_seconds",
+    "matrix unit": "matrix_seconds",
+    "vector unit": "vector_seconds",
+    "serial steps": "serial_seconds",
+    "links": "link_seconds",
+    "copies": "copy_seconds",
+    "overhead": "overhead_seconds",
+}
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -45,11 +56,26 @@ class Ledger:
         }
         columns = {name: column * ~is_copy for name, column in own.items()}
         columns["copy_seconds"] = np.sum(times, axis=0) * is_copy
+        columns["flops"] = counts.flops * work.runs
+        columns["bytes_moved"] = (counts.read_bytes + counts.written_bytes) * work.runs
         size = len(self.kernels.wiring)
         by_node = {name: np.bincount(work.node, column, size).astype(np.float64) for name, column in columns.items()}
         # The program's own start goes to its first kernel.
         by_node["overhead_seconds"][work.node[work.runs > 0].min(initial=size - 1)] += self.estimate.chip.rates.program
         return by_node
+
+    @cached_property
+    def node_seconds(self) -> np.ndarray:
+        return np.sum([column for name, column in self.by_node.items() if name in SPENT_ON.values()], axis=0)
+
+    @cached_property
+    def peak_flops(self) -> float:
+        """The chip's FLOPs a second on this program's types: more than in bf16 where it multiplies int8 or fp8."""
+        ops, hardware = self.kernels.ops, self.estimate.chip.hardware
+        flops, rows = ops.counted("flops") * self.kernels.wiring.runs, ops.counted("useful_rows")
+        in_bf16 = 2 * hardware.target.matrix_unit**2 * rows
+        speedups = np.round(ops.counted("flops") / np.where(rows > 0, in_bf16, np.inf)).clip(1)
+        return hardware.target.flops_per_second * float(flops.sum() / (flops / speedups).sum() if flops.any() else 1)
 
     @cached_property
     def padding_seconds(self) -> np.ndarray:

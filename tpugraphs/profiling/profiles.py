@@ -8,26 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs.display import byte_count
-from tpugraphs.errors import InputError, RankingWarning, wrong_kind
+from tpugraphs.display import counted
+from tpugraphs.errors import InputError, RankingWarning, naming, wrong_kind
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.layouts import LayoutConfig
-from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.io.atomic import PathLike
 from tpugraphs.loading import from_jax, load
-from tpugraphs.physics.target import Target
+from tpugraphs.physics.target import V3, Target
 from tpugraphs.physics.tile.timing import KernelTime
-from tpugraphs.profiling.advice import LEAST_GAIN, listed_advice
-from tpugraphs.profiling.caveats import kernel_caveats, memory_notes, program_caveats
-from tpugraphs.profiling.costs import Cost, likely_copies, names, op_costs
+from tpugraphs.profiling.advice import Advice, consistent
+from tpugraphs.profiling.caveats import memory_notes, program_caveats, trace_notes
+from tpugraphs.profiling.costs import buffers_at_the_peak, likely_copies, op_costs
+from tpugraphs.profiling.donation import donation_notes
 from tpugraphs.profiling.layout_advice import layout_advice
 from tpugraphs.profiling.ledger import Ledger
+from tpugraphs.profiling.patterns import pattern_advice
+from tpugraphs.profiling.places import Places
+from tpugraphs.profiling.recordings import Recording, is_trace, recorded
 from tpugraphs.profiling.result import Profile
+from tpugraphs.profiling.rewrites import Subject
 from tpugraphs.profiling.size_advice import size_advice
-from tpugraphs.timing.chips import Chip, chip_named
+from tpugraphs.profiling.tiles import kernel_profile
+from tpugraphs.timing.chips import Chip, chip_of
 from tpugraphs.timing.estimate import Estimate
-from tpugraphs.timing.hardware import Hardware
 from tpugraphs.timing.memory import memory_of
 
 _TIME_IT = (
@@ -40,16 +44,26 @@ def profile(
     graph: Graph | PathLike | Callable[..., Any],
     *args: Any,
     config: int | Config | None = None,
-    tpu: str = "v3",
+    tpu: str | PathLike | Chip | None = None,
     trips: Mapping[int, int] | int | None = None,
     **kwargs: Any,
 ) -> Profile:
     """Where a program's time goes, and what would save some. Nothing is run.
 
     Call it as `profile(graph, config)`, with a file in place of the graph, or as `profile(function, *args)` with
-    what `from_jax` takes. `config` is an index or a config, and without it the compiler chooses.
+    what `from_jax` takes. `config` is an index or a config, and without it the compiler chooses. `tpu` is a chip's
+    name, or a calibrated chip or its file; the default is v3.
+
+    `profile(trace, program=None)` takes an XProf trace or its log folder, and a program's name or id in it. It sets
+    the measured times beside the estimates, for the trace's chip.
     """
-    chip = chip_named(tpu)
+    chip = None if tpu is None else chip_of(tpu)
+    if isinstance(graph, str | os.PathLike) and is_trace(graph):
+        if args or config is not None or trips is not None or kwargs.keys() - {"program"}:
+            raise InputError(f"{graph}: a trace has its layouts and trips already, and takes only `program` and `tpu`")
+        with naming(graph):
+            return _of_trace(recorded(graph, kwargs.get("program")), chip)
+    chip = chip or chip_of(V3.name)
     with warnings.catch_warnings(action="ignore", category=RankingWarning):
         if callable(graph):
             graph = from_jax(graph, *args, **kwargs)
@@ -63,7 +77,7 @@ def profile(
         graph = graph.with_trips(trips)
     chosen, setting = _chosen(graph, config, chip.hardware.target)
     if isinstance(graph, TileGraph) and isinstance(chosen, TileConfig):
-        return _of_kernel(graph, chosen, setting, chip.hardware)
+        return kernel_profile(graph, chosen, setting, chip.hardware)
     assert isinstance(graph, LayoutGraph) and isinstance(chosen, LayoutConfig)
     return _of_program(graph, chosen, setting, chip)
 
@@ -83,60 +97,53 @@ def _chosen(graph: Graph, config: object, target: Target) -> tuple[Config, str]:
     return graph.config(best), f"config {best} (the best; the default is unknown)"
 
 
-def _of_program(graph: LayoutGraph, config: LayoutConfig, setting: str, chip: Chip) -> Profile:
-    ledger = Ledger(Estimate.of(graph, config, chip))
-    advice, notes = size_advice(graph.program, ledger)
-    advice += layout_advice(graph, config, ledger)
-    loops, memory = graph.program.unknown_loops, memory_of(ledger.kernels)
-    advice = sorted((replace(found, for_one_trip=bool(loops)) for found in advice), key=lambda found: -found.gain)
-    if any(found.config is not None for found in advice):
-        notes.append(_TIME_IT)
+def _of_trace(recording: Recording, chip: Chip | None) -> Profile:
+    chip = chip or chip_of(recording.tpu)
+    if chip.hardware.name != recording.tpu:
+        raise InputError(
+            f"the trace is of a program that was compiled for {recording.tpu} and ran there, not on "
+            f"{chip.hardware.name}: leave `tpu` out, or profile the function itself"
+        )
+    setting = f"the mean of {counted(recording.program.runs, 'run')}"
+    found = _of_program(recording.graph, recording.graph.as_written, setting, chip, recording)
+    return replace(found, program=recording.program, programs=recording.programs)
+
+
+def _of_program(
+    graph: LayoutGraph, config: LayoutConfig, setting: str, chip: Chip, recording: Recording | None = None
+) -> Profile:
+    subject, places = Subject(graph, config, Estimate.of(graph, config, chip)), Places(graph.program)
+    ledger = Ledger(subject.estimate)
+    memory, (advice, notes) = memory_of(ledger.kernels), _advice(subject, ledger, places)
+    if recording:
+        notes = trace_notes(recording) + notes
+    elif memory.peak > chip.hardware.memory_bytes:
+        notes = memory_notes(memory, chip.hardware) + donation_notes(subject, memory) + notes
     return Profile(
         graph.name,
-        chip.hardware.name,
         setting,
-        op_costs(graph.program, ledger),
-        likely_copies(graph.program, ledger),
+        chip.hardware,
+        places,
+        op_costs(places, ledger, recording.op_seconds if recording else {}),
         advice,
-        memory_notes(memory, chip.hardware) + notes + program_caveats(graph, ledger.estimate),
-        loops_counted_once=loops,
-        unknown_costs=list(ledger.kernels.unknown),
+        notes + program_caveats(graph, ledger.estimate, is_measured=bool(recording)),
+        peak_flops=ledger.peak_flops,
         peak_bytes=memory.peak,
-        memory_bytes=chip.hardware.memory_bytes,
+        buffers=buffers_at_the_peak(places, ledger, memory),
+        copies=likely_copies(places, ledger),
+        loops_counted_once=graph.program.unknown_loops,
+        unknown_costs=list(ledger.kernels.unknown),
     )
 
 
-def _of_kernel(graph: TileGraph, config: TileConfig, setting: str, hardware: Hardware) -> Profile:
-    """A kernel is one fused op, which the tile model prices. It is named after its convolution, if it has one."""
-    target = hardware.target
-    rows = np.vstack([graph.config_feat, config.encode()])
-    time = KernelTime.of(replace(graph, config_feat=rows, config_runtime=np.zeros(len(rows), dtype=np.int64)), target)
-    terms = {name: float(seconds[-1]) for name, seconds in time.terms.items()}
-    convolutions = np.flatnonzero(opcode_mask("convolution")[graph.program.node_opcode])
-    naming = np.append(convolutions, graph.num_nodes - 1)[:1]
-    (name,) = zip(*names(graph.program, naming), strict=True)
-    padded_share = time.padding_bytes / max(time.traffic.stored_bytes, 1)
-    kernel = Cost(
-        *name,
-        memory_seconds=terms["memory"] + terms["short transfers"],
-        matrix_seconds=terms["matrix unit"] + terms["filter loads"],
-        vector_seconds=terms["vector work"],
-        copy_seconds=0.0,
-        overhead_seconds=terms["launch"] + terms["iterations"],
-        padding_bytes=padded_share * float(time.traffic.moved_bytes[-1]),
-        memory_padding_seconds=padded_share * terms["memory"],
-        matrix_padding_seconds=0.0,
-    )
-    listed = time.seconds[:-1]
-    best = int(listed.argmin())
-    advice = listed_advice(graph.config(best), best, graph.default_config, float(listed[best]), kernel.seconds)
-    notes = [
-        f"Its tiles take {time.tiling.iterations[-1]:,.0f} iterations, fetch {byte_count(time.refetched_bytes[-1])} "
-        f"more than once, and overhang the tensors' edges by {byte_count(time.ragged_bytes[-1])}.",
-        "A kernel's padding comes from its layouts and sizes, which no tile config changes.",
-        *kernel_caveats(target),
-    ]
-    profile = Profile(
-        graph.name, target.name, setting, [kernel], [], [advice] * (advice.gain >= LEAST_GAIN), notes, terms
-    )
-    return replace(profile, peak_bytes=float(time.traffic.stored_bytes), memory_bytes=hardware.memory_bytes)
+def _advice(subject: Subject, ledger: Ledger, places: Places) -> tuple[list[Advice], list[str]]:
+    """With the notes on it."""
+    program, advice = subject.graph.program, []
+    layouts = layout_advice(subject.graph, subject.config, ledger)
+    # What a poor config pads is no reason to change a size.
+    is_poor = layouts and subject.config != subject.graph.as_written
+    sizes, notes = ([], []) if is_poor else size_advice(program, ledger)
+    for found in consistent([*layouts, *sizes, *pattern_advice(subject, ledger, places)]):
+        sources = dict.fromkeys(places.of_node[node].source for node in found.nodes)
+        advice.append(replace(found, for_one_trip=bool(program.unknown_loops), sources=tuple(filter(None, sources))))
+    return advice, notes + [_TIME_IT] * any(found.config is not None for found in advice)

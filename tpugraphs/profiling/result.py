@@ -1,15 +1,20 @@
-"""A profile, and how it is shown."""
+"""A profile: what a run of a program takes, and where."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tpugraphs.display import Displayed, Table, byte_count, counted, duration, some_names
+from tpugraphs.display import Displayed, Table, duration, some_names
+from tpugraphs.errors import wrong_kind
 from tpugraphs.io.configs import config_to_json
-from tpugraphs.profiling.advice import LEAST_GAIN, Advice
-from tpugraphs.profiling.costs import SPENT_ON, Copy, Cost, summed
+from tpugraphs.profiling.advice import Advice
+from tpugraphs.profiling.changes import Changes
+from tpugraphs.profiling.costs import Buffer, Copy, Cost, summed, total
+from tpugraphs.profiling.folding import Folding
+from tpugraphs.profiling.places import Places
+from tpugraphs.profiling.recordings import ProgramTime
+from tpugraphs.profiling.tables import tables_of
+from tpugraphs.timing.hardware import Hardware
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,42 +22,79 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Profile(Displayed):
-    """The estimate for one run. Every list has its largest first."""
+    """The estimate for one run, and what a trace measured of it. Every list has its largest first."""
 
     name: str
-    tpu: str
     setting: str  # the config, in words
+    hardware: Hardware
+    places: Places = field(compare=False)
     ops: list[Cost]
-    copies: list[Copy]
     advice: list[Advice]
     notes: list[str]
+    peak_flops: float  # a second, on this program's types
+    peak_bytes: float  # of the device's memory, with padding
+    buffers: list[Buffer] = field(default_factory=list)  # that add up to that
+    copies: list[Copy] = field(default_factory=list)
     terms: dict[str, float] = field(default_factory=dict)  # a kernel's seconds in more detail, as it is one op
     loops_counted_once: list[int] = field(default_factory=list)  # the nodes of those whose trips are unknown
     unknown_costs: list[str] = field(default_factory=list)  # the ops of which only the memory traffic counts
-    peak_bytes: float = 0.0  # of the device's memory, with padding
-    memory_bytes: float = 0.0  # that the device has
+    program: ProgramTime | None = None  # of a trace
+    programs: list[ProgramTime] = field(default_factory=list)  # all in that trace
 
     @cached_property
-    def _whole(self) -> Cost:
-        return summed(self.lines or self.opcodes, lambda row: None)[0]
+    def whole(self) -> Cost:
+        return total(self.opcodes)
+
+    @property
+    def tpu(self) -> str:
+        return self.hardware.name
 
     @property
     def seconds(self) -> float:
-        return self._whole.seconds
+        return self.whole.seconds
+
+    @property
+    def measured_seconds(self) -> float | None:
+        return self.program.seconds if self.program else None
+
+    @property
+    def known_seconds(self) -> float:
+        return self.measured_seconds or self.seconds
 
     @property
     def padding_bytes(self) -> float:
-        return self._whole.padding_bytes
+        return self.whole.padding_bytes
 
     @property
     def useful_seconds(self) -> float:
         """The time without padding, copies and overhead: a measure of the program's work."""
-        whole = self._whole
+        whole = self.whole
         return whole.seconds - whole.padding_seconds - whole.copy_seconds - whole.overhead_seconds
 
     @property
+    def flops(self) -> float:
+        return self.whole.flops
+
+    @property
+    def bytes_moved(self) -> float:
+        return self.whole.bytes_moved
+
+    @property
+    def utilization(self) -> float:
+        """The share of the device's peak that the FLOPs take up, over the measured time if there is one."""
+        return self.flops / self.known_seconds / self.peak_flops
+
+    @property
+    def bandwidth_utilization(self) -> float:
+        return self.bytes_moved / self.known_seconds / self.hardware.target.bytes_per_second
+
+    @property
     def fits(self) -> bool:
-        return self.peak_bytes <= self.memory_bytes
+        return self.peak_bytes <= self.hardware.memory_bytes
+
+    @cached_property
+    def folding(self) -> Folding:
+        return Folding.of(self.places)
 
     @cached_property
     def lines(self) -> list[Cost]:
@@ -61,40 +103,63 @@ class Profile(Displayed):
         return summed(self.ops, lambda op: (op.source, op.scope)) if named else []
 
     @cached_property
+    def folded_lines(self) -> list[Cost]:
+        """With repeated layers together."""
+        lines = (line._replace(scope=self.folding.names[line.scope]) for line in self.lines)
+        return summed(lines, lambda line: (line.source, line.scope))
+
+    @cached_property
+    def scopes(self) -> list[Cost]:
+        """Each module's own time, without that of the modules within it, and with repeated layers together."""
+        return summed(self.folded_lines, lambda line: line.scope)
+
+    @cached_property
     def opcodes(self) -> list[Cost]:
         return summed(self.ops, lambda op: op.op)
+
+    @cached_property
+    def misses(self) -> list[Cost]:
+        """The ops that were measured, by how many seconds the estimate is off."""
+        measured = (op for op in self.ops if op.measured_seconds is not None)
+        return sorted(measured, key=lambda op: -abs(op.known_seconds - op.seconds))
+
+    def against(self, before: "Profile") -> Changes:
+        """What changed from `before` to this program, by module and by line."""
+        if not isinstance(before, Profile):
+            raise wrong_kind("a profile to compare with, as `profile` returns", before)
+        return Changes(before, self)
 
     @property
     def estimate(self) -> str:
         part = ", for one trip of each loop of unknown trips" * bool(self.loops_counted_once)
         kind = "an estimate of at least" if self.unknown_costs else "an estimated"
         part += f", as the cost of {some_names(self.unknown_costs)} is unknown" * bool(self.unknown_costs)
-        part += ", but it does not fit in memory" * (not self.fits)
-        return f"{kind} {duration(self.seconds)} on TPU {self.tpu}{part}"
+        estimated, chip = f"{kind} {duration(self.seconds)}", f"on TPU {self.tpu}"
+        if self.program:
+            return f"a measured {duration(self.program.seconds)} {chip}, against {estimated}{part}"
+        return f"{estimated} {chip}{part}" + ", but it does not fit in memory" * (not self.fits)
 
     @property
     def title(self) -> str:
         return f"{self.name}, {self.setting}: {self.estimate}"
 
+    def figures(self) -> dict[str, Any]:
+        """Those of the whole program."""
+        return {name: getattr(self, name) for name in _FIGURES}
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "tpu": self.tpu,
-            "setting": self.setting,
-            "seconds": self.seconds,
-            "loops_counted_once": self.loops_counted_once,
-            "unknown_costs": self.unknown_costs,
-            "peak_bytes": self.peak_bytes,
-            "fits": self.fits,
-            "useful_seconds": self.useful_seconds,
-            "padding_bytes": self.padding_bytes,
+        return self.figures() | {
             "advice": [
                 vars(advice) | {"config": None if advice.config is None else config_to_json(advice.config)}
                 for advice in self.advice
             ],
+            "scopes": list(map(_facts, self.scopes)),
             "lines": list(map(_facts, self.lines)),
             "ops": list(map(_facts, self.ops)),
             "copies": [copy._asdict() for copy in self.copies],
+            "buffers": [buffer._asdict() for buffer in self.buffers],
+            # An id has 64 bits, of which most readers of JSON keep 53.
+            "programs": [program._asdict() | {"id": str(program.id)} for program in self.programs],
             "terms": self.terms,
             "notes": self.notes,
         }
@@ -106,75 +171,15 @@ class Profile(Displayed):
         return pa.Table.from_pylist(list(map(_facts, self.ops)))
 
     def _tables(self, top: int = 10) -> list[Table]:
-        tables = [self._summary(), self._advice()]
-        if self.terms:
-            terms = sorted(self.terms.items(), key=lambda term: -term[1])
-            rows = [(*self._time(seconds), name) for name, seconds in terms if seconds]
-            tables.append(Table("By term", ("time", "share", "term"), rows, wraps=True))
-        elif self.lines:
-            tables.append(self._costs("source line", self.lines, top, [place(line) for line in self.lines[:top]]))
-        else:
-            kinds = [f"{row.op} ({row.num_ops:,})" for row in self.opcodes[:top]]
-            tables.append(self._costs("opcode", self.opcodes, top, kinds))
-        tables.append(self._costs("op", self.ops, top, [label(op) for op in self.ops[:top]]))
-        if self.copies:
-            copies = [(*self._time(copy.seconds), label(copy), copy.cause) for copy in self.copies[:top]]
-            title = "Likely copies" + _part(self.copies, top)
-            tables.append(Table(title, ("time", "share", "op", "why"), copies, wraps=True))
-        return [*tables, Table("Notes", notes=self.notes, wraps=True)]
-
-    def _time(self, seconds: float) -> tuple[str, str]:
-        return duration(seconds), f"{seconds / self.seconds:.1%}"
-
-    def _summary(self) -> Table:
-        whole = self._whole
-        shares = {name: getattr(whole, part) / self.seconds for name, part in SPENT_ON.items()}
-        spent = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
-        padding = f"{whole.padding_seconds / self.seconds:.0%} of the time, and {byte_count(whole.padding_bytes)} moved"
-        held = f"Memory: about {byte_count(self.peak_bytes)} at the peak, of {byte_count(self.memory_bytes)}."
-        return Table(self.title, notes=[f"Spent on: {spent}.", f"Lost to padding: {padding}.", held], wraps=True)
-
-    def _advice(self) -> Table:
-        if not self.advice:
-            return Table(f"There is no advice that gains {LEAST_GAIN:.0%}.", wraps=True)
-        where = {op.node: op for op in self.ops}
-        rows = []
-        for advice in self.advice:
-            ops = [where[node] for node in advice.nodes if node in where]
-            places: dict[object, str] = {}  # the costliest of each line
-            for op in ops[:3]:
-                named = op.source or op.scope
-                places.setdefault(named or op.node, place(op) if named else f"node {op.node}")
-            rows.append((advice.change + f". See {'; '.join(places.values())}" * bool(places), advice.outcome))
-        return Table("What would help, each alone", ("change", "estimated gain"), rows, wraps=True)
-
-    def _costs(self, what: str, costs: list[Cost], top: int, labels: list[str]) -> Table:
-        rows = [
-            (
-                *self._time(cost.seconds),
-                cost.bound,
-                f"{cost.padding_seconds / cost.seconds:.0%}",
-                byte_count(cost.padding_bytes),
-                name,
-            )
-            for cost, name in zip(costs, labels, strict=False)
-        ]
-        headers = ("time", "share", "bound", "padding", "bytes", what)
-        return Table(f"By {what}{_part(costs, top)}", headers, rows, wraps=True)
+        return tables_of(self, top)
 
 
-def place(row: Cost | Copy) -> str:
-    """The file's name without its folders, the line, and the scope."""
-    return " ".join(filter(None, (re.split(r"[/\\]", row.source)[-1], row.scope))) or "(no source)"
-
-
-def label(row: Cost | Copy) -> str:
-    return f"{row.node} {row.op} {row.type}" + f" {place(row)}" * bool(row.source or row.scope)
-
-
-def _part(rows: Sequence[object], top: int) -> str:
-    return f": the largest {top:,} of {counted(len(rows), 'row')}" * (len(rows) > top)
+_FIGURES = (
+    "name", "tpu", "setting", "seconds", "measured_seconds", "loops_counted_once", "unknown_costs", "flops",
+    "utilization", "bytes_moved", "bandwidth_utilization", "peak_bytes", "fits", "useful_seconds", "padding_bytes",
+)  # fmt: skip
 
 
 def _facts(cost: Cost) -> dict[str, Any]:
-    return cost._asdict() | {"seconds": cost.seconds, "padding_seconds": cost.padding_seconds, "bound": cost.bound}
+    derived = ("seconds", "forward_seconds", "padding_seconds", "bound")
+    return cost._asdict() | {name: getattr(cost, name) for name in derived}

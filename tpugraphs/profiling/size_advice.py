@@ -1,7 +1,7 @@
 """Sizes that would pad less, each priced on the resized program."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +12,12 @@ from tpugraphs.physics.layout.flow import Flow
 from tpugraphs.physics.layout.nesting import Nesting
 from tpugraphs.physics.layout.products import PRODUCTS, Products
 from tpugraphs.physics.target import Target
-from tpugraphs.profiling.advice import LEAST_GAIN, Advice
+from tpugraphs.profiling.advice import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal
 from tpugraphs.profiling.axes import Axes
 from tpugraphs.profiling.caveats import is_sharded
 from tpugraphs.profiling.ledger import Ledger
 from tpugraphs.profiling.sizes import Size, sizes_of
+from tpugraphs.timing.memory import memory_of
 
 _MOST_NAMED = 3
 # Pricing a size takes a pass over the whole program, so a large one has only its most wasteful sizes tried.
@@ -25,31 +26,50 @@ _MOST_GROWTH = {"batch": 4, "length": 2, "width": 2}
 _LEAST_KEPT = 0.8
 
 
-def size_advice(program: Program, ledger: Ledger) -> tuple[list[Advice], list[str]]:
+def size_advice(program: Program, ledger: Ledger) -> tuple[list[Proposal], list[str]]:
     """Advice on the sizes that waste most, and notes on those that the data sets."""
     if not ledger.kernels.flow or ledger.padding_seconds.sum() < LEAST_GAIN * ledger.seconds:
         return [], []
     flow = _as_written(program, ledger.kernels.flow, ledger.kernels.wiring.nesting)
     axes = Axes.of(program, flow)
-    wasteful = [size for size in sizes_of(program, flow, axes) if size.value % flow.target.matrix_unit]
+    sizes = sizes_of(program, flow, axes)
+    wasteful = [size for size in sizes if size.value % LANES]
+    aligned = {axis for size in sizes if size.value % LANES == 0 for axis in size.axes}
     wasting = dict(zip(wasteful, _wasting_ops(wasteful, axes, flow, ledger), strict=True))
     wastes = {size: ledger.padding_seconds[ops] for size, ops in wasting.items()}
-    advice, notes, followers = [], [], set[int]()
+    proposals, notes, followers = [], [], set[int]()
     tries = min(max(_NODES_PRICED // len(program), _FEWEST_TRIES), _MOST_TRIES)
     worthwhile = [size for size in wastes if wastes[size].sum() >= LEAST_GAIN * ledger.seconds]
     for size in sorted(worthwhile, key=lambda size: (_is_narrow(size), -wastes[size].sum(), -size.value)):
         if size.meaning == "input":
             notes.append(f"The input's {size.value:,} features or channels are padded too, but the data sets them.")
-        elif tries and not followers.issuperset(size.axes):
+        elif not followers.issuperset(size.axes):
             nodes = tuple(wasting[size][(-wastes[size]).argsort()[:_MOST_NAMED]].tolist())
-            for new in itertools.islice(_changes(size, axes, flow.target), tries):
+            for new in itertools.islice(filter(aligned.isdisjoint, _changes(size, axes, flow.target)), tries):
                 tries -= 1
                 after = ledger.of(ledger.kernels.resized(axes.resized(new)))
-                if _pads_less(size, ledger, after):
-                    advice.append(replace(_resizing(size, new, axes, ledger, after, is_sharded(program)), nodes=nodes))
+                own = {axis: new[axis] for other in sizes for axis in other.axes if axis in new}
+                advice = _resizing(size, own, axes, ledger, after, is_sharded(program))
+                if _pads_less(size, ledger, after) and _is_worth_it(advice, after):
+                    proposals.append(Proposal(replace(advice, nodes=nodes), _sizes_set(own, axes, flow)))
                     followers.update(new)
                     break
-    return [found for found in advice if found.gain >= LEAST_GAIN], notes
+    return proposals, notes
+
+
+def _is_worth_it(advice: Advice, after: Ledger) -> bool:
+    """Whatever grows must gain plainly, and must fit."""
+    if advice.per == "run":
+        return advice.gain >= LEAST_GAIN
+    room = after.estimate.chip.hardware.memory_bytes
+    return advice.gain >= LEAST_GAIN_OF_A_VENTURE and memory_of(after.kernels).peak <= room
+
+
+def _sizes_set(new: dict[int, int], axes: Axes, flow: Flow) -> dict[Hashable, Hashable]:
+    """A layout that was chosen for the old sizes does not hold for the new, where the compiler chooses."""
+    sites = flow.site_nodes[np.isin(axes.of_node[flow.products.holders], list(new)).any(axis=(1, 2))]
+    sets: dict[Hashable, Hashable] = {("layouts", node): None for node in sites.tolist()}
+    return sets | {("axis", axis): size for axis, size in new.items()}
 
 
 def _as_written(program: Program, flow: Flow, nesting: Nesting) -> Flow:

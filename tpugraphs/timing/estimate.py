@@ -11,9 +11,9 @@ from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import NodeLayouts
 from tpugraphs.physics.target import V3
 from tpugraphs.timing.chips import Chip, chip_named
-from tpugraphs.timing.counts import Counts
+from tpugraphs.timing.counts import Counts, Work
 from tpugraphs.timing.kernels import Kernels
-from tpugraphs.timing.rates import Times, kernel_times
+from tpugraphs.timing.rates import Rates, Times, kernel_times
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,17 @@ class Estimate:
 
     @cached_property
     def times(self) -> Times:
-        """Of all the runs of each kernel in one run of the program, which pays for one prefetch."""
-        work = self.kernels.work
-        once, waits = kernel_times(Counts(*work.counts.T), self.chip.rates)
-        times, waits = Times(*(part * work.runs for part in once)), waits * work.runs.clip(max=1)
-        if len(waits):
-            times.memory[waits.argmax()] += waits.max()
-        return times
+        return run_times(self.kernels.work, self.chip.rates)
 
     @cached_property
     def seconds(self) -> float:
         return self.chip.rates.program + float(np.sum(self.times))
+
+
+def run_times(work: Work, rates: Rates) -> Times:
+    """Of all the runs of each kernel in one run of the program, which pays for one prefetch."""
+    once, waits = kernel_times(Counts(*work.counts.T), rates)
+    times, waits = Times(*(part * work.runs for part in once)), waits * work.runs.clip(max=1)
+    if len(waits):
+        times.memory[waits.argmax()] += waits.max()
+    return times

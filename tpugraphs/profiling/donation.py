@@ -1,0 +1,49 @@
+"""What donating a program's arguments would save: copies before updates in place, and memory."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tpugraphs.display import byte_count
+from tpugraphs.graph import columns
+from tpugraphs.profiling.rewrites import Rewrite, Subject
+from tpugraphs.timing.estimate import Estimate
+from tpugraphs.timing.layouts import KEPT
+from tpugraphs.timing.memory import Memory, memory_of
+
+_HOW = "`jax.jit(..., donate_argnums=...)`"
+_LEAST_FREED = 0.05
+
+
+def undonated_updates(subject: Subject) -> Iterator[Rewrite]:
+    work = subject.estimate.kernels.work
+    if (copies := work.node[work.cause == KEPT].tolist()) and (donated := _donated(subject)):
+        slow = "An argument is copied whole, as it must stay as it is,"
+        yield Rewrite(copies, slow, f"If the caller no longer needs it, donate it with {_HOW}", donated.seconds)
+
+
+def donation_notes(subject: Subject, memory: Memory) -> list[str]:
+    """For a program that does not fit."""
+    if (donated := _donated(subject)) and (peak := memory_of(donated.kernels).peak) < (1 - _LEAST_FREED) * memory.peak:
+        return [f"Donating the arguments that the results replace, with {_HOW}, brings the peak to {byte_count(peak)}."]
+    return []
+
+
+def _donated(subject: Subject) -> Estimate | None:
+    """With each argument donated that a result of its type could replace. None if there is no such argument."""
+    wiring, program = subject.estimate.kernels.wiring, subject.graph.program
+    if wiring.is_compiled or not subject.origins:
+        return None
+
+    def types(nodes: np.ndarray) -> list[tuple[str, tuple[int, ...]]]:
+        return [(subject.array(node).type, subject.array(node).shape) for node in nodes.tolist()]
+
+    unreplaced = Counter(types(wiring.results)) - Counter(types(np.flatnonzero(wiring.is_argument & ~wiring.is_kept)))
+    kept, numbers = np.flatnonzero(wiring.is_kept), set()
+    for node, type in zip(kept.tolist(), types(kept), strict=True):
+        if unreplaced[type]:
+            unreplaced[type] -= 1
+            numbers.add(int(program.node_feat[wiring.holder[node], columns.PARAMETER_NUMBER]))
+    return subject.of_program(replace(program, donated=program.donated | numbers)) if numbers else None
