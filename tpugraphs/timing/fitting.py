@@ -17,8 +17,6 @@ USUAL_ERROR = 0.1
 _SPREADS = np.array([0.25 if name in PEAKS else 0.7 for name in Rates._fields])
 # Most kernels read as much as they write, and say little of which is slower. The two are the first of the rates.
 _READS_FROM_WRITES = 0.15
-# A smaller change in a time is lost in the model's own error.
-_SHOWS = 0.05
 
 
 class Measured(NamedTuple):
@@ -92,14 +90,6 @@ def fitted(
     lowest = np.array(rooms)[is_free] - np.log(beyond_peaks)
     first = np.maximum(0, lowest + 0.01)
     return scaled(of_all(least_squares(residuals, first, bounds=(lowest, np.inf), ftol=1e-5).x))
-
-
-def telling(measured: Sequence[Measured], rates: Rates) -> list[str]:
-    """The rates of which these measurements say something: were one twice as slow, a measurement would show it."""
-    batch = Batch.of(measured)
-    now = batch.seconds(rates)
-    slower = {name: batch.seconds(rates._replace(**{name: 2 * rate})) for name, rate in rates._asdict().items()}
-    return [name for name, seconds in slower.items() if (seconds > now * (1 + _SHOWS)).any()]
 
 
 def _room(name: str, chip: str, rates: Rates) -> float:
