@@ -27,12 +27,13 @@ _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; color: #222 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 80em; margin: 2em auto; padding: 0 1em; color: #222 }
 p { overflow-wrap: break-word }
 p:has(b) { margin: 1.8em 0 .4em }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2em .8em; border-bottom: 1px solid #ddd; text-align: right; vertical-align: top }
+th { white-space: nowrap }
 td { max-width: 38em; overflow-wrap: break-word }
 tr > :first-child { text-align: left; padding-left: 0 }
 img { width: 340px; max-width: 100% }

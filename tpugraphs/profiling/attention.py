@@ -26,8 +26,8 @@ def stored_attention(subject: Subject) -> Iterator[Rewrite]:
         # The kernel's gradient computes the logits and their exponentials anew.
         work = _with_again(subject, _without_traffic(subject, logits), forward if len(forward) < len(own) else [])
         yield Rewrite(
-            makers,
-            "Attention writes all its logits to memory",
+            sorted(set(makers) & set(forward)) or makers,
+            "attention writes all its logits to memory",
             "Use a fused kernel, such as `splash_attention` or `flash_attention` in `jax.experimental.pallas.ops.tpu`",
             subject.seconds_of(work),
             at_most=True,

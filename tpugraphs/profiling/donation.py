@@ -20,7 +20,7 @@ _LEAST_FREED = 0.05
 def undonated_updates(subject: Subject) -> Iterator[Rewrite]:
     work = subject.estimate.kernels.work
     if (copies := work.node[work.cause == KEPT].tolist()) and (donated := _donated(subject)):
-        slow = "An argument is copied whole, as it must stay as it is,"
+        slow = "an argument is copied whole, as the program may not change it"
         yield Rewrite(copies, slow, f"If the caller no longer needs it, donate it with {_HOW}", donated.seconds)
 
 

@@ -42,7 +42,8 @@ def pattern_advice(subject: Subject, ledger: Ledger, places: Places) -> list[Pro
         nodes = sorted(set(rewrite.nodes), key=lambda node: (-seconds[node], node))
         sources = dict.fromkeys(places.of_node[node].source for node in nodes)
         where = [str(Place(source)) for source in sources if source] or [f"node {node}" for node in nodes]
-        change = f"{rewrite.slow} at {some_names(where, _MOST_NAMED)}. {rewrite.instead}"
+        within = "In the gradient of" if all(subject.origins[node].is_backward for node in nodes) else "At"
+        change = f"{within} {some_names(where, _MOST_NAMED)}, {rewrite.slow}. {rewrite.instead}"
         gain = 1 - rewrite.seconds / subject.estimate.seconds
         advice = Advice(change, rewrite.seconds, gain, nodes=tuple(nodes), at_most=rewrite.at_most, is_rewrite=True)
         proposals.append(Proposal(advice, {}))
@@ -57,14 +58,14 @@ def _high_precision(subject: Subject) -> Iterator[Rewrite]:
         name = "HIGH" if max(map(passes.__getitem__, wide)) <= 3 else "HIGHEST"
         yield Rewrite(
             wide,
-            f"f32 is multiplied at {name} precision, in several passes of the matrix unit,",
+            f"f32 is multiplied at {name} precision, in several passes of the matrix unit",
             "If inputs rounded to bf16 will do, use the default `precision`, which still sums in f32",
             subject.seconds_with(lambda details: replace(details, precision=1)),
         )
 
 
 def _emulated_types(subject: Subject) -> Iterator[Rewrite]:
-    kinds = [(_NARROWER, "Types of 64 bits are emulated", "Use 32 bits, or leave `jax_enable_x64` off")]
+    kinds = [(_NARROWER, "types of 64 bits are emulated", "Use 32 bits, or leave `jax_enable_x64` off")]
     if subject.estimate.chip.hardware.emulates_f16:
         kinds.append(({"f16": "bf16"}, "f16 is emulated on this chip", "Use bfloat16"))
     for types, slow, instead in kinds:
@@ -86,12 +87,12 @@ def _serial_indexing(subject: Subject) -> Iterator[Rewrite]:
         for node in nodes:
             work.counts[subject.kernel_of[node]] = _dense(subject, node, is_one_hot)
         instead = "Multiply by `jax.nn.one_hot` of the indices instead" if is_one_hot else _WITHOUT_INDICES[opcode]
-        yield Rewrite(nodes, f"A {opcode} of {kind}", instead, subject.seconds_of(work), at_most=not is_one_hot)
+        yield Rewrite(nodes, f"a {opcode} of {kind}", instead, subject.seconds_of(work), at_most=not is_one_hot)
 
 
 def _serial_kind(subject: Subject, node: int) -> str:
     details, values = subject.origins[node].details, _values(subject, node)
-    if subject.estimate.kernels.ops.counted("launches")[node]:
+    if subject.counts(node).launches:
         return "windows, as from a dynamic slice under `vmap`, becomes a loop"
     is_scalar = math.prod(map(values.size, details.window_dimensions)) == 1
     return "scalars moves them one at a time" * (is_scalar and values.elements > 1)
@@ -125,12 +126,11 @@ def _one_hot_gains(subject: Subject, node: int) -> bool:
 
 
 def _reversed_lanes(subject: Subject) -> Iterator[Rewrite]:
-    updates = subject.estimate.kernels.ops.counted("updates")
-    if nodes := [node for node in subject.running("reverse") if updates[node]]:
+    if nodes := [node for node in subject.running("reverse") if subject.counts(node).updates]:
         work = subject.work()
         Counts(*work.counts.T).updates[[subject.kernel_of[node] for node in nodes]] = 0
         instead = "Keep that axis further out, or multiply by a reversed identity matrix"
-        yield Rewrite(nodes, "The last axis is reversed row by row", instead, subject.seconds_of(work), at_most=True)
+        yield Rewrite(nodes, "the last axis is reversed row by row", instead, subject.seconds_of(work), at_most=True)
 
 
 _PATTERNS: tuple[Pattern, ...] = (

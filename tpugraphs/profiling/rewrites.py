@@ -12,7 +12,7 @@ from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.graph.program import Origin, Program
 from tpugraphs.timing.arrays import Array
-from tpugraphs.timing.counts import Work
+from tpugraphs.timing.counts import Counts, Work
 from tpugraphs.timing.estimate import Estimate, run_times
 
 
@@ -48,6 +48,10 @@ class Subject:
     def array(self, node: int) -> Array:
         ops = self.estimate.kernels.ops
         return ops.arrays[ops.array[node]]
+
+    def counts(self, node: int) -> Counts:
+        ops = self.estimate.kernels.ops
+        return Counts(*ops.counts[ops.op[node]].tolist())
 
     def operands(self, node: int) -> list[Array]:
         return list(map(self.array, self.estimate.kernels.wiring.operands(node)))
