@@ -14,6 +14,7 @@ from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.collections import graph_name
 from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane, other_kind
 from tpugraphs.io.npz import read_npz
+from tpugraphs.io.trace_folders import is_log_folder
 
 _MLIR_BYTECODE = b"ML\xefR"
 _MLIR_TEXT = re.compile(r'^[ \t]*(module\b[^\n]*\{|func\.func |"builtin\.module")', re.M)
@@ -36,6 +37,8 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
     file = as_path(path)
     check_draw(candidates, seed)
     with naming(path):
+        if file.is_dir() and is_log_folder(file):
+            raise InputError("this folder holds a trace of XProf's, which `profile` reads")
         with file.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
         if not head:

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import tpugraphs as tg
-from scripts.benchmarks import against, competition, datasets, own, profiling, real, scale, training, untied
+from scripts.benchmarks import against, competition, datasets, own, profiling, real, scale, traces, training, untied
 from scripts.results import recipes
 
 
@@ -57,6 +57,7 @@ PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
     "untied": lambda given: untied.scoring(given.model, given.generated, given.scale),
     "update": lambda given: untied.updating(given.gnn, given.five[recipes.FIVE_GRAPHS.index("resnet50.8x8.fp16")]),
     "profile": lambda given: profiling.run(given.five),
+    "traces": lambda given: traces.run(given.work, given.scale),
     "growth": lambda given: scale.growth(given.gnn, given.generated, given.scale),
     "programs": _programs,
     "memory": lambda given: scale.memory(given.generated, given.scale),

@@ -28,6 +28,11 @@ def trace_in(path: Path) -> tuple[Path, list[str]]:
     return hosts[0], [f"The trace is {hosts[0].relative_to(path)}{': ' * bool(why)}{', and there '.join(why)}."]
 
 
+def is_log_folder(folder: Path) -> bool:
+    """Whether a trace lies where XProf puts one. Unlike `trace_in`, it is quick on a folder of any size."""
+    return any(any(folder.glob(f"{depth}*.xplane.pb")) for depth in ("", "plugins/profile/*/"))
+
+
 def _files(folder: Path, pattern: str) -> list[Path]:
     """A copy from macOS has a hidden file of the same ending beside each."""
     return sorted(file for file in folder.rglob(pattern) if file.is_file() and not file.name.startswith("."))

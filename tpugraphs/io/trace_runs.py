@@ -1,15 +1,15 @@
-"""The ops of one program in a trace, summed over those of its runs that were recorded whole."""
+"""The ops of a device's programs, summed over those of their runs that were recorded whole."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs.io.xplane import OPS, RUNS, Device, Events, ProgramName, Tally
+from tpugraphs.io.xplane import OPS, RUNS, Device, Events, Label, ProgramName, Tally
 
 # The start or the end of a recording can only have cut the device's first and last runs, so those are kept apart.
-_INNER, _FIRST, _LAST = range(3)
+_INNER, _FIRST, _LAST = _PLACES = range(3)
 
 
 class Ran(NamedTuple):
@@ -22,82 +22,89 @@ class Ran(NamedTuple):
     calls: set[str]  # the instructions that only span those of a function
 
 
-class _Runs(NamedTuple):
-    start: np.ndarray  # in order
-    seconds: np.ndarray
-    end: float  # of the last
-    place: np.ndarray
+class Runs:
+    """Those of one program, which are given to it first, and then their ops."""
+
+    def __init__(self, count: int, labels: Mapping[int, Label]) -> None:
+        self._labels, self._filled, self._end = labels, 0, -np.inf
+        self._start, self._seconds = np.empty(count), np.empty(count)
+        self._place, self._sizes = np.full(count, _INNER, np.int8), np.zeros(count, np.int32)
+        self._tallies = [Tally() for _ in _PLACES]
+
+    def add_runs(self, events: Events) -> None:
+        rows = slice(self._filled, self._filled + len(events.label))
+        self._start[rows], self._seconds[rows] = events.start, events.seconds
+        self._filled, self._end = rows.stop, events.end.max(initial=self._end)
+
+    def order(self, first: float, last: float) -> None:
+        """Given when the device's first and last runs start."""
+        self._seconds = self._seconds[np.argsort(self._start, kind="stable")]
+        self._start.sort()
+        if self._start[-1] == last:
+            self._place[-1] = _LAST
+        if self._start[0] == first:
+            self._place[0] = _FIRST
+
+    def add_ops(self, events: Events) -> None:
+        """Ops before or after all runs are of one whose own event was cut off."""
+        within = (events.start >= self._start[0]) & (events.start <= self._end)
+        labels, seconds = events.label[within], events.seconds[within]
+        run = np.searchsorted(self._start, events.start[within], side="right") - 1
+        seen, counts = np.unique(run, return_counts=True)
+        self._sizes[seen] += counts
+        for place in np.unique(places := self._place[run]).tolist():
+            self._tallies[place].add(labels[places == place], seconds[places == place])
+
+    def summed(self, always: Collection[str]) -> Ran:
+        """`always` names the instructions that no run skips."""
+        cut = [place for place in (_FIRST, _LAST) if self._lacks_one(place, always) or self._has_fewer(place)]
+        # Where a device's buffer was full, runs are recorded without their ops.
+        is_kept = ~np.isin(self._place, cut) & (self._sizes > 0)
+        if not (is_whole := bool(is_kept.any())):
+            cut, is_kept = [], ~is_kept
+        count, kept = int(is_kept.sum()), [self._tallies[place] for place in _PLACES if place not in cut]
+        events, seconds = Counter[str](), Counter[str]()
+        for label, total in (item for tally in kept for item in tally.totals.items()):
+            events.update({self._labels[label].name: total.events / count})
+            seconds.update({self._labels[label].name: total.seconds / count})
+        calls = {self._labels[label].name for tally in kept for label in tally.events if self._labels[label].is_call}
+        return Ran(count, float(self._seconds[is_kept].sum()), len(is_kept) - count, is_whole, events, seconds, calls)
+
+    def _lacks_one(self, place: int, always: Collection[str]) -> bool:
+        """Whether another run has an op that this one lacks, though none skips it."""
+        names = [{self._labels[label].name for label in tally.events} for tally in self._tallies]
+        return any(name in always for name in set().union(*names) - names[place])
+
+    def _has_fewer(self, place: int) -> bool:
+        """Whether the inner runs all have one number of ops, and this one fewer, as when it was cut within a loop."""
+        inner, own = self._sizes[(self._place == _INNER) & (self._sizes > 0)], self._sizes[self._place == place]
+        return len(inner) > 1 and bool((inner == inner[0]).all() and (own < inner[0]).any())
 
 
-def ops_of(device: Device, program: ProgramName, always: Collection[str]) -> Ran:
-    """`always` names the instructions that no run skips."""
-    runs = _runs_of(device, program)
-    sizes, tallies = _tallied(device, program, runs)
-    events, seconds = ([_by_name(device, getattr(tally, it)) for tally in tallies] for it in ("events", "seconds"))
-    cut = [place for place in (_FIRST, _LAST) if _is_cut(place, runs.place, sizes, events, always)]
-    # Where a device's buffer was full, runs are recorded without their ops.
-    is_kept = ~np.isin(runs.place, cut) & (sizes > 0)
-    if not (is_whole := bool(is_kept.any())):
-        cut, is_kept = [], np.ones(len(sizes), dtype=bool)
-    count, places = int(is_kept.sum()), [place for place in (_INNER, _FIRST, _LAST) if place not in cut]
-
-    def mean(parts: list[Counter[str]]) -> dict[str, float]:
-        names = dict.fromkeys(name for place in places for name in parts[place])
-        return {name: sum(parts[place][name] for place in places) / count for name in names}
-
-    calls = {label.name for label in device.labels.values() if label.program_id == program.id and label.is_call}
-    total = float(runs.seconds[is_kept].sum())
-    return Ran(count, total, len(sizes) - count, is_whole, mean(events), mean(seconds), calls)
-
-
-def _runs_of(device: Device, program: ProgramName) -> _Runs:
-    labels = [label for label in device.labels if device.program_of(label) == program]
-    count = device.programs[program].events
-    start, seconds, filled = np.empty(count), np.empty(count), 0
-    first, last, end = np.inf, -np.inf, -np.inf
+def runs_of(device: Device, programs: Collection[ProgramName]) -> dict[ProgramName, Runs]:
+    """Each line is read once, for all these programs."""
+    found = {program: Runs(device.programs[program].events, device.labels) for program in programs}
+    runs, numbers = list(found.values()), {program: number for number, program in enumerate(found)}
+    of_runs = {key: numbers[name] for key in device.labels if (name := device.program_of(key)) in numbers}
+    by_id = {program.id: number for program, number in numbers.items()}
+    of_ops = {key: by_id[label.program_id] for key, label in device.labels.items() if label.program_id in by_id}
+    first, last = np.inf, -np.inf
     for events in device.events(RUNS):
         first, last = events.start.min(initial=first), events.start.max(initial=last)
-        own = _chosen(events, np.isin(events.label, labels))
-        rows = slice(filled, filled := filled + len(own.label))
-        start[rows], seconds[rows], end = own.start, own.seconds, own.end.max(initial=end)
-    seconds = seconds[np.argsort(start, kind="stable")]
-    start.sort()
-    place = np.full(count, _INNER, np.int8)
-    place[-1] = _LAST if start[-1] == last else _INNER
-    place[0] = _FIRST if start[0] == first else place[0]
-    return _Runs(start, seconds, float(end), place)
-
-
-def _tallied(device: Device, program: ProgramName, runs: _Runs) -> tuple[np.ndarray, list[Tally]]:
-    """The number of ops in each run, and the ops of the runs in each place. Those outside all runs are of cut ones."""
-    labels = np.array([key for key, label in device.labels.items() if label.program_id == program.id], np.int64)
-    sizes, tallies = np.zeros(len(runs.start), np.int32), [Tally(), Tally(), Tally()]
+        for number, own in _by_program(events, of_runs):
+            runs[number].add_runs(own)
+    for each in runs:
+        each.order(first, last)
     for events in device.events(OPS):
-        is_within = (events.start >= runs.start[0]) & (events.start <= runs.end)
-        own = _chosen(events, is_within & np.isin(events.label, labels))
-        run = np.searchsorted(runs.start, own.start, side="right") - 1
-        seen, counts = np.unique(run, return_counts=True)
-        sizes[seen] += counts
-        for place, tally in enumerate(tallies):
-            there = runs.place[run] == place
-            tally.add(own.label[there], own.seconds[there])
-    return sizes, tallies
+        for number, own in _by_program(events, of_ops):
+            runs[number].add_ops(own)
+    return found
 
 
-def _is_cut(place: int, places: np.ndarray, sizes: np.ndarray, events: list[Counter], always: Collection[str]) -> bool:
-    """Whether that run lacks an op that none skips and another has, or has fewer than the inner runs all have."""
-    if any(name in always and name not in events[place] for others in events for name in others):
-        return True
-    inner = sizes[(places == _INNER) & (sizes > 0)]
-    return len(inner) > 1 and bool((inner == inner[0]).all() and (sizes[places == place] < inner[0]).any())
-
-
-def _by_name(device: Device, amounts: Counter[int]) -> Counter[str]:
-    named = Counter[str]()
-    for label, amount in amounts.items():
-        named[device.labels[label].name] += amount
-    return named
-
-
-def _chosen(events: Events, which: np.ndarray) -> Events:
-    return Events(*(column[which] for column in events))
+def _by_program(events: Events, numbers: Mapping[int, int]) -> Iterator[tuple[int, Events]]:
+    """`numbers` has the program of each label that is wanted."""
+    labels, label = np.unique(events.label, return_inverse=True)
+    of_labels = np.array([numbers.get(it, -1) for it in labels.tolist()], dtype=np.int64)
+    for number in np.unique(of_labels[of_labels >= 0]).tolist():
+        own = (of_labels == number)[label]
+        yield number, Events(*(column[own] for column in events))

@@ -13,7 +13,7 @@ import numpy as np
 from tpugraphs.errors import InputError
 from tpugraphs.io import schema
 
-DAMAGED = "the file is cut off or damaged"
+DAMAGED = "the file is cut off or damaged: copy the *.xplane.pb file again, or record a new one"
 # The low three bits of a field's tag say how its value is written.
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}

@@ -41,9 +41,9 @@ def calibrate(
     fits = _fits(programs, chip)
     by_fold = [_fits([it for it in programs if it not in judged[fold::folds]], chip) for fold in range(folds)] or [fits]
     misses = [_misses(judged, rates) for rates in zip(*by_fold, strict=True)]
-    chosen = 0
-    if folds and not _helps(misses[-1], misses[0], scatter(_to_fit(programs), fits[0]) <= _EXPLAINED):
-        chosen = 1 if _helps(misses[-1], misses[1], is_explained=True) else 2
+    helping = (_helps(misses[-1], *it, programs) for it in zip(misses, fits, strict=True))
+    chosen = next((number for number, helps in enumerate(helping) if helps), -1) if folds else 0
+    if chosen:
         notes.append(_refusal(_errors(misses[-1], misses[0]), fits[chosen] == chip.rates))
     notes += _of_peaks(chip, fits[chosen]) + evidence.notes
     errors = _errors(misses[-1], misses[chosen])
@@ -71,10 +71,11 @@ def _misses(programs: Sequence[Timed], by_fold: Sequence[Rates]) -> Misses:
     return np.array([[mean(program.wholes, rates), mean(program.kernels, rates)] for program, rates in with_rates])
 
 
-def _helps(before: Misses, after: Misses, is_explained: bool) -> bool:
+def _helps(before: Misses, after: Misses, rates: Rates, programs: Sequence[Timed]) -> bool:
     """Where the times scatter in a way that no rates explain, a small gain is luck, and the next program would lose."""
     gains = np.nanmean(before - after, axis=1)
     luck = _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
+    is_explained = scatter(_to_fit(programs), rates) <= _EXPLAINED
     return bool(gains.mean() >= (-_NO_HARM if is_explained else luck))
 
 

@@ -1,5 +1,6 @@
 """What `calibrate` is given, checked and counted up as the timing model's measurements."""
 
+import itertools
 import math
 import os
 import warnings
@@ -25,6 +26,8 @@ from tpugraphs.timing.kernels import Kernels
 _ABSURD = 100
 # In a program of more kernels, the gaps between them hide what its start takes.
 _FEW_KERNELS = 10
+# The weight of such a time. Unlike a kernel's, it is nearly one rate by itself, and no counts can be wrong in it.
+_OF_A_START = 4.0
 # These run beside other ops, and their events are only the time that something waited for them.
 _ASYNCHRONOUS = ("-start", "-update", "-done")
 # Beside its steps a trace has programs that only set up arguments, and take under this share of the longest's time.
@@ -85,14 +88,9 @@ class Evidence:
             other = "`tpu` is" if self._is_given else "an earlier one is from"
             raise InputError(f"the trace is from a {session.tpu}, and {other} a {start.name}: calibrate one at a time")
         self._start = start
-        if not any(session.has_module(program) for program in session.programs):
-            raise session.lacks_module(session.programs[0])
-        added = []
-        for program in session.programs:
-            if session.has_module(program):
-                added.append((self._add_recording(session.recording(program)), program.seconds))
-            else:
-                self._leave_out(program.name, "as the trace lacks their HLO")
+        added = [(self._add_recording(it), it.program.seconds) for it in session.recordings(session.programs)]
+        for program in itertools.filterfalse(session.has_module, session.programs):
+            self._leave_out(program.name, "as the trace lacks their HLO")
         longest = max((seconds for timed, seconds in added if timed), default=0)
         for timed, seconds in added:
             if timed and seconds >= _MINOR * longest:
@@ -114,7 +112,7 @@ class Evidence:
         if not kernels.unknown and not graph.program.unknown_loops and recording.program.seconds > 0:
             timed.wholes.append(whole := Measured(tpu, kernels.work, recording.program.seconds))
             if kernels.work.runs.sum() <= _FEW_KERNELS:
-                outside = whole._replace(seconds=whole.seconds - seconds.sum(), has_kernels=False)
+                outside = whole._replace(seconds=whole.seconds - seconds.sum(), weight=_OF_A_START, has_kernels=False)
                 timed.starts += self._plausible([outside])
         return timed
 

@@ -1,6 +1,7 @@
 """What a trace measured of a program: its compiled module, its chip, and the time of each of its ops."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.hlo import module_program, parse_module
 from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane
 from tpugraphs.io.trace_folders import trace_in
-from tpugraphs.io.trace_runs import ops_of
+from tpugraphs.io.trace_runs import Runs, runs_of
 from tpugraphs.io.xplane import ProgramName, Trace
 from tpugraphs.profiling.placing import Module
 
@@ -68,7 +69,7 @@ def recorded(path: PathLike, program: str | int | None = None) -> Recording:
         raise wrong_kind("a program's name or id", program)
     with naming(path):
         session = Session(path)
-        return session.recording(_chosen(session.programs, program))
+        return next(session.recordings([_chosen(session.programs, program)]))
 
 
 class Session:
@@ -94,13 +95,21 @@ class Session:
     def tpu(self) -> str:
         return _chip(next((device.kind for device in self.trace.devices if device.kind), ""))
 
-    def recording(self, program: ProgramTime) -> Recording:
-        tpu, name = self.tpu, ProgramName(program.name, program.id)
-        if not self.has_module(program):
-            raise self.lacks_module(program)
+    def recordings(self, programs: list[ProgramTime]) -> Iterator[Recording]:
+        """Of those of these programs whose HLO the trace has. At least one must."""
+        tpu, names = self.tpu, {it: ProgramName(it.name, it.id) for it in programs if self.has_module(it)}
+        if not names:
+            raise self._lacks_module(programs[0])
+        runs: dict[ProgramName, Runs] = {}
+        for device in self.trace.devices:
+            if there := [name for name in names.values() if self.device_of[name] is device]:
+                runs |= runs_of(device, there)
+        return (self._recording(program, tpu, runs[name]) for program, name in names.items())
+
+    def _recording(self, program: ProgramTime, tpu: str, runs: Runs) -> Recording:
         with naming(program.name):
             module = Module(module_program(parse_module(self.trace.modules[program.id].content)))
-        ran = ops_of(self.device_of[name], name, module.in_entry)
+        ran = runs.summed(module.in_entry)
         timed, placed = program._replace(runs=ran.runs, seconds=ran.seconds / ran.runs), module.with_times(ran)
         graph, notes = draw_candidates(program.name, placed.program, 1, among=()), self.notes + placed.notes
         programs = [timed if other == program else other for other in self.programs]
@@ -109,7 +118,7 @@ class Session:
     def has_module(self, program: ProgramTime) -> bool:
         return program.id in self.trace.modules
 
-    def lacks_module(self, program: ProgramTime) -> InputError:
+    def _lacks_module(self, program: ProgramTime) -> InputError:
         others = list(filter(self.has_module, self.programs))
         return InputError(
             f"the trace has the times of the program {program.name} but not its HLO, or it is cut off. Record it again "

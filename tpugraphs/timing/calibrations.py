@@ -58,7 +58,7 @@ class Calibration:
         if not self.folds:
             return f"{origin} Those were too few to leave any out, so the error on other programs is not known."
         error = self.errors[0]
-        return f"{origin} Left out of it, its {error.of} were off by {error.after:.0%}, and {error.before:.0%} before."
+        return f"{origin} On {error.of} left out of it, the error went from {error.before:.1%} to {error.after:.1%}."
 
     def tables(self, tpu: str, rates: Rates) -> list[Table]:
         if self.folds:
