@@ -96,11 +96,11 @@ def main():
     only = parser.parse_args().only
     if only != "memory":
         ratios = "`from_jax`", "StableHLO", "HLO", "compiled HLO, over XLA's of that", "XLA's compiled over lowered"
-        print(table(xla_programs.FOR_FLOPS, flops_row, "XLA's MFLOPs, lowered", *ratios), end="\n\n")
+        print(table(xla_programs.FOR_FLOPS, flops_row, "XLA's MFLOPs, lowered", *ratios))
     if only != "flops":
         ratios = "ours", "arguments and results", "ours, over XLA's default", "ours of its compiled HLO, over that"
         for programs in (xla_programs.FOR_MEMORY, xla_programs.LEFT_OUT):
-            print(table(programs, memory_row, "XLA's MB, frugal", *ratios), end="\n\n")
+            print(table(programs, memory_row, "XLA's MB, frugal", *ratios))
 
 
 if __name__ == "__main__":

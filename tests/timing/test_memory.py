@@ -133,3 +133,13 @@ def test_against_xla_on_the_cpu(program, error):
     compiled = against_xla.lowered(*program).compile()
     assert against_xla.unpadded_peak(*program) == pytest.approx(against_xla.peak(compiled), rel=error)
     assert memory(compiled.as_text()).peak == pytest.approx(against_xla.peak(compiled), rel=0.06)
+
+
+def test_what_is_written_early_is_made_when_it_is_needed():
+    def chain(x, weights):
+        for square in [w @ w for w in weights]:
+            x = x @ square
+        return x
+
+    found = memory(chain, f32(8, 1024), [SQUARE] * 5)
+    assert (found.peak - found.least) / TENSOR == pytest.approx(1, abs=0.02)

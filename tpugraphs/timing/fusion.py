@@ -4,9 +4,7 @@ An op joins its readers' loop if they are all in one. A loop that several read i
 less than storing it. Then a loop joins the kernel that makes its input, or another that reads the same.
 """
 
-import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -35,19 +33,6 @@ class Members(NamedTuple):
     leads: np.ndarray  # for each kernel, in the order in which they run: the op that it is named after
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Loops form no cycles, and are so many that the collector would search the whole heap for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_uncollected()
 def fuse(wiring: Wiring, reads: Reads, value_bytes: np.ndarray, vector_ops: np.ndarray) -> Members:
     """`vector_ops` counts each node's ops on single elements."""
     if wiring.is_compiled:

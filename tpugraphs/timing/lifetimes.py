@@ -1,6 +1,6 @@
 """When each value of a computation is alive, and which values share a buffer."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -53,12 +53,12 @@ def _ends(computation: Computation, steps: list[Step], size: Sequence[float]) ->
     end |= dict.fromkeys((*computation.results, *computation.kept), len(steps) + 1)
     donated = set(computation.donated)
     for at, step in enumerate(steps):
-        written = [size[value] for value in step.writes]
-        # A donated argument comes first, as a result needs its buffer.
-        for value in sorted(step.overwrites, key=donated.__contains__, reverse=True):
-            if end[value] == at + 1 and size[value] in written:
-                written.remove(size[value])
-                end[value] = at
+        if ending := [value for value in step.overwrites if end[value] == at + 1]:
+            written = Counter(size[value] for value in step.writes)
+            # A donated argument comes first, as a result needs its buffer.
+            for value in sorted(ending, key=donated.__contains__, reverse=True):
+                written[size[value]] -= 1
+                end[value] -= written[size[value]] >= 0
     return end
 
 

@@ -14,7 +14,7 @@ from tpugraphs.timing.counts import NO_COPY, Counts
 from tpugraphs.timing.kernels import Kernels
 from tpugraphs.timing.layouts import KEPT
 from tpugraphs.timing.lifetimes import Held, held_by
-from tpugraphs.timing.scheduling import orders_of
+from tpugraphs.timing.scheduling import order_of
 from tpugraphs.timing.steps import computations_of
 
 # In place of the step during which a copy is held.
@@ -31,7 +31,6 @@ class Memory(NamedTuple):
 
 
 def memory_of(kernels: Kernels) -> Memory:
-    """A compiled module runs in its own order. Any other runs in the best of a few."""
     wiring, copies = kernels.wiring, _Copies.of(kernels)
     # A value goes by its node's number, and the copies follow.
     nodes, sizes = np.r_[np.arange(len(wiring)), copies.node], np.r_[_sizes(kernels), copies.bytes]
@@ -49,9 +48,8 @@ def memory_of(kernels: Kernels) -> Memory:
         computation.results = [copy_of.get(value, value) for value in computation.results]
         for node in computation.steps.keys() & called.keys():
             during[node] += called[node].passing
-        orders = [sorted(computation.steps)] if wiring.is_compiled else orders_of(computation, size)
-        held = min((held_by(computation, order, size, during) for order in orders), key=lambda it: total(it.passing))
-        caller = wiring.nesting.callers.item(number)
+        order = sorted(computation.steps) if wiring.is_compiled else order_of(computation, size)
+        held, caller = held_by(computation, order, size, during), wiring.nesting.callers.item(number)
         called[caller] = max(held, called[caller], key=lambda it: total(it.passing) + total(it.fixed) * (caller < 0))
 
     fixed, passing = called[-1]
@@ -99,8 +97,7 @@ def _sizes(kernels: Kernels) -> np.ndarray:
         size = np.where(tile_ranks > 0, size, ops.of_arrays("data_bytes"))
         size *= np.isin(nodes, wiring.value[wiring.stands_for[is_main]])
     # The elements of a tuple are nodes of their own, unless it is only given or returned whole.
-    is_opened = np.isin(nodes, wiring.first_operand[wiring.is_one_of("get-tuple-element")])
-    size += in_tuples * (~is_opened & ~wiring.is_one_of("tuple") & (wiring.is_root | wiring.is_argument))
+    size += in_tuples * (~wiring.is_opened & ~wiring.is_one_of("tuple") & (wiring.is_root | wiring.is_argument))
     # A weight that is gathered for a product has its whole shape here, but is held in shares. Any other
     # tensor that is gathered is held whole.
     for exchange in wiring.program.exchanges:

@@ -14,9 +14,7 @@ def copied_for_updates(wiring: Wiring) -> np.ndarray:
     updates = np.flatnonzero(wiring.has_role(Role.UPDATE, Role.SCATTER) & (wiring.runs > 0) & (not wiring.is_compiled))
     old = wiring.value[wiring.first_operand[updates]]
     is_handed_on = np.isin(old, wiring.value[wiring.producers[wiring.is_one_of("tuple")[wiring.consumers]]])
-    is_shared = np.ones(len(updates), dtype=bool)
-    is_shared[np.unique(old, return_index=True)[1]] = False
-    is_copied = wiring.is_kept[old] | is_handed_on | is_shared
+    is_copied = wiring.is_kept[old] | is_handed_on | _is_repeat(old)
     outside = {_given_for(wiring, node) for node in old[~is_copied].tolist()}
     return np.r_[updates[is_copied], sorted(node for node in outside if wiring.is_kept[node])].astype(np.int64)
 
@@ -38,6 +36,10 @@ def _given_for(wiring: Wiring, node: int) -> int:
 
 def copied_results(wiring: Wiring) -> np.ndarray:
     """Each result has a buffer of its own. These would be an argument that is not donated, or an earlier result."""
-    values, is_repeat = wiring.value[wiring.results], np.ones(len(wiring.results), dtype=bool)
-    is_repeat[np.unique(values, return_index=True)[1]] = False
-    return wiring.results[(wiring.is_kept[values] | is_repeat) & (not wiring.is_compiled)]
+    values = wiring.value[wiring.results]
+    return wiring.results[(wiring.is_kept[values] | _is_repeat(values)) & (not wiring.is_compiled)]
+
+
+def _is_repeat(values: np.ndarray) -> np.ndarray:
+    """True for all but the first of each value."""
+    return ~np.isin(np.arange(len(values)), np.unique(values, return_index=True)[1])

@@ -1,7 +1,7 @@
-"""Orders in which a computation's steps can run. The compiler tries a few, and keeps the one that holds least."""
+"""An order of a computation's steps that holds little memory, as the compiler looks for one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tpugraphs.timing.steps import Computation
 
@@ -9,23 +9,16 @@ from tpugraphs.timing.steps import Computation
 _NEGLIGIBLE = 1e-3
 
 
-def orders_of(computation: Computation, size: Sequence[float]) -> Iterator[list[int]]:
-    """As it is written, and with each step put off until its result is needed.
-
-    In both, what is made from nothing, such as a mask or zeros, waits for its first reader.
-    """
-    steps = computation.steps
+def order_of(computation: Computation, size: Sequence[float]) -> list[int]:
+    """Each step is put off until its result is needed, unless it frees as much as it takes, as an update does."""
+    steps, schedule = computation.steps, _Schedule(computation, size)
     awaited = {earlier for step in steps.values() for earlier in step.after}
-    for put_off in ({node for node in awaited if not steps[node].reads}, awaited):
-        schedule = _Schedule(computation, size)
-        for node in (*sorted(steps.keys() - put_off), *put_off):
-            schedule.reach(node)
-        yield list(schedule.done)
+    for node in sorted(steps, key=lambda node: (node in awaited, node)):
+        schedule.reach(node)
+    return list(schedule.done)
 
 
 class _Schedule:
-    """Runs steps on demand, and at once any that is ready and frees as much as it takes, such as a weight's update."""
-
     def __init__(self, computation: Computation, size: Sequence[float]) -> None:
         self.done: dict[int, None] = {}
         self._steps, self._size = computation.steps, size
@@ -33,16 +26,18 @@ class _Schedule:
         self._readers: dict[int, set[int]] = defaultdict(set)  # of each value that can be freed: those yet to run
         self._followers: dict[int, list[int]] = defaultdict(list)
         self._waits = {node: len(step.after) for node, step in self._steps.items()}
-        for node, step in self._steps.items():
+        self._depth = dict.fromkeys(self._steps, 0)  # the longest chain of steps before each
+        for node, step in sorted(self._steps.items()):
             for value in step.reads - self._held:
                 self._readers[value].add(node)
             for earlier in step.after:
                 self._followers[earlier].append(node)
+                self._depth[node] = max(self._depth[node], self._depth[earlier] + 1)
         self._negligible = _NEGLIGIBLE * max((size[value] for value in self._readers), default=0)
         self._run_if_free(sorted(self._steps, reverse=True))
 
     def reach(self, target: int) -> None:
-        """Run a step after all that it waits for. Steps that wait for each other run as they are met."""
+        """Run a step after all that it waits for, the longest chain first. A circle of steps is run as it is met."""
         stack, opened = [target], set[int]()
         while stack:
             if (node := stack[-1]) in self.done:
@@ -51,7 +46,7 @@ class _Schedule:
                 self._run_if_free(self._run(stack.pop()))
             else:
                 opened.add(node)
-                stack += sorted(self._steps[node].after - opened, reverse=True)
+                stack += sorted(self._steps[node].after - opened, key=lambda it: (self._depth[it], -it))
 
     def _run_if_free(self, nodes: list[int]) -> None:
         while nodes:

@@ -1,6 +1,6 @@
 """Each computation as steps that read and write stored values: its kernels, and its loops, branches and barriers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -58,9 +58,19 @@ def computations_of(kernels: Kernels) -> dict[int, Computation]:
     for root in np.flatnonzero(wiring.is_root).tolist():
         found[number[root]].results += stored[_leaves(wiring, root)].tolist()
     for computation in found.values():
+        _keep_what_is_handed_on(computation)
         for node, step in computation.steps.items():
             step.after = {other for other in step.after if other in computation.steps and other != node}
     return found
+
+
+def _keep_what_is_handed_on(computation: Computation) -> None:
+    """A donated argument that is returned as it came, such as a loop's weights, is that result already."""
+    unchanged, results = set(computation.donated).intersection(computation.results), Counter(computation.results)
+    results.subtract(unchanged)
+    computation.results = list(results.elements())
+    computation.donated = [value for value in computation.donated if value not in unchanged]
+    computation.kept += sorted(unchanged)
 
 
 def _is_value(kernels: Kernels, stored: np.ndarray) -> np.ndarray:
@@ -130,9 +140,12 @@ def _leaves(wiring: Wiring, node: int) -> list[int]:
 
 def _taken_whole(wiring: Wiring) -> list[tuple[int, int, bool]]:
     """Each loop, branch and barrier with each node that it takes, and whether it may change that in place."""
-    is_step = wiring.is_one_of("while", "conditional", "call", *_BARRIERS) & (wiring.runs > 0)
+    # An npz does not say which element is taken from a tuple, so there a tuple is a step too.
+    is_step = (
+        wiring.is_one_of("while", "conditional", "call", *_BARRIERS) | wiring.is_one_of("tuple") & wiring.is_opened
+    )
     taken = []
-    for node in np.flatnonzero(is_step).tolist():
+    for node in np.flatnonzero(is_step & (wiring.runs > 0)).tolist():
         operands, is_loop = wiring.operands(node), wiring.opcodes[wiring.opcode[node]] == "while"
         state = _elements(wiring, operands[0]) if is_loop and operands else []
         kept = {element for index, element in enumerate(state) if _is_handed_on(wiring, node, index)}

@@ -147,6 +147,11 @@ class Wiring:
         return self.behind(self.is_one_of("get-tuple-element"))
 
     @cached_property
+    def is_opened(self) -> np.ndarray:
+        """Whether an element is taken from a node."""
+        return np.bincount(self.producers[self.is_one_of("get-tuple-element")[self.consumers]], minlength=len(self)) > 0
+
+    @cached_property
     def is_wanted(self) -> np.ndarray:
         """The values that computations return. An npz that is made by hand may name none, so there every end counts."""
         ends = self.is_root | ((np.bincount(self.producers, minlength=len(self)) == 0) & (not self.program.origins))
