@@ -146,6 +146,11 @@ def test_a_run_cut_off_within_a_loop_or_recorded_without_its_ops_is_left_out(wri
     assert (found.program.runs, list(found.graph.program.trips.values())) == (3, [5])
 
 
+def test_an_op_that_only_the_first_run_has_does_not_make_the_last_look_cut(write):
+    found = recorded(write(trace(device([STEP, *[Run([("negated", 4)])] * 2]), PROGRAM)))
+    assert (found.program.runs, microseconds(found), found.notes) == (3, {"product": 10, "negated": 4}, [])
+
+
 def test_it_is_said_when_no_run_is_whole_or_has_ops(write):
     halves = recorded(write(trace(device([Run([op]) for op in STEP.ops[::-1]]), PROGRAM)))
     assert not halves.is_whole and "no run of this program whole" in halves.notes[0]
@@ -202,6 +207,12 @@ def test_a_trace_past_the_limit_is_refused(write):
     os.truncate(file := write(WHOLE), MAX_BYTES + 1)
     with pytest.raises(tg.InputError, match="the limit is 2 GiB"):
         recorded(file)
+
+
+def test_a_program_past_the_limit_is_refused_before_it_is_parsed(write, monkeypatch):
+    monkeypatch.setattr("tpugraphs.io.xplane.MAX_NODES", 2)
+    with pytest.raises(tg.InputError, match="jit_step: the program has over 2 instructions"):
+        recorded(write(WHOLE))
 
 
 def test_any_cut_is_refused_and_no_changed_byte_fails_in_another_way(write):

@@ -1,6 +1,6 @@
 """The ops of a device's programs, summed over those of their runs that were recorded whole."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -63,17 +63,20 @@ class Runs:
         if not (is_whole := bool(is_kept.any())):
             cut, is_kept = [], ~is_kept
         count, kept = int(is_kept.sum()), [self._tallies[place] for place in _PLACES if place not in cut]
-        events, seconds = Counter[str](), Counter[str]()
+        events, seconds = defaultdict[str, float](float), defaultdict[str, float](float)
         for label, total in (item for tally in kept for item in tally.totals.items()):
-            events.update({self._labels[label].name: total.events / count})
-            seconds.update({self._labels[label].name: total.seconds / count})
+            events[self._labels[label].name] += total.events / count
+            seconds[self._labels[label].name] += total.seconds / count
         calls = {self._labels[label].name for tally in kept for label in tally.events if self._labels[label].is_call}
         return Ran(count, float(self._seconds[is_kept].sum()), len(is_kept) - count, is_whole, events, seconds, calls)
 
     def _lacks_one(self, place: int, always: Collection[str]) -> bool:
-        """Whether another run has an op that this one lacks, though none skips it."""
-        names = [{self._labels[label].name for label in tally.events} for tally in self._tallies]
-        return any(name in always for name in set().union(*names) - names[place])
+        """Whether this run lacks one of those that each inner run has; or with no inner run, that the other has."""
+        inner = int(((self._place == _INNER) & (self._sizes > 0)).sum())
+        others = self._tallies[_INNER if inner else _FIRST + _LAST - place].events
+        own = {self._labels[label].name for label in self._tallies[place].events}
+        lacked = {self._labels[label].name for label, count in others.items() if count >= inner} - own
+        return not lacked.isdisjoint(always)
 
     def _has_fewer(self, place: int) -> bool:
         """Whether the inner runs all have one number of ops, and this one fewer, as when it was cut within a loop."""

@@ -1,5 +1,6 @@
 """XProf's traces. A `*.xplane.pb` file holds a plane for each device, which has lines of events."""
 
+import itertools
 import mmap
 import re
 from collections import Counter
@@ -13,7 +14,10 @@ import numpy as np
 
 from tpugraphs.display import byte_count
 from tpugraphs.errors import InputError
+from tpugraphs.graph.program import Program
+from tpugraphs.io.hlo import module_program, parse_module
 from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane, other_kind
+from tpugraphs.io.npz import MAX_NODES
 from tpugraphs.io.wire import Batch, Message
 
 # No protobuf can be larger.
@@ -179,6 +183,16 @@ class Trace:
                     for module in proto.parts("module"):
                         modules[entry.before("value").key % _UNSIGNED] = module
         return modules
+
+    def program(self, program_id: int) -> Program:
+        """Its instructions are counted first, as parsed they would take ten times their size."""
+        module = self.modules[program_id]
+        batches = (
+            batch for computation in module.parts("computations") for batch in computation.batches("instructions")
+        )
+        if any(count > MAX_NODES for count in itertools.accumulate(len(batch.starts) for batch in batches)):
+            raise InputError(f"the program has over {MAX_NODES:,} instructions, which is the limit")
+        return module_program(parse_module(module.content))
 
 
 def _mapped(file: Path) -> mmap.mmap:

@@ -14,7 +14,6 @@ from tpugraphs.errors import InputError, naming, wrong_kind
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.io.atomic import PathLike, as_path
-from tpugraphs.io.hlo import module_program, parse_module
 from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane
 from tpugraphs.io.trace_folders import trace_in
 from tpugraphs.io.trace_runs import Runs, runs_of
@@ -108,7 +107,7 @@ class Session:
 
     def _recording(self, program: ProgramTime, tpu: str, runs: Runs) -> Recording:
         with naming(program.name):
-            module = Module(module_program(parse_module(self.trace.modules[program.id].content)))
+            module = Module(self.trace.program(program.id))
         ran = runs.summed(module.in_entry)
         timed, placed = program._replace(runs=ran.runs, seconds=ran.seconds / ran.runs), module.with_times(ran)
         graph, notes = draw_candidates(program.name, placed.program, 1, among=()), self.notes + placed.notes
