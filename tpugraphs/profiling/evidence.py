@@ -191,6 +191,6 @@ def _pair(item: object) -> tuple[LayoutGraph, float]:
         )
     if not isinstance(graph, LayoutGraph):
         raise InputError(f"{graph.name} is one kernel with tile configs; calibrate on whole programs")
-    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < math.inf:
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or seconds <= 0 or not seconds < 1e30:
         raise InputError(f"the time of {graph.name} must be a number of seconds above 0, not {seconds!r}")
     return graph, float(seconds)
