@@ -11,6 +11,7 @@ from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.io.collections import SPLITS, check_collection, check_split
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.folders import files_below
+from tpugraphs.io.trace_folders import is_log_folder
 from tpugraphs.loading import load_all
 from tpugraphs.progress import log
 
@@ -56,6 +57,8 @@ def _at(path: Path, split: str | None) -> list[Path]:
         if not path.is_dir():
             return [path]
     files = [file for file in files_below(path, nested=True) if split in (None, file.parent.resolve().name)]
+    if not files and is_log_folder(path):
+        raise InputError(f"{path}: this folder holds a trace of XProf's, which `tpugraphs profile` reads")
     if not files:
         raise InputError(f"{path}: there are no npz files in {f'a {split} folder here' if split else 'this folder'}")
     return files

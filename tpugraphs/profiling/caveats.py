@@ -1,5 +1,7 @@
 """What must be said beside an estimate of a program's time."""
 
+import numpy as np
+
 from tpugraphs.display import byte_count, duration, some_names
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import opcode_mask
@@ -7,7 +9,7 @@ from tpugraphs.graph.program import Program
 from tpugraphs.physics.target import V3, Target
 from tpugraphs.profiling.recordings import Recording
 from tpugraphs.timing.estimate import Estimate
-from tpugraphs.timing.hardware import Hardware
+from tpugraphs.timing.kernels import Kernels
 from tpugraphs.timing.memory import Memory
 
 _COLLECTIVES = opcode_mask("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
@@ -36,7 +38,7 @@ def program_caveats(graph: Graph, estimate: Estimate, is_measured: bool = False)
 def trace_notes(recording: Recording) -> list[str]:
     idle = recording.program.seconds - sum(recording.op_seconds.values())
     is_large = recording.op_seconds and idle > _LEAST_IDLE * recording.program.seconds
-    note = f"No op runs in {duration(idle)} of a run, as when it waits to start. No estimate has that time."
+    note = f"No op runs in {duration(idle)} of a run, as when it waits to start, so no row has that time."
     return recording.notes + [note] * bool(is_large)
 
 
@@ -45,15 +47,19 @@ def kernel_caveats(target: Target) -> list[str]:
     return [f"{_AN_ESTIMATE} Tiles are checked against hardware only on v3{rests}"]
 
 
-def memory_notes(memory: Memory, hardware: Hardware) -> list[str]:
+def memory_notes(memory: Memory, kernels: Kernels) -> list[str]:
     """For a program that does not fit."""
+    hardware = kernels.shapes.hardware
     room = f"the {byte_count(hardware.memory_bytes)} of a {hardware.name} device"
     if memory.least > hardware.memory_bytes:
         return [f"It does not fit in {room}: its arguments and results alone take {byte_count(memory.least)}."]
+    held = f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once."
+    data = np.minimum(memory.bytes, kernels.ops.of_arrays("data_bytes")[memory.nodes]).sum()
+    if data <= hardware.memory_bytes:
+        return [f"{held} Only {byte_count(data)} is not padding, so it may run if the compiler packs it more tightly."]
     return [
-        f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once. It runs only if the "
-        "compiler computes some tensors twice, which takes longer. A smaller batch holds less, and so does a gradient "
-        "with `jax.checkpoint` around the layers that hold most at the peak."
+        f"{held} It runs only if the compiler computes some tensors twice, which takes longer. A smaller batch holds "
+        "less, and so does a gradient with `jax.checkpoint` around the layers that hold most at the peak."
     ]
 
 

@@ -114,11 +114,12 @@ def _of_program(
 ) -> Profile:
     subject, places = Subject(graph, config, Estimate.of(graph, config, chip)), Places(graph.program)
     ledger = Ledger(subject.estimate)
-    memory, (advice, notes) = memory_of(ledger.kernels), _advice(subject, ledger, places)
+    memory = memory_of(ledger.kernels)
+    advice, notes = _advice(subject, ledger, places, memory.peak)
     if recording:
         notes = trace_notes(recording) + notes
     elif memory.peak > chip.hardware.memory_bytes:
-        notes = memory_notes(memory, chip.hardware) + donation_notes(subject, memory) + notes
+        notes = memory_notes(memory, ledger.kernels) + donation_notes(subject, memory) + notes
     return Profile(
         graph.name,
         setting,
@@ -136,13 +137,13 @@ def _of_program(
     )
 
 
-def _advice(subject: Subject, ledger: Ledger, places: Places) -> tuple[list[Advice], list[str]]:
+def _advice(subject: Subject, ledger: Ledger, places: Places, peak_bytes: float) -> tuple[list[Advice], list[str]]:
     """With the notes on it."""
     program, advice = subject.graph.program, []
     layouts = layout_advice(subject.graph, subject.config, ledger)
     # What a poor config pads is no reason to change a size.
     is_poor = layouts and subject.config != subject.graph.as_written
-    sizes, notes = ([], []) if is_poor else size_advice(program, ledger)
+    sizes, notes = ([], []) if is_poor else size_advice(program, ledger, peak_bytes)
     for found in consistent([*layouts, *sizes, *pattern_advice(subject, ledger, places)]):
         sources = dict.fromkeys(places.of_node[node].source for node in found.nodes)
         advice.append(replace(found, for_one_trip=bool(program.unknown_loops), sources=tuple(filter(None, sources))))

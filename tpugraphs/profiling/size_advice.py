@@ -26,7 +26,7 @@ _MOST_GROWTH = {"batch": 4, "length": 2, "width": 2}
 _LEAST_KEPT = 0.8
 
 
-def size_advice(program: Program, ledger: Ledger) -> tuple[list[Proposal], list[str]]:
+def size_advice(program: Program, ledger: Ledger, peak_bytes: float) -> tuple[list[Proposal], list[str]]:
     """Advice on the sizes that waste most, and notes on those that the data sets."""
     if not ledger.kernels.flow or ledger.padding_seconds.sum() < LEAST_GAIN * ledger.seconds:
         return [], []
@@ -50,19 +50,20 @@ def size_advice(program: Program, ledger: Ledger) -> tuple[list[Proposal], list[
                 after = ledger.of(ledger.kernels.resized(axes.resized(new)))
                 own = {axis: new[axis] for other in sizes for axis in other.axes if axis in new}
                 advice = _resizing(size, own, axes, ledger, after, is_sharded(program))
-                if _pads_less(size, ledger, after) and _is_worth_it(advice, after):
+                if _pads_less(size, ledger, after) and _is_worth_it(advice, after, peak_bytes):
                     proposals.append(Proposal(replace(advice, nodes=nodes), _sizes_set(own, axes, flow)))
                     followers.update(new)
                     break
     return proposals, notes
 
 
-def _is_worth_it(advice: Advice, after: Ledger) -> bool:
-    """Whatever grows must gain plainly, and must fit."""
+def _is_worth_it(advice: Advice, after: Ledger, peak_before: float) -> bool:
+    """Whatever grows must gain plainly, and must fit. A tensor may have the size twice, as a square weight does."""
     if advice.per == "run":
         return advice.gain >= LEAST_GAIN
-    room = after.estimate.chip.hardware.memory_bytes
-    return advice.gain >= LEAST_GAIN_OF_A_VENTURE and memory_of(after.kernels).peak <= room
+    assert advice.size and advice.new_size
+    room, most = after.estimate.chip.hardware.memory_bytes, peak_before * (advice.new_size / advice.size) ** 2
+    return advice.gain >= LEAST_GAIN_OF_A_VENTURE and (most <= room or memory_of(after.kernels).peak <= room)
 
 
 def _sizes_set(new: dict[int, int], axes: Axes, flow: Flow) -> dict[Hashable, Hashable]:
