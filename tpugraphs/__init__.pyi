@@ -28,9 +28,9 @@ from .model.cost_model import CostModel as CostModel
 from .model.joining import ensemble as ensemble
 from .model.loading import load_model as load_model
 from .model.registry import register as register
-from .profiling.calibration import calibrate as calibrate
 from .profiling.profiles import profile as profile
 from .profiling.totals import physical_totals as physical_totals
+from .profiling.traces.calibration import calibrate as calibrate
 from .submitting import write_submission as write_submission
 from .training.crossval import crossval as crossval
 from .training.estimator import RuntimeRanker as RuntimeRanker

@@ -9,7 +9,7 @@ from scripts.simulate.traces import Op, Run
 from tpugraphs.io import schema
 
 _BYTES = 500e6
-_READ = "import sys; from tpugraphs.profiling.recordings import recorded; recorded(sys.argv[1])"
+_READ = "import sys; from tpugraphs.profiling.traces.recordings import recorded; recorded(sys.argv[1])"
 # In pieces of 20 MB, so that it fits in any machine's memory.
 _PARSE = (
     "import sys; from pathlib import Path; from tpugraphs.io import schema; data = Path(sys.argv[1]).read_bytes()\n"

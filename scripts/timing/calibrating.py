@@ -9,7 +9,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results.recipes import markdown
-from tpugraphs.profiling.recordings import recorded
+from tpugraphs.profiling.traces.recordings import recorded
 from tpugraphs.timing.chips import chip_named
 from tpugraphs.timing.estimate import Estimate
 from tpugraphs.timing.fitting import Batch, Measured
@@ -76,5 +76,8 @@ def _real_table(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="the real dataset, with the folder `timings`")
-    print(_real_table(Path(tg.Dataset(parser.parse_args().data).root) / "timings/traces/v4"), flush=True)
-    print(_simulated_table())
+    data = parser.parse_args().data
+    print(_simulated_table(), flush=True)
+    if not (folder := Path(tg.Dataset(data).root) / "timings/traces/v4").is_dir():
+        parser.exit(1, f"The table of measured times needs {folder}.\n")
+    print(_real_table(folder))

@@ -127,6 +127,18 @@ def test_a_kernel_that_only_writes_says_nothing_of_reading(load):
     assert chip.moved["write"] > 1.3 and chip.rates.read == V5E.rates.read
 
 
+@pytest.mark.parametrize("factor", [2, 4, 10])
+def test_a_chip_that_is_far_slower_is_fitted_too(pairs, factor):
+    chip = tg.calibrate([(graph, np.array(factor * seconds_on(V5E, graph))) for graph, _ in pairs], "v5e")
+    assert (chip.error_before, chip.error_after) == (pytest.approx(factor - 1), pytest.approx(0, abs=0.05))
+
+
+def test_a_folder_stands_for_all_its_traces(record, tmp_path):
+    for size in SIZES[:4]:
+        record([product(size)], name=f"host{size}")
+    assert tg.calibrate(tmp_path).calibration.programs == 4
+
+
 def test_too_few_programs_are_fitted_and_not_judged(pairs):
     chip = tg.calibrate(pairs[3:5], tpu="v5e")
     assert (chip.error_before, chip.error_after) == (None, None) and chip.moved["row"] > 1.5

@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from html.parser import HTMLParser
 
@@ -106,7 +105,7 @@ def test_a_size_is_not_shrunk_just_to_do_less():
     profile = tg.profile(decode, query, cache, cache, jax.ShapeDtypeStruct((2560, 32000), "int8"), tpu="v6e")
     assert [advice.change for advice in profile.advice if advice.size == 2000] == []
     changes = [advice.change for advice in profiled(perceptron, batch=150, width=512).advice]
-    assert any(re.fullmatch(r"Shrink the batch from 150 to 128, which is \d+% less work", text) for text in changes)
+    assert "Shrink the batch from 150 to 128, which is 15% less work" in changes
 
 
 @pytest.mark.filterwarnings("error")

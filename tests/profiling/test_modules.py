@@ -136,6 +136,11 @@ def test_changes_add_up_and_name_the_module():
         after.against("before.mlir")
 
 
+def test_a_change_to_an_op_of_unknown_cost_is_not_called_a_gain():
+    changes = tg.profile(jnp.fft.fft, f32(2048, 2048)).against(tg.profile(jnp.sort, f32(2048, 2048)))
+    assert "the change is not known" in changes._tables()[0].title
+
+
 def test_the_command_compares_two_versions_of_one_file(cli, tmp_path, monkeypatch):
     versions = {
         "old": ["y = x @ x", "y = jnp.sort(y)", "y = y @ x"],

@@ -9,7 +9,7 @@ from tests.timing.programs import array, bf16, f32, jax, s32
 # isort: split
 
 import tpugraphs as tg
-from tpugraphs.profiling.advice import Advice, Proposal, consistent
+from tpugraphs.profiling.advice.proposals import Advice, Proposal, consistent
 
 jnp, lax = jax.numpy, jax.lax
 
@@ -77,6 +77,40 @@ def test_a_scatter_of_scalars_into_a_large_table_has_a_bound():
     assert advice.seconds > 4 * 2 * 2**24 / 450e9
 
 
+def test_a_one_hot_is_advised_only_where_it_is_small_and_sums():
+    square, at = f32(1024, 1024), s32(1024, 1024)
+    assert only_rewrite(tg.profile(lambda x, i, j: x[i, j], square, at, at)).at_most
+    for function, sums in ((jax.ops.segment_sum, True), (jax.ops.segment_max, False)):
+        advice = only_rewrite(tg.profile(function, f32(2**20), s32(2**20), num_segments=128))
+        assert ("one_hot" in advice.change) == sums
+
+
+def test_a_loss_that_picks_each_labels_logit_is_priced_as_its_one_hot():
+    def picked(logits, labels):
+        return jnp.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
+
+    def multiplied(logits, labels):
+        return (logits * jax.nn.one_hot(labels, logits.shape[1])).sum(axis=1)
+
+    def step(pick):
+        loss = jax.grad(lambda w, x, labels: (jax.nn.logsumexp(y := x @ w, axis=1) - pick(y, labels)).mean())
+        return tg.profile(loss, f32(512, 32768), f32(8192, 512), s32(8192), tpu="v5e")
+
+    advice = only_rewrite(step(picked))
+    assert line_of(picked) in advice.change and advice.gain > 0.1
+    assert advice.seconds == pytest.approx(step(multiplied).seconds, rel=0.1)
+
+
+def test_random_numbers_are_not_told_to_leave_64_bits():
+    assert tg.profile(lambda key: jax.random.uniform(key, (4096, 4096)), jax.random.key(0), tpu="v5e").advice == []
+
+
+def test_attention_needs_no_heads_but_needs_values():
+    q = bf16(8192, 128)
+    assert "flash" in only_rewrite(tg.profile(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, q, q, q, tpu="v5e")).change
+    assert tg.profile(lambda q, k: jax.nn.softmax(q @ k.mT), *[bf16(4, 2048, 128)] * 2, tpu="v5e").advice == []
+
+
 def test_whole_rows_are_no_pattern():
     assert tg.profile(lambda table, at: table[at], f32(32768, 1024), s32(8192)).advice == []
 
@@ -111,6 +145,14 @@ def test_a_step_that_does_not_fit_is_told_what_donating_frees():
     assert any(note.endswith("brings the peak to 10.2 GB.") for note in profile.notes)
 
 
+def test_a_peak_near_the_devices_memory_is_doubted():
+    doubts = [
+        any("may not fit" in note for note in tg.profile(lambda x: jnp.sort(x @ x.T).sum(), f32(rows, 128)).notes)
+        for rows in (16384, 57344)
+    ]
+    assert doubts == [False, True]
+
+
 def attention(q, k, v):
     logits = jnp.einsum("bhqd,bhkd->bhqk", q, k)
     return jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(logits), v)
@@ -122,7 +164,7 @@ def attention(q, k, v):
 def test_stored_attention_is_priced_above_its_products(function, products):
     profile = tg.profile(function, *[bf16(4, 16, 4096, 128)] * 3, tpu="v5e")
     advice = only_rewrite(profile)
-    assert "splash_attention" in advice.change and line_of(attention) in advice.change
+    assert "flash_attention" in advice.change and line_of(attention) in advice.change
     assert products * 2 * 64 * 4096**2 * 128 / 197e12 < advice.seconds < 0.8 * profile.seconds
 
 

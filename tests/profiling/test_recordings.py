@@ -10,7 +10,7 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate.traces import Op, Run, device, module, product, programs, trace
 from tpugraphs.io.xplane import MAX_BYTES, OPS, Trace
-from tpugraphs.profiling.recordings import is_trace, recorded
+from tpugraphs.profiling.traces.recordings import is_trace, recorded
 
 STEP = Run([("product", 30), ("negated", 4)], start=2)
 PROGRAM = programs({7: product(1024)})

@@ -87,3 +87,11 @@ def test_the_profiles_of_real_traces_have_the_right_answers(real_data):
         assert found == tuple(map(answer.get, ("chip", "main_program", "programs", "runs", "slowest_op")))
         times = 1e6 * profile.measured_seconds, 1e6 * profile.ops[0].measured_seconds
         assert times == pytest.approx((answer["mean_us"], answer["slowest_op_mean_us"]), abs=0.001)
+
+
+def test_advice_on_a_real_trace_starts_from_its_measured_time(real_data):
+    for file in real_data.glob("timings/traces/v4/*.pb"):
+        profile = tg.profile(file)
+        (advice,), idle = profile.advice, profile.measured_seconds - profile.ops[0].measured_seconds
+        assert idle + profile.flops / 275e12 < advice.seconds < profile.measured_seconds
+        assert advice.gain == pytest.approx(1 - advice.seconds / profile.measured_seconds)

@@ -54,8 +54,8 @@ def profile(
     """Estimate a program's time and memory by module, line and op, and say what would save some."""
     from tpugraphs.io.outputs import check_outputs
     from tpugraphs.profiling.changes import Changes
-    from tpugraphs.profiling.recordings import is_trace
     from tpugraphs.profiling.result import Profile
+    from tpugraphs.profiling.traces.recordings import is_trace
     from tpugraphs.timing.chips import chip_of
 
     chip, counts = None if tpu is None else chip_of(tpu), trips_of(trips)

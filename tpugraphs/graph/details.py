@@ -30,6 +30,7 @@ class Details:
     precision: int = 1  # of a product: how many passes of bf16 it asks for on 32-bit operands
     window_dimensions: Shape = ()  # of a gather's result or a scatter's updates: those that lie within one slice
     dropped_dimensions: Shape = ()  # of their table: those of which a slice takes one element
+    batched_dimensions: Shape = ()  # those of them along which each index keeps to its own row
     top: int = 0  # how many a top-k takes
     devices: int = 0  # that take part in a collective, or 0 where the module does not say
     target: str = ""  # of a custom call

@@ -35,6 +35,7 @@ def details_of(instruction: Any) -> Details:
         precision=_passes(instruction.precision),
         window_dimensions=tuple(slices.window),
         dropped_dimensions=(*slices.dropped, *slices.batch),
+        batched_dimensions=tuple(slices.batch),
         top=instruction.k or _top_of_call(target, shape),
         devices=_devices(instruction),
         target=target,

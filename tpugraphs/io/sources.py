@@ -18,8 +18,9 @@ _CHECKPOINTS = ("checkpoint", "remat", "remat2")
 _OWN_FILE = re.compile(r"/tpugraphs/xla/\w+\.py$")
 # What JAX adds to a name for its own transformations and control flow, and we for each site.
 _TRANSFORMATION = re.compile(r"\b(p?jit|pmap|xla_computation)\([^()]*\)|\w+\(|\)")
+_CONTROL_FLOW = re.compile(r"(?<![^/])(while/(body|cond|body_pred)|(cond/)?branch_\d+_fun)(?![^/])")
 _NOT_A_MODULE = re.compile(
-    r"|while|body|cond|body_pred|branch_\d+_fun|closed_call|checkpoint|remat2?|rematted_computation|shard_map"
+    r"|while|closed_call|checkpoint|remat2?|rematted_computation|shard_map"
     r"|custom_[jv][vj]p_call|tpugraphs_\w+"
 )
 
@@ -126,6 +127,8 @@ def scope_of(op_name: bytes) -> str:
     'Net/Conv_0'
     >>> scope_of(b"transpose(jvp(Net))/blocks/jvp(Net)/blocks/checkpoint/Conv_0/conv_general_dilated")
     'Net/blocks/Conv_0'
+    >>> scope_of(b"jit(f)/cond/branch_1_fun/body/add")
+    'body'
     """
     path = _AFTER_THE_NAME.sub(r"\1", op_name.decode(errors="replace")).rpartition("/")[0]
     return _modules(path)
@@ -134,7 +137,7 @@ def scope_of(op_name: bytes) -> str:
 @functools.lru_cache(maxsize=4096)
 def _modules(path: str) -> str:
     modules: list[str] = []
-    for name in _TRANSFORMATION.sub("", path).split("/"):
+    for name in _CONTROL_FLOW.sub("", _TRANSFORMATION.sub("", path)).split("/"):
         if name in _CHECKPOINTS and "transpose(" in path:
             modules = _said_once(modules)
         elif not _NOT_A_MODULE.fullmatch(name) and "->" not in name:

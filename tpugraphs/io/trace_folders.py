@@ -8,10 +8,10 @@ from tpugraphs.errors import InputError
 _DATE = re.compile(r"\d{4}(_\d\d){5}")
 
 
-def trace_in(path: Path) -> tuple[Path, list[str]]:
-    """The file itself; or of a folder the newest trace of the first host, with a note that says so."""
+def traces_in(path: Path) -> list[Path]:
+    """The file itself, or all the traces below a folder."""
     if not path.is_dir():
-        return path, []
+        return [path]
     files = _files(path, "*.xplane.pb")
     if not files and _files(path, "*.trace.json*"):
         raise InputError(
@@ -22,6 +22,13 @@ def trace_in(path: Path) -> tuple[Path, list[str]]:
         raise InputError(
             "the folder has no *.xplane.pb file: give the one that `jax.profiler.trace` wrote to, or a program's file"
         )
+    return files
+
+
+def trace_in(path: Path) -> tuple[Path, list[str]]:
+    """The file itself; or of a folder the newest trace of the first host, with a note that says so."""
+    if (files := traces_in(path)) == [path]:
+        return path, []
     newest = max(files, key=_age).parent
     hosts, dates = [file for file in files if file.parent == newest], len({file.parent for file in files})
     why = [f"the newest of {dates} recordings"] * (dates > 1) + [f"the first of {len(hosts)} files"] * (len(hosts) > 1)

@@ -29,17 +29,21 @@ def roofline(profile: Profile, ax: Axes | None = None) -> Figure:
         hidden >= 0.005
     )
     figure, ax = prepare(ax, title, SIZE)
-    intensities, speeds = np.array(list(map(_point, rows))).reshape(-1, 2).T
+    points = np.array(list(map(_point, rows))).reshape(-1, 2)
+    intensities, speeds = points.T
     shares = np.array([row.known_seconds for row in rows]) / profile.known_seconds
     colours = [COLOURS[row.bound] for row in rows]
     ax.scatter(intensities, speeds, (_WHOLE_AREA * shares).clip(_LEAST_AREA), colours, alpha=0.6, linewidths=0)
-    _draw_roof(profile, ax, intensities[shares >= _LEAST_SHARE], speeds[shares >= _LEAST_SHARE])
     keys = [
-        Line2D([], [], ls="", marker="o", color=COLOURS[it], label=it) for it in dict.fromkeys(r.bound for r in rows)
+        Line2D([], [], ls="", marker="o", color=COLOURS[it], label=it)
+        for it in dict.fromkeys(row.bound for row in rows)
     ]
+    in_view = points[shares >= _LEAST_SHARE]
     if profile.flops and profile.bytes_moved:
         whole = profile.flops / profile.bytes_moved, profile.flops / profile.known_seconds / _TERA
         keys += ax.plot(*whole, ls="", marker="+", ms=12, mew=2, color="black", label="the whole program")
+        in_view = np.vstack([in_view, whole])
+    _draw_roof(profile, ax, *in_view.T)
     if keys:
         ax.legend(handles=keys, title="bound by", loc="lower right", fontsize=8, title_fontsize=8, frameon=False)
     return figure

@@ -7,7 +7,7 @@ from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.program import Program
 from tpugraphs.physics.target import V3, Target
-from tpugraphs.profiling.recordings import Recording
+from tpugraphs.profiling.traces.recordings import Recording
 from tpugraphs.timing.estimate import Estimate
 from tpugraphs.timing.kernels import Kernels
 from tpugraphs.timing.memory import Memory
@@ -16,6 +16,8 @@ _COLLECTIVES = opcode_mask("all-gather", "all-reduce", "all-to-all", "collective
 _AN_ESTIMATE = "This is an estimate for one device, not a measurement."
 _A_TRACE = "Measured times are those of the trace's first device, and all else is estimated."
 _LEAST_IDLE = 0.02
+# The most that XLA was seen to hold on a CPU, over the estimate.
+_PEAK_ERROR = 2
 # The largest group whose collectives were measured.
 _MEASURED_DEVICES = 4
 
@@ -24,6 +26,7 @@ def program_caveats(graph: Graph, estimate: Estimate, is_measured: bool = False)
     notes, kernels = loop_notes(graph), estimate.kernels
     if unknown := kernels.unknown:
         hint = " A Pallas kernel's `cost_estimate` gives it one." * ("tpu_custom_call" in unknown)
+        hint += " Such a `copy-done` waits for a transfer to or from the host's memory." * ("copy-done" in unknown)
         named = "; ".join(f"{name} ({_named(nodes)})" for name, nodes in unknown.items())
         notes.append(f"Of these ops only the memory traffic counts, as their cost cannot be known: {named}.{hint}")
     if kernels.wiring.is_compiled and not is_measured and not any(details.tile for details in kernels.wiring.details):
@@ -48,9 +51,12 @@ def kernel_caveats(target: Target) -> list[str]:
 
 
 def memory_notes(memory: Memory, kernels: Kernels) -> list[str]:
-    """For a program that does not fit."""
     hardware = kernels.shapes.hardware
     room = f"the {byte_count(hardware.memory_bytes)} of a {hardware.name} device"
+    if memory.peak <= hardware.memory_bytes:
+        highest = memory.least + _PEAK_ERROR * (memory.peak - memory.least)
+        is_close = highest > hardware.memory_bytes and not kernels.wiring.is_compiled
+        return [f"It may not fit in {room}, as the compiler can store twice as much between kernels."] * is_close
     if memory.least > hardware.memory_bytes:
         return [f"It does not fit in {room}: its arguments and results alone take {byte_count(memory.least)}."]
     held = f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once."

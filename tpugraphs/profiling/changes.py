@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tpugraphs.display import Displayed, Table, byte_count, duration, flop_count
+from tpugraphs.display import Displayed, Table, byte_count, duration, flop_count, some_names
 from tpugraphs.profiling.costs import Cost, grouped
 from tpugraphs.profiling.folding import Folding
 from tpugraphs.profiling.matching import matched_lines
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Sums of the same times in another order differ by less than this share.
 _ROUNDING = 1e-9
+_LEAST_SHOWN = 0.001  # of the largest change
 
 
 class Change(NamedTuple):
@@ -128,20 +129,32 @@ class Changes(Displayed):
         figures: list[tuple[str, Callable[[float], str], float, float]] = [
             ("time", duration, whole.before, whole.after),
             ("work", flop_count, before.flops, after.flops),
-            ("of the peak", "{:.1%}".format, before.utilization, after.utilization),
             ("traffic", byte_count, before.bytes_moved, after.bytes_moved),
             ("memory at the peak", byte_count, before.peak_bytes, after.peak_bytes),
         ]
         rows = [
             (name, shown(old), shown(new), f"{new / old - 1:+.1%}" if old else "-") for name, shown, old, new in figures
         ]
-        outcome = f"{duration(abs(whole.difference))} {'less' if whole.difference < 0 else 'more'}"
-        outcome = outcome if abs(whole.difference) > _ROUNDING * whole.before else "the same time"
-        title = (
-            f"{after.name} against {before.name}: {outcome}, {'measured' if self.is_measured else 'by the estimates'}"
-        )
+        old, new = before.flops / whole.before / before.peak_flops, after.flops / whole.after / after.peak_flops
+        rows.append(("utilization", f"{old:.1%}", f"{new:.1%}", f"{100 * (new - old):+.1f} points"))
         sides = [f"Before: {before.title}.", f"After: {after.title}."]
-        return Table(title, ("", "before", "after", "change"), rows, sides, wraps=True)
+        return Table(
+            f"{after.name} against {before.name}: {self._outcome}",
+            ("", "before", "after", "change"),
+            rows,
+            sides,
+            wraps=True,
+        )
+
+    @property
+    def _outcome(self) -> str:
+        change = f"{duration(abs(self.difference))} {'less' if self.difference < 0 else 'more'}"
+        change = change if abs(self.difference) > _ROUNDING * self.whole.before else "the same time"
+        if self.is_measured:
+            return f"{change}, measured"
+        if unknown := list(dict.fromkeys(self.before.unknown_costs + self.after.unknown_costs)):
+            return f"the change is not known, as the cost of {some_names(unknown)} is not. Without that, {change}"
+        return f"{change}, by the estimates"
 
     def _table(self, what: str, changes: list[Change], top: int) -> Table:
         rows = [
@@ -152,8 +165,9 @@ class Changes(Displayed):
                 it.name,
             )
             for it in changes[:top]
+            if abs(it.difference) >= _LEAST_SHOWN * abs(changes[0].difference)
         ]
-        return Table(f"By {what}{part_of(changes, top)}", ("change", "before", "after", what), rows, wraps=True)
+        return Table(f"By {what}{part_of(changes, len(rows))}", ("change", "before", "after", what), rows, wraps=True)
 
 
 def _line_name(old: Place | None, new: Place | None) -> str:

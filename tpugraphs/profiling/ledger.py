@@ -68,6 +68,10 @@ class Ledger:
     def node_seconds(self) -> np.ndarray:
         return np.sum([column for name, column in self.by_node.items() if name in SPENT_ON.values()], axis=0)
 
+    @property
+    def flops(self) -> float:
+        return float(self.by_node["flops"].sum())
+
     @cached_property
     def peak_flops(self) -> float:
         """The chip's FLOPs a second on this program's types: more than in bf16 where it multiplies int8 or fp8."""

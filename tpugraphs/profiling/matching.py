@@ -28,13 +28,17 @@ _LIKENESSES: tuple[Callable[[_Line], Hashable], ...] = (
 def matched_lines(before: Places, after: Places, folding: Folding) -> dict[Place, Place]:
     """For each place that is still there, its place now. A line stays within its module."""
     old, new = _by_module(before, folding), _by_module(after, folding)
-    return dict(pair for scope in old.keys() & new.keys() for pair in _aligned(old[scope], new[scope], _LIKENESSES))
+    unplaced = {(place := Place("", scope)): place for scope in folding.names.values()}
+    return unplaced | dict(
+        pair for scope in old.keys() & new.keys() for pair in _aligned(old[scope], new[scope], _LIKENESSES)
+    )
 
 
 def _by_module(places: Places, folding: Folding) -> dict[str, list[_Line]]:
     ops: dict[Place, set[tuple[str, Shape]]] = defaultdict(set)
     for place, written in places.written.items():
-        ops[folding(*place)] |= written
+        if place.source:
+            ops[folding(*place)] |= written
     return grouped(
         (_Line(place, frozenset(ops[place])) for place in sorted(ops, key=_in_order)), lambda line: line.place.scope
     )

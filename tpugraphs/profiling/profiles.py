@@ -17,27 +17,19 @@ from tpugraphs.io.atomic import PathLike
 from tpugraphs.loading import from_jax, load
 from tpugraphs.physics.target import V3, Target
 from tpugraphs.physics.tile.timing import KernelTime
-from tpugraphs.profiling.advice import Advice, consistent
+from tpugraphs.profiling.advice.advising import advice_on, on_the_measured_run
+from tpugraphs.profiling.advice.donation import donation_notes
+from tpugraphs.profiling.advice.rewrites import Subject
 from tpugraphs.profiling.caveats import memory_notes, program_caveats, trace_notes
 from tpugraphs.profiling.costs import buffers_at_the_peak, likely_copies, op_costs
-from tpugraphs.profiling.donation import donation_notes
-from tpugraphs.profiling.layout_advice import layout_advice
 from tpugraphs.profiling.ledger import Ledger
-from tpugraphs.profiling.patterns import pattern_advice
 from tpugraphs.profiling.places import Places
-from tpugraphs.profiling.recordings import Recording, is_trace, recorded
 from tpugraphs.profiling.result import Profile
-from tpugraphs.profiling.rewrites import Subject
-from tpugraphs.profiling.size_advice import size_advice
 from tpugraphs.profiling.tiles import kernel_profile
+from tpugraphs.profiling.traces.recordings import Recording, is_trace, recorded
 from tpugraphs.timing.chips import Chip, chip_of
 from tpugraphs.timing.estimate import Estimate
 from tpugraphs.timing.memory import memory_of
-
-_TIME_IT = (
-    "The compiler's own layouts are hard to beat, so time an advised config before you keep it. "
-    "`advice[i].config` and --save-config give it."
-)
 
 
 def profile(
@@ -115,10 +107,10 @@ def _of_program(
     subject, places = Subject(graph, config, Estimate.of(graph, config, chip)), Places(graph.program)
     ledger = Ledger(subject.estimate)
     memory = memory_of(ledger.kernels)
-    advice, notes = _advice(subject, ledger, places, memory.peak)
+    advice, notes = advice_on(subject, ledger, places, memory.peak)
     if recording:
-        notes = trace_notes(recording) + notes
-    elif memory.peak > chip.hardware.memory_bytes:
+        advice, notes = on_the_measured_run(advice, ledger, recording), trace_notes(recording) + notes
+    else:
         notes = memory_notes(memory, ledger.kernels) + donation_notes(subject, memory) + notes
     return Profile(
         graph.name,
@@ -135,16 +127,3 @@ def _of_program(
         loops_counted_once=graph.program.unknown_loops,
         unknown_costs=list(ledger.kernels.unknown),
     )
-
-
-def _advice(subject: Subject, ledger: Ledger, places: Places, peak_bytes: float) -> tuple[list[Advice], list[str]]:
-    """With the notes on it."""
-    program, advice = subject.graph.program, []
-    layouts = layout_advice(subject.graph, subject.config, ledger)
-    # What a poor config pads is no reason to change a size.
-    is_poor = layouts and subject.config != subject.graph.as_written
-    sizes, notes = ([], []) if is_poor else size_advice(program, ledger, peak_bytes)
-    for found in consistent([*layouts, *sizes, *pattern_advice(subject, ledger, places)]):
-        sources = dict.fromkeys(places.of_node[node].source for node in found.nodes)
-        advice.append(replace(found, for_one_trip=bool(program.unknown_loops), sources=tuple(filter(None, sources))))
-    return advice, notes + [_TIME_IT] * any(found.config is not None for found in advice)

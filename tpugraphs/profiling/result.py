@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from tpugraphs.display import Displayed, Table, duration, some_names
 from tpugraphs.errors import wrong_kind
 from tpugraphs.io.configs import config_to_json
-from tpugraphs.profiling.advice import Advice
+from tpugraphs.profiling.advice.proposals import Advice
 from tpugraphs.profiling.changes import Changes
 from tpugraphs.profiling.costs import Buffer, Copy, Cost, summed, total
 from tpugraphs.profiling.folding import Folding
 from tpugraphs.profiling.places import Places
-from tpugraphs.profiling.recordings import ProgramTime
 from tpugraphs.profiling.tables import tables_of
+from tpugraphs.profiling.traces.recordings import ProgramTime
 from tpugraphs.timing.hardware import Hardware
 
 if TYPE_CHECKING:

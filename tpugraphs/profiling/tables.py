@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tpugraphs.display import Table, byte_count, counted, duration, flop_count
-from tpugraphs.profiling.advice import LEAST_GAIN
+from tpugraphs.profiling.advice.proposals import LEAST_GAIN
 from tpugraphs.profiling.costs import Buffer, Copy, Cost, grouped, summed, total
 from tpugraphs.profiling.folding import enclosing
 from tpugraphs.profiling.ledger import SPENT_ON
@@ -149,17 +149,12 @@ def ops_table(profile: "Profile", top: int, together: bool = True) -> Table:
 
 
 def _costs(profile: "Profile", what: str, named: list[tuple[Cost, str]], count: int) -> Table:
-    rows = [
-        (
-            *_time(profile, cost),
-            _utilization(profile, cost),
-            cost.bound if cost.seconds else "-",
-            f"{cost.padding_seconds / cost.seconds:.0%}" if cost.seconds else "-",
-            name,
-        )
-        for cost, name in named
-    ]
-    headers = (*_time_headers(profile), "of peak", "bound", "padding", what)
+    """A trace's column of measured times takes the room of that of padding."""
+    shows_padding, rows = not profile.program, []
+    for cost, name in named:
+        bound, padding = (cost.bound, f"{cost.padding_seconds / cost.seconds:.0%}") if cost.seconds else ("-", "-")
+        rows.append((*_time(profile, cost), _utilization(profile, cost), bound, *[padding] * shows_padding, name))
+    headers = (*_time_headers(profile), "of peak", "bound", *["padding"] * shows_padding, what)
     return Table(f"By {what}{part_of(range(count), len(named))}", headers, rows, wraps=True)
 
 

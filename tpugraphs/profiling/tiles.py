@@ -10,7 +10,7 @@ from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.program import Program
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.physics.tile.timing import KernelTime
-from tpugraphs.profiling.advice import LEAST_GAIN, listed_advice
+from tpugraphs.profiling.advice.proposals import LEAST_GAIN, listed_advice
 from tpugraphs.profiling.caveats import kernel_caveats
 from tpugraphs.profiling.costs import Cost, names
 from tpugraphs.profiling.places import Places

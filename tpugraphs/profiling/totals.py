@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tpugraphs.errors import wrong_kind
 from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.physics.target import target_named
 from tpugraphs.physics.totals import seconds_and_terms
@@ -20,6 +21,8 @@ def physical_totals(graph: Graph, *, tpu: str = "v3") -> "pa.Table":
     """
     import pyarrow as pa
 
+    if not isinstance(tpu, str):
+        raise wrong_kind("a TPU's name", tpu, "; the physical model is not calibrated")
     target = target_named(tpu)
     seconds, terms = seconds_and_terms(check_graph(graph), target)
     named = {name.replace(" ", "_"): column for name, column in terms.items()}

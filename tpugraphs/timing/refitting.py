@@ -14,21 +14,34 @@ _SHOWS, _LEAST_MOVE = 0.05, 0.005
 # The usual error counts as this many measurements, so that a few which the fit matches by chance get no more trust.
 _USUAL_COUNTS_AS = 2
 _WILD_ERROR = np.log(2)
-_STILL_FALLS = 0.85
+_FAR_OFF, _LEFT_BY_A_COMMON_FACTOR = 2.0, 0.25
+_MOST_ROUNDS, _SETTLED = 6, 0.15
 
 
 def refitted(measured: Sequence[Measured], start: Rates, among: Collection[str] = Rates._fields) -> Rates:
     """Rates of which the measurements say nothing are exactly those of `start`.
 
-    The more the measurements scatter around one fit, the less they move the next. The first is the start itself.
+    The first fit trusts them as usual. The more they scatter around one fit, the less they move the next.
     """
     if not measured:
         return start
-    chip, rates, before = measured[0].chip, start, np.inf
+    chip, error = measured[0].chip, USUAL_ERROR
     free = [name for name in _telling(measured, start) if name in among]
-    while (error := scatter(measured, rates)) < _STILL_FALLS * before:
-        rates, before = fitted(measured, {chip: start}, free, _BEYOND_PEAKS, error)[chip], error
+    level = _levelled(measured, start, free)
+    for _ in range(_MOST_ROUNDS):
+        rates = fitted(measured, {chip: level}, free, _BEYOND_PEAKS, error)[chip]
+        error, before = scatter(measured, rates), error
+        if abs(np.log(error / before)) < _SETTLED:
+            break
     return Rates(*(new if abs(new - old) > _LEAST_MOVE * old else old for old, new in zip(start, rates, strict=True)))
+
+
+def _levelled(measured: Sequence[Measured], rates: Rates, free: Collection[str]) -> Rates:
+    """Where nearly all times are far off by one factor, the fit starts from the free rates with that factor on them."""
+    factor = float(np.median([it.seconds for it in measured] / Batch.of(measured).seconds(rates)))
+    scaled = rates._replace(**{name: getattr(rates, name) * factor for name in free})
+    is_common = log_errors(measured, scaled).mean() < _LEFT_BY_A_COMMON_FACTOR * log_errors(measured, rates).mean()
+    return scaled if is_common and factor > _FAR_OFF else rates
 
 
 def log_errors(measured: Sequence[Measured], rates: Rates) -> np.ndarray:

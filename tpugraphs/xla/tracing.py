@@ -11,7 +11,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
 from tpugraphs.display import counted
-from tpugraphs.errors import InputError, naming
+from tpugraphs.errors import InputError, RankingWarning, naming
 from tpugraphs.graph.candidates import configurable_nodes, draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import TENSORS, Layout, LayoutConfig, NodeLayouts
@@ -97,6 +97,7 @@ class Traced:
             warnings.warn(
                 f"{self.name}: layouts cannot be forced on {counted(reasons.total(), 'convolution or dot node')}, "
                 f"so no config sets them: {listed}",
+                RankingWarning,
                 stacklevel=4,
             )
 

@@ -11,7 +11,7 @@ from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.physics.layout.choices import Choices
 from tpugraphs.physics.layout.pricing import Pricing
-from tpugraphs.profiling.advice import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal, listed_advice
+from tpugraphs.profiling.advice.proposals import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal, listed_advice
 from tpugraphs.profiling.ledger import Ledger
 
 _TIE = 1e-4

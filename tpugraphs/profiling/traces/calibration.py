@@ -8,7 +8,7 @@ import numpy as np
 
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.atomic import PathLike
-from tpugraphs.profiling.evidence import Evidence, Timed
+from tpugraphs.profiling.traces.evidence import Evidence, Timed
 from tpugraphs.timing.calibrations import Calibration, Error
 from tpugraphs.timing.chips import Chip, chip_of
 from tpugraphs.timing.fitting import Measured

@@ -12,11 +12,11 @@ from tpugraphs.physics.layout.flow import Flow
 from tpugraphs.physics.layout.nesting import Nesting
 from tpugraphs.physics.layout.products import PRODUCTS, Products
 from tpugraphs.physics.target import Target
-from tpugraphs.profiling.advice import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal
-from tpugraphs.profiling.axes import Axes
+from tpugraphs.profiling.advice.axes import Axes
+from tpugraphs.profiling.advice.proposals import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal
+from tpugraphs.profiling.advice.sizes import Size, sizes_of
 from tpugraphs.profiling.caveats import is_sharded
 from tpugraphs.profiling.ledger import Ledger
-from tpugraphs.profiling.sizes import Size, sizes_of
 from tpugraphs.timing.memory import memory_of
 
 _MOST_NAMED = 3
@@ -135,7 +135,7 @@ def _resizing(size: Size, new: dict[int, int], axes: Axes, before: Ledger, after
     change = f"{verb} {whose} {size.meaning} from {size.value:,} to {value:,}"
     if following:
         change += f" (and so {', '.join(f'{old} to {new}' for old, new in following[:_MOST_NAMED])})"
-    if value < size.value:
-        change += f", which is {1 - after.useful_seconds / before.useful_seconds:.0%} less work"
+    if value < size.value and (less := 1 - after.flops / max(before.flops, 1)) >= LEAST_GAIN:
+        change += f", which is {less:.0%} less work"
     gain = 1 - after.seconds / amount / before.seconds
     return Advice(change, after.seconds, gain, per, size=size.value, new_size=value)

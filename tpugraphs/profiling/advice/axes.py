@@ -26,7 +26,7 @@ from tpugraphs.physics.layout.products import (
     ROWS,
 )
 from tpugraphs.physics.layout.tuples import tuple_links
-from tpugraphs.profiling.pairing import LONGEST_SHIFT, Dimensions, Pairing, matched, pairing
+from tpugraphs.profiling.advice.pairing import LONGEST_SHIFT, Dimensions, Pairing, matched, pairing
 
 _ALL_EQUAL = Pairing([(dimension, dimension) for dimension in range(MAX_RANK)])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tpugraphs.display import byte_count
 from tpugraphs.graph import columns
-from tpugraphs.profiling.rewrites import Rewrite, Subject
+from tpugraphs.profiling.advice.rewrites import Rewrite, Subject
 from tpugraphs.timing.estimate import Estimate
 from tpugraphs.timing.layouts import KEPT
 from tpugraphs.timing.memory import Memory, memory_of
@@ -25,7 +25,8 @@ def undonated_updates(subject: Subject) -> Iterator[Rewrite]:
 
 
 def donation_notes(subject: Subject, memory: Memory) -> list[str]:
-    """For a program that does not fit."""
+    if memory.peak <= subject.estimate.chip.hardware.memory_bytes:
+        return []
     if (donated := _donated(subject)) and (peak := memory_of(donated.kernels).peak) < (1 - _LEAST_FREED) * memory.peak:
         return [f"Donating the arguments that the results replace, with {_HOW}, brings the peak to {byte_count(peak)}."]
     return []

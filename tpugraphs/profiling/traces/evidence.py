@@ -14,9 +14,10 @@ import numpy as np
 from tpugraphs.display import counted, duration, some_names
 from tpugraphs.errors import InputError, RankingWarning, naming, wrong_kind
 from tpugraphs.graph.graphs import Graph, LayoutGraph
-from tpugraphs.io.atomic import PathLike
+from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.io.trace_folders import traces_in
 from tpugraphs.loading import load
-from tpugraphs.profiling.recordings import Recording, Session, is_trace
+from tpugraphs.profiling.traces.recordings import Recording, Session, is_trace
 from tpugraphs.timing.chips import Chip, chip_named
 from tpugraphs.timing.counts import Counts, Work
 from tpugraphs.timing.fitting import Batch, Measured
@@ -51,11 +52,13 @@ class Evidence:
         self._start, self._is_given = start, start is not None
         self._programs: dict[str, Timed] = {}
         self._left_out: dict[str, list[str]] = {}  # by the reason
-        self._notes: list[str] = []
         items = _listed(measured)
         for path in (item for item in items if isinstance(item, str | os.PathLike)):
             with naming(path):
-                self._add_trace(path)
+                files = traces_in(as_path(path))
+            for file in files:
+                with naming(file):
+                    self._add_trace(file)
         self._add_pairs([_pair(item) for item in items if not isinstance(item, str | os.PathLike)])
         if not self.programs:
             raise InputError(f"there is nothing to calibrate on. {' '.join(self.notes)}")
@@ -73,8 +76,7 @@ class Evidence:
 
     @property
     def notes(self) -> list[str]:
-        unused = [f"Not used, {why}: {some_names(list(dict.fromkeys(it)))}." for why, it in self._left_out.items()]
-        return self._notes + unused
+        return [f"Not used, {why}: {some_names(list(dict.fromkeys(it)))}." for why, it in self._left_out.items()]
 
     def _leave_out(self, name: str, why: str) -> None:
         self._left_out.setdefault(why, []).append(name)
@@ -83,7 +85,6 @@ class Evidence:
         if os.path.isfile(path) and not is_trace(path):  # noqa: PTH113, as pathlib's raises on a name too long
             raise InputError("this is not a trace: give a *.xplane.pb file or a log folder. A graph needs its seconds")
         session = Session(path)
-        self._notes += [f"{path}: {note}" for note in session.notes]
         if session.tpu != (start := self._start or chip_named(session.tpu)).name:
             other = "`tpu` is" if self._is_given else "an earlier one is from"
             raise InputError(f"the trace is from a {session.tpu}, and {other} a {start.name}: calibrate one at a time")
@@ -182,6 +183,8 @@ def _pair(item: object) -> tuple[LayoutGraph, float]:
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise wrong_kind("a trace's path or a (graph, seconds) pair", item)
     graph, seconds = item
+    if getattr(seconds, "shape", None) == ():  # An array of JAX's, NumPy's or torch's.
+        seconds = seconds.item()
     if isinstance(graph, str | os.PathLike):
         with warnings.catch_warnings(action="ignore", category=RankingWarning):
             graph = load(graph, candidates=1)

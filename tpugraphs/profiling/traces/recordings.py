@@ -18,7 +18,7 @@ from tpugraphs.io.kinds import HEAD_BYTES, is_json_trace, is_xplane
 from tpugraphs.io.trace_folders import trace_in
 from tpugraphs.io.trace_runs import Runs, runs_of
 from tpugraphs.io.xplane import ProgramName, Trace
-from tpugraphs.profiling.placing import Module
+from tpugraphs.profiling.traces.placing import Module
 
 # What follows "TPU" in the name that XProf or JAX gives a chip, in lower case and without spaces or the "v".
 _CHIPS = {

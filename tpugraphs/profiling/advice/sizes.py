@@ -10,7 +10,7 @@ from tpugraphs.graph.opcodes import opcode_mask
 from tpugraphs.graph.program import Program
 from tpugraphs.physics.layout.flow import Flow
 from tpugraphs.physics.layout.products import CONTRACTED, PRODUCTS, ROWS
-from tpugraphs.profiling.axes import Axes
+from tpugraphs.profiling.advice.axes import Axes
 
 Meaning = Literal["batch", "length", "width", "input"]
 _ARGUMENTS = opcode_mask("parameter")

@@ -1,0 +1,1 @@
+"""What would make a program faster: a rewrite, another size or another config."""

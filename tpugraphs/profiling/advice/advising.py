@@ -1,0 +1,50 @@
+"""All the advice on one program."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tpugraphs.profiling.advice.layouts import layout_advice
+from tpugraphs.profiling.advice.patterns import pattern_advice
+from tpugraphs.profiling.advice.proposals import Advice, Proposal, consistent
+from tpugraphs.profiling.advice.resizing import size_advice
+from tpugraphs.profiling.advice.rewrites import Subject
+from tpugraphs.profiling.ledger import Ledger
+from tpugraphs.profiling.places import Places
+from tpugraphs.profiling.traces.recordings import Recording
+
+_TIME_IT = (
+    "The compiler's own layouts are hard to beat, so time an advised config before you keep it. "
+    "`advice[i].config` and --save-config give it."
+)
+
+
+def advice_on(subject: Subject, ledger: Ledger, places: Places, peak_bytes: float) -> tuple[list[Advice], list[str]]:
+    """With the notes on it."""
+    program, advice = subject.graph.program, []
+    layouts = layout_advice(subject.graph, subject.config, ledger)
+    # What a poor config pads is no reason to change a size.
+    is_poor = layouts and subject.config != subject.graph.as_written
+    sizes, notes = ([], []) if is_poor else size_advice(program, ledger, peak_bytes)
+    for found in consistent([*layouts, *sizes, *pattern_advice(subject, ledger, places)]):
+        sources = dict.fromkeys(places.of_node[node].source for node in found.nodes)
+        advice.append(replace(found, for_one_trip=bool(program.unknown_loops), sources=tuple(filter(None, sources))))
+    return advice, notes + [_TIME_IT] * any(found.config is not None for found in advice)
+
+
+def on_the_measured_run(advice: list[Advice], ledger: Ledger, recording: Recording) -> list[Advice]:
+    """The same, priced against the trace's times."""
+    whole, savings = recording.program.seconds, [_saved(found, ledger, recording) for found in advice]
+    return consistent(
+        Proposal(replace(found, seconds=whole - saved, gain=saved / whole), {})
+        for found, saved in zip(advice, savings, strict=True)
+        if 0 < saved < whole
+    )
+
+
+def _saved(advice: Advice, ledger: Ledger, recording: Recording) -> float:
+    """Its kernels lose the estimated share of their measured time, but get no faster than their new estimate."""
+    kernels = np.unique(ledger.kernels.wiring.fusion[list(advice.nodes)])
+    measured = sum(recording.op_seconds.get(node, 0.0) for node in kernels.tolist())
+    estimated, saved = float(ledger.node_seconds[kernels].sum()), ledger.seconds - advice.seconds
+    return saved * measured / estimated if measured > estimated > 0 else saved - (estimated - measured)
