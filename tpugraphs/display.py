@@ -102,14 +102,9 @@ class Table:
 def _cell(content: object) -> str:
     """A figure stays on one line with its unit, an indent stays, and a long path breaks after a slash."""
     text = printable(str(content))
-    if len(text) <= _LONGEST_UNBROKEN and not text.startswith(" "):
-        return (
-            f'<td style="white-space: nowrap">{html.escape(text)}</td>'
-            if " " in text
-            else f"<td>{html.escape(text)}</td>"
-        )
     name = text.lstrip(" ")
-    return f"<td>{'&ensp;' * (len(text) - len(name))}{html.escape(name).replace('/', '/<wbr>')}</td>"
+    style = ' style="white-space: nowrap"' * (" " in name and len(name) <= _LONGEST_UNBROKEN)
+    return f"<td{style}>{'&ensp;' * (len(text) - len(name))}{html.escape(name).replace('/', '/<wbr>')}</td>"
 
 
 class Displayed:

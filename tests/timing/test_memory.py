@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.timing.programs import entry, estimate, f32, jax, s32
+from tests.timing.programs import entry, estimate, f32, graph_of, jax, s32
 from tpugraphs.timing.memory import memory_of
 
 from scripts.timing import against_xla, models  # isort: skip  # It needs JAX.
@@ -105,6 +105,8 @@ def test_a_compiled_module_runs_as_it_is_scheduled(order, peak):
         "x = f32[] parameter(0)", *map(lines.get, order), f"ROOT e = {number} add(b, d)", header=", is_scheduled=true"
     )
     assert memory(text).peak / TENSOR == pytest.approx(peak, abs=0.01)
+    # Saved configs and measurements know a program by its nodes' order.
+    assert graph_of(text).program.digest == graph_of(text.replace(", is_scheduled=true", "")).program.digest
 
 
 @pytest.mark.parametrize(("space", "peak"), [("", 3), ("S(1)", 2), ("S(3)", 2), ("S(5)", 2)])

@@ -64,6 +64,7 @@ class Origin:
     opcode: str = ""  # as HLO names it, even where the dataset has no number for it
     details: Details = field(default_factory=Details)
     classes: str = ""  # whose `__call__` its stack passes through, such as Block/Linear; the outermost may be missing
+    turn: int = 0  # in a compiled module: its place in the order in which its computation runs
     is_backward: bool = False  # whether it belongs to a gradient, or to what a gradient computes anew
 
 

@@ -57,19 +57,17 @@ def parse_module(data: bytes) -> Any:
     if any(size < 0 for op in module_instructions(module) for size in op.shape.dimensions):
         raise InputError("the HLO module has a negative size: unbounded dynamic shapes are not supported")
     resolve_sources(module)
-    _sort_as_scheduled(module)
+    _number_as_scheduled(module)
     return inline_calls(module)
 
 
-def _sort_as_scheduled(module: Any) -> None:
-    """A compiled module lists apart the order in which its instructions run. A root that nothing reads stays last."""
+def _number_as_scheduled(module: Any) -> None:
+    """A compiled module lists apart the order in which its instructions run. Its nodes keep the order of the file."""
     sequences = {entry.computation_id: entry.sequence.instruction_ids for entry in module.schedule.entries}
     for computation in (it for it in module.computations if it.id in sequences):
-        places = {number: place for place, number in enumerate(sequences[computation.id])}
-        if not any(computation.root_id in op.operand_ids for op in computation.instructions):
-            places[computation.root_id] = len(places)
-        if all(op.id in places for op in computation.instructions):
-            computation.instructions.sort(key=lambda op, places=places: places[op.id])
+        turns = {number: turn for turn, number in enumerate(sequences[computation.id])}
+        for op in computation.instructions:
+            op.metadata.turn = turns.get(op.id, len(turns))
 
 
 def _recognize(data: bytes) -> Any:
@@ -152,6 +150,7 @@ def _origin(instruction: Any, operands: tuple[int, ...], called: tuple[int, ...]
         opcode=instruction.opcode.decode(errors="replace"),
         details=details,
         classes=instruction.metadata.classes.decode(errors="replace"),
+        turn=instruction.metadata.turn,
         is_backward=is_backward(instruction.metadata.op_name),
     )
 

@@ -72,7 +72,7 @@ _MESSAGES = {
     "Sharding": ["type 1 int32"],
     "Metadata": [
         "op_name 2 bytes", "source_file 3 bytes", "source_line 4 int32", "frame_id 15 int32",
-        "classes 1000 bytes",  # No file has this one: `resolve_sources` fills it.
+        "classes 1000 bytes", "turn 1001 int64",  # No file has these two: they are filled in as a module is read.
     ],
     "Literal": [
         "u8s 3 bytes", "s32s 4 *int32", "s64s 5 *int64", "u32s 6 *uint32", "u64s 7 *uint64", "f32s 8 *float",

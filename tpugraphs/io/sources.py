@@ -80,12 +80,13 @@ def _within(outer: _Frame, file: bytes, line: int, function: bytes) -> _Frame:
 
 
 def inherit_source(metadata: Any, call: Any) -> None:
-    """Give an inlined instruction its call's scope, and its line if it has none in the user's code.
+    """Give an inlined instruction its call's scope and turn, and its line if it has none in the user's code.
 
     JAX lowers a function once for all its calls, so the names and stacks inside start at that function.
     """
     if call is None:
         return
+    metadata.turn = call.turn
     if call.op_name and not metadata.op_name.startswith(call.op_name):
         metadata.op_name = (call.op_name + b"/" + metadata.op_name)[-_LONGEST_NAME:]
     if call.source_file and not is_users(metadata.source_file):

@@ -15,7 +15,8 @@ from tpugraphs.timing.kernels import Kernels
 from tpugraphs.timing.layouts import KEPT
 from tpugraphs.timing.lifetimes import Held, held_by
 from tpugraphs.timing.scheduling import order_of
-from tpugraphs.timing.steps import computations_of
+from tpugraphs.timing.steps import Computation, computations_of
+from tpugraphs.timing.wiring import Wiring
 
 # In place of the step during which a copy is held.
 _UNREAD, _RETURNED = -1, -2
@@ -48,7 +49,7 @@ def memory_of(kernels: Kernels) -> Memory:
         computation.results = [copy_of.get(value, value) for value in computation.results]
         for node in computation.steps.keys() & called.keys():
             during[node] += called[node].passing
-        order = sorted(computation.steps) if wiring.is_compiled else order_of(computation, size)
+        order = _as_scheduled(computation, wiring) if wiring.is_compiled else order_of(computation, size)
         held, caller = held_by(computation, order, size, during), wiring.nesting.callers.item(number)
         called[caller] = max(held, called[caller], key=lambda it: total(it.passing) + total(it.fixed) * (caller < 0))
 
@@ -56,6 +57,11 @@ def memory_of(kernels: Kernels) -> Memory:
     constants = np.flatnonzero(wiring.is_one_of("constant") & (wiring.elements > 1) & (wiring.runs > 0)).tolist()
     values = sorted((it for it in fixed + constants + passing if size[it]), key=size.__getitem__, reverse=True)
     return Memory(float(total(fixed)), float(total(values)), nodes[values], sizes[values])
+
+
+def _as_scheduled(computation: Computation, wiring: Wiring) -> list[int]:
+    origins = wiring.program.origins or ()
+    return sorted(computation.steps, key=lambda node: (origins[node].turn, node))
 
 
 class _Copies(NamedTuple):
