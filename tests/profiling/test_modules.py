@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 import tpugraphs as tg
 from tpugraphs.profiling.folding import folded
 
-nn, nnx = (pytest.importorskip(f"flax.{name}", reason='needs pip install ".[dev]"') for name in ("linen", "nnx"))
+nn = pytest.importorskip("flax.linen", reason='needs pip install ".[dev]"')
 jnp = jax.numpy
 
 
@@ -58,6 +58,8 @@ def test_repeated_layers_are_one_row_with_both_passes(remat, products):
 
 
 def test_modules_without_names_go_by_their_classes():
+    nnx = pytest.importorskip("flax.nnx", reason="needs a Flax whose NNX works with this JAX", exc_type=ImportError)
+
     class Layer(nnx.Module):
         def __init__(self, rngs):
             self.linear = nnx.Linear(256, 256, rngs=rngs)
