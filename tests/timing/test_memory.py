@@ -69,7 +69,8 @@ def test_the_buffers_are_padded_and_named_by_their_makers_within_a_loop_too():
 def test_weights_that_are_constants_are_all_held():
     weights = [np.random.default_rng(seed).random((128, 128), dtype=np.float32) for seed in range(5)]
     found = memory(lambda x: jnp.linalg.multi_dot([x, *weights]), f32(8, 128))
-    assert found.peak - found.least == 4 * (5 * 128 * 128 + 8 * 128)
+    # Some versions of JAX pass them as arguments, which changes `least` alone.
+    assert found.peak == 4 * (5 * 128 * 128 + 3 * 8 * 128)
 
 
 def test_a_gradient_is_applied_as_soon_as_it_is_made_unless_all_are_clipped_together():
