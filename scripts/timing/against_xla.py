@@ -3,21 +3,18 @@
 It compiles each program for the CPU, and runs none.
 """
 
-import tpugraphs.xla  # Sets JAX's environment.
+import tpugraphs.xla  # noqa: F401  # Sets JAX's environment.
 
 # isort: split
 
 import argparse
-import tempfile
-import warnings
-from pathlib import Path
 
 import jax
 import numpy as np
 
-import tpugraphs as tg
 from scripts.results.recipes import markdown
 from scripts.timing import xla_programs
+from scripts.timing.graphs import graph_of
 from tpugraphs.timing.counts import Counts
 from tpugraphs.timing.hardware import HARDWARE
 from tpugraphs.timing.kernels import Kernels
@@ -30,13 +27,7 @@ FRUGAL = WITH_BARRIERS, WITH_BARRIERS | {"xla_cpu_scheduler_type": "CPU_SCHEDULE
 
 
 def kernels_of(program, *arguments):
-    """`program` is a function, or the text of a module."""
-    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
-        if callable(program):
-            graph = tg.from_jax(program, *arguments, candidates=1)
-        else:
-            Path(folder, "module.txt").write_text(program)
-            graph = tg.load(Path(folder, "module.txt"), candidates=1)
+    graph = graph_of(program, *arguments)
     return Kernels.of(graph, graph.as_written, HARDWARE["v5e"])
 
 
@@ -52,8 +43,7 @@ def flops(*program):
 def unpadded_peak(*program):
     """The buffers at the peak without their padding, of which a CPU has none."""
     kernels = kernels_of(*program)
-    memory = memory_of(kernels)
-    return np.minimum(memory.bytes, kernels.ops.of_arrays("data_bytes")[memory.nodes]).sum()
+    return memory_of(kernels).unpadded_peak(kernels)
 
 
 def outside(compiled):

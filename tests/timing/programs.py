@@ -1,14 +1,10 @@
 """Ways to time a function or a text."""
 
-import tempfile
-import warnings
-from pathlib import Path
-
 import pytest
 
 jax = pytest.importorskip("jax", reason='needs pip install ".[jax]"')
 
-import tpugraphs as tg  # noqa: E402
+from scripts.timing.graphs import graph_of  # noqa: E402
 from tpugraphs.timing.chips import chip_named  # noqa: E402
 from tpugraphs.timing.counts import Counts  # noqa: E402
 from tpugraphs.timing.estimate import Estimate  # noqa: E402
@@ -28,15 +24,6 @@ def bf16(*shape, **options):
 
 def s32(*shape):
     return array("int32", *shape)
-
-
-def graph_of(program, *args):
-    """`program` is a function, or the text of a module."""
-    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
-        if callable(program):
-            return tg.from_jax(program, *args, candidates=1)
-        Path(folder, "module.txt").write_text(program)
-        return tg.load(Path(folder, "module.txt"), candidates=1)
 
 
 def estimate(tpu, program, *args):

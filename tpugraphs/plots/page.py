@@ -58,10 +58,10 @@ def write_report(report: Report | Profile | Changes, path: PathLike) -> None:
     if isinstance(report, Report):
         body = _evaluation(report)
     elif isinstance(report, Profile):
-        body = _profile(report)
+        body = [_PROFILE.format("Profile"), *_profile(report)]
     elif isinstance(report, Changes):
         body = [_PROFILE.format("What changed"), *(table.html() for table in report._tables(_MOST_ROWS))]
-        body += ["<h1>The profile after the change</h1>", *_profile(report.after)[1:]]
+        body += ["<h1>The profile after the change</h1>", *_profile(report.after)]
     else:
         raise wrong_kind("a report, as `evaluate` or `profile` returns", report)
     with writing(path) as scratch:
@@ -95,7 +95,7 @@ def _profile(profile: Profile) -> list[str]:
     images = _image(_profile_figure(profile), "The time of the costliest parts"), _image(roofline, "The roofline")
     listing = ops_table(profile, _MOST_OPS, together=False).html()
     every_op = f"<details><summary>Each op alone</summary>{listing}</details>" * (len(profile.ops) > _MOST_ROWS)
-    return [_PROFILE.format("Profile"), summary, advice, *images, *tables, every_op, notes]
+    return [summary, advice, *images, *tables, every_op, notes]
 
 
 def _profile_figure(profile: Profile) -> Figure:

@@ -1,7 +1,5 @@
 """What must be said beside an estimate of a program's time."""
 
-import numpy as np
-
 from tpugraphs.display import byte_count, duration, some_names
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import opcode_mask
@@ -60,8 +58,7 @@ def memory_notes(memory: Memory, kernels: Kernels) -> list[str]:
     if memory.least > hardware.memory_bytes:
         return [f"It does not fit in {room}: its arguments and results alone take {byte_count(memory.least)}."]
     held = f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once."
-    data = np.minimum(memory.bytes, kernels.ops.of_arrays("data_bytes")[memory.nodes]).sum()
-    if data <= hardware.memory_bytes:
+    if (data := memory.unpadded_peak(kernels)) <= hardware.memory_bytes:
         return [f"{held} Only {byte_count(data)} is not padding, so it may run if the compiler packs it more tightly."]
     return [
         f"{held} It runs only if the compiler computes some tensors twice, which takes longer. A smaller batch holds "

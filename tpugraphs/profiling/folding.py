@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from tpugraphs.profiling.costs import grouped
 from tpugraphs.profiling.places import Place, Places
 
 _PRODUCTS = ("dot", "convolution", "ragged-dot")
@@ -71,10 +72,8 @@ def _depth(scope: str) -> int:
 
 def _repeated(contents: Mapping[str, Hashable], are_blocks: bool) -> Iterator[list[str]]:
     """Blocks of layers go together whatever their sizes, as a ResNet's do. Single layers must be alike."""
-    alike = defaultdict(list)
-    for name, content in contents.items():
-        alike[None if are_blocks and len(contents) >= _FEWEST_REPEATS else content].append(name)
-    for group in alike.values():
+    all_together = are_blocks and len(contents) >= _FEWEST_REPEATS
+    for group in grouped(contents, lambda name: None if all_together else contents[name]).values():
         yield from [group] if len(group) >= min(_FEWEST_REPEATS, len(contents)) else ([name] for name in group)
 
 

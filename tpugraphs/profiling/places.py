@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -37,6 +38,10 @@ class Places:
                 if not origins[operand].source:
                     places[operand] = place
         return places
+
+    def sources(self, nodes: Iterable[int]) -> tuple[str, ...]:
+        """The lines that wrote these nodes, each once."""
+        return tuple(dict.fromkeys(filter(None, (self.of_node[node].source for node in nodes))))
 
     @cached_property
     def written(self) -> dict[Place, Written]:

@@ -22,8 +22,6 @@ from tpugraphs.profiling.advice.donation import donation_notes
 from tpugraphs.profiling.advice.rewrites import Subject
 from tpugraphs.profiling.caveats import memory_notes, program_caveats, trace_notes
 from tpugraphs.profiling.costs import buffers_at_the_peak, likely_copies, op_costs
-from tpugraphs.profiling.ledger import Ledger
-from tpugraphs.profiling.places import Places
 from tpugraphs.profiling.result import Profile
 from tpugraphs.profiling.tiles import kernel_profile
 from tpugraphs.profiling.traces.recordings import Recording, is_trace, recorded
@@ -104,10 +102,10 @@ def _of_trace(recording: Recording, chip: Chip | None) -> Profile:
 def _of_program(
     graph: LayoutGraph, config: LayoutConfig, setting: str, chip: Chip, recording: Recording | None = None
 ) -> Profile:
-    subject, places = Subject(graph, config, Estimate.of(graph, config, chip)), Places(graph.program)
-    ledger = Ledger(subject.estimate)
+    subject = Subject(graph, config, Estimate.of(graph, config, chip))
+    ledger, places = subject.ledger, subject.places
     memory = memory_of(ledger.kernels)
-    advice, notes = advice_on(subject, ledger, places, memory.peak)
+    advice, notes = advice_on(subject, memory.peak)
     if recording:
         advice, notes = on_the_measured_run(advice, ledger, recording), trace_notes(recording) + notes
     else:

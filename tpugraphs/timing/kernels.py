@@ -94,10 +94,14 @@ class Kernels:
         return Ops.of(self.shapes, self.layouts.cells, self.asked)
 
     @cached_property
+    def reads(self) -> Reads:
+        return Reads.of(self.wiring)
+
+    @cached_property
     def fused(self) -> Fused:
         if self.known:
             return self.known
-        ops, reads = self.ops, Reads.of(self.wiring)
+        ops, reads = self.ops, self.reads
         steps = ops.counted("vector") + _VECTOR_OPS_A_TRANSCENDENTAL * ops.counted("transcendentals")
         on_elements = (steps + ops.counted("useful_rows")) / ops.of_arrays("registers").clip(1) * self.wiring.elements
         size = weighed_by_place(self.wiring, ops.of_arrays("data_bytes"), self.shapes.hardware.room_for_results)

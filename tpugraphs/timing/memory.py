@@ -30,6 +30,10 @@ class Memory(NamedTuple):
     nodes: np.ndarray  # that make the buffers which are held at the peak, the largest first
     bytes: np.ndarray  # of each of those. They add up to the peak
 
+    def unpadded_peak(self, kernels: Kernels) -> float:
+        """The data in the buffers that are held at the peak."""
+        return float(np.minimum(self.bytes, kernels.ops.of_arrays("data_bytes")[self.nodes]).sum())
+
 
 def memory_of(kernels: Kernels) -> Memory:
     wiring, copies = kernels.wiring, _Copies.of(kernels)

@@ -8,7 +8,6 @@ import numpy as np
 from tpugraphs.arrays import followed
 from tpugraphs.timing.counts import Role
 from tpugraphs.timing.kernels import Kernels
-from tpugraphs.timing.reads import Reads
 from tpugraphs.timing.wiring import Wiring
 
 _BARRIERS = ("opt-barrier", "add-dependency", "domain")
@@ -156,7 +155,7 @@ def _taken_whole(wiring: Wiring) -> list[tuple[int, int, bool]]:
 def _is_overwritable(kernels: Kernels) -> np.ndarray:
     """For each read of a kernel: whether it updates that value, or reads each element only to write in its place."""
     wiring, (members, crossings) = kernels.wiring, kernels.fused
-    edges, reads = wiring.edges_of(members.node), Reads.of(wiring)
+    edges, reads = wiring.edges_of(members.node), kernels.reads
     kernel, op = members.kernel.repeat(wiring.operand_counts[members.node]), wiring.consumers[edges]
     # What a product reads, it reads many times, and so also all that goes into that.
     product = np.full(len(members.leads), -1)

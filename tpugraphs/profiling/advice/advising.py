@@ -10,7 +10,6 @@ from tpugraphs.profiling.advice.proposals import Advice, Proposal, consistent
 from tpugraphs.profiling.advice.resizing import size_advice
 from tpugraphs.profiling.advice.rewrites import Subject
 from tpugraphs.profiling.ledger import Ledger
-from tpugraphs.profiling.places import Places
 from tpugraphs.profiling.traces.recordings import Recording
 
 _TIME_IT = (
@@ -19,16 +18,17 @@ _TIME_IT = (
 )
 
 
-def advice_on(subject: Subject, ledger: Ledger, places: Places, peak_bytes: float) -> tuple[list[Advice], list[str]]:
+def advice_on(subject: Subject, peak_bytes: float) -> tuple[list[Advice], list[str]]:
     """With the notes on it."""
-    program, advice = subject.graph.program, []
+    program, ledger = subject.graph.program, subject.ledger
     layouts = layout_advice(subject.graph, subject.config, ledger)
     # What a poor config pads is no reason to change a size.
     is_poor = layouts and subject.config != subject.graph.as_written
     sizes, notes = ([], []) if is_poor else size_advice(program, ledger, peak_bytes)
-    for found in consistent([*layouts, *sizes, *pattern_advice(subject, ledger, places)]):
-        sources = dict.fromkeys(places.of_node[node].source for node in found.nodes)
-        advice.append(replace(found, for_one_trip=bool(program.unknown_loops), sources=tuple(filter(None, sources))))
+    advice = [
+        replace(found, for_one_trip=bool(program.unknown_loops), sources=subject.places.sources(found.nodes))
+        for found in consistent([*layouts, *sizes, *pattern_advice(subject)])
+    ]
     return advice, notes + [_TIME_IT] * any(found.config is not None for found in advice)
 
 

@@ -9,8 +9,7 @@ from tpugraphs.profiling.advice.donation import undonated_updates
 from tpugraphs.profiling.advice.indexing import one_index_a_row, serial_indexing
 from tpugraphs.profiling.advice.proposals import Advice, Proposal
 from tpugraphs.profiling.advice.rewrites import Pattern, Rewrite, Subject
-from tpugraphs.profiling.ledger import Ledger
-from tpugraphs.profiling.places import Place, Places
+from tpugraphs.profiling.places import Place
 from tpugraphs.timing.arrays import REGISTER
 from tpugraphs.timing.counts import Counts
 
@@ -21,18 +20,18 @@ _NARROWER = {"f64": "f32", "s64": "s32", "c128": "c64"}
 _LEAST_SAVED = 1e-6
 
 
-def pattern_advice(subject: Subject, ledger: Ledger, places: Places) -> list[Proposal]:
+def pattern_advice(subject: Subject) -> list[Proposal]:
     """An npz has neither lines nor the details that these look at."""
     if not subject.origins:
         return []
+    proposals, ledger = [], subject.ledger
     # An op that is fused into another's kernel counts for as much as that.
-    proposals, seconds, (members, _) = [], ledger.node_seconds.copy(), ledger.kernels.fused
+    seconds, (members, _) = ledger.node_seconds.copy(), ledger.kernels.fused
     seconds[members.node] = seconds[members.leads[members.kernel]]
     rewrites = (found for pattern in _PATTERNS for found in pattern(subject))
     for rewrite in (found for found in rewrites if found.seconds <= ledger.seconds - _LEAST_SAVED):
         nodes = sorted(set(rewrite.nodes), key=lambda node: (-seconds[node], node))
-        sources = dict.fromkeys(places.of_node[node].source for node in nodes)
-        where = [str(Place(source)) for source in sources if source] or [f"node {node}" for node in nodes]
+        where = [str(Place(source)) for source in subject.places.sources(nodes)] or [f"node {node}" for node in nodes]
         within = "In the gradient of" if all(subject.origins[node].is_backward for node in nodes) else "At"
         change = f"{within} {some_names(where, _MOST_NAMED)}, {rewrite.slow}. {rewrite.instead}"
         gain = 1 - rewrite.seconds / subject.estimate.seconds
@@ -59,8 +58,8 @@ def _emulated_types(subject: Subject) -> Iterator[Rewrite]:
     kinds = [(_NARROWER, "types of 64 bits are emulated", "Use 32 bits, or leave `jax_enable_x64` off")]
     if subject.estimate.chip.hardware.emulates_f16:
         kinds.append(({"f16": "bf16"}, "f16 is emulated on this chip", "Use bfloat16"))
+    arrays = {node: subject.array(node) for node in subject.kernel_of}
     for types, slow, instead in kinds:
-        arrays = {node: subject.array(node) for node in subject.kernel_of}
         if nodes := [node for node, array in arrays.items() if array.type in types and array.elements >= REGISTER]:
             yield Rewrite(nodes, slow, instead, _seconds_in(subject, types))
 

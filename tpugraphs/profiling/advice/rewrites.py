@@ -11,6 +11,8 @@ from tpugraphs.graph.details import Details
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.graph.program import Origin, Program
+from tpugraphs.profiling.ledger import Ledger
+from tpugraphs.profiling.places import Places
 from tpugraphs.timing.arrays import Array
 from tpugraphs.timing.counts import Counts, Work
 from tpugraphs.timing.estimate import Estimate, run_times
@@ -35,6 +37,14 @@ class Subject:
     @property
     def origins(self) -> tuple[Origin, ...]:
         return self.graph.program.origins or ()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.estimate)
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.graph.program)
 
     @cached_property
     def kernel_of(self) -> dict[int, int]:

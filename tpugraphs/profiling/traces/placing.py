@@ -1,6 +1,5 @@
 """A trace's ops, placed on the nodes of their program."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from tpugraphs.display import counted, duration, some_names
 from tpugraphs.graph.program import Origin, Program
 from tpugraphs.io.trace_runs import Ran
 from tpugraphs.physics.layout.nesting import Nesting
+from tpugraphs.profiling.costs import grouped
 
 # Their events span those of the ops that they call. Of fusions, only one that two cores share has events within it.
 _SPANNING = ("while", "conditional", "fusion")
@@ -40,9 +40,7 @@ class Module:
         return {self.origins[node].name for node in np.flatnonzero(self.nesting.in_entry).tolist()}
 
     def with_times(self, ran: Ran) -> Placed:
-        nodes = defaultdict(list)
-        for node, origin in enumerate(self.origins):
-            nodes[origin.name].append(node)
+        nodes = grouped(range(len(self.origins)), lambda node: self.origins[node].name)
         runs, seconds = np.zeros((2, len(self.program)))
         for name in ran.events.keys() & nodes.keys():
             # A function that is called from several places has been copied to each, with its instructions' names.
@@ -86,12 +84,8 @@ class Module:
         }
 
     def _of_trips(self, trips: dict[int, float]) -> list[str]:
-        listed = some_names([f"{self.origins[loop].name} {count:,.10g}" for loop, count in _to_tenths(trips).items()])
+        listed = some_names([f"{self.origins[loop].name} {round(count, 1):,.10g}" for loop, count in trips.items()])
         return [f"Loops that do not state their trips take the trace's mean, rounded: {listed}."] * bool(trips)
-
-
-def _to_tenths(trips: dict[int, float]) -> dict[int, float]:
-    return {loop: round(count, 1) for loop, count in trips.items()}
 
 
 def _of_runs(ran: Ran) -> list[str]:
