@@ -1,5 +1,7 @@
+import errno
 import functools
 import http.server
+import itertools
 import json
 import os
 import shutil
@@ -74,6 +76,17 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    """Enough for a stage of each sort: shared, fine-tuned and tile."""
+    root = tmp_path_factory.mktemp("few")
+    for collection in (DEFAULT, RANDOM, "tile:xla"):
+        make = tile_graph if "tile" in collection else layout_graph
+        for seed, split in enumerate(["train", "valid", "test"]):
+            put(root, collection, split, make(seed, configs=20))
+    return root
+
+
+@pytest.fixture(scope="module")
 def finished(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("finished")
     assert run(data, out) == 0
@@ -133,7 +146,7 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
         if indices:
             cut_down = tg.Dataset(data).graphs(collection, "valid")[0].select(range(20, 60))
             with_prior = tg.evaluate(model, cut_down, search_prior=True).submitted_tau
-            assert row(out, collection, "gnn")[-1] == f"{with_prior:.3f}"
+            assert row(out, collection, "gnn")[4] == f"{with_prior:.3f}"
 
 
 def test_nothing_finished_is_done_again(data, finished, capsys, monkeypatch):
@@ -179,6 +192,56 @@ def test_a_killed_recipe_resumes_to_the_same_results(data, finished, tmp_path):
     assert weights(tmp_path) == weights(finished)
     for name in ("validation.txt", "submission.csv"):
         assert (tmp_path / name).read_text() == (finished / name).read_text()
+
+
+def results_in(out):
+    return weights(out), [(out / name).read_bytes() for name in ("submission.csv", "validation.txt")]
+
+
+@pytest.mark.parametrize("seeds_before", [0, 1], ids=["a new run", "a seed is added"])
+def test_after_a_kill_before_any_rename_the_same_command_gives_the_same_results(
+    few, tmp_path, monkeypatch, capsys, seeds_before
+):
+    def copy_and_rename(source, target):
+        """The copy is what a kill would leave at this moment, as nothing gets to tidy up."""
+        place = Path(target).relative_to(out).parts if Path(target).is_relative_to(out) else ()
+        # A further seed is trained as the first was, so there only the replacing of results is new.
+        if place and not (seeds_before and place[0].startswith("seed-")):
+            left.append(shutil.copytree(out, tmp_path / f"killed-{len(left)}"))
+        rename(source, target)
+
+    out, rename, left, flags = tmp_path / "out", os.replace, [], ["--seeds", seeds_before + 1]
+    if seeds_before:
+        assert run(few, out, "--seeds", seeds_before) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_and_rename)
+        assert run(few, out, *flags) == 0
+    expected = results_in(out)
+    assert len(left) > 30
+    for state in left:
+        shutil.rmtree(out)
+        state.rename(out)
+        capsys.readouterr()
+        assert run(few, out, *flags) == 0, capsys.readouterr().err
+        assert results_in(out) == expected
+
+
+def test_after_a_full_disk_at_each_write_the_same_command_goes_on_to_the_same_results(few, tmp_path, monkeypatch):
+    def full_at_first(source, target):
+        if Path(target).is_relative_to(out) and target not in failed:
+            failed.append(target)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        rename(source, target)
+
+    out, rename, failed = tmp_path / "out", os.replace, []
+    assert run(few, tmp_path / "unbroken", "--seeds", 1) == 0
+    monkeypatch.setattr(os, "replace", full_at_first)
+    for failures in itertools.count(1):
+        if run(few, out, "--seeds", 1) == 0:
+            break
+        assert len(failed) == failures, "it stopped for another reason than the disk"
+    assert len(failed) > 40
+    assert results_in(out) == results_in(tmp_path / "unbroken")
 
 
 def test_a_few_files_with_faults_give_what_they_can(tmp_path, capsys):
@@ -307,3 +370,40 @@ def test_a_damaged_plan_is_named(data, finished, tmp_path, capsys, fault):
     (tmp_path / "compete.json").write_text(json.dumps(json.loads((finished / "compete.json").read_text()) | fault))
     assert run(data, tmp_path) == 2
     assert "compete.json: it is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("split", ["train", "valid", "test"])
+@pytest.mark.parametrize(("collection", "make"), [(DEFAULT, tile_graph), ("tile:xla", layout_graph)])
+def test_a_file_in_the_other_kinds_folder_is_named_before_any_training(data, tmp_path, capsys, split, collection, make):
+    root, out, graph = shutil.copytree(data, tmp_path / "data"), tmp_path / "out", replace(make(50), name="stray")
+    put(root, collection, split, graph)
+    assert tg.load(next(root.rglob("stray.npz"))).collection is None
+    assert run(root, out, "--seeds", 1) == 2
+    assert f"stray.npz: this is a {graph.kind} graph, in the folder of {collection}" in capsys.readouterr().err
+    assert not out.exists()
+    assert run(root, out, "--seeds", 1, "--skip-bad") == (2 if split == "test" else 0)
+    assert "stray.npz" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("x.tanh()", "x.sin()", "Unshared.forward has changed"), ("gain=1", "gain=2", "other defaults in its class")],
+)
+def test_a_finished_run_is_not_reported_for_an_edited_module(few, tmp_path, monkeypatch, capsys, old, new, cause):
+    monkeypatch.setattr("tpugraphs.model.registry._registered", {})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = (Path(__file__).parent / "model/stored_classes.py").read_text().replace("width=2", "width=2, gain=1")
+
+    def run_with(code, folder):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "edited.py").write_text(code)
+        try:
+            return run(few, tmp_path / "out", "--seeds", 1, "--arch", f"{tmp_path / folder / 'edited.py'}:Unshared")
+        finally:
+            del sys.modules["edited"]
+
+    assert run_with(source, "first") == run_with(source + "# a comment", "same") == 0
+    capsys.readouterr()
+    assert run_with(source.replace(old, new), "edited") == 2
+    printed = capsys.readouterr()
+    assert cause in printed.err and "Wrote" not in printed.out

@@ -20,7 +20,7 @@ from tpugraphs.evaluation.predictors import (
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.ordering import ranking
 from tpugraphs.io.atomic import PathLike
-from tpugraphs.io.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_collection, is_searched
+from tpugraphs.io.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_collection, check_placed, is_searched
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.folders import original_name
 from tpugraphs.io.npz import read_npz
@@ -58,8 +58,7 @@ def write_submission(
         for name, paths in files.items():
             for file in track(paths, f"Ranking {name}", len(paths)):
                 graph = read_npz(file)
-                if graph.kind != kind_of(name):
-                    raise InputError(f"{file}: this is a {graph.kind} graph, in the folder of {name}")
+                check_placed(file, graph.kind, name)
                 if overlap := overlap_of(models[name], graph):
                     seen.setdefault(overlap, []).append(graph.name)
                 order = ranking(graph, scores_of(models[name], graph, priors[name]))
@@ -78,7 +77,7 @@ def write_submission(
                 log.warning("%s is ranked without the search prior: %s", name, accounts[name])
     counts = {name: len(paths) for name, paths in files.items()}
     if split == "test" and counts.keys() & set(KAGGLE_COLLECTIONS) and (lack := kaggles_lack(counts)):
-        log.warning("Kaggle would reject %s: %s", path, lack)
+        log.warning("Kaggle would reject this submission: %s", lack)
     return accounts
 
 

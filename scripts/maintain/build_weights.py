@@ -11,7 +11,7 @@ import tpugraphs as tg
 from scripts.results import recipes
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.model.loading import WEIGHTS
-from tpugraphs.model.runs import write_run
+from tpugraphs.model.runs import RunFiles
 
 # The corpus's programs are small, and the gains that it teaches do not hold for large ones.
 SETTINGS = {"width": 32, "cautious": 1}
@@ -26,7 +26,8 @@ def main() -> None:
     layouts = [file for files in by_collection.values() for file in files]
     graphs = [*recipes.corpus_files(), *layouts * _REPEATS, *kernels]
     ensembles = tg.train(graphs, arch="gnn", settings=SETTINGS, device="cpu").ensembles
-    write_run(WEIGHTS, {kind: replace(ensemble, shipped=True) for kind, ensemble in ensembles.items()}, {}, [])
+    shipped = {kind: replace(ensemble, shipped=True) for kind, ensemble in ensembles.items()}
+    RunFiles.of(shipped, {}, []).write(WEIGHTS)
     print(tg.load_model())
 
 

@@ -47,6 +47,35 @@ def test_a_report_never_replaces_the_graph(layout_file, cli, name):
     assert layout_file.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "evaluate chain.npz --report ./x/../chain.npz",
+        "profile chain.npz --report x/y/../../chain.npz",
+        "convert chain.npz --overwrite --out x/../chain.npz",
+        "blend a.csv b.csv --out x/../a.csv",
+        "evaluate chain.npz --report x/../other.npz",
+        "convert chain.npz --out x/../other.npz",
+        "demo --out x/..",
+        "compete --no-download --effort 0.001 --out x/..",
+    ],
+)
+def test_a_path_through_a_missing_folder_replaces_no_more_than_the_direct_one(cli, words):
+    Path("submission.csv").write_text("mine")
+    Path("other.npz").write_text("mine")
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    assert "replace" in cli(*words.split(), status=2).err
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+@POSIX
+def test_a_link_through_a_missing_folder_does_not_replace_an_input(layout_file, cli):
+    before = layout_file.read_bytes()
+    Path("out.html").symlink_to("x/../chain.npz")
+    assert "would replace the input" in cli("evaluate", "chain.npz", "--report", "out.html", status=2).err
+    assert layout_file.read_bytes() == before
+
+
 @POSIX
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
 def test_an_input_is_known_under_any_name(command, dataset, cli, link):

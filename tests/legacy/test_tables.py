@@ -61,7 +61,7 @@ def test_it_explains_its_scores_and_is_saved_again(lively, make, tmp_path):
         scores[5] - scores[9], 1e-4
     )
     lively.save(tmp_path)
-    assert json.loads((tmp_path / "run.json").read_bytes())["format_version"] == 3
+    assert json.loads((tmp_path / "run.json").read_bytes())["format_version"] == 4
     assert tg.load_model(tmp_path).predict(graph).tolist() == scores.tolist()
 
 

@@ -40,6 +40,7 @@ def contents(folder):
         ["checkpoints/my_model.pt", "training.json"],
         ["run.json", "metrics.jsonl"],
         ["training.json"],
+        [f"weights-{'0' * 16}.safetensors", "metrics.jsonl", "notes.txt"],
     ],
     ids="+".join,
 )
@@ -94,3 +95,21 @@ def test_a_private_run_stays_private(model, tmp_path):
         file.chmod(0o600)
     model.save(tmp_path, overwrite=True)
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+def test_a_save_that_was_cut_off_can_be_overwritten(model, tmp_path, monkeypatch, renames):
+    def cut_off(source, target):
+        if len(list(tmp_path.glob("[!.]*"))) == renames:
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    replace = os.replace
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", cut_off)
+        tg.train([], arch="analytic").save(tmp_path)
+    with pytest.raises(tg.InputError, match="whose saving was cut off is there; --overwrite"):
+        model.save(tmp_path)
+    model.save(tmp_path, overwrite=True)
+    assert repr(tg.load_model(tmp_path)) == repr(model)
+    assert len(contents(tmp_path)) == 3

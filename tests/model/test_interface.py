@@ -117,7 +117,7 @@ def test_the_data_and_the_start_set_the_defaults():
 
 
 def test_runtimes_come_from_scorers_that_give_seconds():
-    model, analytic = trained(steps=1, learning_rate=1e-9), tg.train([], arch="analytic")
+    model, analytic = trained(steps=1, learning_rate=1e-9, loss="pairwise"), tg.train([], arch="analytic")
     expected = np.exp(Sizes.of(KERNEL).logs) ** -0.5
     np.testing.assert_allclose(tg.ensemble([model, model], [1, 3]).predict_runtime(KERNEL), expected, rtol=1e-5)
     with pytest.raises(tg.InputError, match=r"line\+analytic.*no unit of time"):
@@ -125,7 +125,7 @@ def test_runtimes_come_from_scorers_that_give_seconds():
 
 
 def test_an_ensembles_parts_are_its_members_by_weight():
-    model, physical, pair = trained(steps=1), tg.train([], arch="physical"), KERNEL.select([3, 4])
+    model, physical, pair = trained(steps=1, loss="pairwise"), tg.train([], arch="physical"), KERNEL.select([3, 4])
     costs = {part.what: part.cost for part in tg.ensemble([model, physical], [1, 3]).parts(pair)}
     assert costs.pop("size") == pytest.approx(np.diff(model.predict(pair))[0] / 4)
     assert costs == pytest.approx({part.what: 0.75 * part.cost for part in physical.parts(pair)})

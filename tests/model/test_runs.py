@@ -1,14 +1,20 @@
+import copy
+import functools
 import json
+import operator
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tpugraphs as tg
 
 WEIGHTS = Path(tg.__file__).parent / "weights"
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
+GRAPHS = [tg.load(FORMAT_1 / f"{kind}.npz") for kind in ("layout", "tile")]
+MISSING = object()
 
 
 def test_a_run_is_not_overwritten_unasked_and_other_folders_never(model, tmp_path):
@@ -59,3 +65,70 @@ def test_new_measurements_go_by_the_digest_and_those_of_format_1_by_the_fingerpr
     count = len(old.measurements(graph).runtimes)
     old.update(graph, [0, 1], graph.runtimes[:2]).save(tmp_path)
     assert [len(tg.load_model(tmp_path).measurements(each).runtimes) for each in (graph, twin)] == [count + 2, count]
+
+
+def places_in(stored, path=()):
+    """The path of each value in some JSON. Two items stand for a whole list."""
+    items = stored.items() if isinstance(stored, dict) else enumerate(stored[:2]) if isinstance(stored, list) else ()
+    for key, value in items:
+        yield (*path, key)
+        yield from places_in(value, (*path, key))
+
+
+def edits_of(stored):
+    """Each value in turn is left out, made text, or replaced by one of another type or range."""
+    for *path, key in places_in(stored):
+        old = functools.reduce(operator.getitem, [*path, key], stored)
+        for new in (MISSING, str(old), None, True, -1, 0, 0.5, float("nan"), [], [[1]], {}):
+            edited = copy.deepcopy(stored)
+            owner = functools.reduce(operator.getitem, path, edited)
+            if new is MISSING:
+                del owner[key]
+            else:
+                owner[key] = new
+            yield edited
+
+
+@pytest.fixture(params=["today's", "format 1"])
+def run(request, tmp_path):
+    if request.param == "format 1":
+        return shutil.copytree(FORMAT_1 / "updated_run", tmp_path / "run")
+    members = [tg.train(GRAPHS, arch=arch, steps=1, settings={"width": 2, "layers": 0}) for arch in ("gnn", "sage")]
+    looping = replace(GRAPHS[0], program=replace(GRAPHS[0].program, trips={3: 5}, written_trips={}))
+    tg.ensemble(members).update(looping, [0, 1], [1.0, 1.1]).save(tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_any_edit_of_the_manifest_is_refused_by_name_or_leaves_a_run_that_works(run):
+    refused = 0
+    for edited in edits_of(json.loads((run / "run.json").read_bytes())):
+        (run / "run.json").write_text(json.dumps(edited))
+        try:
+            model = tg.load_model(run)
+        except tg.InputError as error:
+            assert str(error).startswith(f"{run}: ")
+            refused += 1
+            continue
+        for graph in GRAPHS:
+            assert np.isfinite(model.predict(graph.select([0, 1]))).all()
+        model.save(run.with_name("again"), overwrite=True)
+    assert refused > 400
+
+
+def test_a_value_of_the_wrong_type_is_named_by_its_key(model, tmp_path):
+    model.save(tmp_path)
+    (tmp_path / "run.json").write_text((tmp_path / "run.json").read_text().replace("450000000000.0", '"900e9"'))
+    with pytest.raises(tg.InputError, match=r"layout\.members\.0\.physics\.bytes_per_second is '900e9': .* number"):
+        tg.load_model(tmp_path)
+
+
+def test_any_edit_of_a_trainings_plan_is_refused_or_resumes(tmp_path):
+    options = {"steps": 1, "settings": {"width": 2}, "out": tmp_path}
+    scores, refused = tg.train(GRAPHS[1:], **options).predict(GRAPHS[1]), 0
+    for edited in edits_of(json.loads((tmp_path / "training.json").read_bytes())):
+        (tmp_path / "training.json").write_text(json.dumps(edited))
+        try:
+            np.testing.assert_array_equal(tg.train(GRAPHS[1:], resume=True, **options).predict(GRAPHS[1]), scores)
+        except tg.InputError:
+            refused += 1
+    assert refused > 100

@@ -256,11 +256,13 @@ def test_a_class_that_is_defined_anew_fine_tunes_and_is_saved_as_one(tmp_path):
     graph = graphs()[0]
     old, same = (tg.train([graph], arch=defined(), steps=20) for _ in range(2))
     tg.ensemble([old, same]).save(tmp_path / "same")
-    defined(factor=50)
     tuned = tg.train([graph], init=old, steps=20, out=tmp_path / "tuned")
     np.testing.assert_array_equal(tuned.predict(graph), tg.load_model(tmp_path / "tuned").predict(graph))
+    other = tg.train([graph], arch=defined(factor=50), steps=1)
     with pytest.raises(tg.InputError, match="two classes that are called 'cell'"):
-        tg.ensemble([old, tuned]).save(tmp_path / "mixed")
+        tg.ensemble([old, other]).save(tmp_path / "mixed")
+    with pytest.raises(tg.InputError, match=r"Cell\.node_features has changed"):
+        tg.train([graph], init=old)
 
 
 def test_members_that_may_have_other_columns_are_not_fine_tuned_on_the_first_ones():

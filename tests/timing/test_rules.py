@@ -3,6 +3,7 @@ import pytest
 import tpugraphs as tg
 from tests.timing.programs import array, bf16, entry, f32, graph_of, jax, s32, seconds, totals
 from tpugraphs.graph.opcodes import ELEMENT_BITS, NEWER_ELEMENTWISE, OPCODES
+from tpugraphs.io.npz import write_npz
 from tpugraphs.timing.counts import RULES
 
 jnp, lax = jax.numpy, jax.lax
@@ -182,6 +183,14 @@ def test_an_unknown_cost_is_named_in_the_headline_and_by_predict_runtime(model, 
     assert "at least" in profile.title and name in profile.title
     with pytest.warns(UserWarning, match=f"at least.*{name}"):
         assert model.predict_runtime(graph)[0] == pytest.approx(profile.seconds)
+
+
+def test_an_npz_gets_the_warning_that_its_profile_gives(model, tmp_path):
+    write_npz(graph_of(pallas(), f32(256, 128)), tmp_path / "kernel.npz")
+    graph = tg.load(tmp_path / "kernel.npz")
+    assert tg.profile(graph).unknown_costs == ["custom-call"]
+    with pytest.warns(UserWarning, match="at least.*custom-call"):
+        model.predict_runtime(graph)
 
 
 @pytest.mark.parametrize("name", [name for name, bits in ELEMENT_BITS.items() if bits and name != "invalid"])

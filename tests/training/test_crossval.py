@@ -89,10 +89,17 @@ def test_a_grid_search_over_groups_finds_the_longer_training():
     search = GridSearchCV(ranker, {"steps": [1, 30]}, cv=GroupKFold(2)).fit(backwards, groups=[0, 0, 1, 1])
     assert search.best_params_ == {"steps": 30}
     taus = [
-        tg.kendall_tau(scores, kernel.runtimes)
+        tg.kendall_tau(tg.ranking(kernel, scores).argsort(), kernel.runtimes)
         for scores, kernel in zip(search.predict(backwards), backwards, strict=True)
     ]
     assert search.score(backwards) == pytest.approx(np.mean(taus))
+
+
+def test_the_estimators_score_is_the_headline_tau_which_ties_do_not_lift():
+    graphs = [layout_graph()]
+    ranker = tg.RuntimeRanker(arch="analytic").fit(graphs)
+    report = tg.evaluate(ranker, graphs)
+    assert ranker.score(graphs) == report.submitted_tau < report.tau
 
 
 def test_overwriting_with_fewer_folds_leaves_none_of_the_old(tmp_path):

@@ -88,17 +88,35 @@ def test_a_bounded_sample_of_points_still_covers_all_that_was_taught(monkeypatch
     assert not taught.of(replace(graphs[0], columns=graphs[0].columns + 3)).any()
 
 
-def test_fine_tuning_keeps_what_was_taught(taught):
-    tuned = tg.train([STRANGER], init=taught, steps=2)
-    assert trusts(tuned, [SEEN, STRANGER]) == [1, 1]
+def test_a_fine_tuned_model_trusts_only_what_it_was_just_trained_on(taught, tmp_path):
+    tg.train([STRANGER, tile_graph(1)], init=taught, steps=60).save(tmp_path)
+    tuned = tg.load_model(tmp_path)
+    assert trusts(tuned, [SEEN, STRANGER]) == [pytest.approx(0), 1]
+    # The two kernels are just alike enough for the gate to be open by a thousandth.
+    for forgotten, tolerance in ((SEEN, 1e-6), (tile_graph(0), 1e-4)):
+        np.testing.assert_allclose(tuned.predict(forgotten), PHYSICAL.predict(forgotten), atol=tolerance, rtol=0)
+        np.testing.assert_allclose(tuned.uncertainty(forgotten), PHYSICAL.uncertainty(forgotten), rtol=1e-3)
+        assert tuned.doubt(forgotten) == pytest.approx(1, abs=1e-3)
+        assert tuned.overlap(forgotten) == "was in the model's training set"
     assert trusts(tg.train([SEEN], init=taught, steps=1, settings={"radius": 100}), [STRANGER])[0] > 0.99
 
 
-def test_validation_that_cannot_tell_leaves_the_starts_radius():
-    start = tg.train([SEEN], steps=1)
-    start.ensembles["layout"].scorers[0].trust.radii.fill_(2.5)
-    tuned = tg.train([SEEN], valid=[TWIN], init=start, steps=1, learning_rate=1e-9)
-    assert [record["radius"] for record in tuned.metrics] == [2.5, 2.5]
+@pytest.mark.parametrize("valid", [[], [TWIN]], ids=["alone", "validated"])
+def test_a_radius_that_validation_found_for_the_start_does_not_outlive_fine_tuning(valid):
+    start = tg.train([SEEN, STRANGER], steps=1)
+    start.ensembles["layout"].scorers[0].trust.radii.fill_(10)
+    tuned = tg.train([SEEN], valid=valid, init=start, steps=1, learning_rate=1e-9)
+    assert trusts(tuned, [STRANGER]) == [pytest.approx(0)]
+
+
+def test_real_graphs_that_fine_tuning_forgot_rank_as_under_the_analytical_model(real_data, alexnet):
+    tuned = tg.train([alexnet], init="shipped", steps=60)
+    names = ["mask_rcnn_batch_16_bf16_img1024", "resnet50.8x8.fp16", "unet3d"]
+    for graph in tg.Dataset(real_data).graphs("layout:xla:default", "train")[names]:
+        assert tg.evaluate(tuned, graph).submitted_tau > tg.evaluate(PHYSICAL, graph).submitted_tau - 1e-4
+        errors = tuned.predict(graph) - np.log(graph.runtimes)
+        assert np.mean(np.abs(errors - np.median(errors)) <= 2 * tuned.uncertainty(graph)) > 0.9
+        assert tuned.doubt(graph) > 0.99
 
 
 def test_a_network_that_has_learned_nothing_is_no_surer():

@@ -129,7 +129,7 @@ def best_configs(
         "relative_to": predicted and predicted.relative_to,
         "loops_counted_once": graph.program.unknown_loops,
     }
-    notes = _notes(graph, scores) + _runtime_notes(graph, predicted)
+    notes = _notes(graph, scores, model.has_scale(graph)) + _runtime_notes(graph, predicted)
     return Table(title, list(columns), list(zip(*columns.values(), strict=True)), notes), facts
 
 
@@ -147,10 +147,11 @@ def _runtime_notes(graph: "tg.Graph", predicted: Runtimes | None) -> list[str]:
     return [relative, *loop_notes(graph)]
 
 
-def _notes(graph: "tg.Graph", scores: "np.ndarray") -> list[str]:
+def _notes(graph: "tg.Graph", scores: "np.ndarray", has_scale: bool) -> list[str]:
     from tpugraphs.graph.graphs import LABEL_SOURCES
 
-    notes = ["A score estimates log runtime, up to a constant: lower is faster."]
+    meaning = "estimates log runtime, up to a constant" if has_scale else "only orders the configs"
+    notes = [f"A score {meaning}: lower is faster."]
     if graph.kind == "layout":
         notes.append("Measure them in this order: each is for the case that the model is wrong about those before it.")
     if (tied := int((scores <= scores.min() + _TIE).sum())) > 1:

@@ -20,7 +20,7 @@ PLAN = "compete.json"
 # The share of the time left that is planned. The rest is for a trial that was quicker than the work will be.
 _PLANNED = 0.92
 # How often a valid or test graph is scored: for each seed, and for the baselines.
-_SCORINGS_A_SEED, _OTHER_SCORINGS = 3, 4
+_SCORINGS_A_SEED, _OTHER_SCORINGS = 5, 4
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import json
-import zipfile
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +12,15 @@ import xxhash
 
 from tpugraphs.competing.stages import folder_name
 from tpugraphs.competing.validation import validation_table
-from tpugraphs.errors import InputError, naming
+from tpugraphs.errors import InputError, naming, system_errors
 from tpugraphs.evaluation.scoring import score_submission
 from tpugraphs.io.atomic import replacing
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS, check_placed
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.npz import read_npz
 from tpugraphs.model.folders import MANIFEST
 from tpugraphs.model.loading import load_model
+from tpugraphs.model.runs import RunFiles
 from tpugraphs.progress import log
 from tpugraphs.submitting import write_submission
 
@@ -46,26 +47,39 @@ def _record_of(out: Path, file: Path) -> Path:
 
 
 def _is_as_written(out: Path, file: Path) -> bool:
-    return _record_of(out, file).exists() and _record_of(out, file).read_bytes() == _digest(file).encode()
+    record = _record_of(out, file)
+    return record.exists() and _digest(file.read_bytes()).encode() in record.read_bytes().split()
 
 
-def _note_written(out: Path, file: Path) -> None:
-    _write(_record_of(out, file), _digest(file))
+def _announce(out: Path, file: Path, content: bytes) -> None:
+    """Record a result before it is written, beside the one that it replaces. A kill then leaves one of the two."""
+    contents = [file.read_bytes(), content] if file.exists() and _is_as_written(out, file) else [content]
+    _write(_record_of(out, file), " ".join(map(_digest, contents)).encode())
+
+
+def _write_result(out: Path, file: Path, content: bytes) -> None:
+    _announce(out, file, content)
+    _write(file, content)
 
 
 def check_files(data: Dataset, skip_bad: bool) -> None:
-    """A valid or test file that is cut off is named before the training, and not after it."""
+    """Name a bad valid or test file before the training, and not after it. Layout configs are not read.
+
+    Args:
+        data: The dataset.
+        skip_bad: Whether validation may go without its bad files. A submission needs all test files.
+    """
     for split, collection in itertools.product(["test"] if skip_bad else ["valid", "test"], KAGGLE_COLLECTIONS):
-        for file in itertools.filterfalse(zipfile.is_zipfile, data.files(collection, split)):
+        for file in data.files(collection, split):
             try:
-                read_npz(file)
+                check_placed(file, read_npz(file, configs=False).kind, collection)
             except InputError as error:
                 hint = "a submission needs it" if split == "test" else "--skip-bad validates without such files"
                 raise InputError(f"{error}; {hint}") from None
 
 
-def _digest(file: Path) -> str:
-    return xxhash.xxh3_64_hexdigest(file.read_bytes())
+def _digest(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)
 
 
 def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indices: Path, skip_bad: bool) -> None:
@@ -80,8 +94,7 @@ def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indi
         files, listed = data.files(collection, "valid"), indices / f"{'_'.join(collection.split(':')[1:])}.json"
         judge = functools.partial(validation_table, load_model(folder), collection, files, listed, skip_bad)
         tables.append(_once(out, f"validation-{folder.name}", [folder / MANIFEST, listed, *files], judge))
-    _write(out / _TABLE, "\n\n".join(tables) + "\n")
-    _note_written(out, out / _TABLE)
+    _write_result(out, out / _TABLE, ("\n\n".join(tables) + "\n").encode(errors="backslashreplace"))
     print(*tables, sep="\n\n", end="\n\n", flush=True)
 
     submission = out / _SUBMISSION
@@ -93,15 +106,19 @@ def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indi
 
 
 def _save_ensemble(collection: str, members: list[Path], folder: Path) -> str:
-    load_model(*members).save(folder, overwrite=True)
-    _note_written(folder.parents[1], folder / MANIFEST)
+    model = load_model(*members)
+    files = RunFiles.of(model.ensembles, model.known, model.metrics)
+    _announce(folder.parents[1], folder / MANIFEST, files.manifest)
+    files.save(folder, overwrite=True)
     origin = " + ".join(map(str, members)) or "the shipped weights, as there is nothing of its kind to train on"
     return f"{collection} is ranked by {folder}: {origin}"
 
 
 def _submit(ensembles: Mapping[str, Path], data: Dataset, file: Path) -> str:
-    accounts = write_submission({name: load_model(folder) for name, folder in ensembles.items()}, data, file)
-    _note_written(file.parent, file)
+    with system_errors(file), tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, file.name)
+        accounts = write_submission({name: load_model(folder) for name, folder in ensembles.items()}, data, draft)
+        _write_result(file.parent, file, draft.read_bytes())
     verdict = score_submission(file, data, "test")
     return "\n".join([f"Wrote {file}", *(f"{name}: {account}" for name, account in accounts.items()), str(verdict)])
 
@@ -112,7 +129,7 @@ def _once(out: Path, stage: str, files: list[Path], make: Callable[[], str]) -> 
     with suppress(OSError, ValueError, KeyError, TypeError):
         return json.loads(record.read_bytes())[_stamp(files)]
     said = make()
-    _write(record, json.dumps({_stamp(files): said}))
+    _write(record, json.dumps({_stamp(files): said}).encode())
     return said
 
 
@@ -123,6 +140,6 @@ def _stamp(files: Iterable[Path]) -> str:
     )
 
 
-def _write(file: Path, text: str) -> None:
+def _write(file: Path, content: bytes) -> None:
     with replacing(file) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+        scratch.write_bytes(content)

@@ -9,10 +9,10 @@ from tpugraphs.display import Table, counted, number, percent, some_names
 from tpugraphs.errors import InputError
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.evaluate import evaluate_each
-from tpugraphs.evaluation.report import Report
+from tpugraphs.evaluation.report import GATE_HEADERS, GATE_NOTE, Report, gate_cells
 from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES, Graph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.io.collections import is_searched
+from tpugraphs.io.collections import check_placed, is_searched
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.submission import kind_of
 from tpugraphs.model.cost_model import CostModel
@@ -63,6 +63,7 @@ def _labelled(files: list[Path], collection: str, skip_bad: bool, notes: list[st
     for file in track(files, f"Validating {collection}", len(files)):
         try:
             graph = read_npz(file)
+            check_placed(file, graph.kind, collection)
         except InputError as error:
             if not skip_bad:
                 raise InputError(f"{error}; --skip-bad validates without such files") from None
@@ -95,5 +96,9 @@ def _tables(reports: dict[str, Report]) -> list[Table]:
             for name, mean in zip(reports, means, strict=True)
         ]
         notes = ["Kaggle's measure is with the search prior, as the submission is."] * is_searched(first.collection)
+        if first.is_held_back:
+            headers += GATE_HEADERS
+            rows = [row + gate_cells(it.network_share, it.ungated_tau) for row, it in zip(rows, means, strict=True)]
+            notes.append(GATE_NOTE)
         tables.append(Table(title, headers, rows, notes))
     return tables

@@ -11,7 +11,7 @@ from tpugraphs.display import Displayed, Table, counted, number, some_names
 from tpugraphs.errors import InputError, wrong_kind
 from tpugraphs.evaluation.evaluate import evaluate_each
 from tpugraphs.evaluation.predictors import Predictor
-from tpugraphs.evaluation.report import Report, Result
+from tpugraphs.evaluation.report import GATE_HEADERS, GATE_NOTE, Report, Result, gate_cells
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Indices, Kind
 from tpugraphs.io.atomic import PathLike
 
@@ -37,6 +37,8 @@ class Difference:
     high: float
     wins: int
     losses: int
+    network_share: float | None  # as in the model's report on this collection
+    ungated_tau: float | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,18 +68,26 @@ class Comparison(Displayed):
         method = "Differences are from the first model, graph by graph. The interval counts each program once."
         with_prior = [name for name, report in self.reports.items() if report.search_prior]
         scores = f"With the search prior: {', '.join(with_prior)}." if with_prior else "All scores are plain ones."
-        return [*map(_table, groups.values()), Table(method, notes=[scores, *self.notes])]
+        results = (result for report in self.reports.values() for result in report.graphs)
+        held_back = {_group(result) for result in results if result.is_held_back}
+        tables = [_table(rows, shows_gate=group in held_back) for group, rows in groups.items()]
+        notes = [scores, GATE_NOTE] if held_back else [scores]
+        return [*tables, Table(method, notes=notes + self.notes)]
 
 
-def _table(rows: list[Difference]) -> Table:
+def _table(rows: list[Difference], shows_gate: bool) -> Table:
     first = rows[0]
-    cells = [(first.model, number(first.score), "", "", "", "")]
+    headers = ["model", _MEASURES[first.kind], "difference", "95% interval", "wins", "losses"]
+    cells: list[tuple[str, ...]] = [(first.model, number(first.score), "", "", "", "")]
     for row in rows[1:]:
         interval = "needs 2 programs" if math.isnan(row.low) else f"{row.low:+.3f} to {row.high:+.3f}"
         difference = number(row.difference, "+.3f")
         cells.append((row.model, number(row.score), difference, interval, str(row.wins), str(row.losses)))
+    if shows_gate:
+        headers += GATE_HEADERS
+        cells = [own + gate_cells(row.network_share, row.ungated_tau) for own, row in zip(cells, rows, strict=True)]
     title = f"{first.collection}: {counted(first.graphs, 'graph')}, labels {LABEL_SOURCES[first.label_source]}"
-    return Table(title, ("model", _MEASURES[first.kind], "difference", "95% interval", "wins", "losses"), cells)
+    return Table(title, headers, cells)
 
 
 def compare(
@@ -132,15 +142,26 @@ def _check_same_graphs(results: dict[str, list[Result]]) -> None:
 
 
 def _difference(model: str, pairs: list[tuple[Result, Result]]) -> Difference:
-    collection, kind, label_source = pairs[0][0].collection, pairs[0][0].kind, pairs[0][0].label_source
+    mean = Result.mean([own for own, _ in pairs])
     pairs = [(own, base) for own, base in pairs if not math.isnan(own.measure - base.measure)]
     scores = np.array([own.measure for own, _ in pairs])
     gains = scores - [base.measure for _, base in pairs]
     score, gain = (float(values.mean()) if pairs else math.nan for values in (scores, gains))
     margin = _margin(gains, [str(own.program) for own, _ in pairs])
-    wins, losses = int((gains > 0).sum()), int((gains < 0).sum())
     return Difference(
-        model, collection, kind, label_source, len(pairs), score, gain, gain - margin, gain + margin, wins, losses
+        model=model,
+        collection=mean.collection,
+        kind=mean.kind,
+        label_source=mean.label_source,
+        graphs=len(pairs),
+        score=score,
+        difference=gain,
+        low=gain - margin,
+        high=gain + margin,
+        wins=int((gains > 0).sum()),
+        losses=int((gains < 0).sum()),
+        network_share=mean.network_share,
+        ungated_tau=mean.ungated_tau,
     )
 
 

@@ -1,7 +1,7 @@
 """Getting checked scores from anything with `predict(graph)`."""
 
 import inspect
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +17,15 @@ class Predictor(Protocol):
     """
 
     def predict(self, graph: Graph, /) -> Any: ...
+
+
+@runtime_checkable
+class Gated(Protocol):
+    """A predictor that may leave unfamiliar graphs to the analytical model."""
+
+    def network_share(self, graph: Graph, /) -> float | None: ...
+
+    def ungated(self) -> Predictor: ...
 
 
 def check_predictor(model: Any) -> Predictor:

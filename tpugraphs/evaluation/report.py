@@ -19,7 +19,14 @@ from tpugraphs.evaluation.metrics import (
 )
 from tpugraphs.evaluation.option_effects import OptionEffects, effects_of
 from tpugraphs.evaluation.option_fit import OptionSample
-from tpugraphs.evaluation.predictors import Predictor, how_ranked, scores_of, submits_with_prior, takes_search_prior
+from tpugraphs.evaluation.predictors import (
+    Gated,
+    Predictor,
+    how_ranked,
+    scores_of,
+    submits_with_prior,
+    takes_search_prior,
+)
 from tpugraphs.evaluation.shortlisting import Belief, picks
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Kind, LayoutGraph, TileGraph
 from tpugraphs.io.collections import KAGGLE_COLLECTIONS
@@ -31,6 +38,13 @@ if TYPE_CHECKING:
 
 # As in the dataset's paper.
 TOP_K: dict[Kind, tuple[int, ...]] = {"layout": (1, 10, 100), "tile": (1, 5, 10)}
+GATE_HEADERS = ("network share", "ungated tau")
+GATE_NOTE = (
+    "The gate leaves unfamiliar graphs to the analytical model. Network share is how far it lets the network count, "
+    "and ungated tau is the submitted tau with the gate fully open: compare networks by that."
+)
+# A smaller share is printed as less than 1.00.
+_OPEN_GATE = 0.995
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,8 @@ class Result:
     kaggle_score: float  # the `measure` of the ranking that a submission would hold by default
     shortlist_slowdown: dict[int, float]  # by k, of the first k of `shortlist`
     tau_lost: dict[str, float]  # of the submitted tau, by the true gap of the misordered pairs
+    network_share: float | None = None  # how far the gate lets the network count, from 0 to 1. None without a gate
+    ungated_tau: float | None = None  # the submitted tau with the gate fully open. Likewise
     ranked: str = ""  # how that ranking was made, where a model made it
     program: str | None = None
     graphs: int = 1
@@ -107,23 +123,35 @@ class Result:
         cls, model: Predictor, graph: Graph, search_prior: bool, indices: np.ndarray | slice = slice(None)
     ) -> tuple[Self, np.ndarray]:
         """The result of the scores that were asked for, and those scores. The plain ones and those that a submission
-        would use are judged beside them."""
+        would use are judged beside them, and so are those with the gate open."""
         asked = bool(search_prior) and graph.kind == "layout" and takes_search_prior(model)
         submitted = graph.kind == "layout" and submits_with_prior(model, graph.collection)
         scores = scores_of(model, graph, asked)
         result = replace(
             cls.of(graph, scores, indices, Belief.of(model, graph)), ranked=how_ranked(model, graph.collection)
         )
+
+        def submitted_tau_of(predictor: Predictor, with_prior: bool) -> float:
+            places = submitted_places(graph, scores_of(predictor, graph, with_prior))
+            return kendall_tau(places[indices], graph.runtimes[indices])
+
+        if isinstance(model, Gated) and (share := model.network_share(graph)) is not None:
+            ungated_tau = result.submitted_tau if share == 1 else submitted_tau_of(model.ungated(), asked)
+            result = replace(result, network_share=share, ungated_tau=ungated_tau)
         if not asked and not submitted:
             return result, scores
-        places = submitted_places(graph, scores_of(model, graph, not asked))
-        taus = {asked: result.submitted_tau, not asked: kendall_tau(places[indices], graph.runtimes[indices])}
+        taus = {asked: result.submitted_tau, not asked: submitted_tau_of(model, not asked)}
         return replace(result, plain_tau=taus[False], kaggle_score=taus[submitted]), scores
 
     @property
     def measure(self) -> float:
         """Kaggle's measure of the scores that were asked for."""
         return _measure(self.kind, self.submitted_tau, self.submitted_slowdown)
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether a gate kept the network from counting in full."""
+        return self.network_share is not None and self.network_share < _OPEN_GATE
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
@@ -155,6 +183,8 @@ class Result:
             kaggle_score=_mean(result.kaggle_score for result in results),
             shortlist_slowdown={k: _mean(result.shortlist_slowdown[k] for result in results) for k in first.slowdown},
             tau_lost={gap: _mean(result.tau_lost[gap] for result in results) for gap in first.tau_lost},
+            network_share=_gated_mean(result.network_share for result in results),
+            ungated_tau=_gated_mean(result.ungated_tau for result in results),
             ranked=first.ranked,
             graphs=len(results),
             undefined_taus=sum(result.undefined_taus for result in results),
@@ -168,6 +198,22 @@ def _measure(kind: Kind, submitted_tau: float, submitted_slowdown: float) -> flo
 def _mean(values: Iterable[float]) -> float:
     defined = [value for value in values if not math.isnan(value)]
     return sum(defined) / len(defined) if defined else math.nan
+
+
+def _gated_mean(values: Iterable[float | None]) -> float | None:
+    """Over the graphs that a model with a gate scored."""
+    gated = [value for value in values if value is not None]
+    return _mean(gated) if gated else None
+
+
+def gate_cells(network_share: float | None, ungated_tau: float | None) -> tuple[str, str]:
+    """A table's cells under `GATE_HEADERS`.
+
+    Args:
+        network_share: From 0 to 1, or None for a model with no gate.
+        ungated_tau: The submitted tau with the gate fully open, or None likewise.
+    """
+    return number(network_share, ".2f", "-"), number(ungated_tau, missing="-")
 
 
 @dataclass(frozen=True, repr=False)
@@ -192,6 +238,16 @@ class Report(Displayed):
     def submitted_tau(self) -> float:
         """The mean tau of the rankings that would be submitted, which ties in score do not lift."""
         return _mean(result.submitted_tau for result in self.graphs)
+
+    @property
+    def network_share(self) -> float | None:
+        """How far the gate lets the network count, from 0 to 1, as a mean over the graphs. None without a gate."""
+        return _gated_mean(result.network_share for result in self.graphs)
+
+    @property
+    def ungated_tau(self) -> float | None:
+        """`submitted_tau` with the gate fully open. None without a gate."""
+        return _gated_mean(result.ungated_tau for result in self.graphs)
 
     @property
     def kaggle_score(self) -> float:
@@ -226,6 +282,8 @@ class Report(Displayed):
             "collections": [result.to_dict() for result in self.collections],
             "tau": self.tau,
             "submitted_tau": self.submitted_tau,
+            "network_share": self.network_share,
+            "ungated_tau": self.ungated_tau,
             "kaggle_score": self.kaggle_score,
             "kaggle_collections": len(self._kaggle_parts()),
             "search_prior": self.search_prior,
@@ -244,7 +302,10 @@ class Report(Displayed):
         for name in ("submitted_tau", "submitted_slowdown", "program", "plain_tau", "kaggle_score"):
             columns[name] = [getattr(result, name) for result in self.graphs]
         columns |= {f"shortlist_{k}_slowdown": [result.shortlist_slowdown.get(k) for result in self.graphs] for k in ks}
-        return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
+        arrays = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+        for name in ("network_share", "ungated_tau"):
+            arrays[name] = pa.array([getattr(result, name) for result in self.graphs], pa.float64(), from_pandas=True)
+        return pa.table(arrays)
 
     def _tables(self) -> list[Table]:
         tables = [self._table(results) for results in self._groups()]
@@ -263,6 +324,7 @@ class Report(Displayed):
 
     def _table(self, results: list[Result]) -> Table:
         mean = Result.mean(results)
+        shows_gate = any(result.is_held_back for result in results)
         rows = [
             (
                 result.name,
@@ -271,6 +333,7 @@ class Report(Displayed):
                 number(result.tau),
                 number(result.pair_accuracy, missing="-"),
                 *map(percent, (*result.slowdown.values(), result.default_slowdown)),
+                *(gate_cells(result.network_share, result.ungated_tau) if shows_gate else ()),
             )
             for result in (*results, mean)[: len(results) + (len(results) > 1)]
         ]
@@ -286,6 +349,8 @@ class Report(Displayed):
         if mean.undefined_taus:
             count = f"{mean.undefined_taus} of {counted(mean.graphs, 'graph')}"
             notes.append(f"Tau-b is undefined on {count}, where scores or runtimes all tie; its mean leaves them out.")
+        if shows_gate:
+            notes.append(GATE_NOTE)
         headers = (
             "graph",
             "configs",
@@ -294,5 +359,6 @@ class Report(Displayed):
             "pairs",
             *(f"top-{k}" for k in mean.slowdown),
             "compiler default",
+            *(GATE_HEADERS if shows_gate else ()),
         )
         return Table(f"{mean.collection}: labels {LABEL_SOURCES[mean.label_source]}, {scores}", headers, rows, notes)

@@ -16,10 +16,9 @@ import pyarrow as pa
 import xxhash
 
 from tpugraphs.errors import InputError, naming
-from tpugraphs.features.column_cache import Source, cached_columns
 from tpugraphs.features.examples import Example, FeatureSet, Labelled, Summary
 from tpugraphs.io.atomic import as_path, replacing
-from tpugraphs.io.collections import collection_of, graph_name
+from tpugraphs.io.collections import collection_of_graph, graph_name
 from tpugraphs.io.npz import read_npz
 from tpugraphs.progress import log, track
 
@@ -66,11 +65,11 @@ def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool 
     keep = len(usable) <= _KEPT_FILES and sum(entry.stat().st_size for _, entry, _ in usable) <= _KEPT_BYTES
     readers = [_Reader(file, entry, features, keep) for file, entry, _ in usable]
     if own:
-        sources = [Source(file, summary.kind, entry.name) for file, entry, summary in usable]
-        for columns, reader in zip(cached_columns(own, sources, folder), readers, strict=True):
-            reader.add(columns)
+        # They are never cached: nothing can tell all that a user's function depends on.
+        for reader in track(readers, own.name, len(readers)):
+            reader.add(own.of(read_npz(reader.file, configs=False)))
     return [
-        Example(graph_name(file), collection_of(file), summary, reader, file)
+        Example(graph_name(file), collection_of_graph(file, summary.kind), summary, reader, file)
         for (file, _, summary), reader in zip(usable, readers, strict=True)
     ]
 

@@ -21,34 +21,37 @@ class OwnColumns:
     function: Callable[[Graph], object]
     # By kind: how many columns it must give, and for what it gave that many.
     counts: dict[Kind, tuple[int, str]] = field(default_factory=dict)
-    ignored: tuple[object, ...] = ()  # methods beside it, on which the columns do not depend
-    uncached: str = ""  # why the cache keeps nothing of it, if it has seen a reason
+    _is_repeatable: set[Kind] = field(default_factory=set, init=False)
 
     def of(self, graph: Graph) -> np.ndarray:
-        """float32 (nodes, columns). The function gets a copy with no configs, so it can neither read the labels nor
-        make one config's score depend on the others."""
-        with naming(graph.name):
-            try:
-                given = self.function(copy.deepcopy(graph.without_configs()))
-            except Exception as error:
-                raise InputError(f"{self.name} failed ({cause_of(error)}){_hint(error)}") from error
-            columns = self._checked(given, graph.num_nodes)
-        return self.counted(columns, graph.kind, graph.name)
+        """The function's columns, checked. On the first graph of each kind it runs twice, and must give the same.
 
-    def counted(self, columns: np.ndarray, kind: Kind, graph: str) -> np.ndarray:
-        count, whose = self.counts.setdefault(kind, (columns.shape[1], graph))
-        if columns.shape[1] != count:
-            raise InputError(
-                f"{graph}: {self.name} gives {counted(columns.shape[1], 'column')}, and gave {count} for {whose}; "
-                f"a model reads as many of every {kind} graph"
-            )
+        Args:
+            graph: The function gets a copy with no configs, so it can neither read the labels nor make one config's
+                score depend on the others.
+
+        Returns:
+            float32 (nodes, columns).
+        """
+        with naming(graph.name):
+            columns = self._computed(graph)
+            count, whose = self.counts.setdefault(graph.kind, (columns.shape[1], graph.name))
+            if columns.shape[1] != count:
+                raise InputError(
+                    f"{self.name} gives {counted(columns.shape[1], 'column')}, and gave {count} for {whose}; "
+                    f"a model reads as many of every {graph.kind} graph"
+                )
+            if graph.kind not in self._is_repeatable and not _are_same(self._computed(graph), columns):
+                raise InputError(f"{self.name} gives other values each time, so scores would too; seed what it draws")
+        self._is_repeatable.add(graph.kind)
         return columns
 
-    def check_repeatable(self, graph: Graph, columns: np.ndarray) -> None:
-        if not are_same(self.of(graph), columns):
-            raise InputError(
-                f"{graph.name}: {self.name} gives other values each time, so scores would too; seed what it draws"
-            )
+    def _computed(self, graph: Graph) -> np.ndarray:
+        try:
+            given = self.function(copy.deepcopy(graph.without_configs()))
+        except Exception as error:
+            raise InputError(f"{self.name} failed ({cause_of(error)}){_hint(error)}") from error
+        return self._checked(given, graph.num_nodes)
 
     def _checked(self, given: object, nodes: int) -> np.ndarray:
         # NumPy takes no sparse tensor, and none of bfloat16.
@@ -70,7 +73,7 @@ class OwnColumns:
         return columns
 
 
-def are_same(these: np.ndarray, those: np.ndarray) -> bool:
+def _are_same(these: np.ndarray, those: np.ndarray) -> bool:
     """But for rounding, which may follow the number of threads."""
     return these.shape == those.shape and np.allclose(these, those, rtol=1e-6, atol=1e-7)
 

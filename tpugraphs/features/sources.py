@@ -31,8 +31,5 @@ def examples_of(graphs: Graphs, features: FeatureSet, skip_bad: bool = False) ->
     listed = sources(graphs)
     files = [source for source in listed if isinstance(source, Path)]
     held = [check_graph(source, needs_configs=True) for source in listed if isinstance(source, Graph)]
-    if own := features.own:
-        for graph in {graph.kind: graph for graph in reversed(held)}.values():
-            own.check_repeatable(graph, own.of(graph))
     examples = [Example.of(graph, features) for graph in held]
     return cached_examples(files, features, skip_bad) + examples

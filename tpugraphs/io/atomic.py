@@ -13,12 +13,23 @@ PathLike = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
-    """A user's path, with `~` spelled out."""
+    """A user's path, with `~` spelled out.
+
+    `x/../file` names nothing while the folder `x` is missing, and `file` once a writer has made that folder. Such a
+    path is resolved here, so that every check before a write sees what the write would replace.
+
+    Args:
+        path: Text, or a path object.
+    """
     if not isinstance(path, str | os.PathLike):
         raise wrong_kind("a path", path)
     if "\0" in str(path):
         raise InputError(f"a path cannot hold a NUL character, as {str(path)!r} does")
-    return Path(os.path.expanduser(path))  # noqa: PTH111, as pathlib's raises on a name such as ~$copy.csv
+    # pathlib's own methods raise on a name such as ~$copy.csv, and on one that is too long.
+    given = os.path.expanduser(path)  # noqa: PTH111
+    if not os.path.exists(given) and os.path.exists(real := os.path.realpath(given)):  # noqa: PTH110
+        return Path(real)
+    return Path(given)
 
 
 @contextmanager

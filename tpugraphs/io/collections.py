@@ -53,3 +53,26 @@ def collection_of(file: Path) -> str | None:
     """The collection whose folder holds this file, if any does."""
     folders = file.absolute().parts[:-2]
     return next((name for name in COLLECTIONS if ":".join(folders).endswith(f":{name}")), None)
+
+
+def collection_of_graph(file: Path, kind: str) -> str | None:
+    """As `collection_of`, but a tile graph belongs to no layout collection wherever it lies, nor the reverse.
+
+    Args:
+        file: An npz file.
+        kind: What it holds: "layout" or "tile".
+    """
+    collection = collection_of(file)
+    return collection if collection and collection.startswith(f"{kind}:") else None
+
+
+def check_placed(file: Path, kind: str, collection: str) -> None:
+    """Refuse a file that is taken for a graph of a collection, and is of the other kind.
+
+    Args:
+        file: An npz file.
+        kind: What it holds: "layout" or "tile".
+        collection: The one in whose folder it lies.
+    """
+    if not collection.startswith(f"{kind}:"):
+        raise InputError(f"{file}: this is a {kind} graph, in the folder of {collection}")

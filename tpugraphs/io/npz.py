@@ -18,7 +18,7 @@ from tpugraphs.graph.program import Program
 from tpugraphs.graph.tiles import BOUNDS, TILE_SLOTS
 from tpugraphs.io.archive import Archive, StoredArray
 from tpugraphs.io.atomic import PathLike, as_path
-from tpugraphs.io.collections import collection_of, graph_name, is_searched
+from tpugraphs.io.collections import collection_of, collection_of_graph, graph_name, is_searched
 from tpugraphs.io.outputs import writing
 from tpugraphs.io.preprocessed import check_edges, clear_trailing, pad_with_zeros
 
@@ -40,15 +40,16 @@ def read_npz(path: PathLike, configs: bool = True) -> Graph:
             raise InputError("there are no configs")
         if runtimes.any() and not runtimes.all():
             raise InputError(f"config {runtimes.argmin()} has runtime 0, while others have labels")
+        is_layout = "node_config_feat" in archive or "node_config_ids" in archive
         shared: dict[str, Any] = {
             "name": graph_name(file),
             "program": program,
             "config_runtime": runtimes,
             "label_source": _label_source(archive),
-            "collection": collection_of(file),
+            "collection": collection_of_graph(file, "layout" if is_layout else "tile"),
         }
         graph: Graph
-        if "node_config_feat" in archive or "node_config_ids" in archive:
+        if is_layout:
             node_ids = _read_node_ids(archive, len(program))
             knobs = _read_knobs(archive, node_ids, len(runtimes)) if configs else Knobs.none(node_ids)
             graph = LayoutGraph(knobs=knobs, obeyed=_is_obeyed(archive, shared["label_source"]), **shared)

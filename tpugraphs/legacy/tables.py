@@ -54,7 +54,7 @@ class _Tables(Scorer):
 
 class LayoutTables(_Tables):
     def __init__(self, width: int, layers: int, pairs: int) -> None:
-        super().__init__(width, layers, pairs=pairs)
+        super().__init__(width, layers, pairs=whole_number("pairs", pairs, 0))
         self.context = nn.Linear(2 * width, width, bias=False)
         self.tensors = nn.Linear(inputs.TENSOR_INPUTS, width)
         self.terms = nn.Linear(inputs.FORCING_INPUTS, width, bias=False)

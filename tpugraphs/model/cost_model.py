@@ -18,9 +18,9 @@ from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.model.corrected import corrected_parts
 from tpugraphs.model.ensemble import Ensemble
-from tpugraphs.model.folders import check_free, forget_training, held, writes_files
+from tpugraphs.model.folders import writes_files
 from tpugraphs.model.measured import Known, Subject, applying_to, check_unit
-from tpugraphs.model.runs import check_storable, write_run
+from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.parts import Part
 from tpugraphs.timing.estimate import Estimate
 
@@ -58,9 +58,11 @@ class CostModel:
         if self.measurements(graph):
             return np.exp(self.predict(graph) + self._correction(graph).offset) if graph.num_configs else np.zeros(0)
         if not (ensemble := self._ensemble(graph)).gives_seconds:
+            remedy = "`update` with a measured runtime gives them one"
+            if not (ensemble.has_scale or ensemble.is_outside):
+                remedy = 'its loss learned their order and not their scale, which loss="pairwise" learns too'
             raise InputError(
-                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time; "
-                "`update` with a measured runtime gives them one"
+                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time; {remedy}"
             )
         if loops := graph.program.unknown_loops:
             raise InputError(
@@ -74,7 +76,7 @@ class CostModel:
         if not isinstance(graph, LayoutGraph) or not graph.num_configs:
             return np.exp(plain_scores)
         estimate, default = Estimate.as_written(graph), graph.default_config
-        if graph.program.origins and (unknown := list(estimate.kernels.unknown)):
+        if unknown := list(estimate.kernels.unknown):
             message = f"{graph.name}: it takes at least these times, as the cost of {some_names(unknown)} is unknown"
             warnings.warn(message, stacklevel=3)
         as_written = self.prior_scores(graph.alone(graph.as_written))[0] if default is None else plain_scores[default]
@@ -88,11 +90,30 @@ class CostModel:
         """Whether differences in score, without measurements, are those of a log of seconds."""
         return self._ensemble(graph).gives_seconds
 
+    def has_scale(self, graph: Graph) -> bool:
+        """Whether differences of the scores of `graph` can be read as ratios of runtimes."""
+        return self._ensemble(graph).has_scale or bool(self.measurements(graph))
+
     def doubt(self, graph: Graph) -> float | None:
         """A factor on the errors of this graph's scores: 1 where the model was taught nothing like it, and less as
         far as it is trusted. It is None where the scores are an outside predictor's, and have no known unit."""
         ensemble = self._ensemble(graph)
-        return ensemble.doubt(graph) if self.measurements(graph) or ensemble.has_a_unit else None
+        return ensemble.doubt(graph) if self.measurements(graph) or not ensemble.is_outside else None
+
+    def network_share(self, graph: Graph) -> float | None:
+        """How far the gate lets the network count in a graph's scores.
+
+        Args:
+            graph: A layout or tile graph with at least one config.
+
+        Returns:
+            From 0, where the scores are the analytical model's, to 1. None for a model with no gate.
+        """
+        return self._ensemble(graph).network_share(check_graph(graph, needs_configs=True))
+
+    def ungated(self) -> "CostModel":
+        """The model with its gate fully open, so that the network counts in full on every graph."""
+        return CostModel({kind: each.ungated for kind, each in self.ensembles.items()}, self.known, self._log)
 
     @property
     def has_search_prior(self) -> bool:
@@ -173,12 +194,9 @@ class CostModel:
         """Write a run folder, which `load_model` reads. Under `torchrun`, only rank 0 writes."""
         folder = as_path(path)
         check_flags(overwrite=overwrite)
-        check_storable(self.ensembles)
+        files = RunFiles.of(self.ensembles, self.known, self._log)
         if writes_files():
-            with held(folder):
-                check_free(folder, overwrite)
-                write_run(folder, self.ensembles, self.known, self._log)
-                forget_training(folder)
+            files.save(folder, overwrite)
 
     def overlap(self, graph: Graph) -> str | None:
         """How this graph is not new to the model, in words, or None if it is new."""

@@ -91,19 +91,37 @@ class Ensemble:
 
     @property
     def gives_seconds(self) -> bool:
-        return not self.is_blend and all(scorer.gives_seconds for scorer in self.members)
+        return not self.is_blend and all(scorer.gives_seconds and scorer.has_scale for scorer in self.members)
 
     @property
-    def has_a_unit(self) -> bool:
-        """Whether differences of scores are about those of log runtimes, as an outside predictor's need not be."""
-        return any(scorer.storable for scorer in self.scorers)
+    def has_scale(self) -> bool:
+        """Whether differences of scores estimate those of log runtime. A blend has the scale of its leader."""
+        return self._ranked[0][0].has_scale if self.is_blend else all(scorer.has_scale for scorer in self.members)
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether all its members are outside predictors, of which nothing is known but their scores."""
+        return not any(scorer.storable for scorer in self.scorers)
 
     @property
     def has_search_prior(self) -> bool:
-        return self.has_a_unit or any(scorer.takes_search_prior for scorer in self.scorers)
+        return not self.is_outside or any(scorer.takes_search_prior for scorer in self.scorers)
 
     def doubt(self, graph: Graph) -> float:
         return 1 - sum(abs(weight) * (1 - each.doubt(graph)) for each, weight in self._ranked if graph.num_configs)
+
+    def network_share(self, graph: Graph) -> float | None:
+        """The weighted mean of the network's share in `graph`, over the members that have a gate, or else None."""
+        shares = [(each.network_share(graph), abs(weight)) for each, weight in self._ranked]
+        gated = [(share, weight) for share, weight in shares if share is not None and weight]
+        if not gated:
+            return None
+        return sum(share * weight for share, weight in gated) / sum(weight for _, weight in gated)
+
+    @cached_property
+    def ungated(self) -> Self:
+        """The ensemble with every member's gate fully open."""
+        return self.with_scorers(scorer.ungated() for scorer in self.scorers)
 
     def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         if not graph.num_configs:
@@ -149,8 +167,10 @@ class Ensemble:
     def _ranked(self) -> list[tuple[Any, float]]:
         """Each member and its weight. A blend is led by the one whose scores are likeliest to be log runtimes."""
 
-        def credentials(weighted: tuple[Ensemble, float]) -> tuple[bool, bool, float]:
-            return any(scorer.gives_seconds for scorer in weighted[0].scorers), weighted[0].has_a_unit, weighted[1]
+        def credentials(weighted: tuple[Ensemble, float]) -> tuple[bool, bool, bool, float]:
+            member, weight = weighted
+            in_seconds = any(scorer.gives_seconds and scorer.has_scale for scorer in member.scorers)
+            return in_seconds, member.has_scale, not member.is_outside, weight
 
         weighted = list(zip(self.members, self.weights, strict=True))
         return sorted(weighted, key=credentials, reverse=True) if self.is_blend else weighted

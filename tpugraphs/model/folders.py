@@ -85,9 +85,16 @@ def is_unfinished(folder: Path) -> bool:
     return stored_plan(folder) is not None and (is_empty or not (folder / MANIFEST).exists())
 
 
+def _is_half_saved(folder: Path) -> bool:
+    """Whether it holds just what a save writes before the manifest: the weights, and perhaps the log."""
+    weights = weights_files(folder)
+    others = {entry.name for entry in folder.glob("[!.]*") if entry not in weights}
+    return bool(weights) and others <= {METRICS}
+
+
 def _is_ours(folder: Path) -> bool:
     """Whether it holds a run, finished or not, and no other tool's manifest."""
-    return has_run(folder) if (folder / MANIFEST).exists() else is_unfinished(folder)
+    return has_run(folder) if (folder / MANIFEST).exists() else is_unfinished(folder) or _is_half_saved(folder)
 
 
 def holds_no_weights(folder: Path) -> bool:
@@ -111,6 +118,8 @@ def check_free(folder: Path, overwrite: bool) -> None:
         if not overwrite:
             unfinished = "an unfinished run is there, which --resume continues"
             state = unfinished if is_unfinished(folder) and stored_plan(folder) else "a run is already there"
+            if _is_half_saved(folder):
+                state = "a run whose saving was cut off is there"
             raise InputError(f"{state}; --overwrite, or overwrite=True, replaces it")
 
 

@@ -41,6 +41,7 @@ class _Guest(Scorer):
     """Something with `predict`, in the place of a scorer."""
 
     storable = False
+    has_scale = False
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()

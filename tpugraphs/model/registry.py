@@ -7,7 +7,7 @@ To add an architecture that needs other features than a user's PyG module gets:
 2. Subclass `Network` for layout and for tile, with `arch`, `kind`, `features`, `graphs_a_step` and `forward`. Keep all
    state in tensors, and pass the constructor's arguments on as settings, so that a run can be saved. `nn/scorer.py`
    documents what else a scorer may offer: its recipe, a search prior, seconds, and parts for `explain`.
-3. List the pair in `_BUILT_IN`.
+3. List the pair in `BUILT_IN`.
 4. Compare it with `tpugraphs crossval layout:xla:default --arch NAME`.
 """
 
@@ -35,7 +35,7 @@ DEFAULT = "gnn"
 # Stored runs of this one open, and nothing else takes its name.
 RETIRED = "tables"
 
-_BUILT_IN: dict[str, dict[Kind, type[Scorer]]] = {
+BUILT_IN: dict[str, dict[Kind, type[Scorer]]] = {
     "gnn": {"layout": LayoutGnn, "tile": TileGnn},
     "sage": {"layout": LayoutSage, "tile": TileSage},
     **{scorer.arch: dict.fromkeys(KINDS, scorer) for scorer in (Physical, Trees, Analytic, Random)},
@@ -44,7 +44,7 @@ _registered: dict[str, dict[Kind, type[Scorer]]] = {}
 
 
 def names() -> list[str]:
-    return [*_BUILT_IN, *_registered]
+    return [*BUILT_IN, *_registered]
 
 
 def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
@@ -58,7 +58,7 @@ def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
         )
     if name not in names():
         raise InputError(f"there is no architecture {name!r}: choose from {', '.join(names())}, or register your own")
-    return (_BUILT_IN | _registered)[name][kind]
+    return (BUILT_IN | _registered)[name][kind]
 
 
 def is_network(name: str) -> bool:
@@ -80,7 +80,7 @@ def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> Non
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
         raise wrong_kind(f"a subclass of torch.nn.Module to register as {name!r}", cls)
     check_flags(overwrite=overwrite)
-    if name in (*_BUILT_IN, RETIRED):
+    if name in (*BUILT_IN, RETIRED):
         raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
     if name in _registered and not overwrite:
         raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
@@ -98,7 +98,7 @@ def name_of(arch: str | type) -> str:
     """A checked name, or the one that a class is registered under. A new class is registered as MODULE:CLASS."""
     if not isinstance(arch, type):
         return scorer_class(arch).arch
-    for name, scorers in (_BUILT_IN | _registered).items():
+    for name, scorers in (BUILT_IN | _registered).items():
         if scorers["layout"].wraps is arch:
             return name
     register(path_of(arch), arch, overwrite=True)

@@ -1,27 +1,25 @@
 """Run folders: `run.json`, one safetensors file, and the metrics log.
 
-`run.json` has the scorers with their settings and weights in the ensemble, and the fingerprints of the graphs seen. For
-`gnn` it has the names of the inputs and terms, the chip's figures and the revision of the physics, and for a user's
-class the number of its own columns. Format 1 keeps measurements by the program's fingerprint, and later ones by its
-digest.
+`run.json` has the scorers with their settings and weights in the ensemble, and the fingerprints of the graphs seen.
+`manifest.py` is its schema. Format 1 keeps measurements by the program's fingerprint, and later ones by its digest.
 
 Stored runs also depend on code that has no revision. It may get faster, and any other change to it needs a new setting
 or architecture:
 
 - `gnn` and a user's `SharedGNN`: the networks' layers and constants, `nn/own_layer.py` and `nn/trust.py`.
 - `sage` and a user's module: the columns in `features/nodes.py` and `features/plain.py`, and `features/pruning.py`.
+- Any class of a user's: the inputs that `nn/output_check.py` runs it on.
 - `trees`, `analytic` and `tables`: `baselines/handmade/` and `legacy/`.
 - All: what `graph/` makes of a file, which is its knobs, operands and padding.
 """
 
 import itertools
 import json
-import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -30,41 +28,45 @@ import xxhash
 from tpugraphs.correction.measurements import Measurements
 from tpugraphs.display import counted
 from tpugraphs.errors import InputError, cause_of, naming
-from tpugraphs.features.code_digest import OutOfSight, code_digest
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.io.atomic import copy_permissions, replacing
 from tpugraphs.model import registry
 from tpugraphs.model.ensemble import Ensemble, Provenance
-from tpugraphs.model.folders import MANIFEST, METRICS, is_unfinished, weights_files
+from tpugraphs.model.folders import (
+    MANIFEST,
+    METRICS,
+    check_free,
+    forget_training,
+    held,
+    is_unfinished,
+    stored_plan,
+    weights_files,
+)
+from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, parse_manifest
 from tpugraphs.model.measured import Known, Subject
+from tpugraphs.nn.output_check import check_outputs_unchanged, record_outputs, split_outputs
 from tpugraphs.nn.scorer import Scorer, build
 from tpugraphs.progress import log
-
-FORMAT_VERSION = 3
 
 State = dict[str, torch.Tensor]
 Ensembles = dict[Kind, Ensemble]
 Metrics = list[dict[str, Any]]
 
 
-def check_storable(ensembles: Ensembles) -> None:
+def _check_storable(ensembles: Ensembles) -> None:
     if guests := [scorer.arch for each in ensembles.values() for scorer in each.scorers if not scorer.storable]:
         raise InputError(f"this ensemble cannot be saved, as its member {guests[0]} is no model of tpugraphs")
     for ensemble in ensembles.values():
-        for arch in {scorer.arch for scorer in ensemble.scorers}:
-            if _differ({scorer.wraps for scorer in ensemble.scorers if scorer.arch == arch}):
+        # A notebook's cell that is run again makes a new class of one name, which may or may not do the same.
+        one_of_each = {scorer.arch: type(scorer) for scorer in ensemble.scorers}
+        for scorer in ensemble.scorers:
+            try:
+                as_class(scorer, one_of_each[scorer.arch])
+            except InputError:
                 raise InputError(
-                    f"this ensemble cannot be saved, as it has two classes that are called {arch!r}, and a run stores "
-                    "only that name; register each under its own"
-                )
-
-
-def _differ(classes: set[Any]) -> bool:
-    """A notebook's cell that is run again makes a new class with the same code."""
-    try:
-        return len(classes) > 1 and len(set(map(code_digest, classes))) > 1
-    except OutOfSight:
-        return False
+                    f"this ensemble cannot be saved, as it has two classes that are called {scorer.arch!r}, and a run "
+                    "stores only that name; register each under its own"
+                ) from None
 
 
 def stored_state(module: torch.nn.Module) -> State:
@@ -82,38 +84,83 @@ def _lines(metrics: Metrics) -> str:
     return "".join(json.dumps(record) + "\n" for record in metrics)
 
 
-def write_run(folder: Path, ensembles: Ensembles, known: Known, metrics: Metrics) -> None:
-    """The weights are named by their digest and `run.json` comes last, so a run is never half replaced."""
-    tensors = {
-        f"{kind}/{number}/{name}": tensor
-        for kind, ensemble in ensembles.items()
-        for number, scorer in enumerate(ensemble.scorers)
-        for name, tensor in stored_state(scorer).items()
-    }
-    subjects = [subject._asdict() | {"tensors": f"measured-{number}"} for number, subject in enumerate(known)]
-    for subject, measured in zip(subjects, known.values(), strict=True):
-        owner = f"{subject['kind']}/{subject['tensors']}"
-        tensors |= {f"{owner}/{name}": torch.tensor(array) for name, array in vars(measured).items()}
-    content = safetensors.torch.save(tensors)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "weights": _weights_name(content),
-        "ensembles": {kind: _describe(ensemble) | _origins(ensemble) for kind, ensemble in ensembles.items()},
-        "measured": subjects,
-    }
-    # All three are written before any takes its place, so a full disk leaves the old run whole.
-    with (
-        replacing(folder / MANIFEST) as manifest_file,
-        replacing(folder / METRICS) as metrics_file,
-        replacing(folder / _weights_name(content)) as weights_file,
-    ):
-        manifest_file.write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-        metrics_file.write_text(_lines(metrics), encoding="utf-8")
-        copy_permissions(folder / MANIFEST, weights_file)
-        weights_file.write_bytes(content)
-    for old in weights_files(folder):
-        if old.name != manifest["weights"]:
-            old.unlink()
+@dataclass(frozen=True)
+class RunFiles:
+    """The content of a run's three files."""
+
+    manifest: bytes
+    weights: bytes
+    metrics: bytes
+
+    @classmethod
+    def of(cls, ensembles: Ensembles, known: Known, metrics: Metrics) -> Self:
+        """Encode a model.
+
+        Args:
+            ensembles: Its scorers for each kind of graph.
+            known: Its measurements.
+            metrics: Its training log.
+        """
+        _check_storable(ensembles)
+        tensors = _scorers_tensors(ensembles)
+        subjects = [subject._asdict() | {"tensors": f"measured-{number}"} for number, subject in enumerate(known)]
+        for subject, measured in zip(subjects, known.values(), strict=True):
+            owner = f"{subject['kind']}/{subject['tensors']}"
+            tensors |= {f"{owner}/{name}": torch.tensor(array) for name, array in vars(measured).items()}
+        weights = safetensors.torch.save(tensors)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "weights": _weights_name(weights),
+            "ensembles": {kind: _describe(ensemble) | _origins(ensemble) for kind, ensemble in ensembles.items()},
+            "measured": subjects,
+        }
+        return cls((json.dumps(manifest, indent=1) + "\n").encode(), weights, _lines(metrics).encode())
+
+    def write(self, folder: Path) -> None:
+        """Write to a `folder` that the caller holds.
+
+        The weights are named by their digest and `run.json` comes last, so a run is never half replaced.
+        """
+        weights_name = _weights_name(self.weights)
+        # All three are written before any takes its place, so a full disk leaves the old run whole.
+        with (
+            replacing(folder / MANIFEST) as manifest_file,
+            replacing(folder / METRICS) as metrics_file,
+            replacing(folder / weights_name) as weights_file,
+        ):
+            manifest_file.write_bytes(self.manifest)
+            metrics_file.write_bytes(self.metrics)
+            copy_permissions(folder / MANIFEST, weights_file)
+            weights_file.write_bytes(self.weights)
+        for old in weights_files(folder):
+            if old.name != weights_name:
+                old.unlink()
+
+    def save(self, folder: Path, overwrite: bool) -> None:
+        """Write a run that no training goes on with.
+
+        Args:
+            folder: It is held meanwhile, and must hold a run or nothing.
+            overwrite: Whether a run that is there may be replaced.
+        """
+        with held(folder):
+            check_free(folder, overwrite)
+            self.write(folder)
+            forget_training(folder)
+
+
+def _scorers_tensors(ensembles: Ensembles) -> State:
+    """Their weights, and the outputs of any code of the user's."""
+    tensors: State = {}
+    unchecked = []
+    for kind, ensemble in ensembles.items():
+        for number, scorer in enumerate(ensemble.scorers):
+            outputs, failures = record_outputs(scorer)
+            tensors |= {f"{kind}/{number}/{name}": it for name, it in (stored_state(scorer) | outputs).items()}
+            unchecked += failures
+    if unchecked:
+        log.warning("Warning: %s, so loading this run cannot tell whether that was edited", unchecked[0])
+    return tensors
 
 
 def _weights_name(content: bytes) -> str:
@@ -145,7 +192,7 @@ def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
             raise
         except FileNotFoundError as error:
             raise InputError(f"the run is damaged: {Path(error.filename).name} is missing") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, MemoryError) as error:
             raise InputError(f"the run is damaged: {MANIFEST} cannot be used ({cause_of(error)})") from None
     if is_unfinished(folder):
         log.warning(
@@ -157,35 +204,42 @@ def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
 
 
 def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
-    manifest = json.loads((folder / MANIFEST).read_bytes())
-    if (version := manifest["format_version"]) not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"its format_version is {version}, and this release reads up to {FORMAT_VERSION}; upgrade tpugraphs"
-        )
-    if version < FORMAT_VERSION:
-        from tpugraphs.legacy.formats import upgraded_manifest
+    manifest = parse_manifest((folder / MANIFEST).read_bytes())
+    states = _read_states(folder / manifest.weights)
+    if manifest.format_version < 4:
+        from tpugraphs.legacy.formats import upgraded_state
 
-        manifest = upgraded_manifest(manifest)
-    states = _read_states(folder / Path(manifest["weights"]).name)
+        states = {owner: upgraded_state(state) for owner, state in states.items()}
     ensembles, known = {}, {}
     for kind in KINDS:
-        described = manifest["ensembles"][kind]
-        ensemble = _ensemble(kind, described, (states.get((kind, str(number)), {}) for number in itertools.count()))
-        provenance = Provenance(**{key: frozenset(values) for key, values in described["provenance"].items()})
-        ensembles[kind] = replace(ensemble, provenance=provenance, shipped=bool(described["shipped"]))
-    for each in manifest["measured"]:
-        arrays = {name: tensor.numpy() for name, tensor in states[each["kind"], each["tensors"]].items()}
-        known[Subject(each["kind"], each["digest"], tuple(map(tuple, each["trips"])))] = Measurements(**arrays)
+        entry = getattr(manifest.ensembles, kind)
+        ensemble = _ensemble(kind, entry, (states.get((kind, str(number)), {}) for number in itertools.count()))
+        provenance = Provenance(**{key: frozenset(values) for key, values in entry.provenance})
+        ensembles[kind] = replace(ensemble, provenance=provenance, shipped=entry.shipped)
+    if manifest.format_version < 4 and not is_unfinished(folder):
+        from tpugraphs.legacy.formats import note_missing_scale
+
+        trained = [each for each in ensembles.values() if each.provenance.trained_on and not each.shipped]
+        note_missing_scale([scorer for each in trained for scorer in each.scorers], stored_plan(folder))
+    for each in manifest.measured:
+        arrays = {name: tensor.numpy() for name, tensor in states[each.kind, each.tensors].items()}
+        trips = tuple((node, count) for node, count in each.trips)
+        known[Subject(each.kind, each.digest, trips)] = Measurements(**arrays)
     return ensembles, known, _read_metrics(folder / METRICS)
 
 
-def _ensemble(kind: Kind, described: dict[str, Any], states: Iterator[State]) -> Ensemble:
-    members, weights = described["members"], tuple(map(float, described["weights"]))
-    is_blend = "members" in members[0]
-    if len(weights) != len(members) or not all(0 < it <= 1 if is_blend else math.isfinite(it) for it in weights):
-        raise ValueError(f"the {kind} weights do not fit their members")
-    built = [_ensemble(kind, each, states) if is_blend else restored(kind, each, next(states)) for each in members]
-    return Ensemble(tuple(built), weights)
+def _ensemble(kind: Kind, entry: EnsembleEntry, states: Iterator[State]) -> Ensemble:
+    members: list[Ensemble | Scorer] = []
+    for member in entry.members:
+        if isinstance(member, EnsembleEntry):
+            members.append(_ensemble(kind, member, states))
+            continue
+        state, outputs = split_outputs(next(states))
+        scorer = _restored(_stored_class(member.arch, kind), member.model_dump(exclude_none=True), state)
+        if member.check_outputs:
+            check_outputs_unchanged(scorer, outputs)
+        members.append(scorer)
+    return Ensemble(tuple(members), tuple(entry.weights))
 
 
 def _read_states(file: Path) -> dict[tuple[str, str], State]:
@@ -200,8 +254,26 @@ def _read_states(file: Path) -> dict[tuple[str, str], State]:
     return states
 
 
-def restored(kind: Kind, described: dict[str, Any], state: State) -> Scorer:
-    scorer = build(_stored_class(described["arch"], kind), described["settings"])
+def as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
+    """A scorer as it would be if it were saved, and loaded where its name stands for another class.
+
+    Args:
+        scorer: It is returned as it is, if it is of that class.
+        scorer_class: The scorer's class around a user's class that was defined anew.
+
+    Raises:
+        InputError: The weights do not fit the new class, or give other outputs with it.
+    """
+    if type(scorer) is scorer_class:
+        return scorer
+    rebuilt = _restored(scorer_class, scorer.describe(), scorer.state_dict())
+    outputs, _ = record_outputs(scorer)
+    check_outputs_unchanged(rebuilt, outputs)
+    return rebuilt
+
+
+def _restored(scorer_class: type[Scorer], described: dict[str, Any], state: State) -> Scorer:
+    scorer = build(scorer_class, described["settings"])
     try:
         scorer.restore(described, state)
     except RuntimeError as error:

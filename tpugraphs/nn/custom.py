@@ -1,5 +1,6 @@
 """A user's PyG module, which gives one number for each graph of a batch, as a scorer."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
 from tpugraphs.errors import InputError, cause_of, check_takes, whole_number
-from tpugraphs.features.nodes import Nodes, TileNodes
+from tpugraphs.features.nodes import LayoutNodes, Nodes, TileNodes
 from tpugraphs.features.plain import TERM_NAMES, Plain, plain_features
 from tpugraphs.graph.columns import COUNT
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.nn.scorer import Sample, Scorer
+from tpugraphs.nn.output_check import check_graph_of
+from tpugraphs.nn.scorer import Sample, Scorer, UserPart
 from tpugraphs.nn.wrapping import Wrapping, subclass
 
 _NODES_A_PASS = 4096
@@ -46,6 +48,24 @@ class Custom(Wrapping):
         if (batch := described.get("configs_a_step")) is not None:
             self.batch = whole_number("configs_a_step", batch, 0)
 
+    def user_parts(self) -> dict[str, UserPart]:
+        """The user's columns are 0 or 1, which even an embedding takes, and then larger, to show any scaling."""
+        sizes = {"forward": 1, "forward of large columns": 100} if self.column_count else {"forward": 1}
+        name = f"{self.wraps.__name__}.forward"
+        return super().user_parts() | {
+            key: UserPart(name, functools.partial(self._check_scores, size)) for key, size in sizes.items()
+        }
+
+    def _check_scores(self, column_size: int) -> Tensor:
+        """(configs,): the scores of the check graph, with fixed patterns for its analytical costs and own columns."""
+        graph: Any = check_graph_of(self.kind)
+        hops = self.features.arguments[0]
+        nodes = LayoutNodes.of(graph, hops) if self.kind == "layout" else TileNodes.of(graph, hops)
+        costs = _pattern(graph.num_configs, 1 + len(TERM_NAMES))
+        own = column_size * _pattern(len(nodes.nodes.ids), self.column_count).round()
+        features = Plain(nodes, scores=costs[:, 0] / 10 - 5, terms=costs[:, 1:] / len(TERM_NAMES), own=own)
+        return self._scores(Sample(features, np.arange(graph.num_configs)))
+
     def _lazy_tensors(self) -> list[str]:
         tensors = [*self.module.named_parameters(), *self.module.named_buffers()]
         return [name for name, tensor in tensors if nn.parameter.is_lazy(tensor)]
@@ -63,8 +83,8 @@ class Custom(Wrapping):
     def configs_a_step(self, features: Plain) -> int:
         return self.batch or int(np.clip(_NODES_A_PASS // max(len(features.node_ids), 1), 8, 64))
 
-    def to_train(self, configs_a_step: int | None) -> Self:
-        network = super().to_train(configs_a_step)
+    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
+        network = super().to_train(configs_a_step, from_scratch)
         network.batch = int(configs_a_step or self.batch or 0)
         return network
 
@@ -107,6 +127,11 @@ class Custom(Wrapping):
         if torch.is_grad_enabled() and not scores.requires_grad:
             raise InputError(f"the scores of {self.arch} have no gradient: they must be computed from its parameters")
         return scores.reshape(count).float()
+
+
+def _pattern(rows: int, columns: int) -> np.ndarray:
+    """Numbers from 0 to 1 that look random, and are the same in every release of NumPy."""
+    return (np.arange(rows * columns) ** 2 * 7919 % 1009 / 1009).astype(np.float32).reshape(rows, columns)
 
 
 def config_graphs(features: Plain, rows: np.ndarray) -> list[Data]:

@@ -6,8 +6,8 @@ autotuner's wishes have a last layer each.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -63,6 +63,8 @@ class LayoutGnn(Trusting):
         "inputs": {"situations": [*INPUTS], "popularity": [*PRIOR_INPUTS]},
         "outputs": {"heads.0": [*COSTS, *_BOUNDS], "heads.1": [*COSTS, *_BOUNDS]},
     }
+    # Whether the network still parts near ties where the gate is closed.
+    breaks_ties = True
 
     def __init__(
         self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None, **own: Any
@@ -82,6 +84,19 @@ class LayoutGnn(Trusting):
         nn.init.normal_(self.opcodes.weight, std=0.3)
         for parameter in (*self.heads.parameters(), self.popularity.weight):
             nn.init.zeros_(parameter)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"breaks_ties": self.breaks_ties}
+
+    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
+        self.breaks_ties = described.get("breaks_ties", True)
+        super().restore(described, state)
+
+    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
+        """A fine-tuned network breaks no ties, so that a graph that it forgot gets the analytical model's ranking."""
+        network = super().to_train(configs_a_step, from_scratch)
+        network.breaks_ties = from_scratch
+        return network
 
     def first_states(self, features: LayoutFeatures, nodes: np.ndarray, given: Tensor) -> Tensor:
         """These nodes before any message. The first are sites, with what they are `given`."""
@@ -108,8 +123,10 @@ class LayoutGnn(Trusting):
         costs, physical = (of_costs * shares).sum(dim=1) - free.sum(dim=1), terms.sum(dim=1)
         if obeyed and self.settings["cautious"] and not self.training:
             costs = costs.maximum(physical.minimum(_LEAST_OBEYED * physical))
-        alarm = ((costs.detach() - physical).relu() / _ALARMING).tanh()
-        warned = physical + _WARNINGS / len(features.site_nodes) * alarm
+        warned = physical
+        if self.breaks_ties:
+            alarm = ((costs.detach() - physical).relu() / _ALARMING).tanh()
+            warned = physical + _WARNINGS / len(features.site_nodes) * alarm
         if bounds is None:
             return torch.stack([costs, warned])
         return torch.stack([_as_searched(costs, of_bounds * bounds), _as_searched(warned, bounds)])
@@ -178,6 +195,11 @@ class LayoutGnn(Trusting):
         kinds = features.nodes.kind[sites]
         known = self.known_by(features.nodes.columns[kinds], features.own, sites)
         return Places(features.nodes.opcode[kinds], known, int(features.pricing.obeyed))
+
+    def share_of(self, features: LayoutFeatures, trusts: np.ndarray) -> float:
+        """The mean over the sites."""
+        place_of_site = features.places[1]
+        return float(trusts[place_of_site].mean())
 
     @torch.inference_mode()
     def trusted_scores(

@@ -1,7 +1,5 @@
 """A user's conv as a layer of the default network."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -12,8 +10,6 @@ from tpugraphs.sharing.states import Hop
 
 # A conv holds several rows for each edge. So many stay in a processor's cache, and a GPU needs more to be busy.
 _EDGES_A_CALL, _EDGES_ON_A_GPU = 1 << 14, 1 << 20
-# As a share of a layer's outputs. Another device or precision moves them by less.
-_CHANGE = 0.02
 PLAIN_ROUTE = (
     "Any layer runs on the plain route, once for each config: a torch.nn.Module with `forward(batch)`, as in the "
     "manual's page on your own model"
@@ -34,7 +30,6 @@ class OwnLayer(nn.Module):
         self.arguments = _asked_for(conv)
         self.may_add_loops = not _is_pygs(conv) or any(getattr(it, "add_self_loops", False) for it in conv.modules())
         self._try_out()
-        self.register_load_state_dict_post_hook(OwnLayer._check_unchanged)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
         """On an ordinary graph."""
@@ -50,27 +45,9 @@ class OwnLayer(nn.Module):
             heard.append(self._convolved(x.index_select(0, rows), x.index_select(0, own), edge_index, edge_type))
         return self.own(x).index_select(0, torch.from_numpy(hop.own).to(x.device)).add_(torch.cat(heard))
 
-    def get_extra_state(self) -> Tensor:
-        """Its outputs in a trial are stored with its weights, which would fit many another conv as well."""
-        modes = {module: module.training for module in self.modules()}
-        with torch.no_grad():
-            outputs = self.eval()._called(*self._trial())
-        for module, mode in modes.items():
-            module.training = mode
-        return outputs
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.stored_outputs = state
-
-    def _check_unchanged(self, keys: Any) -> None:
-        if keys.missing_keys:  # torch names those.
-            return
-        now, then = self.get_extra_state().cpu().float(), self.stored_outputs.cpu().float()
-        if differ(now, then, _CHANGE):
-            raise InputError(
-                f"{self.name} has changed since these weights were trained: it gives other outputs with them. "
-                "Change it back, or train anew"
-            )
+    def trial_outputs(self) -> Tensor:
+        """(3, width): what the conv gives on a fixed graph of a few nodes."""
+        return self._called(*self._trial())
 
     def _convolved(self, sources: Tensor, targets: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
         heard = self._called(sources, targets, edge_index, edge_type)
@@ -110,7 +87,7 @@ class OwnLayer(nn.Module):
         )
 
     def _trial(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Four sources, and three targets that have one, three and no edges."""
+        """Four sources, and three targets that have one, three and no edges. Runs store the outputs on these."""
         weight = self.own.weight
         sources = torch.arange(4.0 * len(weight)).square().sin().view(4, -1).to(weight)
         edges = torch.tensor([[3, 0, 2, 3], [0, 1, 1, 1], [0, 1, 2, 2]], device=weight.device)
@@ -135,11 +112,6 @@ class OwnLayer(nn.Module):
             raise InputError(f"{self.name} changes its x in place, which the network still needs")
         if unsized := [name for name, it in self.conv.named_parameters() if nn.parameter.is_lazy(it)]:
             raise InputError(f"{self.name} never uses its lazy {unsized[0]}; give that layer its input size")
-
-
-def differ(these: Tensor, those: Tensor, share: float) -> bool:
-    """By more than this share of the largest of `those`."""
-    return bool((these - those).abs().max() > share * those.abs().max())
 
 
 def _asked_for(conv: nn.Module) -> set[str]:

@@ -31,6 +31,14 @@ class Sample:
     search_prior: bool = False
 
 
+@dataclass(frozen=True)
+class UserPart:
+    """A piece of a user's code, bound to an input that never changes."""
+
+    name: str  # as the user knows it
+    run: Callable[[], Tensor]
+
+
 class Scorer(nn.Module):
     """Its state is all in tensors, and `settings` holds the keyword arguments that build it again.
 
@@ -46,6 +54,9 @@ class Scorer(nn.Module):
     calibrated: ClassVar[bool] = False
     # Whether a score is itself a log of seconds. Such a scorer is calibrated.
     gives_seconds: ClassVar[bool] = False
+    # Whether differences of its scores, once an ensemble weighs them, estimate those of log runtime. That is lost
+    # where a calibrated network is trained with a loss that learns only the order, and with it any seconds.
+    has_scale: bool = True
     # Whether it has `score_searched`, for which it must be calibrated. If not, the prior's costs are added for it.
     takes_search_prior: bool = False
     # Whether a run folder can hold it.
@@ -60,10 +71,12 @@ class Scorer(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """What a run stores of it, beside its tensors."""
-        return {"arch": self.arch, "settings": self.settings} | ({"names": self.names} if self.names else {})
+        described = {"arch": self.arch, "settings": self.settings, "has_scale": self.has_scale}
+        return described | ({"names": self.names} if self.names else {})
 
     def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
         """Take on what a run stored of a scorer with these settings."""
+        self.has_scale = described.get("has_scale", True)
         self.load_state_dict(aligned(state, described.get("names", {}), self.names))
 
     @classmethod
@@ -79,6 +92,10 @@ class Scorer(nn.Module):
     @classmethod
     def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
         """Settings that follow from the training data. The user's go over these, and these over the constructor's."""
+        return {}
+
+    def user_parts(self) -> dict[str, UserPart]:
+        """All the code of the user's that it runs, by the key under which a run stores its output."""
         return {}
 
     def features_of(self, graph: Graph) -> Any:
@@ -103,6 +120,14 @@ class Scorer(nn.Module):
     def doubt(self, graph: Graph) -> float:
         """A factor on its errors on this graph. It is below 1 as far as it was taught such graphs, if it can tell."""
         return 1.0
+
+    def network_share(self, graph: Graph) -> float | None:
+        """How far its gate lets the network count on `graph`, from 0 to 1, or None if it has no gate."""
+        return None
+
+    def ungated(self) -> Self:
+        """The scorer with its gate fully open, if it has one."""
+        return self
 
     def parts(self, pair: Graph) -> list[Part]:
         """Split the plain score of config 1 less that of config 0."""
@@ -148,8 +173,13 @@ class Network(Scorer):
         """How many configs of one graph a training step can afford."""
         return 1024
 
-    def to_train(self, configs_a_step: int | None) -> Self:
-        """A copy that is about to be trained, with the user's `configs_a_step`."""
+    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
+        """A copy that is about to be trained.
+
+        Args:
+            configs_a_step: The user's number of configs of one graph in a step, or None for the network's own.
+            from_scratch: Whether these weights were never trained. If they were, the training is a fine-tuning.
+        """
         return copy.deepcopy(self)
 
     def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor | float]:

@@ -48,8 +48,7 @@ class SharedGNN(nn.Module):
         """Your own columns: an array or a tensor of shape (graph.num_nodes, any). The graph has no configs.
 
         It has its program, its name and for layout `knobs.node_ids`. This runs on an instance that is never trained.
-        Training caches the columns of files by your class's code and settings, and by all that those reach. It does
-        not if the method reads files, folders or the environment, or uses a library beyond Python's own, NumPy, SciPy,
-        torch, PyG, NetworkX and scikit-learn. Scoring calls it each time.
+        A training calls it once for each graph, and scoring calls it each time. To keep the results of a slow
+        function on disk, wrap that in `joblib.Memory.cache`.
         """
         return np.zeros((graph.num_nodes, 0))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tpugraphs.errors import InputError
 from tpugraphs.features.layout import EDGE_TYPES
-from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer, differ
+from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer
 from tpugraphs.sharing.classes import Classes
 from tpugraphs.sharing.scopes import NONE, Facets
 from tpugraphs.sharing.states import states_of
@@ -26,7 +26,7 @@ def check_sharing(layer: OwnLayer) -> None:
             "a node's output depends on nodes that are not its neighbours, as with a batch norm or any norm over the "
             "nodes. torch.nn.LayerNorm keeps the sharing"
         )
-    elif differ(*_shared_and_plain(layer.eval()), _TOLERANCE):
+    elif _differ(*_shared_and_plain(layer.eval())):
         cause = (
             "on a small graph its outputs differ from those of a plain pass. So they depend on more than a node's own "
             "state and the states that it hears: on the sender's degree, on the order of the edges, or on chance"
@@ -34,6 +34,10 @@ def check_sharing(layer: OwnLayer) -> None:
     else:
         return
     raise InputError(f"{layer.name} cannot run on shared states: {cause}. {PLAIN_ROUTE}")
+
+
+def _differ(these: Tensor, those: Tensor) -> bool:
+    return bool((these - those).abs().max() > _TOLERANCE * those.abs().max())
 
 
 def _small_graph() -> tuple[np.ndarray, np.ndarray]:
@@ -68,4 +72,4 @@ def _hears_strangers(layer: OwnLayer) -> bool:
         with torch.random.fork_rng(devices=[]):
             both = layer(torch.cat([x, beside]), torch.cat([edges, edges + _NODES], dim=1), types.repeat(2))
         outputs.append(both[:_NODES])
-    return differ(outputs[0], outputs[1], _TOLERANCE)
+    return _differ(outputs[0], outputs[1])

@@ -137,6 +137,9 @@ class TileGnn(Trusting):
         nodes = features.workers if len(features.workers) else np.arange(len(features.opcode))
         return Places(features.opcode[nodes], self.known_by(features.node_x[nodes] / 4, features.own, nodes))
 
+    def share_of(self, features: TileFeatures, trusts: np.ndarray) -> float:
+        return _whole(trusts)
+
     @torch.inference_mode()
     def trusted_scores(self, features: TileFeatures, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:
         step, corrections = _whole_blocks(_STATES_A_PASS, features), []

@@ -16,7 +16,7 @@ from tpugraphs.features.layout import LayoutFeatures
 from tpugraphs.features.tile import TileFeatures
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.own_layer import OwnLayer
-from tpugraphs.nn.scorer import Sample, keywords, seeded
+from tpugraphs.nn.scorer import Sample, UserPart, keywords, seeded
 from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.nn.trust import RADII, Places, Trust
 from tpugraphs.nn.wrapping import Wrapping
@@ -76,6 +76,10 @@ class Trusting(Wrapping):
     def own_layer(self, conv: Any) -> OwnLayer:
         return OwnLayer(conv, self.settings["width"], f"{self.wraps.__name__}.layer")
 
+    def user_parts(self) -> dict[str, UserPart]:
+        layers = {path: module for path, module in self.named_modules() if isinstance(module, OwnLayer)}
+        return super().user_parts() | {path: UserPart(it.name, it.trial_outputs) for path, it in layers.items()}
+
     def forward(self, samples: Sequence[Sample]) -> Tensor:
         return self.scores_and_loss(samples)[0]
 
@@ -105,6 +109,13 @@ class Trusting(Wrapping):
             network.trust.fix(radius)
         return network
 
+    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
+        """The copy has a new gate. Fine-tuning makes a network forget the graphs that it knew, so neither their sites
+        nor the radius and the errors that were found for them still hold."""
+        network = super().to_train(configs_a_step, from_scratch)
+        network.trust = Trust(self.settings["radius"])
+        return network
+
     def note_errors(self, examples: Sequence[Example]) -> None:
         """Set `doubts` by a few of the examples that it has just trained on."""
         ratios = defaultdict(list)
@@ -117,6 +128,25 @@ class Trusting(Wrapping):
             ratios[places.group].append(np.clip(own / physical, _LEAST_DOUBT, 1) if physical else 1)
         for group, values in ratios.items():
             self.trust.doubts[group] = float(np.mean(values))
+
+    def network_share(self, graph: Graph) -> float:
+        features = self.features_of(graph.select([0]))
+        trusts = self.trust.of(self.places(features))
+        return self.share_of(features, trusts) if len(trusts) else 1.0
+
+    def share_of(self, features: Any, trusts: np.ndarray) -> float:
+        """The network's share in the scores of a whole graph.
+
+        Args:
+            features: The graph's.
+            trusts: (places,) how far the gate is open at each of its places.
+        """
+        raise NotImplementedError
+
+    def ungated(self) -> Self:
+        network = copy.deepcopy(self)
+        network.trust = Trust()  # A gate with no reference points is open everywhere.
+        return network
 
     def doubt(self, graph: Graph) -> float:
         """Half of the gain in sureness is for near twins of the training graphs, and half for all that is trusted."""

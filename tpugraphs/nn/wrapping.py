@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from tpugraphs.errors import InputError, cause_of, check_takes, whole_number
 from tpugraphs.features.own_columns import OwnColumns
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.nn.scorer import Network, Scorer, build, seeded
+from tpugraphs.nn.output_check import check_graph_of, check_outputs_unchanged, record_outputs
+from tpugraphs.nn.scorer import Network, Scorer, UserPart, build, seeded
 from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.physics.target import V3, stored_target
 
@@ -58,19 +60,17 @@ class Wrapping(Network):
     @classmethod
     def columns_for(cls, settings: Mapping[str, Any], trained: Sequence["Wrapping"] = ()) -> OwnColumns:
         """The user's method, which must give as many columns as the `trained` networks read."""
-        name, wraps, own = f"{cls.wraps.__name__}.node_features", cls.wraps, cls.own_settings(settings)
 
         # An instance that is never trained, and always drawn alike, gives the same columns to every seed and step.
-        # This names `wraps`, and does not call `instance`, so that the cache's digest reaches the user's code.
         @functools.cache
         def method() -> Any:
             with seeded(0):
-                found: Any = wraps(**copy.deepcopy(own)).eval().node_features
+                found: Any = cls.instance(settings).node_features
             check_takes(found, "it", "graph")
             return found
 
         counts = {network.kind: (network.column_count, "the graphs that it was trained on") for network in trained}
-        return OwnColumns(name, lambda graph: method()(graph), counts, (getattr(wraps, "layer", None), wraps.forward))
+        return OwnColumns(f"{cls.wraps.__name__}.node_features", lambda graph: method()(graph), counts)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"physics": asdict(self.target)}
@@ -79,13 +79,20 @@ class Wrapping(Network):
         self.target = stored_target(described["physics"])
         super().restore(described, state)
 
+    def user_parts(self) -> dict[str, UserPart]:
+        if not (columns := self.own_columns):
+            return {}
+        return {
+            "node_features": UserPart(columns.name, lambda: torch.from_numpy(columns.of(check_graph_of(self.kind))))
+        }
+
     def features_of(self, graph: Graph) -> Any:
         arguments = (*self.features.arguments[:-1], self.target)
         return replace(self.features, arguments=arguments, own=self.own_columns).of(graph)
 
-    def to_train(self, configs_a_step: int | None) -> Self:
+    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
         """Training reads today's physics, whatever the start was trained with."""
-        network = super().to_train(configs_a_step)
+        network = super().to_train(configs_a_step, from_scratch)
         network.target = V3
         return network
 
@@ -93,16 +100,33 @@ class Wrapping(Network):
 def subclass(base: type[Wrapping], arch: str, cls: type[nn.Module], **attributes: Any) -> type[Scorer]:
     """`base` around a user's class."""
 
-    def reduce(network: Wrapping) -> tuple[Any, ...]:
+    def deep_copy(network: Wrapping, memo: Any) -> Scorer:
         """A copy is built anew, as in loading: torch cannot copy a module that keeps a computed tensor."""
-        return _rebuilt, (base, cls, attributes, network.describe(), network.state_dict())
+        return _rebuilt(type(network), network.describe(), network.state_dict())
 
-    return type(cls.__name__, (base,), {"arch": arch, "wraps": cls, "__reduce__": reduce, **attributes})
+    def reduce(network: Wrapping) -> tuple[Any, ...]:
+        """A pickle names the user's class, which may have been edited by the time that it is opened."""
+        outputs, _ = record_outputs(network)
+        return _unpickled, (base, cls, attributes, network.describe(), network.state_dict(), outputs)
+
+    copying = {"__deepcopy__": deep_copy, "__reduce__": reduce}
+    return type(cls.__name__, (base,), {"arch": arch, "wraps": cls, **copying, **attributes})
 
 
-def _rebuilt(
-    base: type[Wrapping], cls: type[nn.Module], attributes: dict[str, Any], described: dict[str, Any], state: Any
-) -> Scorer:
-    scorer = build(subclass(base, described["arch"], cls, **attributes), described["settings"])
+def _rebuilt(scorer_class: type[Scorer], described: dict[str, Any], state: dict[str, Tensor]) -> Scorer:
+    scorer = build(scorer_class, described["settings"])
     scorer.restore(described, state)
+    return scorer
+
+
+def _unpickled(
+    base: type[Wrapping],
+    cls: type[nn.Module],
+    attributes: dict[str, Any],
+    described: dict[str, Any],
+    state: dict[str, Tensor],
+    outputs: dict[str, Tensor],
+) -> Scorer:
+    scorer = _rebuilt(subclass(base, described["arch"], cls, **attributes), described, state)
+    check_outputs_unchanged(scorer, outputs)
     return scorer

@@ -120,7 +120,8 @@ def explanation(explanation: Explanation, ax: Axes | None = None) -> Figure:
     else:
         ax.text(0.5, 0.5, "no difference", ha="center", va="center", transform=ax.transAxes)
     ax.invert_yaxis()
-    ax.set_xlabel("the model's cost, in log runtime (right is slower)")
+    unit = ", in log runtime" if explanation.has_scale else ""
+    ax.set_xlabel(f"the model's cost{unit} (right is slower)")
     return figure
 
 

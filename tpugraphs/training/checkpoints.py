@@ -14,6 +14,7 @@ from tpugraphs.errors import InputError
 from tpugraphs.io.atomic import replacing
 from tpugraphs.model.runs import State, stored_state
 from tpugraphs.nn.naming import Names, aligned
+from tpugraphs.nn.output_check import check_outputs_unchanged, record_outputs, split_outputs
 from tpugraphs.nn.scorer import Network
 
 Progress = dict[str, Any]
@@ -22,6 +23,8 @@ Progress = dict[str, Any]
 def write_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimizer, progress: Progress) -> None:
     """The optimizer is that of the one called "network". Its moments are grouped by the number of their parameter."""
     groups = {name: stored_state(network) for name, network in networks.items()} | optimizer.state_dict()["state"]
+    outputs, _ = record_outputs(networks["network"])
+    groups["network"] |= outputs
     tensors = {
         f"{group}/{name}": it.cpu().contiguous() for group, state in groups.items() for name, it in state.items()
     }
@@ -32,15 +35,17 @@ def write_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimi
 
 def read_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimizer) -> Progress:
     """Into the networks and the optimizer."""
+    from tpugraphs.legacy.formats import upgraded_progress, upgraded_state
+
     trained = networks["network"]
     try:
         groups, progress = _read(file)
         if isinstance(progress, list):
-            from tpugraphs.legacy.formats import upgraded_progress
-
             progress = upgraded_progress(progress, trained.kind)
         for name in networks.keys() & groups.keys():
-            networks[name].load_state_dict(aligned(groups[name], progress["names"], trained.names))
+            state, outputs = split_outputs(upgraded_state(groups[name]))
+            networks[name].load_state_dict(aligned(state, progress["names"], trained.names))
+            check_outputs_unchanged(networks[name], outputs)
         moments = {
             number: _aligned_moments(groups[str(number)], parameter, progress["names"], trained.names)
             for number, (parameter, _) in enumerate(trained.named_parameters())

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import xxhash
@@ -30,7 +31,7 @@ def read_examples(
     features = features_for(options, start)
     if processes.count > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
-        examples_of(files[processes.rank :: processes.count], features, skip_bad=True)
+        examples_of(files[processes.rank :: processes.count], replace(features, own=None), skip_bad=True)
         processes.wait()
     examples, candidates = (examples_of(part, features, options.skip_bad) for part in (graphs, valid))
     return _sound(rankable(examples), options.keep_damaged), _sound(candidates, options.keep_damaged)

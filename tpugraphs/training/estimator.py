@@ -42,8 +42,21 @@ class RuntimeRanker(Options, BaseEstimator):
         return [model.predict(graph, search_prior) for graph in _read(graphs)]
 
     def score(self, graphs: Graphs, y: object = None) -> float:
-        """The mean Kendall tau, as `evaluate` reports it."""
-        return evaluate(self._fitted(), _read(graphs)).tau
+        """The headline metric of `evaluate`: the mean Kendall's tau, with ties broken as in a submission.
+
+        Args:
+            graphs: Labelled graphs, or their files.
+            y: Ignored.
+        """
+        return evaluate(self._fitted(), _read(graphs)).submitted_tau
+
+    def network_share(self, graph: Graph) -> float | None:
+        """How far the gate of `model_` lets its network count on `graph`, or None if it has no gate."""
+        return self._fitted().network_share(graph)
+
+    def ungated(self) -> CostModel:
+        """`model_` with its gate fully open."""
+        return self._fitted().ungated()
 
     def overlap(self, graph: Graph) -> str | None:
         return self._fitted().overlap(graph)

@@ -15,7 +15,6 @@ from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
 from tpugraphs.model.runs import write_metrics
 from tpugraphs.nn.scorer import Network, Recipe, Scorer
 from tpugraphs.nn.trusting import Trusting
-from tpugraphs.progress import log
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Callback, Options, Record
 from tpugraphs.training.processes import Processes
@@ -65,15 +64,10 @@ def fit(
     settles = isinstance(first, Network) and first.recipe(data, from_scratch).settles
     uses = Uses.of(examples, candidates, start, options, settles)
     uses.announce(start.arch, options, notes)
-    if isinstance(first, Trusting) and not (from_scratch or first.trust.is_taught or first.trust.is_fixed):
-        log.warning(
-            "The weights to start from record no sites that they were taught, so they will be trusted only near the "
-            "new graphs; the setting radius=100 keeps them trusted on every opcode of those"
-        )
     scorers = []
     for number, scorer in enumerate(start.scorers):
         if isinstance(scorer, Network):
-            scorer = scorer.to_train(options.configs_a_step)
+            scorer = scorer.to_train(options.configs_a_step, from_scratch)
             recipe = chosen_recipe(scorer.recipe(data, from_scratch), options)
             loop = Loop(scorer, uses.early, uses.valid, recipe, options, processes, number, uses.late)
             announce = functools.partial(journal.announce, scorer.kind, number)

@@ -16,7 +16,7 @@ from tpugraphs.nn.scorer import Network, Recipe, Sample
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.progress import log, track
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
-from tpugraphs.training.losses import Loss, Targets, noise, total_loss
+from tpugraphs.training.losses import Loss, Targets, learns_scale, noise, total_loss
 from tpugraphs.training.options import Options, Record
 from tpugraphs.training.processes import Processes
 from tpugraphs.training.schedule import SETTLING, Schedule
@@ -25,6 +25,7 @@ from tpugraphs.training.validation import Validation
 # An open-ended training settles after so many validations in a row that gain less than this on all before.
 _PATIENCE, _LEAST_GAIN = 5, 0.002
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+_SCALE_SAMPLES = 4
 # Streams of random numbers, each under the seed.
 _ORDER, _CONFIGS, _DROPOUT, _PRIOR = range(4)
 
@@ -103,9 +104,12 @@ class Loop:
         device = self.processes.device
         with torch.random.fork_rng(devices=[device] * (device.type == "cuda")):
             self._train(objective, deadline)
+            has_scale = not self.network.calibrated or self._loss_learns_scale()
         chosen = self._chosen()
         self.records[chosen]["chosen"] = True
-        return (self.candidate if chosen == len(self.records) - 1 else self.best).cpu().eval()
+        trained = self.candidate if chosen == len(self.records) - 1 else self.best
+        trained.has_scale = has_scale
+        return trained.cpu().eval()
 
     @property
     def has_late_ones(self) -> bool:
@@ -141,6 +145,11 @@ class Loop:
                 self._save()
         if deadline is not None and self.step < steps.stop:
             log.info("Ended at step %d of %d, to keep the time", self.step, steps.stop)
+
+    def _loss_learns_scale(self) -> bool:
+        """It is tried on the first few samples of the training."""
+        samples = [self._draw(number, self.early)[1] for number in range(min(len(self.early), _SCALE_SAMPLES))]
+        return learns_scale(self.options.loss, samples, self.processes.device)
 
     def _begin_to_settle(self) -> None:
         """From the best weights, if they were plainly better than the last, and with the late examples."""
@@ -214,7 +223,7 @@ class Loop:
         record: Record = {"step": self.step} | ({"loss": float(np.mean(self.losses))} if self.losses else {})
         self.processes.share_buffers(self.candidate)
         valid = Validation([], self.valid.others) if self.has_late_ones else self.valid
-        record |= valid.record(self.candidate.eval(), self.start, self.recipe.settles, self.processes)
+        record |= valid.record(self.candidate.eval(), self.recipe.settles, self.processes)
         self.network.train()
         self.records.append(record)
         self.losses = []

@@ -16,6 +16,8 @@ Loss = str | Callable[[Tensor, Tensor], Tensor]
 
 _PARTNERS = 4
 _SIZE_WEIGHT = 0.1
+# A loss learns the scale if it rises, by more than rounding, where the true scores are shrunk or stretched so much.
+_WRONG_SCALES, _ROUNDING = (0.8, 1.25), 1e-5
 
 
 def noise(summary: Summary) -> float:
@@ -119,11 +121,7 @@ def total_loss(loss: Loss, scores: Tensor, graphs: Sequence[Targets], calibrated
             units = [np.full(len(graph.log_runtimes), graph.noise, np.float32) for graph in graphs]
             scores = scores / scores.new_tensor(np.concatenate(units))
         return LOSSES[loss](scores, graphs)
-    values = []
-    for part, graph in _by_graph(scores, graphs):
-        logs = scores.new_tensor(graph.log_runtimes)
-        # A calibrated score's level stands for seconds, which a squared error would drag to that of these logs.
-        values.append(loss(part - part.mean() + logs.mean() if calibrated else part, logs))
+    values = _user_losses(loss, scores, graphs, calibrated)
     for value in values:
         if not isinstance(value, Tensor) or value.numel() != 1:
             found = f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
@@ -133,3 +131,36 @@ def total_loss(loss: Loss, scores: Tensor, graphs: Sequence[Targets], calibrated
         if not value.requires_grad:
             raise InputError(f"the loss {loss_name(loss)} has no gradient: it must be computed from the scores")
     return torch.stack([value.reshape(()) for value in values]).sum()
+
+
+def learns_scale(loss: Loss, graphs: Sequence[Targets], device: torch.device) -> bool:
+    """Whether a loss teaches a calibrated network how much slower a config is, and not only that it is slower.
+
+    Args:
+        loss: A name in `LOSSES`, or a user's function, which is tried on the true log runtimes at several scales.
+        graphs: Samples of training graphs, as a step draws them.
+        device: Where the loss is computed.
+    """
+    if isinstance(loss, str):
+        return loss == "pairwise"
+    truth = torch.tensor(np.concatenate([graph.log_runtimes for graph in graphs]), dtype=torch.float32, device=device)
+
+    def loss_at(scale: float) -> float:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):  # It may draw pairs at random.
+            scores = (scale * truth).requires_grad_()
+            return sum(value.item() for value in _user_losses(loss, scores, graphs, calibrated=True))
+
+    at_truth = loss_at(1)
+    return all(loss_at(scale) > at_truth + _ROUNDING * max(abs(at_truth), _ROUNDING) for scale in _WRONG_SCALES)
+
+
+def _user_losses(
+    loss: Callable[[Tensor, Tensor], Tensor], scores: Tensor, graphs: Sequence[Targets], calibrated: bool
+) -> list[Tensor]:
+    """What a user's loss returns for each graph."""
+    values = []
+    for part, graph in _by_graph(scores, graphs):
+        logs = scores.new_tensor(graph.log_runtimes)
+        # A calibrated score's level stands for seconds, which a squared error would drag to that of these logs.
+        values.append(loss(part - part.mean() + logs.mean() if calibrated else part, logs))
+    return values

@@ -14,8 +14,9 @@ from tpugraphs.graph.graphs import Kind
 from tpugraphs.io.atomic import replacing
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
-from tpugraphs.model.registry import scorer_class
-from tpugraphs.model.runs import FORMAT_VERSION, stored_state
+from tpugraphs.model.manifest import FORMAT_VERSION
+from tpugraphs.model.registry import BUILT_IN, scorer_class
+from tpugraphs.model.runs import stored_state
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
 
@@ -27,6 +28,7 @@ _DIGESTS = {
     "graphs": "other graphs",
     "runtimes": "other runtimes or configs in its graphs",
     "columns": "other values from its node_features",
+    "defaults": "other defaults in its class",
     "init": "other weights, from another `init`",
 }
 ANEW = "--overwrite alone starts anew"
@@ -42,6 +44,7 @@ def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ensemb
         "graphs": xxhash.xxh3_64_hexdigest(json.dumps(outlines).encode()),
         "runtimes": xxhash.xxh3_64_hexdigest("".join(example.summary.content for example in examples).encode()),
         "columns": _columns_digest(examples if scorer_class(options.arch).has_columns() else []),
+        "defaults": _defaults_digest(starts),
         "init": _learned_digest(starts),
     }
     return json.loads(json.dumps(plan, default=lambda number: number.item()))
@@ -54,11 +57,18 @@ def _columns_digest(examples: list[Example]) -> str:
     return digest.hexdigest()
 
 
+def _defaults_digest(starts: dict[Kind, Ensemble]) -> str:
+    """Of all the settings of a user's class. A run stores them, so it would load as it was after an edit to one."""
+    scorers = [scorer for start in starts.values() for scorer in start.scorers]
+    settings = [scorer.settings for scorer in scorers if scorer.arch not in BUILT_IN]
+    return xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode())
+
+
 def _learned_digest(starts: dict[Kind, Ensemble]) -> str:
     """Drawn weights follow from the seed. Zeros are left out, as a later release gives its new inputs those."""
     digest = xxhash.xxh3_64()
     for scorer in (scorer for start in starts.values() if start.provenance.trained_on for scorer in start.scorers):
-        # What a user's layer computes for its extra state may be rounded otherwise on another machine.
+        # What a user's module computes for its extra state may be rounded otherwise on another machine.
         for tensor in (it for name, it in stored_state(scorer).items() if not name.endswith("._extra_state")):
             digest.update(tensor[tensor != 0].view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()

@@ -21,7 +21,7 @@ from tpugraphs.model.folders import (
     remove_checkpoints,
 )
 from tpugraphs.model.registry import scorer_class
-from tpugraphs.model.runs import read_run, write_run
+from tpugraphs.model.runs import RunFiles, read_run
 from tpugraphs.progress import log
 from tpugraphs.training.fitting import Journal, fit
 from tpugraphs.training.options import Options, Record
@@ -101,7 +101,7 @@ def run_training(
 
     processes.wait()
     if folder and processes.rank == 0:
-        write_run(folder, model.ensembles, model.known, model.metrics)
+        RunFiles.of(model.ensembles, model.known, model.metrics).write(folder)
         remove_checkpoints(folder)
     processes.wait()
     return model

@@ -12,7 +12,7 @@ from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
-from tpugraphs.model.runs import restored
+from tpugraphs.model.runs import as_class
 from tpugraphs.nn.design_check import check_design
 from tpugraphs.nn.scorer import build
 from tpugraphs.nn.trusting import Trusting
@@ -75,9 +75,8 @@ def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
     """As if it were saved and loaded: a notebook may have defined its class anew since."""
     if ensemble.arch not in registry.names():
         return ensemble
-    if all(type(each) is registry.scorer_class(ensemble.arch, kind) for each in ensemble.scorers):
-        return ensemble
-    return ensemble.with_scorers(restored(kind, each.describe(), each.state_dict()) for each in ensemble.scorers)
+    registered = registry.scorer_class(ensemble.arch, kind)
+    return ensemble.with_scorers(as_class(scorer, registered) for scorer in ensemble.scorers)
 
 
 def starting_points(start: Start, options: Options, examples: Sequence[Example]) -> dict[Kind, Ensemble]:

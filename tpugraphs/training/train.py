@@ -32,7 +32,7 @@ def train(graphs: Graphs, options: Options) -> CostModel:
     with silence(processes.rank > 0), claimed(folder, options, processes) as destination:
         began = destination.began or {}
         options.arch = began.get("arch") if options.arch is None else options.arch
-        options.keep_damaged |= began.get("keep_damaged", False)
+        options.keep_damaged |= bool(began.get("keep_damaged"))
         options, start = resolve(options)
         if scorer_class(options.arch).features is NO_FEATURES:
             return run_training([], [], start, options, processes, destination)

@@ -43,17 +43,18 @@ class Validation:
         """The difference in the selecting graphs' mean tau that may be chance."""
         return _tolerance(len(self.selecting))
 
-    def record(self, scorer: Scorer, start: Scorer, as_submitted: bool, processes: Processes) -> Record:
-        """First the selecting graphs set how far the scorer's trust reaches, if it has any, beside its `start`'s."""
+    def record(self, scorer: Scorer, as_submitted: bool, processes: Processes) -> Record:
+        """The validation metrics of a scorer. First the selecting graphs set the radius of its gate, if it has one.
+
+        Args:
+            scorer: The weights to evaluate.
+            as_submitted: Whether to select by tau with ties broken as in a submission, and not by tau-b.
+            processes: Those that share the graphs out.
+        """
         record: Record = {}
         by, selection = _METRICS.index("valid_submitted_tau" if as_submitted else "valid_tau"), np.zeros(0)
-        if (
-            isinstance(scorer, Trusting)
-            and isinstance(start, Trusting)
-            and self.selecting
-            and not scorer.trust.is_fixed
-        ):
-            selection, record = self._choose_radii(scorer, start, by, processes)
+        if isinstance(scorer, Trusting) and self.selecting and not scorer.trust.is_fixed:
+            selection, record = self._choose_radii(scorer, by, processes)
         elif self.held_out:
             selection = _shared_out(self.selecting, lambda each: _sampled_taus(scorer, each)[by], processes)
         if reported := [*(() if self.held_out else self.selecting), *self.others]:
@@ -63,9 +64,7 @@ class Validation:
         # In selection an undefined tau counts as 0, so that tying all configs never pays.
         return record | ({"selection_tau": float(np.nan_to_num(selection).mean())} if self.selecting else {})
 
-    def _choose_radii(
-        self, scorer: Trusting, start: Trusting, by: int, processes: Processes
-    ) -> tuple[np.ndarray, Record]:
+    def _choose_radii(self, scorer: Trusting, by: int, processes: Processes) -> tuple[np.ndarray, Record]:
         """Returns each graph's tau at the radius that its group has chosen."""
 
         def group_and_taus(example: Example) -> list[float]:
@@ -79,8 +78,8 @@ class Validation:
         for group in np.unique(groups).tolist():
             own = groups == group
             sources = {example.summary.label_source for example in itertools.compress(self.selecting, own)}
-            usual = max(float(start.trust.radii[group]), _RADIUS_OF_MANY * (sources <= self.plentiful))
-            chosen[own] = _reach(taus[own], int(np.abs(np.subtract(RADII, usual)).argmin()))
+            usual = _RADIUS_OF_MANY if sources <= self.plentiful else RADII[0]
+            chosen[own] = _reach(taus[own], RADII.index(usual))
             scorer.trust.radii[group] = RADII[chosen[own][0]]
         return taus[np.arange(len(taus)), chosen], {"radius": RADII[chosen[groups.argmin()]]}
 

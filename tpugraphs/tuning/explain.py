@@ -20,6 +20,7 @@ _ROWS, _NODES_IN_A_ROW = 10, 3
 _HEADERS = ("cost", "node", "what", "change", "source")
 _LEAST_SHOWN = 5e-5
 _DISCLAIMER = "This is the model's account, not a measurement. A cost is in log runtime: 0.01 is about 1%."
+_NO_SCALE = "This is the model's account, not a measurement. Its loss learned only an order, so costs have no unit."
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,9 +31,14 @@ class Explanation(Displayed):
     difference: float
     parts: list[Part]
     geometry: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # of the other tile, and of this one
+    has_scale: bool = True  # whether a cost is in log runtime
+
+    @property
+    def note(self) -> str:
+        return _DISCLAIMER if self.has_scale else _NO_SCALE
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"note": _DISCLAIMER}
+        return asdict(self) | {"note": self.note}
 
     def _tables(self, top: int = _ROWS) -> list[Table]:
         groups = _alike(self.parts)
@@ -42,9 +48,10 @@ class Explanation(Displayed):
             rows.append((f"{_total(rest):+.4f}", "", counted(len(rest), "other change"), "", ""))
         used = [column for column in range(len(_HEADERS)) if any(row[column] for row in rows)]
         headers, *cells = ([row[column] for column in used] for row in (_HEADERS, *rows))
-        ratio = math.exp(min(self.difference, 700))
-        verdict = f"score {self.difference:+.4f}, or {ratio:.3f} times the runtime" if rows else "no difference"
-        costs = Table(f"{self.title}: {verdict}", headers, cells, [_DISCLAIMER])
+        verdict = f"score {self.difference:+.4f}" if rows else "no difference"
+        if rows and self.has_scale:
+            verdict += f", or {math.exp(min(self.difference, 700)):.3f} times the runtime"
+        costs = Table(f"{self.title}: {verdict}", headers, cells, [self.note])
         differing = [(name, against, own) for name, (against, own) in self.geometry.items() if against != own]
         return [Table("Geometry", ("", "against", "config"), differing), costs] if differing else [costs]
 
@@ -86,7 +93,8 @@ def explain(
     parts = sorted(model.parts(pair), key=lambda part: -abs(part.cost))
     before, after = model.predict(pair)
     geometry = _geometry(pair) if isinstance(pair, TileGraph) else {}
-    return Explanation(f"{graph.name}, {own_name} against {other_name}", float(after - before), parts, geometry)
+    title = f"{graph.name}, {own_name} against {other_name}"
+    return Explanation(title, float(after - before), parts, geometry, model.has_scale(graph))
 
 
 def _named(graph: Graph, given: int | Config) -> tuple[Config, str]:

@@ -25,7 +25,7 @@ class Pick:
     config: Config
     index: int | None  # None where the graph does not list it
     score: float
-    gain: float | None  # the share of the default's runtime that it should save, where the default is known
+    gain: float | None  # the share of the default's runtime that it should save, if the default and the scale are known
     changes: str
 
 
@@ -33,6 +33,7 @@ class Pick:
 class Prediction(Displayed):
     name: str
     picks: list[Pick]  # the best first
+    default_score: float | None  # None where the default is unknown
 
     @property
     def config(self) -> Config:
@@ -40,8 +41,7 @@ class Prediction(Displayed):
 
     @property
     def beats_default(self) -> bool | None:
-        gain = self.picks[0].gain
-        return None if gain is None else gain > _LEAST_GAIN
+        return None if self.default_score is None else self.default_score - self.picks[0].score > _LEAST_GAIN
 
     def to_dict(self) -> dict[str, Any]:
         """What a measured outcome has is null here, so that no prediction passes for a measurement."""
@@ -59,7 +59,7 @@ class Prediction(Displayed):
         return facts | unmeasured | picks[0] | {"predictions": picks}
 
     def _tables(self) -> list[Table]:
-        known = self.beats_default is not None
+        known = self.picks[0].gain is not None
         rows = [
             (
                 "unlisted" if pick.index is None else pick.index,
@@ -87,17 +87,24 @@ def predict_best(model: CostModel, graph: Graph, search_prior: bool, seed: int) 
     if default is not None:
         distance = (graph.config_rows != graph.config_rows[default]).sum(axis=1)
     order = np.lexsort((config_hashes(graph)[distinct], distance[distinct], scores[distinct].round(6)))
+    default_score = None if default is None else float(scores[default])
+
+    def gain_of(score: float) -> float | None:
+        if default_score is None or not model.has_scale(graph):
+            return None
+        return 1 - math.exp(min(score - default_score, 700))
+
     picks = [
         Pick(
             config=graph.config(index),
             index=index if index < listed else None,
             score=float(scores[index]),
-            gain=None if default is None else 1 - math.exp(min(scores[index] - scores[default], 700)),
+            gain=gain_of(scores[index]),
             changes=changes(graph, index),
         )
         for index in distinct[order[:_SHOWN]].tolist()
     ]
-    return Prediction(graph.name, picks)
+    return Prediction(graph.name, picks, default_score)
 
 
 def _with_descents(model: CostModel, graph: LayoutGraph, random: np.random.Generator) -> LayoutGraph:

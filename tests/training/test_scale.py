@@ -1,0 +1,71 @@
+"""A model gives seconds, or any ratio of runtimes, only if its loss learned the scale."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import tpugraphs as tg
+from scripts.simulate import layout_graph, tile_graph
+from tpugraphs.io.npz import write_npz
+
+GRAPHS = [layout_graph(), tile_graph()]
+
+
+def squared_error(scores, logs):
+    return (scores - logs).square().mean()
+
+
+def error_of_random_pairs(scores, logs):
+    errors = scores - logs
+    return (errors - errors[torch.randperm(len(errors))]).abs().mean()
+
+
+def correlation(scores, logs):
+    return -torch.corrcoef(torch.stack([scores, logs]))[0, 1]
+
+
+def logistic(scores, logs):
+    return torch.nn.functional.softplus((scores[:, None] - scores) * (logs - logs[:, None]).sign()).mean()
+
+
+@pytest.fixture(scope="module")
+def hinged():
+    return tg.train(GRAPHS, loss="hinge", steps=10)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "listmle", correlation, logistic])
+def test_a_loss_that_learns_only_the_order_gives_no_seconds(loss, tmp_path):
+    trained = tg.train(GRAPHS, loss=loss, steps=2)
+    trained.save(tmp_path)
+    for model in (trained, tg.load_model(tmp_path), tg.ensemble([trained, tg.load_model()])):
+        for graph in GRAPHS:
+            assert not model.gives_runtime(graph)
+            with pytest.raises(tg.InputError, match="no unit of time"):
+                model.predict_runtime(graph)
+
+
+@pytest.mark.parametrize("loss", ["pairwise", squared_error, error_of_random_pairs])
+def test_a_loss_that_learns_the_scale_gives_seconds_also_to_weights_that_had_none(hinged, loss):
+    model, kernel = tg.train(GRAPHS, loss=loss, init=hinged, steps=100), GRAPHS[1]
+    assert model.gives_runtime(GRAPHS[0])
+    assert np.ptp(np.log(model.predict_runtime(kernel))) == pytest.approx(np.ptp(np.log(kernel.runtimes)), rel=0.2)
+
+
+def test_the_kind_that_was_not_trained_keeps_its_seconds():
+    model = tg.train(GRAPHS[:1], loss="hinge", steps=1)
+    assert [model.gives_runtime(graph) for graph in GRAPHS] == [False, True]
+
+
+def test_no_command_prints_a_time_or_a_gain_from_scores_that_have_no_scale(hinged, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    hinged.save("run")
+    write_npz(GRAPHS[0], "chain.npz")
+    model = ["--model", "run"]
+    assert json.loads(cli("rank", "chain.npz", *model, "--json").out)["best"][0]["predicted_runtime"] is None
+    explain, tune = ["explain", "chain.npz", "--config", 1], ["tune", "chain.npz", "--measure", "predict"]
+    assert "times the runtime" in cli(*explain).out
+    assert "times the runtime" not in cli(*explain, *model).out
+    assert "predicted gain" in cli(*tune, "--out", "shipped").out
+    assert "predicted gain" not in cli(*tune, *model, "--out", "hinged").out
