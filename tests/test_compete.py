@@ -198,32 +198,51 @@ def results_in(out):
     return weights(out), [(out / name).read_bytes() for name in ("submission.csv", "validation.txt")]
 
 
+@pytest.fixture
+def tars(tmp_path):
+    """The address of a server that has the files in `tmp_path`."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @pytest.mark.parametrize("seeds_before", [0, 1], ids=["a new run", "a seed is added"])
 def test_after_a_kill_before_any_rename_the_same_command_gives_the_same_results(
-    few, tmp_path, monkeypatch, capsys, seeds_before
+    few, tars, tmp_path, monkeypatch, cli, seeds_before
 ):
     def copy_and_rename(source, target):
         """The copy is what a kill would leave at this moment, as nothing gets to tidy up."""
-        place = Path(target).relative_to(out).parts if Path(target).is_relative_to(out) else ()
         # A further seed is trained as the first was, so there only the replacing of results is new.
-        if place and not (seeds_before and place[0].startswith("seed-")):
-            left.append(shutil.copytree(out, tmp_path / f"killed-{len(left)}"))
+        if Path(target).is_relative_to(disk) and not Path(target).is_relative_to(out / "seed-1"):
+            left.append(shutil.copytree(disk, tmp_path / f"killed-{len(left)}"))
+            renamed.add(Path(target).relative_to(disk).parts[0])
         rename(source, target)
 
-    out, rename, left, flags = tmp_path / "out", os.replace, [], ["--seeds", seeds_before + 1]
+    def compete_with(seeds):
+        cli("compete", "--data", disk / "data", "--out", out, "--url", tars, "--seeds", seeds, *SMALL)
+        return results_in(out)
+
+    disk, rename, left, renamed = tmp_path / "disk", os.replace, [], set()
+    out = disk / "out"
+    shutil.copytree(few, disk / "data")
+    with tarfile.open(tmp_path / "npz_tile_xla_train.tar", "w") as tar:
+        tar.add(few / "npz/tile/xla/train", "npz/tile/xla/train")
+    shutil.rmtree(disk / "data/npz/tile/xla/train")
+    monkeypatch.setattr(compete, "KAGGLE_COLLECTIONS", KAGGLE_COLLECTIONS[:3])  # so that the others are not fetched
+    monkeypatch.setenv("XDG_CACHE_HOME", str(disk / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     if seeds_before:
-        assert run(few, out, "--seeds", seeds_before) == 0
+        compete_with(seeds_before)
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", copy_and_rename)
-        assert run(few, out, *flags) == 0
-    expected = results_in(out)
-    assert len(left) > 30
+        expected = compete_with(seeds_before + 1)
+    assert len(left) > 20 and renamed == ({"out"} if seeds_before else {"data", "cache", "out"})
     for state in left:
-        shutil.rmtree(out)
-        state.rename(out)
-        capsys.readouterr()
-        assert run(few, out, *flags) == 0, capsys.readouterr().err
-        assert results_in(out) == expected
+        shutil.rmtree(disk)
+        state.rename(disk)
+        assert compete_with(seeds_before + 1) == expected
 
 
 def test_after_a_full_disk_at_each_write_the_same_command_goes_on_to_the_same_results(few, tmp_path, monkeypatch):

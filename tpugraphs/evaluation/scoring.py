@@ -19,7 +19,7 @@ from tpugraphs.errors import InputError, naming
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.io.atomic import PathLike
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS, KAGGLE_TEST_GRAPHS, SPLITS, graph_name
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS, KAGGLE_TEST_GRAPHS, SPLITS, check_placed, graph_name
 from tpugraphs.io.dataset import Dataset
 from tpugraphs.io.npz import read_npz
 from tpugraphs.io.submission import KAGGLE_ROWS, SAMPLE_LAYOUT_LENGTH, TILE_LENGTH, Row, kaggles_lack, read_rows
@@ -79,6 +79,7 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
     results, quirks = [], Counter[str]()
     for row in track(found, "Checking", len(found)):
         graph = read_npz(files[row.id])
+        check_placed(files[row.id], graph.kind, row.collection)
         with naming(path):
             if quirk := _check(row, graph):
                 quirks[quirk] += 1
