@@ -404,6 +404,11 @@ def test_a_file_in_the_other_kinds_folder_is_named_before_any_training(data, tmp
     assert "stray.npz" in "".join(capsys.readouterr())
 
 
+def test_nor_does_train_learn_tile_weights_from_a_kernel_in_a_layout_folder(few, tmp_path, cli):
+    put(root := shutil.copytree(few, tmp_path / "data"), DEFAULT, "train", tile_graph(50))
+    assert "this is a tile graph" in cli("train", DEFAULT, "--data", root, "--out", tmp_path / "run", status=2).err
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [("x.tanh()", "x.sin()", "Unshared.forward has changed"), ("gain=1", "gain=2", "other defaults in its class")],

@@ -58,7 +58,7 @@ def write_submission(
         for name, paths in files.items():
             for file in track(paths, f"Ranking {name}", len(paths)):
                 graph = read_npz(file)
-                check_placed(file, graph.kind, name)
+                check_placed(file, graph.kind)
                 if overlap := overlap_of(models[name], graph):
                     seen.setdefault(overlap, []).append(graph.name)
                 order = ranking(graph, scores_of(models[name], graph, priors[name]))

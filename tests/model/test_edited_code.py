@@ -11,6 +11,7 @@ import torch
 from torch_geometric.nn import SAGEConv
 
 import tpugraphs as tg
+from tests.model import stored_classes
 from tests.model.stored_classes import Shared, Unshared, consumers
 from tpugraphs.graph.opcodes import OPCODE_IDS
 
@@ -80,6 +81,63 @@ def test_a_training_does_not_resume_under_an_edited_forward(tmp_path, monkeypatc
     monkeypatch.setattr(Unshared, "activation", lambda _, x: x.relu())
     with pytest.raises(tg.InputError, match=r"Unshared\.forward has changed"):
         tg.train(GRAPHS, arch=Unshared, steps=4, out=tmp_path, resume=True)
+
+
+def test_a_run_belongs_to_the_code_that_trained_it_and_not_to_that_at_its_saving(tmp_path, monkeypatch):
+    model = tg.train(GRAPHS, arch=Shared, steps=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(stored_classes, "consumers", lambda graph: 1000 * consumers(graph))
+        tg.ensemble([model, model]).save(tmp_path)
+        for call in (lambda: tg.load_model(tmp_path), lambda: tg.train(GRAPHS, init=model)):
+            with pytest.raises(tg.InputError, match=r"Shared\.node_features has changed"):
+                call()
+    np.testing.assert_allclose(tg.load_model(tmp_path).predict(GRAPHS[0]), model.predict(GRAPHS[0]))
+
+
+def projecting(draw):
+    class Projecting(Unshared):
+        def __init__(self):
+            super().__init__()
+            self.projection = torch.tensor(draw()).float()
+
+        def activation(self, x):
+            return x.tanh() @ self.projection
+
+    return Projecting
+
+
+def test_what_a_constructor_draws_from_numpy_is_the_same_at_each_load(tmp_path):
+    np.random.seed(5)
+    scores = tg.train(GRAPHS, arch=projecting(lambda: np.random.randn(2, 2)), steps=2, out=tmp_path).predict(GRAPHS[0])
+    np.testing.assert_array_equal(tg.load_model(tmp_path).predict(GRAPHS[0]), scores)
+    assert np.random.rand() == np.random.RandomState(5).rand()
+
+
+def test_a_draw_that_no_seed_reaches_is_refused_before_the_training():
+    cls = projecting(lambda: np.random.default_rng().normal(size=(2, 2)))
+    with pytest.raises(tg.InputError, match=r"Projecting\.forward depends on a value that is not in its state dict"):
+        tg.train(GRAPHS, arch=cls, callbacks=[lambda event: pytest.fail("it trained")])
+
+
+def test_state_that_a_run_cannot_hold_is_named(tmp_path, caplog):
+    class Counting(Unshared):
+        steps = 0
+
+        def activation(self, x):
+            self.steps += self.training
+            return (1 + self.steps) * x.tanh()
+
+    class Extra(Counting):
+        def get_extra_state(self):
+            return {"steps": self.steps}
+
+        def set_extra_state(self, state):
+            self.steps = state["steps"]
+
+    tg.train(GRAPHS[:1], arch=Counting, steps=2)
+    assert "Counting.forward depends on a value that is not in its state dict" in caplog.text
+    with pytest.raises(tg.InputError, match=r"only tensors, and module\._extra_state is none"):
+        tg.train(GRAPHS[:1], arch=Extra, steps=2, out=tmp_path)
 
 
 def test_an_edit_that_only_rounds_otherwise_is_no_change(tmp_path, monkeypatch):

@@ -53,6 +53,26 @@ def test_a_loss_that_learns_the_scale_gives_seconds_also_to_weights_that_had_non
     assert np.ptp(np.log(model.predict_runtime(kernel))) == pytest.approx(np.ptp(np.log(kernel.runtimes)), rel=0.2)
 
 
+def test_a_measurement_gives_a_level_and_no_scale(hinged):
+    updated = hinged.update(GRAPHS[0], [0], GRAPHS[0].runtimes[:1])
+    assert not updated.gives_runtime(GRAPHS[0])
+    with pytest.raises(tg.InputError, match="not their scale"):
+        updated.predict_runtime(GRAPHS[0])
+
+
+def test_a_loss_that_is_least_at_the_scale_gives_no_seconds_unless_it_got_there(real_data):
+    def of_the_fastest(scores, logs):
+        return -((-logs / 0.01).softmax(0) * (-scores / 0.01).log_softmax(0)).sum()
+
+    resnet = tg.Dataset(real_data).graphs("layout:xla:default", "train")["resnet50.8x8.fp16"]
+    assert not tg.train([resnet], loss=of_the_fastest, steps=100).gives_runtime(resnet)
+    hinged = tg.train([resnet], loss="hinge", steps=100)
+    assert not tg.train([resnet], init=hinged, steps=1).gives_runtime(resnet)
+    with pytest.warns(UserWarning, match="at least"):
+        runtimes = tg.train([resnet], init=hinged).predict_runtime(resnet)
+    assert runtimes.max() / runtimes.min() == pytest.approx(resnet.runtimes.max() / resnet.runtimes.min(), rel=0.2)
+
+
 def test_the_kind_that_was_not_trained_keeps_its_seconds():
     model = tg.train(GRAPHS[:1], loss="hinge", steps=1)
     assert [model.gives_runtime(graph) for graph in GRAPHS] == [False, True]

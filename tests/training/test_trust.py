@@ -109,6 +109,14 @@ def test_a_radius_that_validation_found_for_the_start_does_not_outlive_fine_tuni
     assert trusts(tuned, [STRANGER]) == [pytest.approx(0)]
 
 
+def test_a_radius_that_was_fixed_for_the_start_holds_only_if_it_is_given_again():
+    start = tg.train([SEEN, STRANGER], steps=20, settings={"radius": 100})
+    tuned, fixed = (tg.train([SEEN], init=start, steps=60, settings=it) for it in ({}, {"radius": 100}))
+    np.testing.assert_allclose(tuned.predict(STRANGER), PHYSICAL.predict(STRANGER), atol=1e-6, rtol=0)
+    assert trusts(fixed, [STRANGER])[0] > 0.99
+    assert fixed.doubt(SEEN) < 0.9 < fixed.doubt(STRANGER) == pytest.approx(1)
+
+
 def test_real_graphs_that_fine_tuning_forgot_rank_as_under_the_analytical_model(real_data, alexnet):
     tuned = tg.train([alexnet], init="shipped", steps=60)
     names = ["mask_rcnn_batch_16_bf16_img1024", "resnet50.8x8.fp16", "unet3d"]

@@ -49,6 +49,8 @@ class Runtimes:
         """With the `plain_scores` at hand, a graph without measurements need not be scored again."""
         import numpy as np
 
+        if not model.has_scale(graph):
+            return None
         if model.measurements(graph):
             return cls(model.predict_runtime(graph), _MEASURED)
         if not model.gives_seconds(graph):

@@ -12,8 +12,7 @@ from tpugraphs.competing.results import check_files, check_out, write_results
 from tpugraphs.competing.stages import Stage, stages_of
 from tpugraphs.display import Table, counted
 from tpugraphs.errors import InputError, whole_number
-from tpugraphs.features.examples import Example
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS, check_placed
+from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS
 from tpugraphs.io.dataset import Dataset, data_folder
 from tpugraphs.io.download import download_split
 from tpugraphs.model.folders import held
@@ -81,7 +80,9 @@ class Competition:
             if began:
                 began.check_same(self.out, self._asked)
             check_files(data, self.options.skip_bad)
-            stages = stages_of(self._training_examples(data, clock), self.options)
+            files = [file for collection in KAGGLE_COLLECTIONS for file in data.files(collection, "train")]
+            clock.say(f"Reading {counted(len(files), 'training graph')}")
+            stages = stages_of(read_examples(files, self.options, self.processes)[0], self.options)
             budget = self._resumed(began, stages) if began else self._planned(stages, data, clock)
             runs = self._train(stages, budget, clock, is_timed=not began)
             if leads:
@@ -97,20 +98,6 @@ class Competition:
         options = self.options
         chosen = {"arch": options.arch, "loss": loss_name(options.loss), "hold-out": options.hold_out}
         return chosen | {"effort": self.effort, "settings": repr(dict(sorted((options.settings or {}).items())))}
-
-    def _training_examples(self, data: Dataset, clock: _Clock) -> list[Example]:
-        collections = {file: name for name in KAGGLE_COLLECTIONS for file in data.files(name, "train")}
-        clock.say(f"Reading {counted(len(collections), 'training graph')}")
-        examples = []
-        for example in read_examples(list(collections), self.options, self.processes)[0]:
-            try:
-                check_placed(example.source, example.summary.kind, collections[example.source])
-                examples.append(example)
-            except InputError as error:
-                if not self.options.skip_bad:
-                    raise InputError(f"{error}; --skip-bad trains without such files") from None
-                log.warning("Skipped %s", error)
-        return examples
 
     def _planned(self, stages: list[Stage], data: Dataset, clock: _Clock) -> Budget:
         clock.say("Timing a few steps, to plan the rest")

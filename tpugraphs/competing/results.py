@@ -72,7 +72,7 @@ def check_files(data: Dataset, skip_bad: bool) -> None:
     for split, collection in itertools.product(["test"] if skip_bad else ["valid", "test"], KAGGLE_COLLECTIONS):
         for file in data.files(collection, split):
             try:
-                check_placed(file, read_npz(file, configs=False).kind, collection)
+                check_placed(file, read_npz(file, configs=False).kind)
             except InputError as error:
                 hint = "a submission needs it" if split == "test" else "--skip-bad validates without such files"
                 raise InputError(f"{error}; {hint}") from None

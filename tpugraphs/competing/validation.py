@@ -63,7 +63,7 @@ def _labelled(files: list[Path], collection: str, skip_bad: bool, notes: list[st
     for file in track(files, f"Validating {collection}", len(files)):
         try:
             graph = read_npz(file)
-            check_placed(file, graph.kind, collection)
+            check_placed(file, graph.kind)
         except InputError as error:
             if not skip_bad:
                 raise InputError(f"{error}; --skip-bad validates without such files") from None

@@ -79,7 +79,7 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
     results, quirks = [], Counter[str]()
     for row in track(found, "Checking", len(found)):
         graph = read_npz(files[row.id])
-        check_placed(files[row.id], graph.kind, row.collection)
+        check_placed(files[row.id], graph.kind)
         with naming(path):
             if quirk := _check(row, graph):
                 quirks[quirk] += 1

@@ -18,7 +18,7 @@ import xxhash
 from tpugraphs.errors import InputError, naming
 from tpugraphs.features.examples import Example, FeatureSet, Labelled, Summary
 from tpugraphs.io.atomic import as_path, replacing
-from tpugraphs.io.collections import collection_of_graph, graph_name
+from tpugraphs.io.collections import check_placed, collection_of, graph_name
 from tpugraphs.io.npz import read_npz
 from tpugraphs.progress import log, track
 
@@ -55,6 +55,13 @@ def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool 
             problems.append(result)
         else:
             known[i] = result
+    for i, found in enumerate(known):
+        try:
+            if found:
+                check_placed(files[i], found[1].kind)
+        except InputError as error:
+            problems.append(error)
+            known[i] = None
     if problems and not skip_bad:
         others = f" ({len(problems) - 1} more files are bad)" if len(problems) > 1 else ""
         raise InputError(f"{problems[0]}{others}; --skip-bad, or skip_bad=True, trains without such files")
@@ -69,7 +76,7 @@ def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool 
         for reader in track(readers, own.name, len(readers)):
             reader.add(own.of(read_npz(reader.file, configs=False)))
     return [
-        Example(graph_name(file), collection_of_graph(file, summary.kind), summary, reader, file)
+        Example(graph_name(file), collection_of(file), summary, reader, file)
         for (file, _, summary), reader in zip(usable, readers, strict=True)
     ]
 

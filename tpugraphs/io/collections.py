@@ -66,13 +66,12 @@ def collection_of_graph(file: Path, kind: str) -> str | None:
     return collection if collection and collection.startswith(f"{kind}:") else None
 
 
-def check_placed(file: Path, kind: str, collection: str) -> None:
-    """Refuse a file that is taken for a graph of a collection, and is of the other kind.
+def check_placed(file: Path, kind: str) -> None:
+    """Refuse a file that lies in the folder of a collection of the other kind of graph.
 
     Args:
-        file: An npz file.
+        file: An npz file that is to be trained on, or taken for a graph of its folder's collection.
         kind: What it holds: "layout" or "tile".
-        collection: The one in whose folder it lies.
     """
-    if not collection.startswith(f"{kind}:"):
+    if (collection := collection_of(file)) != collection_of_graph(file, kind):
         raise InputError(f"{file}: this is a {kind} graph, in the folder of {collection}")

@@ -55,14 +55,18 @@ class CostModel:
 
     def predict_runtime(self, graph: Graph) -> np.ndarray:
         """Each config's runtime in seconds on a TPU v3 or, once this program has measurements, in their unit."""
+        ensemble = self._ensemble(graph)
+        if not (ensemble.has_scale or ensemble.is_outside):
+            raise InputError(
+                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time, as its training "
+                'learned their order and not their scale; a full training with loss="pairwise" learns both'
+            )
         if self.measurements(graph):
             return np.exp(self.predict(graph) + self._correction(graph).offset) if graph.num_configs else np.zeros(0)
-        if not (ensemble := self._ensemble(graph)).gives_seconds:
-            remedy = "`update` with a measured runtime gives them one"
-            if not (ensemble.has_scale or ensemble.is_outside):
-                remedy = 'its loss learned their order and not their scale, which loss="pairwise" learns too'
+        if not ensemble.gives_seconds:
             raise InputError(
-                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time; {remedy}"
+                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time; "
+                "`update` with a measured runtime gives them one"
             )
         if loops := graph.program.unknown_loops:
             raise InputError(
@@ -84,7 +88,9 @@ class CostModel:
 
     def gives_runtime(self, graph: Graph) -> bool:
         """Whether `predict_runtime` has an answer: from measurements, or in seconds where all trips are known."""
-        return bool(self.measurements(graph)) or (self.gives_seconds(graph) and not graph.program.unknown_loops)
+        if self.measurements(graph):
+            return self.has_scale(graph)
+        return self.gives_seconds(graph) and not graph.program.unknown_loops
 
     def gives_seconds(self, graph: Graph) -> bool:
         """Whether differences in score, without measurements, are those of a log of seconds."""
@@ -92,7 +98,8 @@ class CostModel:
 
     def has_scale(self, graph: Graph) -> bool:
         """Whether differences of the scores of `graph` can be read as ratios of runtimes."""
-        return self._ensemble(graph).has_scale or bool(self.measurements(graph))
+        ensemble = self._ensemble(graph)
+        return ensemble.has_scale or (ensemble.is_outside and bool(self.measurements(graph)))
 
     def doubt(self, graph: Graph) -> float | None:
         """A factor on the errors of this graph's scores: 1 where the model was taught nothing like it, and less as

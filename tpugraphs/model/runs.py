@@ -44,7 +44,7 @@ from tpugraphs.model.folders import (
 )
 from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, parse_manifest
 from tpugraphs.model.measured import Known, Subject
-from tpugraphs.nn.output_check import check_outputs_unchanged, record_outputs, split_outputs
+from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
 from tpugraphs.nn.scorer import Scorer, build
 from tpugraphs.progress import log
 
@@ -72,6 +72,8 @@ def _check_storable(ensembles: Ensembles) -> None:
 def stored_state(module: torch.nn.Module) -> State:
     """Copies that safetensors takes: it refuses tensors that share memory, or are not contiguous."""
     state = module.state_dict()
+    if others := [name for name, value in state.items() if not isinstance(value, torch.Tensor)]:
+        raise InputError(f"a run stores only tensors, and {others[0]} is none; keep it with `register_buffer`")
     return {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
 
 
@@ -102,7 +104,12 @@ class RunFiles:
             metrics: Its training log.
         """
         _check_storable(ensembles)
-        tensors = _scorers_tensors(ensembles)
+        tensors = {
+            f"{kind}/{number}/{name}": tensor.clone()  # An ensemble may hold one scorer twice.
+            for kind, ensemble in ensembles.items()
+            for number, scorer in enumerate(ensemble.scorers)
+            for name, tensor in (stored_state(scorer) | outputs_to_store(scorer)).items()
+        }
         subjects = [subject._asdict() | {"tensors": f"measured-{number}"} for number, subject in enumerate(known)]
         for subject, measured in zip(subjects, known.values(), strict=True):
             owner = f"{subject['kind']}/{subject['tensors']}"
@@ -147,20 +154,6 @@ class RunFiles:
             check_free(folder, overwrite)
             self.write(folder)
             forget_training(folder)
-
-
-def _scorers_tensors(ensembles: Ensembles) -> State:
-    """Their weights, and the outputs of any code of the user's."""
-    tensors: State = {}
-    unchecked = []
-    for kind, ensemble in ensembles.items():
-        for number, scorer in enumerate(ensemble.scorers):
-            outputs, failures = record_outputs(scorer)
-            tensors |= {f"{kind}/{number}/{name}": it for name, it in (stored_state(scorer) | outputs).items()}
-            unchecked += failures
-    if unchecked:
-        log.warning("Warning: %s, so loading this run cannot tell whether that was edited", unchecked[0])
-    return tensors
 
 
 def _weights_name(content: bytes) -> str:
@@ -238,6 +231,7 @@ def _ensemble(kind: Kind, entry: EnsembleEntry, states: Iterator[State]) -> Ense
         scorer = _restored(_stored_class(member.arch, kind), member.model_dump(exclude_none=True), state)
         if member.check_outputs:
             check_outputs_unchanged(scorer, outputs)
+            scorer.recorded_outputs = outputs
         members.append(scorer)
     return Ensemble(tuple(members), tuple(entry.weights))
 
@@ -267,8 +261,8 @@ def as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
     if type(scorer) is scorer_class:
         return scorer
     rebuilt = _restored(scorer_class, scorer.describe(), scorer.state_dict())
-    outputs, _ = record_outputs(scorer)
-    check_outputs_unchanged(rebuilt, outputs)
+    rebuilt.recorded_outputs = outputs_to_store(scorer)
+    check_outputs_unchanged(rebuilt, rebuilt.recorded_outputs)
     return rebuilt
 
 

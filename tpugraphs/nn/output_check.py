@@ -1,7 +1,7 @@
 """The check that a user's code is still the code that some stored weights belong to.
 
-A run stores weights and no code. So it also stores what each part of the user's class gives on a small fixed input,
-and loading runs those parts again. An edit that leaves their outputs alone, such as a new name, is no change.
+A run stores weights and no code. So it also stores what each part of the user's class gave on a small fixed input
+when the training ended, and loading runs those parts again. An edit that leaves their outputs alone is no change.
 
 The inputs are the two graphs in `check_graphs/`: small generated programs, with one more node for every opcode that
 those lack. They never change, as stored outputs depend on them. No input comes from the analytical model, which may.
@@ -19,6 +19,7 @@ from tpugraphs.errors import InputError, cause_of
 from tpugraphs.graph.graphs import Graph, Kind
 from tpugraphs.io.npz import read_npz
 from tpugraphs.nn.scorer import Scorer, UserPart, seeded
+from tpugraphs.progress import log
 
 # In a scorer's stored tensors, the outputs' names start so.
 OUTPUTS = "outputs/"
@@ -34,25 +35,39 @@ def check_graph_of(kind: Kind) -> Graph:
     return read_npz(Path(__file__).with_name("check_graphs") / f"check_{kind}.npz")
 
 
-def record_outputs(scorer: Scorer) -> tuple[dict[str, Tensor], list[str]]:
-    """Run each part of the user's class on its fixed input.
+def outputs_to_store(scorer: Scorer) -> dict[str, Tensor]:
+    """The outputs of the user's code, by the names to store them under.
 
     Args:
-        scorer: A copy of it is run, on the CPU, so nothing in it changes. The package's own have no such parts.
-
-    Returns:
-        The outputs, by the names to store them under, and the errors of the parts that failed on their input. That is
-        no fault of theirs: `node_features` may look each graph up by its name.
+        scorer: Its `recorded_outputs` hold, as the code may have been edited since it was trained. A part that has
+            none there, as in a checkpoint or an older run, is run on a copy of the scorer, which is on the CPU.
     """
+    if {OUTPUTS + key for key in scorer.user_parts()} <= scorer.recorded_outputs.keys():
+        return scorer.recorded_outputs
+    outputs, _ = _run_parts(copy.deepcopy(scorer))
+    return outputs | scorer.recorded_outputs
+
+
+def record_outputs(scorer: Scorer) -> None:
+    """Set the `recorded_outputs` of a `scorer` that has just been trained, and warn of what a run cannot hold of it."""
     if not scorer.user_parts():
-        return {}, []
-    outputs, failures = {}, []
-    for key, part in copy.deepcopy(scorer).user_parts().items():
-        try:
-            outputs[OUTPUTS + key] = _output_of(part)
-        except Exception as error:
-            failures.append(f"{part.name} fails on a small generated graph ({cause_of(error)})")
-    return outputs, failures
+        return
+    scorer.recorded_outputs, failures = _run_parts(copy.deepcopy(scorer))
+    for failure in failures:
+        log.warning("Warning: %s, so loading a run cannot tell whether it was edited", failure)
+    if complaint := lost_in_saving(scorer):
+        log.warning("Warning: %s", complaint)
+
+
+def lost_in_saving(scorer: Scorer) -> str | None:
+    """In words, how a `scorer` differs from a copy with its settings and its state dict, or None if it does not."""
+    outputs, _ = _run_parts(scorer)
+    if change := _first_change(scorer, outputs):
+        return (
+            f"{change[0]} depends on a value that is not in its state dict, so a saved run gives other scores; "
+            "keep that value with `register_buffer`"
+        )
+    return None
 
 
 def split_outputs(stored: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
@@ -66,31 +81,50 @@ def check_outputs_unchanged(scorer: Scorer, recorded: Mapping[str, Tensor]) -> N
 
     Args:
         scorer: Of the user's class as it is now, with the stored weights.
-        recorded: What `record_outputs` gave when those were stored. Older runs have fewer outputs, or none.
+        recorded: What `outputs_to_store` gave for those. Older runs have fewer outputs, or none.
 
     Raises:
         InputError: It names the part that has changed.
     """
+    if change := _first_change(scorer, recorded):
+        part, evidence = change
+        raise InputError(
+            f"{part} has changed since these weights were trained: {evidence}. Change it back, or train anew in "
+            'another folder. To keep the edit, give each member in run.json "check_outputs": false'
+        )
+
+
+@torch.no_grad()
+def _first_change(scorer: Scorer, recorded: Mapping[str, Tensor]) -> tuple[str, str] | None:
+    """The name of the first part whose output in a copy of the scorer is not as recorded, and what shows that."""
     if not recorded:
-        return
-    parts, jittered_parts = copy.deepcopy(scorer).user_parts(), _jittered(scorer).user_parts()
-    for key, part in parts.items():
+        return None
+    twin = copy.deepcopy(scorer)
+    weights = copy.deepcopy(twin.state_dict())
+    for key, part in twin.user_parts().items():
         if (then := recorded.get(OUTPUTS + key)) is None:
             continue
         try:
             now = _output_of(part)
-            rounding = _output_of(jittered_parts[key]) - now
+            _jitter(twin)
+            rounding = _output_of(part) - now
         except Exception as error:
-            raise _changed(part, f"it fails on an input that it took ({cause_of(error)})") from error
+            return part.name, f"it fails on a small generated graph ({cause_of(error)})"
         if now.shape != then.shape or ((now - then).abs() > _tolerance(now, rounding)).any():
-            raise _changed(part, "it gives other outputs")
+            return part.name, "it gives other outputs"
+        twin.load_state_dict(weights)
+    return None
 
 
-def _changed(part: UserPart, evidence: str) -> InputError:
-    return InputError(
-        f"{part.name} has changed since these weights were saved: {evidence}. "
-        "Change it back, or train anew in another folder"
-    )
+def _run_parts(scorer: Scorer) -> tuple[dict[str, Tensor], list[str]]:
+    """The outputs, and the errors of the parts that fail. That is no fault: one may look each graph up by its name."""
+    outputs, failures = {}, {}
+    for key, part in scorer.user_parts().items():
+        try:
+            outputs[OUTPUTS + key] = _output_of(part)
+        except Exception as error:
+            failures[part.name] = f"{part.name} fails on a small generated graph ({cause_of(error)})"
+    return outputs, list(failures.values())
 
 
 @torch.no_grad()
@@ -99,13 +133,10 @@ def _output_of(part: UserPart) -> Tensor:
         return part.run().float().clone(memory_format=torch.contiguous_format)
 
 
-@torch.no_grad()
-def _jittered(scorer: Scorer) -> Scorer:
-    twin = copy.deepcopy(scorer)
+def _jitter(scorer: Scorer) -> None:
     with seeded(0):
-        for weight in filter(Tensor.is_floating_point, twin.parameters()):
+        for weight in filter(Tensor.is_floating_point, scorer.parameters()):
             weight.mul_(1 + _JITTER * torch.randn_like(weight))
-    return twin
 
 
 def _tolerance(outputs: Tensor, rounding: Tensor) -> Tensor:

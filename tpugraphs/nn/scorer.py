@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -68,6 +69,8 @@ class Scorer(nn.Module):
         super().__init__()
         check_distinct(self.names)
         self.settings = settings
+        # What its `user_parts` gave when these weights were trained.
+        self.recorded_outputs: dict[str, Tensor] = {}
 
     def describe(self) -> dict[str, Any]:
         """What a run stores of it, beside its tensors."""
@@ -213,9 +216,17 @@ def build(scorer: type[Scorer], settings: Mapping[str, Any], seed: int = 0) -> S
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+    """Seed torch's, NumPy's and Python's generators for a block, as a user's class may draw from any of them."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 def keywords(constructor: Callable[..., Any], given: Iterable[str] = ()) -> list[str]:

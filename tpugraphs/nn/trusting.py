@@ -66,6 +66,12 @@ class Trusting(Wrapping):
         stated = {name: getattr(design, name, None) for name in _SETTINGS}
         return cls.own_defaults() | {name: value for name, value in stated.items() if isinstance(value, Real)}
 
+    @property
+    def default_radius(self) -> float | None:
+        """The radius that the user's class fixes, if it does."""
+        others = {name: value for name, value in self.settings.items() if name != "radius"}
+        return self.stated_settings(others).get("radius")
+
     def new_conv(self) -> Any:
         width = self.settings["width"]
         try:
@@ -132,7 +138,7 @@ class Trusting(Wrapping):
     def network_share(self, graph: Graph) -> float:
         features = self.features_of(graph.select([0]))
         trusts = self.trust.of(self.places(features))
-        return self.share_of(features, trusts) if len(trusts) else 1.0
+        return round(self.share_of(features, trusts), 6) if len(trusts) else 1.0
 
     def share_of(self, features: Any, trusts: np.ndarray) -> float:
         """The network's share in the scores of a whole graph.
@@ -149,10 +155,14 @@ class Trusting(Wrapping):
         return network
 
     def doubt(self, graph: Graph) -> float:
-        """Half of the gain in sureness is for near twins of the training graphs, and half for all that is trusted."""
+        """Half of the gain in sureness is for near twins of the training graphs, and half for all that is trusted.
+
+        A radius that the user fixed is no evidence, so then all of it is for near twins.
+        """
         if not self.trust.is_taught:
             return 1.0
         places = self.places(self.features_of(graph.select([0])))
         radius = float(self.trust.radii[places.group])
-        trusts = self.trust.by_radius(places, [min(radius, RADII[0]), radius])
+        near = min(radius, RADII[0])
+        trusts = self.trust.by_radius(places, [near, near if self.trust.is_fixed else radius])
         return float(1 - (1 - self.trust.doubts[places.group]) * trusts.mean()) if trusts.size else 1.0

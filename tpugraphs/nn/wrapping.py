@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tpugraphs.errors import InputError, cause_of, check_takes, whole_number
 from tpugraphs.features.own_columns import OwnColumns
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.nn.output_check import check_graph_of, check_outputs_unchanged, record_outputs
+from tpugraphs.nn.output_check import check_graph_of, check_outputs_unchanged, outputs_to_store
 from tpugraphs.nn.scorer import Network, Scorer, UserPart, build, seeded
 from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.physics.target import V3, stored_target
@@ -106,7 +106,7 @@ def subclass(base: type[Wrapping], arch: str, cls: type[nn.Module], **attributes
 
     def reduce(network: Wrapping) -> tuple[Any, ...]:
         """A pickle names the user's class, which may have been edited by the time that it is opened."""
-        outputs, _ = record_outputs(network)
+        outputs = outputs_to_store(network)
         return _unpickled, (base, cls, attributes, network.describe(), network.state_dict(), outputs)
 
     copying = {"__deepcopy__": deep_copy, "__reduce__": reduce}
@@ -129,4 +129,5 @@ def _unpickled(
 ) -> Scorer:
     scorer = _rebuilt(subclass(base, described["arch"], cls, **attributes), described, state)
     check_outputs_unchanged(scorer, outputs)
+    scorer.recorded_outputs = outputs
     return scorer

@@ -14,7 +14,7 @@ from tpugraphs.errors import InputError
 from tpugraphs.io.atomic import replacing
 from tpugraphs.model.runs import State, stored_state
 from tpugraphs.nn.naming import Names, aligned
-from tpugraphs.nn.output_check import check_outputs_unchanged, record_outputs, split_outputs
+from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
 from tpugraphs.nn.scorer import Network
 
 Progress = dict[str, Any]
@@ -23,8 +23,7 @@ Progress = dict[str, Any]
 def write_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimizer, progress: Progress) -> None:
     """The optimizer is that of the one called "network". Its moments are grouped by the number of their parameter."""
     groups = {name: stored_state(network) for name, network in networks.items()} | optimizer.state_dict()["state"]
-    outputs, _ = record_outputs(networks["network"])
-    groups["network"] |= outputs
+    groups["network"] |= outputs_to_store(networks["network"])
     tensors = {
         f"{group}/{name}": it.cpu().contiguous() for group, state in groups.items() for name, it in state.items()
     }

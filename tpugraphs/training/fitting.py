@@ -2,17 +2,20 @@
 
 import copy
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from tpugraphs.errors import InputError
 from tpugraphs.features.examples import Example
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
 from tpugraphs.model.runs import write_metrics
+from tpugraphs.nn.output_check import lost_in_saving, record_outputs
 from tpugraphs.nn.scorer import Network, Recipe, Scorer
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.training.loop import Loop
@@ -21,6 +24,8 @@ from tpugraphs.training.processes import Processes
 from tpugraphs.training.uses import Uses
 
 _SCALE_GRAPHS, _SCALE_CONFIGS = 8, 200
+# Scores have the scale if their spread is within this factor of the log runtimes', or hardly further than the start's.
+_OFF_SCALE, _FURTHER_OFF = 1.5, 1.1
 
 
 @dataclass
@@ -65,9 +70,12 @@ def fit(
     uses = Uses.of(examples, candidates, start, options, settles)
     uses.announce(start.arch, options, notes)
     scorers = []
-    for number, scorer in enumerate(start.scorers):
-        if isinstance(scorer, Network):
-            scorer = scorer.to_train(options.configs_a_step, from_scratch)
+    for number, begun in enumerate(start.scorers):
+        scorer: Scorer
+        if isinstance(begun, Network):
+            scorer = begun.to_train(options.configs_a_step, from_scratch)
+            if complaint := lost_in_saving(scorer):
+                raise InputError(complaint)
             recipe = chosen_recipe(scorer.recipe(data, from_scratch), options)
             loop = Loop(scorer, uses.early, uses.valid, recipe, options, processes, number, uses.late)
             announce = functools.partial(journal.announce, scorer.kind, number)
@@ -75,8 +83,12 @@ def fit(
             journal.keep(scorer.kind, number, loop.records)
             if isinstance(scorer, Trusting):
                 scorer.note_errors(examples)
+            # Only a pairwise loss on weights that had the scale is sure to leave it.
+            if scorer.calibrated and scorer.has_scale and not (options.loss == "pairwise" and begun.has_scale):
+                scorer.has_scale = _has_reached_the_scale(scorer, begun, examples)
+            record_outputs(scorer)
         else:
-            scorer = copy.deepcopy(scorer)
+            scorer = copy.deepcopy(begun)
             scorer.fit(examples, options.seed)
         scorers.append(scorer)
     learned = [*uses.early, *uses.late]
@@ -107,6 +119,16 @@ def _calibrated(ensemble: Ensemble, examples: list[Example]) -> Ensemble:
         for scorer, weight in zip(ensemble.members, ensemble.weights, strict=True)
     )
     return replace(ensemble, weights=tuple(weights))
+
+
+def _has_reached_the_scale(trained: Scorer, begun: Scorer, examples: list[Example]) -> bool:
+    """A loss may be least at the true scale and still not lead there, or have had too few steps to."""
+
+    def misfit(scorer: Scorer) -> float:
+        return abs(math.log(_scale(scorer, examples)))
+
+    inherited = misfit(begun) + math.log(_FURTHER_OFF) if begun.has_scale else 0
+    return misfit(trained) <= max(math.log(_OFF_SCALE), inherited)
 
 
 def _scale(scorer: Scorer, examples: list[Example]) -> float:

@@ -14,6 +14,7 @@ from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
 from tpugraphs.model.runs import as_class
 from tpugraphs.nn.design_check import check_design
+from tpugraphs.nn.output_check import check_outputs_unchanged
 from tpugraphs.nn.scorer import build
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.nn.wrapping import COLUMNS, Wrapping
@@ -72,9 +73,11 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
 
 
 def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
-    """As if it were saved and loaded: a notebook may have defined its class anew since."""
+    """As if it were saved and loaded: a notebook may since have defined its class anew, or what that calls."""
     if ensemble.arch not in registry.names():
         return ensemble
+    for scorer in ensemble.scorers:
+        check_outputs_unchanged(scorer, scorer.recorded_outputs)
     registered = registry.scorer_class(ensemble.arch, kind)
     return ensemble.with_scorers(as_class(scorer, registered) for scorer in ensemble.scorers)
 
@@ -115,9 +118,9 @@ def _new_settings(kind: Kind, start: Start, options: Options, examples: list[Exa
 
 
 def _to_fine_tune(kind: Kind, start: Ensemble, chosen: dict[str, Any]) -> Ensemble:
-    """The radius is the one setting that fine-tuning can change."""
+    """The radius is the one setting that fine-tuning does not keep: the start's would reach the graphs it forgets."""
     scorers = [
-        scorer.with_radius(chosen["radius"]) if isinstance(scorer, Trusting) and "radius" in chosen else scorer
+        scorer.with_radius(chosen.get("radius", scorer.default_radius)) if isinstance(scorer, Trusting) else scorer
         for scorer in start.scorers
     ]
     for scorer in scorers:
