@@ -66,7 +66,7 @@ def test_a_loss_that_is_least_at_the_scale_gives_no_seconds_unless_it_got_there(
 
     resnet = tg.Dataset(real_data).graphs("layout:xla:default", "train")["resnet50.8x8.fp16"]
     assert not tg.train([resnet], loss=of_the_fastest, steps=100).gives_runtime(resnet)
-    hinged = tg.train([resnet], loss="hinge", steps=100)
+    hinged = tg.train([resnet], loss="hinge", steps=100, configs_a_step=256)
     assert not tg.train([resnet], init=hinged, steps=1).gives_runtime(resnet)
     with pytest.warns(UserWarning, match="at least"):
         runtimes = tg.train([resnet], init=hinged).predict_runtime(resnet)
