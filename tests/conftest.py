@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "agg")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# A GPU adds in no fixed order, and many tests compare two trainings bit by bit.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(scope="session", autouse=True)

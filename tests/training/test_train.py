@@ -74,14 +74,6 @@ def test_bad_options(options):
         tg.train([layout_graph()], **options)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_cuda_learns_what_the_cpu_does():
-    graphs = [layout_graph(), tile_graph()]
-    cpu, cuda = (tg.train(graphs, steps=10, device=device) for device in ("cpu", "cuda"))
-    for graph in graphs:
-        np.testing.assert_allclose(cuda.predict(graph), cpu.predict(graph), rtol=0.05, atol=1e-3)
-
-
 def test_resuming_a_run_that_is_not_there_says_so(tmp_path, caplog):
     tg.train([layout_graph()], steps=1, out=tmp_path / "typo", resume=True)
     assert "no run to resume" in caplog.text

@@ -39,5 +39,5 @@ def _along(tensor: Tensor, axis: int, known: list[str], names: list[str]) -> Ten
         raise InputError(f"it reads {lost[0]!r}, which this version of tpugraphs lacks; use the one that trained it")
     unnamed, named = tensor.split([tensor.shape[axis] - len(known), len(known)], axis)
     with_zeros = torch.cat([named, torch.zeros_like(named.narrow(axis, 0, 1))], axis)
-    places = torch.tensor([known.index(name) if name in known else len(known) for name in names])
+    places = torch.tensor([known.index(name) if name in known else len(known) for name in names], device=tensor.device)
     return torch.cat([unnamed, with_zeros.index_select(axis, places)], axis)
