@@ -73,6 +73,17 @@ def test_a_loss_that_is_least_at_the_scale_gives_no_seconds_unless_it_got_there(
     assert runtimes.max() / runtimes.min() == pytest.approx(resnet.runtimes.max() / resnet.runtimes.min(), rel=0.2)
 
 
+def test_a_blend_of_format_3_keeps_its_scores_whatever_loss_its_plan_names(tmp_path):
+    members = [tg.train(GRAPHS, arch=arch, steps=2, settings={"width": 4}) for arch in ("gnn", "sage")]
+    blend = tg.ensemble(members)
+    blend.save(tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_bytes())
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    plan = {"arch": "gnn", "seed": 0, "graphs": "", "init": "", "loss": "hinge"}
+    (tmp_path / "training.json").write_text(json.dumps(plan))
+    np.testing.assert_array_equal(tg.load_model(tmp_path).predict(GRAPHS[0]), blend.predict(GRAPHS[0]))
+
+
 def test_the_kind_that_was_not_trained_keeps_its_seconds():
     model = tg.train(GRAPHS[:1], loss="hinge", steps=1)
     assert [model.gives_runtime(graph) for graph in GRAPHS] == [False, True]

@@ -213,7 +213,9 @@ def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
         from tpugraphs.legacy.formats import note_missing_scale
 
         trained = [each for each in ensembles.values() if each.provenance.trained_on and not each.shipped]
-        note_missing_scale([scorer for each in trained for scorer in each.scorers], stored_plan(folder))
+        # A blend gives no seconds as it is, and a member's scale decides which leads it, and so its scores.
+        scorers = [scorer for each in trained if not each.is_blend for scorer in each.scorers]
+        note_missing_scale(scorers, stored_plan(folder))
     for each in manifest.measured:
         arrays = {name: tensor.numpy() for name, tensor in states[each.kind, each.tensors].items()}
         trips = tuple((node, count) for node, count in each.trips)
