@@ -9,8 +9,8 @@ from hypothesis import settings
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.cli import main
-from tpugraphs.io.collections import split_folder
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.collections import split_folder
+from tpugraphs.data.npz import write_npz
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

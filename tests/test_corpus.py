@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 
 import tpugraphs as tg
-from tpugraphs.io.collections import CORPUS
-from tpugraphs.io.dataset import DEMO_DATA
+from tpugraphs.data.collections import CORPUS
+from tpugraphs.data.dataset import DEMO_DATA
 
 DATA = tg.Dataset(Path(__file__).parents[1] / "data")
 

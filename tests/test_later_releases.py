@@ -13,7 +13,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.maintain import pin_terms
-from tpugraphs.features import layout_inputs, tile
+from tpugraphs.nn.features import layout_inputs, tile
 from tpugraphs.nn.layout import LayoutGnn
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -53,15 +53,15 @@ def first_in(file, table, entry):
 
 
 NEW_INPUTS = [
-    first_in("features/layout_inputs.py", "OF_A_TENSOR: Inputs", '"new": lambda it: it.minor + 1'),
-    first_in("features/tile.py", "[[Tile], np.ndarray]]", '"new": lambda tile: np.log(tile.count + 9)'),
+    first_in("nn/features/layout_inputs.py", "OF_A_TENSOR: Inputs", '"new": lambda it: it.minor + 1'),
+    first_in("nn/features/tile.py", "[[Tile], np.ndarray]]", '"new": lambda tile: np.log(tile.count + 9)'),
 ]
 NEW_TERMS = [
-    ("physics/target.py", "REVISION = ", "REVISION = 99 + "),
-    first_in("physics/layout/terms.py", "LAYOUT_TERMS", '"new": Term(lambda it: it.used[0] * 1e-6, since=99)'),
-    first_in("physics/tile/timing.py", "TILE_TERMS", '"new": Work("memory", lambda it: it.traffic.jumps / 1e6, 99)'),
+    ("analytical/target.py", "REVISION = ", "REVISION = 99 + "),
+    first_in("analytical/layout/terms.py", "LAYOUT_TERMS", '"new": Term(lambda it: it.used[0] * 1e-6, since=99)'),
+    first_in("analytical/tile/timing.py", "TILE_TERMS", '"new": Work("memory", lambda it: it.traffic.jumps / 1e6, 99)'),
 ]
-FASTER_MEMORY = [("physics/target.py", "900e9 / 2", "900e9")]
+FASTER_MEMORY = [("analytical/target.py", "900e9 / 2", "900e9")]
 
 
 @pytest.mark.parametrize("edits", [NEW_INPUTS, NEW_TERMS, FASTER_MEMORY], ids=["inputs", "terms", "constant"])
@@ -98,7 +98,7 @@ print(json.dumps([steps, network.ensembles["layout"].scorers[0].situations.weigh
     [
         (layout_inputs.OF_A_SITUATION, lambda it: it.minor, r"'matrix time' has the shape \(3, "),
         (layout_inputs.OF_A_SITUATION, lambda it: [np.nan] * len(it.matrix), "'matrix time' holds NaN"),
-        (layout_inputs.OF_A_SITE, lambda program, flow: flow.site_nodes * np.inf, "'loop depth' holds NaN"),
+        (layout_inputs.OF_A_SITE, lambda program, analysis: analysis.site_nodes * np.inf, "'loop depth' holds NaN"),
         (tile.OF_A_TILE, lambda it: 1.0, r"'share of the sublanes' has the shape \(\)"),
         (tile.OF_A_CONFIG, lambda it: it.seconds + 1e6, "'filter loads' .* too large for float16"),
     ],
@@ -118,14 +118,14 @@ def test_a_name_that_is_taken_is_refused(monkeypatch):
 
 def test_the_cache_is_rebuilt_when_a_constant_of_the_physics_changes(later, tmp_path):
     code = """
-from tpugraphs.features.cache import cached_examples
+from tpugraphs.nn.features.cache import cached_examples
 from tpugraphs.nn.trusting import Trusting
 (example,) = cached_examples(files[:1], Trusting.features)
 print(json.dumps(example.read().features.pricing.weights.max()))
 """
     assert [later(code), later(code)] == [1, 1]
     assert len(list(tmp_path.rglob("*.arrow"))) == 1
-    assert later(code, ("physics/layout/terms.py", "weight: float = 1.0", "weight: float = 2.0")) == 2
+    assert later(code, ("analytical/layout/terms.py", "weight: float = 1.0", "weight: float = 2.0")) == 2
     assert len(list(tmp_path.rglob("*.arrow"))) == 2
 
 

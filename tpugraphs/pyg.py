@@ -9,14 +9,14 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from tpugraphs.errors import InputError, check_flags, whole_number, wrong_kind
-from tpugraphs.features.examples import Example
-from tpugraphs.features.nodes import FEATURE_NAMES
-from tpugraphs.features.own_columns import OwnColumns
-from tpugraphs.features.plain import TERM_NAMES, plain_features
-from tpugraphs.features.sources import Graphs, examples_of, sources
+from tpugraphs._base.errors import InputError, check_flags, whole_number, wrong_kind
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.custom import config_graphs
+from tpugraphs.nn.features.examples import Example
+from tpugraphs.nn.features.nodes import FEATURE_NAMES
+from tpugraphs.nn.features.sources import Graphs, examples_of, sources
+from tpugraphs.nn.features.unshared import TERM_NAMES, plain_features
+from tpugraphs.nn.features.user_columns import OwnColumns
 from tpugraphs.nn.shared import SharedGNN
 
 __all__ = ["FEATURE_NAMES", "NUM_FEATURES", "TERM_NAMES", "SharedGNN", "loader"]

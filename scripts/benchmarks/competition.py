@@ -12,15 +12,15 @@ from scripts.benchmarks.datasets import generate
 from scripts.benchmarks.measure import fresh_process
 from scripts.results.contenders import tau
 from scripts.results.recipes import markdown
-from tpugraphs.competing.budget import Budget
-from tpugraphs.competing.pacing import Pace
-from tpugraphs.competing.stages import SHARED, Stage, folder_name, stages_of
-from tpugraphs.competing.validation import sample_of
-from tpugraphs.evaluation.scoring import score_submission
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS
+from tpugraphs.kaggle.compete.budget import Budget
+from tpugraphs.kaggle.compete.pacing import Pace
+from tpugraphs.kaggle.compete.stages import SHARED, Stage, folder_name, stages_of
+from tpugraphs.kaggle.compete.validation import sample_of
+from tpugraphs.kaggle.score import score_submission
 from tpugraphs.training.data import read_examples
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
-from tpugraphs.training.processes import Processes
 
 _CORES = 2
 _JUDGED = ("layout:xla:default", "layout:nlp:default")
@@ -49,7 +49,7 @@ def compete(root: Path, scale: float) -> Iterator[str]:
 
 def _stages(data: tg.Dataset, collections: list[str], options: Options) -> dict[str, Stage]:
     files = [file for name in collections for file in data.files(name, "train")]
-    examples, _ = read_examples(files, options, Processes.join("cpu"))
+    examples, _ = read_examples(files, options, DistributedContext.join("cpu"))
     return {stage.name: stage for stage in stages_of(examples, options)}
 
 
@@ -69,7 +69,7 @@ def twice(root: Path) -> Iterator[str]:
     data, budget, out = tg.Dataset(root), _budget(root), root / "twice"
     stages, names = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options(arch="gnn")), list(map(folder_name, _JUDGED))
     for name in (SHARED, *names):
-        stages[name].train(out, 0, 2 * budget.steps[name], Processes.join("cpu"))
+        stages[name].train(out, 0, 2 * budget.steps[name], DistributedContext.join("cpu"))
     rows = []
     for collection, name in zip(_JUDGED, names, strict=True):
         runs = [
@@ -84,7 +84,7 @@ def twice(root: Path) -> Iterator[str]:
 
 def sage(root: Path) -> Iterator[str]:
     """`sage` gets the time planned for one seed of a collection: its own stage, and its graphs' part of the shared."""
-    data, budget, processes, rows = tg.Dataset(root), _budget(root), Processes.join("cpu"), []
+    data, budget, processes, rows = tg.Dataset(root), _budget(root), DistributedContext.join("cpu"), []
     layouts = sum(len(data.files(name, "train")) for name in KAGGLE_COLLECTIONS[1:])
     for collection in _JUDGED:
         (stage,) = _stages(data, [collection], Options(arch="sage", settings={"width": 64})).values()

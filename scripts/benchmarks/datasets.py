@@ -12,11 +12,11 @@ import numpy as np
 
 from scripts.simulate import tile_graph
 from scripts.simulate.families import BATCHES, OTHER_BATCHES, Size, family_graph
+from tpugraphs._base.atomic import replacing
+from tpugraphs._base.progress import track
+from tpugraphs.data.collections import SPLITS, split_folder
+from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.atomic import replacing
-from tpugraphs.io.collections import SPLITS, split_folder
-from tpugraphs.io.npz import write_npz
-from tpugraphs.progress import track
 
 # In the train, valid and test splits.
 GRAPHS = {

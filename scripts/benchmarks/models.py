@@ -6,9 +6,9 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
-from tpugraphs.baselines.sage import LayoutSage
-from tpugraphs.features.nodes import LayoutNodes
 from tpugraphs.graph.graphs import LayoutGraph
+from tpugraphs.nn.baselines.sage import LayoutSage
+from tpugraphs.nn.features.nodes import LayoutNodes
 
 _SAGE_PASSES, _CHECKED_CONFIGS = 4, 5
 SAGE_METHOD = (

@@ -9,7 +9,7 @@ from scripts.benchmarks.models import check_alone
 from scripts.benchmarks.real import by_graph
 from scripts.benchmarks.training import STEPS, check_forward, rate
 from scripts.results.attention import PLAIN, SHARED
-from tpugraphs.progress import silence
+from tpugraphs._base.progress import silence
 
 # The defaults for a few graphs, and for 40 or more.
 _WIDTHS = (32, 64)

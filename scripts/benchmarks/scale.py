@@ -14,9 +14,9 @@ from scripts.benchmarks.models import checked
 from scripts.simulate import layout_graph, tile_graph
 
 _LOAD = """
-import psutil, sys, pyarrow, tpugraphs.loading
+import psutil, sys, pyarrow, tpugraphs.data.load
 print(psutil.Process().memory_info().rss / 1e6)
-tpugraphs.loading.load(sys.argv[1])
+tpugraphs.data.load.load(sys.argv[1])
 """
 _COMMAND = """
 import sys

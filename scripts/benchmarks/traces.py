@@ -6,13 +6,14 @@ from pathlib import Path
 from scripts.benchmarks.measure import fresh_process
 from scripts.simulate import traces
 from scripts.simulate.traces import Op, Run
-from tpugraphs.io import schema
+from tpugraphs.data.hlo import schema
 
 _BYTES = 500e6
-_READ = "import sys; from tpugraphs.profiling.traces.recordings import recorded; recorded(sys.argv[1])"
+_READ = "import sys; from tpugraphs.profiler.traces.recordings import recorded; recorded(sys.argv[1])"
 # In pieces of 20 MB, so that it fits in any machine's memory.
 _PARSE = (
-    "import sys; from pathlib import Path; from tpugraphs.io import schema; data = Path(sys.argv[1]).read_bytes()\n"
+    "import sys; from pathlib import Path; from tpugraphs.data.hlo import schema\n"
+    "data = Path(sys.argv[1]).read_bytes()\n"
     "for _ in range(int(sys.argv[2])): schema.parse('XSpace', data)"
 )
 _PIECES = 25

@@ -11,11 +11,11 @@ import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
 from scripts.benchmarks.models import size_of
 from scripts.benchmarks.real import by_graph
-from tpugraphs.features.examples import Example, Labelled
+from tpugraphs.nn.features.examples import Example, Labelled
 from tpugraphs.nn.scorer import Network, Sample
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Options
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.starts import fresh
 from tpugraphs.training.validation import Validation
 
@@ -44,7 +44,9 @@ def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool 
             return replace(own, features=replace(own.features)) if forgetting else own
 
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)
-        Loop(network, [replace(example, read=read)], Validation([]), recipe, Options(), Processes.join("cpu")).run()
+        Loop(
+            network, [replace(example, read=read)], Validation([]), recipe, Options(), DistributedContext.join("cpu")
+        ).run()
 
     train(1)
     configs = min(network.configs_a_step(labelled.features), example.summary.configs)

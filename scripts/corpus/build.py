@@ -18,9 +18,9 @@ import tpugraphs.xla  # noqa: F401
 
 # isort: split
 from scripts.corpus.families import DOT_FAMILIES, FAMILIES, PROGRAM_COUNTS, VALID_FAMILIES, draw_program
+from tpugraphs.data.collections import CORPUS, split_folder
+from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.io.collections import CORPUS, split_folder
-from tpugraphs.io.npz import write_npz
 from tpugraphs.xla.compiler import CompileError, Compiler
 from tpugraphs.xla.tracing import Traced
 

@@ -27,11 +27,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 import tpugraphs as tg
+from tpugraphs._base.atomic import replacing
+from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.operands import named_tensors
-from tpugraphs.io.atomic import replacing
-from tpugraphs.io.npz import read_npz
 
 FILE = "npz/layout/xla/default/train/alexnet_train_batch_32.npz"
 BATCH = 32

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from scripts.simulate import tile_graph
-from tpugraphs.io.collections import CORPUS, split_folder
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.collections import CORPUS, split_folder
+from tpugraphs.data.npz import write_npz
 
-SOURCE, TARGET = Path("data/npz"), Path("tpugraphs/demo_data/npz")
+SOURCE, TARGET = Path("data/npz"), Path("tpugraphs/data/demo/npz")
 PROGRAMS_OF_EACH_FAMILY = {"train": 4, "valid": 6}
 
 

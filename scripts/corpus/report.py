@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.npz import read_npz
 
 
 def row(name: str, graphs: list[Graph]) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results import recipes
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.metrics import submitted_tau
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 from tpugraphs.model.loading import WEIGHTS
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.trust import RADII

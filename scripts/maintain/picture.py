@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 import tpugraphs as tg
 from scripts.results.recipes import REPOSITORY
 from scripts.results.steps import convolutional
-from tpugraphs.display import duration
+from tpugraphs._base.display import duration
 
 if __name__ == "__main__":
     step, arguments = convolutional(batch=100)

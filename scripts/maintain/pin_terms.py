@@ -12,13 +12,13 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results import recipes
-from tpugraphs.features.layout import LayoutFeatures
-from tpugraphs.features.layout_inputs import COSTS, INPUTS, Seen, situation_inputs
-from tpugraphs.features.search_prior import PRIOR_INPUTS
-from tpugraphs.features.tile import OF_A_CONFIG, OF_A_TILE, TileFeatures
+from tpugraphs.analytical.target import REVISION, V3, Target
+from tpugraphs.analytical.tile.timing import TILE_TERMS
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.physics.target import REVISION, V3, Target
-from tpugraphs.physics.tile.timing import TILE_TERMS
+from tpugraphs.nn.features.layout import LayoutFeatures
+from tpugraphs.nn.features.layout_inputs import COSTS, INPUTS, SiteFeatures, situation_inputs
+from tpugraphs.nn.features.search_prior import PRIOR_INPUTS
+from tpugraphs.nn.features.tile import OF_A_CONFIG, OF_A_TILE, TileFeatures
 
 PINNED = recipes.REPOSITORY / "tests/fixtures/pinned_terms.json"
 _CONFIGS = 4
@@ -29,7 +29,7 @@ def _of_layouts(graph: tg.Graph, rows: np.ndarray, target: Target) -> Iterable[t
     yield "default's seconds", np.log([features.pricing.default_seconds])
     yield from zip(PRIOR_INPUTS, features.popularity.inputs.T, strict=True)
     for options in features.options[rows]:
-        seen = Seen(features.pricing, features.pricing.under(options))
+        seen = SiteFeatures(features.pricing, features.pricing.under(options))
         yield from zip(COSTS, seen.costs.T, strict=True)
         yield from zip(INPUTS, situation_inputs(seen, features.facts).T, strict=True)
 
@@ -54,7 +54,7 @@ def sums(graphs: Iterable[tg.Graph], revision: int) -> dict[str, float]:
 
 def graphs_of(group: str) -> Iterable[tg.Graph]:
     if group.startswith("corpus"):
-        return (replace(tg.load(file), obeyed=group == "corpus") for file in recipes.corpus_files())
+        return (replace(tg.load(file), mandatory=group == "corpus") for file in recipes.corpus_files())
     return recipes.kernels(tg.Dataset()) if group == "real kernels" else map(tg.load, recipes.five_files(tg.Dataset()))
 
 

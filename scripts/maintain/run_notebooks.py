@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from tpugraphs.io.dataset import DEMO_DATA
+from tpugraphs.data.dataset import DEMO_DATA
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 

@@ -7,13 +7,13 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from tpugraphs.data.hlo import schema
+from tpugraphs.data.hlo.module import read_module
+from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.candidates import configurable_nodes
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import NodeLayouts
 from tpugraphs.graph.program import Program
-from tpugraphs.io import schema
-from tpugraphs.io.hlo import read_module
-from tpugraphs.io.npz import read_npz
 
 Options = set[tuple[int, NodeLayouts]]
 

@@ -11,8 +11,8 @@ from scripts.results import contenders, corpus, recipes
 from tpugraphs.evaluation.metrics import submitted_tau
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.ordering import ranking
-from tpugraphs.timing.chips import chip_named
-from tpugraphs.timing.estimate import Estimate
+from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.estimate import Estimate
 
 _AS_SHIPPED = contenders.Contender("gnn as shipped", "gnn", SETTINGS)
 

@@ -8,11 +8,11 @@ from scipy.stats import mannwhitneyu
 
 import tpugraphs as tg
 from scripts.results import contenders, recipes
-from tpugraphs.correction.probing import with_options
 from tpugraphs.evaluation.option_fit import OptionSample
-from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.ordering import ranking
+from tpugraphs.model.correction.probing import with_options
+from tpugraphs.nn.features.search_prior import SearchPrior
 
 _UNIFORM_CONFIGS = 2000
 # In even shares of a knob's configs: an option is abandoned below the first, and kept above the second.

@@ -8,7 +8,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results import recipes
-from tpugraphs.io.atomic import replacing
+from tpugraphs._base.atomic import replacing
 
 COMPILES = 16
 

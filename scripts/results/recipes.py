@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import tpugraphs as tg
-from tpugraphs.io.collections import CORPUS
+from tpugraphs.data.collections import CORPUS
 
 REPOSITORY = Path(__file__).parents[2]
 KERNELS = "pb/op_tuning_data.pb"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from scripts.simulate.graphs import Builder, chain_knobs, is_dot
-from tpugraphs.baselines.physical import Physical
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.program import Program
+from tpugraphs.nn.baselines.physical import Physical
 
 _OPS = ("add", "multiply", "tanh", "maximum", "negate", "exponential")
 # Batch sizes to train on, and others to be judged on, so that no program is on both sides.

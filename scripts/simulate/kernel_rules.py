@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from scripts.simulate.graphs import Builder
+from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.graph.tiles import TileConfig
-from tpugraphs.physics.tile.timing import KernelTime
 
 
 def kernel(builder: Builder, configs: Sequence[TileConfig], name: str = "kernel") -> TileGraph:

@@ -60,4 +60,4 @@ def _labelled(graph: LayoutGraph, costs: np.ndarray) -> LayoutGraph:
     knobs = graph.knobs
     noise = np.random.default_rng(0).normal(0, _NOISE, graph.num_configs)
     runtimes = 1e7 * (1 + costs[knobs.choices(knobs.options)].sum(axis=1) + noise)
-    return replace(graph, config_runtime=runtimes.astype(np.int64), label_source="simulated", obeyed=False)
+    return replace(graph, config_runtime=runtimes.astype(np.int64), label_source="simulated", mandatory=False)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tpugraphs.io.schema import message_class
+from tpugraphs.data.hlo.schema import message_class
 
 _BF16, _PICOSECONDS = 16, 10**6
 _STATS = {"device_type_string": 1, "program_id": 2, "device_offset_ps": 3, "device_duration_ps": 4, "Hlo Proto": 5}

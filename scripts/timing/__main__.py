@@ -11,7 +11,7 @@ import tpugraphs as tg
 from scripts.results.recipes import markdown
 from scripts.timing import judging
 from scripts.timing.sources import CREDIT, DATASET, KERNELS, LAYERS, RECIPES, SMALL, SWEEPS, WHOLE, sources
-from tpugraphs.timing.chips import SHIPPED
+from tpugraphs.profiler.timing.chips import SHIPPED
 
 # The rows of the first table: a title, the source's table, and its chips.
 SETS = (

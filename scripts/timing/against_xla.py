@@ -15,10 +15,10 @@ import numpy as np
 from scripts.results.recipes import markdown
 from scripts.timing import xla_programs
 from scripts.timing.graphs import graph_of
-from tpugraphs.timing.counts import Counts
-from tpugraphs.timing.hardware import HARDWARE
-from tpugraphs.timing.kernels import Kernels
-from tpugraphs.timing.memory import memory_of
+from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.timing.counts import Counts
+from tpugraphs.profiler.timing.hardware import HARDWARE
+from tpugraphs.profiler.timing.lowering.kernels import Kernels
 
 # By default the CPU's compiler drops the barriers of `jax.checkpoint` and then undoes it, and orders ops for its
 # threads. These come nearer to a TPU's, which keeps the barriers and the order that holds least.

@@ -9,11 +9,11 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results.recipes import markdown
-from tpugraphs.profiling.traces.recordings import recorded
-from tpugraphs.timing.chips import chip_named
-from tpugraphs.timing.estimate import Estimate
-from tpugraphs.timing.fitting import Batch, Measured
-from tpugraphs.timing.hardware import HARDWARE
+from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.estimate import Estimate
+from tpugraphs.profiler.timing.fitting import Batch, Measured
+from tpugraphs.profiler.timing.hardware import HARDWARE
+from tpugraphs.profiler.traces.recordings import recorded
 
 
 def seconds_on(chip, graph):

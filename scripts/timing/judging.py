@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scripts.timing.sources import KERNELS, NEVER_FITTED, Source
-from tpugraphs.errors import RankingWarning
-from tpugraphs.timing.counts import Counts, Work
-from tpugraphs.timing.fitting import Batch, Measured, fitted_to_all
-from tpugraphs.timing.hardware import HARDWARE
-from tpugraphs.timing.kernels import Kernels
-from tpugraphs.timing.memory import memory_of
+from tpugraphs._base.errors import RankingWarning
+from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.timing.counts import Counts, Work
+from tpugraphs.profiler.timing.fitting import Batch, Measured, fitted_to_all
+from tpugraphs.profiler.timing.hardware import HARDWARE
+from tpugraphs.profiler.timing.lowering.kernels import Kernels
 
 # A thousand shapes of one op say little more than 25 do.
 _MOST_COUNTED = 25
@@ -45,7 +45,7 @@ def counted(source, graph=None):
     counts, runs, byte = Counts(*kernels.work.counts.T), kernels.work.runs, 1 / hardware.target.bytes_per_second
     multiplying = counts.useful_rows * hardware.row_seconds
     moving = (counts.read_bytes + counts.written_bytes + counts.near_bytes) * byte
-    outside = moving @ runs if kernels.wiring.is_compiled else memory_of(kernels).least * byte
+    outside = moving @ runs if kernels.dataflow.is_compiled else memory_of(kernels).least * byte
     rooflines = max(multiplying @ runs, outside), np.maximum(multiplying, moving) @ runs
     return Counted(source._replace(graph=None), kernels.work, *rooflines)
 

@@ -10,7 +10,7 @@ from scipy.stats import kendalltau
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
 
 
 def strict_json(text):
@@ -135,5 +135,5 @@ def test_ranking_imports_no_library_that_it_does_not_use_and_leaves_no_file(layo
     command = [sys.executable, "-Werror::FutureWarning", "-c", code, layout_file]
     imported = set(subprocess.check_output(command, text=True).split())
     assert "tpugraphs.nn.layout" in imported
-    assert not imported & {"sklearn", "matplotlib", "jax", "tpugraphs.legacy"}
+    assert not imported & {"sklearn", "matplotlib", "jax", "tpugraphs.model.legacy"}
     assert not list(temporary.glob("*.py"))

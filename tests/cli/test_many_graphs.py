@@ -6,7 +6,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
 
 COLLECTION, TRAIN = "layout:xla:default", ["chain5", "chain6", "chain7"]
 

@@ -9,7 +9,7 @@ from scipy.stats import kendalltau
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.evaluation.scoring import score_submission
+from tpugraphs.kaggle.score import score_submission
 
 
 class Oracle:

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import tpugraphs as tg
-from tests.training.test_trust import PHYSICAL, SEEN, STRANGER, TWIN, program
-from tpugraphs.io.npz import write_npz
+from tests.nn.test_gate import PHYSICAL, SEEN, STRANGER, TWIN, program
+from tpugraphs.data.npz import write_npz
 
 UNLIKE = [program(128, 256), program(1024, 2048), program(8192, 16384)]
 

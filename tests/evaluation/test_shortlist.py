@@ -8,9 +8,9 @@ import pytest
 import tpugraphs as tg
 from scripts.results.recipes import five_files
 from scripts.simulate import layout_graph, tile_graph
+from tpugraphs.data.npz import write_npz
 from tpugraphs.evaluation.metrics import submitted_places
 from tpugraphs.graph.knobs import Knobs
-from tpugraphs.io.npz import write_npz
 
 PHYSICAL = tg.train([], arch="physical")
 GRAPH = layout_graph(configurable=6, knobs=6, configs=600)

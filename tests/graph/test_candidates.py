@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from scripts.results.coverage import listed_options, module_of, offered_options
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
+from tpugraphs.data.hlo import schema
+from tpugraphs.data.hlo.module import module_program
+from tpugraphs.data.npz import read_npz, write_npz
 from tpugraphs.graph.candidates import configurable_nodes, draw_candidates, reshape_options
 from tpugraphs.graph.layouts import NodeLayouts
-from tpugraphs.io import schema
-from tpugraphs.io.hlo import module_program
-from tpugraphs.io.npz import read_npz, write_npz
 
 NHWC = {
     "input_batch": 0, "input_feature": 3, "kernel_input_feature": 2, "kernel_output_feature": 3,

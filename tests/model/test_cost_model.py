@@ -6,8 +6,8 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tests.model.test_ensembles import assert_same_order, mean_rank
+from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.knobs import Knobs
-from tpugraphs.io.npz import write_npz
 
 
 @pytest.fixture(scope="module", params=["sage", "trees", "analytic", "random"])

@@ -8,8 +8,8 @@ import torch
 
 import tpugraphs as tg
 from scripts.simulate import tile_graph
-from tpugraphs.features.examples import FeatureSet
 from tpugraphs.model import registry
+from tpugraphs.nn.features.examples import FeatureSet
 from tpugraphs.nn.parts import Part
 from tpugraphs.nn.scorer import Network, Recipe
 

@@ -10,7 +10,7 @@ from scripts.simulate import layout_graph, tile_graph
 from tests.model.test_update import KINDS, told
 from tests.tuning.test_history import looping_graph
 from tests.tuning.test_tuner import replay
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
 
 
 def count(model, graph):

@@ -11,7 +11,7 @@ import pytest
 
 import tpugraphs as tg
 
-WEIGHTS = Path(tg.__file__).parent / "weights"
+WEIGHTS = Path(tg.__file__).parent / "model/weights"
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
 GRAPHS = [tg.load(FORMAT_1 / f"{kind}.npz") for kind in ("layout", "tile")]
 MISSING = object()

@@ -3,7 +3,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
 from tpugraphs.model import cost_model
 
 KINDS = pytest.mark.parametrize("make", [layout_graph, tile_graph])

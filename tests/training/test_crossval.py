@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tests.model.test_folders import MINE, contents, put
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
 from tpugraphs.training import running as module
 
 

@@ -9,8 +9,8 @@ import torch.distributed as dist
 
 import tpugraphs as tg
 from scripts.simulate import tile_graph
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.loop import Loop
-from tpugraphs.training.processes import Processes
 
 
 @pytest.fixture
@@ -43,13 +43,13 @@ def test_a_process_gets_its_own_gpu(gpus, monkeypatch, visible, set_by_user, loc
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     if local_rank:
         monkeypatch.setenv("LOCAL_RANK", local_rank)
-    assert Processes.join(device).device == torch.device("cuda", expected)
+    assert DistributedContext.join(device).device == torch.device("cuda", expected)
     assert gpus.current == expected
 
 
 def test_a_gpu_that_is_not_there_is_named(gpus):
     with pytest.raises(tg.InputError, match="cuda:4 was asked for, but torch finds 4 GPUs"):
-        Processes.join("cuda:4")
+        DistributedContext.join("cuda:4")
 
 
 def test_the_other_ranks_outwait_a_download(gpus, monkeypatch):
@@ -58,7 +58,7 @@ def test_the_other_ranks_outwait_a_download(gpus, monkeypatch):
     monkeypatch.setattr(dist, "init_process_group", lambda backend, timeout=None: groups.append((backend, timeout)))
     monkeypatch.setattr(dist, "get_rank", lambda: 1)
     monkeypatch.setattr(dist, "get_world_size", lambda: 2)
-    Processes.join("auto")
+    DistributedContext.join("auto")
     assert groups == [("nccl", timedelta(days=1))]
 
 
@@ -76,7 +76,7 @@ def test_a_loss_that_is_a_module_moves_with_the_network(monkeypatch):
         raise KeyboardInterrupt
 
     devices = set()
-    monkeypatch.setattr(Processes, "join", lambda device: Processes(torch.device("meta")))
+    monkeypatch.setattr(DistributedContext, "join", lambda device: DistributedContext(torch.device("meta")))
     monkeypatch.setattr(Loop, "_take_step", first_step)
     with pytest.raises(KeyboardInterrupt):
         tg.train([tile_graph()], loss=Weighted(), steps=1)

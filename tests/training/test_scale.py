@@ -8,7 +8,7 @@ import torch
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
 
 GRAPHS = [layout_graph(), tile_graph()]
 

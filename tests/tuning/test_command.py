@@ -11,8 +11,8 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tests.tuning.test_history import as_format_1
-from tpugraphs.correction.probing import with_options
-from tpugraphs.io.npz import write_npz
+from tpugraphs.data.npz import write_npz
+from tpugraphs.model.correction.probing import with_options
 
 KILLED_IN_THE_FOURTH = """
 import itertools, os, signal

@@ -9,7 +9,7 @@ from tpugraphs.nn.parts import Part
 from tpugraphs.tuning.explain import Explanation
 
 
-@pytest.mark.parametrize("make", [layout_graph, lambda: replace(layout_graph(), obeyed=True), tile_graph])
+@pytest.mark.parametrize("make", [layout_graph, lambda: replace(layout_graph(), mandatory=True), tile_graph])
 def test_the_scorers_own_parts_add_up_with_no_remainder(model, make):
     graph = make()
     scores = model.predict(graph)

@@ -10,7 +10,7 @@ import jax.numpy as jnp  # noqa: E402
 
 import tpugraphs as tg  # noqa: E402
 from tpugraphs import xla  # noqa: E402
-from tpugraphs.errors import InputError  # noqa: E402
+from tpugraphs._base.errors import InputError  # noqa: E402
 from tpugraphs.xla import compiler  # noqa: E402
 from tpugraphs.xla.compiler import CompileError  # noqa: E402
 from tpugraphs.xla.cycles import BYTES_PER_CYCLE, estimated_cycles  # noqa: E402

@@ -19,7 +19,9 @@ def test_a_missing_jax_names_its_extra():
 
 
 def test_reading_hlo_loads_neither_jax_nor_torch():
-    code = "import sys, tpugraphs.io.hlo, tpugraphs.graph.candidates; print({'jax', 'torch'} & set(sys.modules))"
+    code = (
+        "import sys, tpugraphs.data.hlo.module, tpugraphs.graph.candidates; print({'jax', 'torch'} & set(sys.modules))"
+    )
     assert run(code).stdout == "set()\n"
 
 

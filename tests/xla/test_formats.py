@@ -13,7 +13,7 @@ import jax.numpy as jnp  # noqa: E402
 from jax import lax  # noqa: E402
 
 import tpugraphs as tg  # noqa: E402
-from tpugraphs.io.npz import write_npz  # noqa: E402
+from tpugraphs.data.npz import write_npz  # noqa: E402
 from tpugraphs.xla.conversion import bytecode  # noqa: E402
 
 X = np.ones((8, 8), np.float32)

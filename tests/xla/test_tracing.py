@@ -10,11 +10,11 @@ from jax import lax  # noqa: E402
 
 import tpugraphs as tg  # noqa: E402
 from tpugraphs import xla  # noqa: E402
-from tpugraphs.errors import InputError  # noqa: E402
+from tpugraphs._base.errors import InputError  # noqa: E402
+from tpugraphs.data.hlo.module import read_module  # noqa: E402
 from tpugraphs.graph.candidates import draw_candidates  # noqa: E402
 from tpugraphs.graph.layouts import Layout, LayoutConfig, NodeLayouts  # noqa: E402
 from tpugraphs.graph.operands import named_tensors  # noqa: E402
-from tpugraphs.io.hlo import read_module  # noqa: E402
 
 
 @jax.jit

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import typer
 
+from tpugraphs._base.display import printable
+from tpugraphs._base.errors import InputError
+from tpugraphs._base.progress import log
 from tpugraphs.cli import calibrating, competing, evaluating, files, learning, profiling, ranking, submissions, tuning
-from tpugraphs.display import printable
-from tpugraphs.errors import InputError
-from tpugraphs.progress import log
 
 app = typer.Typer(
     help="Rank, tune and explain XLA's layout and tile configs for TPUs.",

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import tpugraphs as tg
+from tpugraphs._base.display import printable
 from tpugraphs.cli.options import Json, emit
-from tpugraphs.display import printable
 
 
 def calibrate(
@@ -19,7 +19,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Fit the timing model's rates to traces from your own TPU."""
-    from tpugraphs.io.outputs import check_outputs
+    from tpugraphs._base.outputs import check_outputs
 
     check_outputs([out], [*traces, tpu])
     chip = tg.calibrate(traces, tpu)

@@ -32,12 +32,12 @@ def compete(
     **given: Any,
 ) -> None:
     """Download, train, validate and write a checked Kaggle submission, in a set time. The same command resumes."""
-    from tpugraphs.competing.compete import Competition
-    from tpugraphs.io.atomic import as_path
-    from tpugraphs.io.download import OFFICIAL_URL
-    from tpugraphs.progress import silence
+    from tpugraphs._base.atomic import as_path
+    from tpugraphs._base.progress import silence
+    from tpugraphs.data.download import OFFICIAL_URL
+    from tpugraphs.kaggle.compete.compete import Competition
+    from tpugraphs.training.distributed import DistributedContext
     from tpugraphs.training.options import Options, checked
-    from tpugraphs.training.processes import Processes
     from tpugraphs.training.starts import resolve
 
     sizes = {name: value for name, value in (("width", width), ("layers", layers)) if value is not None}
@@ -49,7 +49,7 @@ def compete(
         minutes=_MINUTES * max(effort, 1) if minutes is None else minutes,
         effort=effort,
         eval_indices=eval_indices and as_path(eval_indices),
-        processes=Processes.join(options.device),
+        distributed=DistributedContext.join(options.device),
     )
-    with silence(competition.processes.rank > 0):
+    with silence(competition.distributed.rank > 0):
         competition.run(data, None if no_download else url or OFFICIAL_URL)

@@ -40,11 +40,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Compare a model's ranking with the runtimes."""
+    from tpugraphs._base.outputs import check_outputs
     from tpugraphs.cli.paths import Reading, files_of, files_of_runs
+    from tpugraphs.data.export import check_table_path, write_table
     from tpugraphs.evaluation.comparison import compare
     from tpugraphs.evaluation.evaluate import evaluate_each
-    from tpugraphs.io.export import check_table_path, write_table
-    from tpugraphs.io.outputs import check_outputs
 
     if out:
         check_table_path(out)

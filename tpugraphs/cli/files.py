@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from tpugraphs._base.display import Table, counted
+from tpugraphs._base.errors import InputError
 from tpugraphs.cli.options import Candidates, Data, File, Json, Seed, SkipBad, Split, Target, emit
-from tpugraphs.display import Table, counted
-from tpugraphs.errors import InputError
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS, SPLITS, split_folder
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS, SPLITS, split_folder
 
 if TYPE_CHECKING:
     from tpugraphs.cli.paths import Reading
@@ -22,9 +22,9 @@ def download(
     as_json: Json = False,
 ) -> None:
     """Fetch and unpack the dataset (about 6 GB). Run it again to resume."""
-    from tpugraphs.io.dataset import data_folder
-    from tpugraphs.io.download import OFFICIAL_URL, download_split
-    from tpugraphs.io.folders import files_below
+    from tpugraphs.data.dataset import data_folder
+    from tpugraphs.data.download import OFFICIAL_URL, download_split
+    from tpugraphs.data.folders import files_below
 
     wanted = [(name, split) for name in collections or KAGGLE_COLLECTIONS for split in splits or SPLITS]
     for name, split in wanted:
@@ -50,8 +50,8 @@ def inspect(
 ) -> None:
     """Say what a file holds, and what a config does to a node's tensors. Many files get a row each."""
     from tpugraphs.cli.paths import Reading, files_of, is_many
+    from tpugraphs.data.load import load, load_all
     from tpugraphs.graph.description import describe
-    from tpugraphs.loading import load, load_all
 
     if is_many(file):
         if (config, node) != (None, None):
@@ -67,8 +67,8 @@ def inspect(
 
 
 def _summary(target: str, reading: "Reading") -> tuple[Table, dict[str, Any]]:
-    from tpugraphs.io.summary import summarise
-    from tpugraphs.progress import track
+    from tpugraphs._base.progress import track
+    from tpugraphs.data.summary import summarise
 
     def cell(value: object) -> str:
         return "-" if value is None else format(value, {int: ",", float: ".2f"}.get(type(value), ""))
@@ -90,10 +90,10 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Write a tuning protobuf or an HLO module as the dataset's npz."""
-    from tpugraphs.io.atomic import as_path
-    from tpugraphs.io.npz import write_npz
-    from tpugraphs.io.outputs import check_outputs
-    from tpugraphs.loading import load_all
+    from tpugraphs._base.atomic import as_path
+    from tpugraphs._base.outputs import check_outputs
+    from tpugraphs.data.load import load_all
+    from tpugraphs.data.npz import write_npz
 
     graphs, out = load_all(file, candidates=candidates, seed=seed), as_path(out)
     if out.suffix == ".npz" and len(graphs) > 1:

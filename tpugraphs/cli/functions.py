@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import tpugraphs as tg
+from tpugraphs._base.atomic import as_path
+from tpugraphs._base.errors import InputError, naming
 from tpugraphs.cli.imports import import_module
-from tpugraphs.errors import InputError, naming
-from tpugraphs.io.atomic import as_path
 
 _TYPES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}
 

@@ -10,8 +10,8 @@ from typing import Annotated
 
 from typer import Option
 
-from tpugraphs.errors import InputError
-from tpugraphs.io.atomic import as_path
+from tpugraphs._base.atomic import as_path
+from tpugraphs._base.errors import InputError
 
 
 def import_module(name: str) -> ModuleType:

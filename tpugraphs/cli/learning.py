@@ -8,12 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import tpugraphs as tg
+from tpugraphs._base.display import Table
+from tpugraphs._base.errors import InputError
 from tpugraphs.cli.imports import Imports
 from tpugraphs.cli.options import Data, Json, SearchPrior, emit
 from tpugraphs.cli.training_flags import training_flags
-from tpugraphs.display import Table
-from tpugraphs.errors import InputError
-from tpugraphs.io.collections import CORPUS, check_collection
+from tpugraphs.data.collections import CORPUS, check_collection
 
 
 @training_flags()
@@ -77,9 +77,9 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train, evaluate, rank and submit on a few small programs that come with the package."""
+    from tpugraphs._base.atomic import as_path
     from tpugraphs.cli.ranking import Runtimes, best_configs
-    from tpugraphs.io.atomic import as_path
-    from tpugraphs.io.dataset import DEMO_DATA
+    from tpugraphs.data.dataset import DEMO_DATA
 
     folder = as_path(out) if out else Path(tempfile.mkdtemp(prefix="tpugraphs-demo-"))
     if os.path.lexists(folder / "submission.csv"):

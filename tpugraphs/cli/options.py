@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 
 if TYPE_CHECKING:
     from tpugraphs.graph.graphs import Config, Graph
@@ -53,7 +53,7 @@ Trips = Annotated[
 
 def config_of(text: str, graph: "Graph") -> "int | Config":
     """An index, or the config saved in a file."""
-    from tpugraphs.io.configs import load_config
+    from tpugraphs.data.saved_configs import load_config
 
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else load_config(text, graph)
 
@@ -75,7 +75,7 @@ def trips_of(given: list[str] | None) -> Callable[["Graph"], "Graph"]:
 
 def emit(shown: object, facts: dict[str, Any], as_json: bool, written: Path | None = None) -> None:
     """If the file that was `written` is standard output, it has that to itself."""
-    from tpugraphs.io.outputs import standard_stream
+    from tpugraphs._base.outputs import standard_stream
 
     stream = sys.stderr if written and standard_stream(written) == 1 else sys.stdout
     print(json.dumps(_defined(facts), indent=1) if as_json else shown, file=stream)

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpugraphs.errors import InputError, naming
+from tpugraphs._base.atomic import PathLike, as_path
+from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.progress import log
+from tpugraphs.data.collections import SPLITS, check_collection, check_split
+from tpugraphs.data.dataset import Dataset
+from tpugraphs.data.folders import files_below
+from tpugraphs.data.load import load_all
+from tpugraphs.data.trace_folders import is_log_folder
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.atomic import PathLike, as_path
-from tpugraphs.io.collections import SPLITS, check_collection, check_split
-from tpugraphs.io.dataset import Dataset
-from tpugraphs.io.folders import files_below
-from tpugraphs.io.trace_folders import is_log_folder
-from tpugraphs.loading import load_all
-from tpugraphs.progress import log
 
 
 def is_collection(target: str) -> bool:

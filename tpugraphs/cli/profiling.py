@@ -10,11 +10,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import tpugraphs as tg
+from tpugraphs._base.display import Table
+from tpugraphs._base.errors import InputError, RankingWarning
 from tpugraphs.cli.functions import is_function, load_target
 from tpugraphs.cli.imports import imported_apart
 from tpugraphs.cli.options import Candidates, Json, Seed, Shapes, Trips, config_of, emit, trips_of
-from tpugraphs.display import Table
-from tpugraphs.errors import InputError, RankingWarning
 
 
 def profile(
@@ -52,11 +52,11 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Estimate a program's time and memory by module, line and op, and say what would save some."""
-    from tpugraphs.io.outputs import check_outputs
-    from tpugraphs.profiling.changes import Changes
-    from tpugraphs.profiling.result import Profile
-    from tpugraphs.profiling.traces.recordings import is_trace
-    from tpugraphs.timing.chips import chip_of
+    from tpugraphs._base.outputs import check_outputs
+    from tpugraphs.profiler.changes import Changes
+    from tpugraphs.profiler.result import Profile
+    from tpugraphs.profiler.timing.chips import chip_of
+    from tpugraphs.profiler.traces.recordings import is_trace
 
     chip, counts = None if tpu is None else chip_of(tpu), trips_of(trips)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):

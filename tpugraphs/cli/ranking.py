@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import tpugraphs as tg
+from tpugraphs._base.display import Table, counted, duration, percent, some_names
 from tpugraphs.cli.imports import Imports
 from tpugraphs.cli.options import (
     Candidates,
@@ -23,7 +24,6 @@ from tpugraphs.cli.options import (
     emit,
     trips_of,
 )
-from tpugraphs.display import Table, counted, duration, percent, some_names
 
 if TYPE_CHECKING:
     import numpy as np
@@ -89,7 +89,7 @@ def best_configs(
     predicted: Runtimes | None = None,
 ) -> tuple[Table, dict[str, Any]]:
     """The shortlist for the model's `scores`."""
-    from tpugraphs.evaluation.shortlisting import Belief, picks
+    from tpugraphs.evaluation.shortlist import Belief, picks
     from tpugraphs.graph.description import changes, differences
 
     listed = picks(graph, scores, top, Belief.of(model, graph)).tolist()
@@ -223,10 +223,10 @@ def rank(
     """List the configs worth measuring with their runtimes, or write all their scores. Many graphs get a row each."""
     import pyarrow as pa
 
+    from tpugraphs._base.outputs import check_outputs
+    from tpugraphs._base.progress import track
     from tpugraphs.cli.paths import Reading, files_of, files_of_runs, is_many
-    from tpugraphs.io.export import check_table_path, write_table
-    from tpugraphs.io.outputs import check_outputs
-    from tpugraphs.progress import track
+    from tpugraphs.data.export import check_table_path, write_table
 
     if out:
         check_table_path(out)

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import tpugraphs as tg
+from tpugraphs._base.display import Table, counted
 from tpugraphs.cli.imports import Imports
 from tpugraphs.cli.options import Data, Json, emit
-from tpugraphs.display import Table, counted
-from tpugraphs.io.collections import COLLECTIONS, check_collection
+from tpugraphs.data.collections import COLLECTIONS, check_collection
 
 
 def submit(
@@ -29,8 +29,8 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Write a Kaggle submission."""
+    from tpugraphs._base.outputs import check_outputs
     from tpugraphs.cli.paths import files_of_runs
-    from tpugraphs.io.outputs import check_outputs
 
     dataset = tg.Dataset(data)
     runs: dict[str | None, list[str]] = {}
@@ -62,7 +62,7 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Check a submission, and score it where there are labels."""
-    from tpugraphs.evaluation.scoring import score_submission
+    from tpugraphs.kaggle.score import score_submission
 
     verdict = score_submission(file, tg.Dataset(data), split)
     emit(verdict, verdict.to_dict(), as_json)
@@ -77,7 +77,7 @@ def blend(
     as_json: Json = False,
 ) -> None:
     """Average the ranks of several submissions."""
-    from tpugraphs.evaluation import blending
+    from tpugraphs.kaggle import blend as blending
 
     rows = blending.blend(files, out, weights=weights or None)
     sources = list(zip(map(str, files), weights or [1.0] * len(files), strict=True))

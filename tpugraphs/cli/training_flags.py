@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from tpugraphs._base.errors import InputError
 from tpugraphs.cli.imports import architecture
-from tpugraphs.errors import InputError
 from tpugraphs.training.options import Options
 
 Command = Callable[..., None]

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import tpugraphs as tg
+from tpugraphs._base.display import Table
+from tpugraphs._base.errors import InputError
+from tpugraphs._base.progress import log
 from tpugraphs.cli.functions import NamedFunction, load_target
 from tpugraphs.cli.imports import Imports
 from tpugraphs.cli.options import Candidates, File, Json, Models, SearchPrior, Seed, Shapes, config_of, emit
-from tpugraphs.display import Table
-from tpugraphs.errors import InputError
-from tpugraphs.progress import log
 
 if TYPE_CHECKING:
     from tpugraphs.graph.graphs import Config
@@ -61,7 +61,7 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Find a faster config in a few measurements, or else predict one. Run it again to resume."""
-    from tpugraphs.io.atomic import as_path
+    from tpugraphs._base.atomic import as_path
     from tpugraphs.tuning.folders import CONFIG, check_config_is_ours, default_folder, keep_config
     from tpugraphs.tuning.predicting import predict_best
 

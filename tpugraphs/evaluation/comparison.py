@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tpugraphs.display import Displayed, Table, counted, number, some_names
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.atomic import PathLike
+from tpugraphs._base.display import Displayed, Table, counted, number, some_names
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.evaluation.evaluate import evaluate_each
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.evaluation.report import GATE_HEADERS, GATE_NOTE, Report, Result, gate_cells
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Indices, Kind
-from tpugraphs.io.atomic import PathLike
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.errors import InputError, naming
+from tpugraphs._base.atomic import PathLike, as_path
+from tpugraphs._base.errors import InputError, naming
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.graph.graphs import Graph, Indices
-from tpugraphs.io.atomic import PathLike, as_path
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS
 
 # The paper draws this many configs from all of a graph's. A graph with fewer has each of them, and repeats.
 _DRAWN = 1000

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 
-from tpugraphs.display import some_names
-from tpugraphs.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.atomic import PathLike
+from tpugraphs._base.display import some_names
+from tpugraphs._base.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.progress import track
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, overlap_of, takes_search_prior
 from tpugraphs.evaluation.report import Report, Result
 from tpugraphs.graph.damage import damaged_runtimes
 from tpugraphs.graph.graphs import Graph, Indices
-from tpugraphs.io.atomic import PathLike
-from tpugraphs.progress import track
 
 _GRAPHS = "graphs, as `load` and `Dataset.graphs` return"
 

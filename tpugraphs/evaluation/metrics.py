@@ -5,10 +5,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tpugraphs.errors import InputError, as_array
+from tpugraphs._base.errors import InputError, as_array
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.ordering import ranking
 
+# Kaggle scores a kernel by the fastest of this many top-ranked configs.
+TILE_LENGTH = 5
 # Bands of the gap between two runtimes, each with its upper end.
 GAPS = {"under 0.1%": 1e-3, "0.1% to 1%": 1e-2, "1% to 10%": 0.1, "over 10%": math.inf}
 

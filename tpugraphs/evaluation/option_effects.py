@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tpugraphs.display import Displayed, Table
+from tpugraphs._base.display import Displayed, Table
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.graph.graphs import LABEL_SOURCES
 

@@ -5,9 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tpugraphs.errors import InputError, as_array, check_takes, wrong_kind
+from tpugraphs._base.errors import InputError, as_array, check_takes, wrong_kind
+from tpugraphs.data.collections import is_searched
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.collections import is_searched
 
 
 class Predictor(Protocol):

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tpugraphs.display import Displayed, Table, counted, number, percent
+from tpugraphs._base.display import Displayed, Table, counted, number, percent
+from tpugraphs._base.progress import track
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.metrics import (
+    TILE_LENGTH,
     kendall_tau,
     ordered_pair_accuracy,
     sampled_ranks,
@@ -27,11 +30,8 @@ from tpugraphs.evaluation.predictors import (
     submits_with_prior,
     takes_search_prior,
 )
-from tpugraphs.evaluation.shortlisting import Belief, picks
+from tpugraphs.evaluation.shortlist import Belief, picks
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Kind, LayoutGraph, TileGraph
-from tpugraphs.io.collections import KAGGLE_COLLECTIONS
-from tpugraphs.io.submission import TILE_LENGTH
-from tpugraphs.progress import track
 
 if TYPE_CHECKING:
     import pyarrow as pa

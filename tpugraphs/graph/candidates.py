@@ -19,7 +19,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
@@ -70,7 +70,7 @@ def draw_candidates(
         program=program,
         config_runtime=np.zeros(len(configs), dtype=np.int64),
         label_source="estimated",
-        obeyed=True,
+        mandatory=True,
         default_config=0,
         knobs=Knobs(
             node_ids=np.array(node_ids, dtype=np.int64),

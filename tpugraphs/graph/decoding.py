@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, NodeLayouts
 from tpugraphs.graph.tiles import TILE_SLOTS, TileConfig
 

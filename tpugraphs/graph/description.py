@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs.display import Table
-from tpugraphs.errors import check_flags, wrong_kind
+from tpugraphs._base.display import Table
+from tpugraphs._base.errors import check_flags, wrong_kind
 from tpugraphs.graph.facts import Description, listing
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.layouts import TENSORS, Layout, LayoutConfig, NodeLayouts, TensorLayout

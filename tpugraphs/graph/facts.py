@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tpugraphs.display import Displayed, Table
+from tpugraphs._base.display import Displayed, Table
 
 
 @dataclass(frozen=True, repr=False)

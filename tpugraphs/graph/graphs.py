@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from tpugraphs.arrays import distinct_rows
-from tpugraphs.display import Table, some_names
-from tpugraphs.errors import InputError, as_array, naming, wrong_kind
+from tpugraphs._base.arrays import distinct_rows
+from tpugraphs._base.display import Table, some_names
+from tpugraphs._base.errors import InputError, as_array, naming, wrong_kind
 from tpugraphs.graph.facts import Description, listing
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, LayoutConfig, NodeLayouts, encode_layouts
@@ -203,7 +203,7 @@ class LayoutGraph(Graph):
 
     knobs: Knobs
     # Whether every forced layout is kept, even at the price of a copy, as JAX's are. The autotuner's are only wishes.
-    obeyed: bool = False
+    mandatory: bool = False
     unlisted_default: Knobs | None = None  # with the compiler's default as its one config, where `select` left that out
 
     def config(self, index: int) -> LayoutConfig:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, NodeLayouts, check_slots, encode_layouts
 
 # Far above the dataset's 13 for a node. It bounds the table of nodes by distinct vectors while reading.

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.display import Table, some_names
-from tpugraphs.errors import InputError, as_array, wrong_kind
+from tpugraphs._base.display import Table, some_names
+from tpugraphs._base.errors import InputError, as_array, wrong_kind
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import element_bytes
 from tpugraphs.graph.padding import LANES as LANES

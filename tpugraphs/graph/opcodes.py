@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 
 OPCODES = (
     "unknown", "abs", "add", "add-dependency", "after-all", "all-reduce", "all-to-all", "atan2",

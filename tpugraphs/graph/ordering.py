@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tpugraphs.errors import InputError, as_array, wrong_kind
+from tpugraphs._base.errors import InputError, as_array, wrong_kind
 from tpugraphs.graph.graphs import Graph, LayoutGraph, check_graph
 
 

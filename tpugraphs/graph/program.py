@@ -8,8 +8,8 @@ from numbers import Integral
 import numpy as np
 import xxhash
 
-from tpugraphs.display import some_names
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.display import some_names
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.graph import columns
 from tpugraphs.graph.details import Details, Exchange
 from tpugraphs.graph.layouts import Layout, Shape
@@ -132,11 +132,11 @@ class Program:
         """
         if not self.trips and not self.origins:
             return self.fingerprint
-        wiring = [
+        dataflow = [
             (node.operands, node.called, node.tuple_index, node.batch_dimensions, node.contracting_dimensions)
             for node in self.origins or ()
         ]
-        return xxhash.xxh3_128_hexdigest(repr((self._array_digest, sorted(self.trips.items()), wiring)).encode())
+        return xxhash.xxh3_128_hexdigest(repr((self._array_digest, sorted(self.trips.items()), dataflow)).encode())
 
     @property
     def as_written(self) -> "Program":

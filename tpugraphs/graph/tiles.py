@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.columns import ListColumns
 
 TILE_SLOTS = 24

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from tpugraphs.correction.fitting import Correction
-from tpugraphs.correction.tile import TileCorrection
 from tpugraphs.graph.graphs import Graph, LayoutGraph
+from tpugraphs.model.correction.fitting import Correction
+from tpugraphs.model.correction.tile import TileCorrection
 from tpugraphs.nn.parts import Part, node_part
 
 

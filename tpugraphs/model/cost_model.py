@@ -9,20 +9,20 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from tpugraphs.correction.fitting import Correction, fit_correction
-from tpugraphs.correction.measurements import Measurements
-from tpugraphs.display import counted, some_names
-from tpugraphs.errors import InputError, check_flags
+from tpugraphs._base.atomic import PathLike, as_path
+from tpugraphs._base.display import counted, some_names
+from tpugraphs._base.errors import InputError, check_flags
 from tpugraphs.graph.graphs import Graph, Indices, Kind, LayoutGraph, check_graph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.model.corrected import corrected_parts
+from tpugraphs.model.correction.fitting import Correction, fit_correction
+from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import writes_files
 from tpugraphs.model.measured import Known, Subject, applying_to, check_unit
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.parts import Part
-from tpugraphs.timing.estimate import Estimate
+from tpugraphs.profiler.timing.estimate import Estimate
 
 
 class CostModel:

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from tpugraphs.correction.measurements import joined
-from tpugraphs.display import counted
+from tpugraphs._base.display import counted
+from tpugraphs.data.collections import CORPUS
 from tpugraphs.evaluation.predictors import check_scores
-from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import Graph, LayoutGraph
-from tpugraphs.io.collections import CORPUS
+from tpugraphs.model.correction.measurements import joined
 from tpugraphs.model.ranks import Blend
+from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.parts import Part, weighted_sum
 from tpugraphs.nn.scorer import Scorer
 

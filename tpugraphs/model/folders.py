@@ -13,9 +13,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from tpugraphs.errors import InputError, naming
-from tpugraphs.io.atomic import scratch_files
-from tpugraphs.io.locks import exclusive
+from tpugraphs._base.atomic import scratch_files
+from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.locks import exclusive
 
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"

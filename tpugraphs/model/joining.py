@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tpugraphs.correction.probing import with_options
-from tpugraphs.errors import InputError, wrong_kind
-from tpugraphs.evaluation.blending import shares_of
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, scores_of, takes_search_prior
-from tpugraphs.features.search_prior import SearchPrior
 from tpugraphs.graph.graphs import KINDS, Graph, LayoutGraph
+from tpugraphs.model.correction.probing import with_options
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.measured import united
+from tpugraphs.model.ranks import shares_of
+from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.scorer import Scorer
 
 

@@ -3,16 +3,16 @@
 import os
 from pathlib import Path
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.atomic import PathLike, as_path
+from tpugraphs._base.errors import InputError
 from tpugraphs.evaluation.predictors import Predictor
-from tpugraphs.io.atomic import PathLike, as_path
 from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.joining import as_model, ensemble
 from tpugraphs.model.runs import read_run
 
 SHIPPED = "shipped"
-WEIGHTS = Path(__file__).parents[1] / "weights"
+WEIGHTS = Path(__file__).with_name("weights")
 
 
 def load_model(*runs: PathLike) -> CostModel:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.program import MAX_TRIPS
 
@@ -135,7 +135,7 @@ def parse_manifest(content: bytes) -> Manifest:
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"there is no format_version {version!r}")
     if version < 3:
-        from tpugraphs.legacy.formats import upgraded_manifest
+        from tpugraphs.model.legacy.formats import upgraded_manifest
 
         stored = upgraded_manifest(stored)
     try:

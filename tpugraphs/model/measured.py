@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tpugraphs.baselines.physical import Physical
-from tpugraphs.correction.measurements import Measurements
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Graph, Kind, LayoutGraph
 from tpugraphs.graph.program import BY_FINGERPRINT
-from tpugraphs.timing.estimate import Estimate
+from tpugraphs.model.correction.measurements import Measurements
+from tpugraphs.nn.baselines.physical import Physical
+from tpugraphs.profiler.timing.estimate import Estimate
 
 # Units of time differ a thousandfold at least. The configs of a real program are all within 30-fold.
 _UNIT_JUMP = 100

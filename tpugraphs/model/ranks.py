@@ -1,10 +1,15 @@
 """Blending scores that have no common scale, by their ranks among a graph's candidates."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
+
+from tpugraphs._base.display import counted
+from tpugraphs._base.errors import InputError, wrong_kind
 
 # Where the leader's scores tie, this share of a blended rank, which is at most 1, keeps the configs apart.
 _APART = 1e-4
@@ -77,3 +82,20 @@ def _mean_ranks(scores: Sequence[np.ndarray], voters: Sequence[Ranks], weights: 
     """Rounding lets means tie that are equal but for the order of their sums."""
     by_voter = [ranks(own) for ranks, own in zip(voters, scores, strict=True)]
     return np.average(by_voter, axis=0, weights=weights).round(12)
+
+
+def shares_of(weights: Iterable[float] | None, count: int, noun: str) -> np.ndarray:
+    """A user's weights for so many of what `noun` names, as shares that add up to 1.
+
+    >>> shares_of([1e308, 1e308, 0], 3, "model").tolist()
+    [0.5, 0.5, 0.0]
+    """
+    if isinstance(weights, str | Mapping) or not isinstance(weights, Iterable | None):
+        raise wrong_kind("a list of weights", weights)
+    given = [1] * count if weights is None else list(weights)
+    if len(given) != count:
+        raise InputError(f"there are {counted(count, noun)} and {counted(len(given), 'weight')}; give each one weight")
+    if not all(isinstance(weight, Real) and 0 <= weight <= sys.float_info.max for weight in given) or not any(given):
+        raise InputError(f"the weights must be finite numbers of 0 or more, and not all 0; these are {given}")
+    relative = np.array(given, dtype=np.float64) / float(max(given))
+    return relative / relative.sum()

@@ -17,12 +17,12 @@ from typing import Any
 
 from torch import nn
 
-from tpugraphs.baselines.physical import Physical
-from tpugraphs.baselines.sage import LayoutSage, TileSage
-from tpugraphs.baselines.trees import Trees
-from tpugraphs.baselines.untrained import Analytic, Random
-from tpugraphs.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.errors import InputError, check_flags, wrong_kind
 from tpugraphs.graph.graphs import KINDS, Kind
+from tpugraphs.nn.baselines.physical import Physical
+from tpugraphs.nn.baselines.sage import LayoutSage, TileSage
+from tpugraphs.nn.baselines.trees import Trees
+from tpugraphs.nn.baselines.untrained import Analytic, Random
 from tpugraphs.nn.custom import plain_scorers
 from tpugraphs.nn.layout import LayoutGnn
 from tpugraphs.nn.scorer import Network, Scorer

@@ -7,7 +7,7 @@ Stored runs also depend on code that has no revision. It may get faster, and any
 or architecture:
 
 - `gnn` and a user's `SharedGNN`: the networks' layers and constants, `nn/own_layer.py` and `nn/trust.py`.
-- `sage` and a user's module: the columns in `features/nodes.py` and `features/plain.py`, and `features/pruning.py`.
+- `sage` and a user's module: the columns in `nodes.py`, `unshared.py` and `pruning.py` of `nn/features/`.
 - Any class of a user's: the inputs that `nn/output_check.py` runs it on.
 - `trees`, `analytic` and `tables`: `baselines/handmade/` and `legacy/`.
 - All: what `graph/` makes of a file, which is its knobs, operands and padding.
@@ -25,12 +25,13 @@ import safetensors.torch
 import torch
 import xxhash
 
-from tpugraphs.correction.measurements import Measurements
-from tpugraphs.display import counted
-from tpugraphs.errors import InputError, cause_of, naming
+from tpugraphs._base.atomic import copy_permissions, replacing
+from tpugraphs._base.display import counted
+from tpugraphs._base.errors import InputError, cause_of, naming
+from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import KINDS, Kind
-from tpugraphs.io.atomic import copy_permissions, replacing
 from tpugraphs.model import registry
+from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import (
     MANIFEST,
@@ -46,7 +47,6 @@ from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, parse_manife
 from tpugraphs.model.measured import Known, Subject
 from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
 from tpugraphs.nn.scorer import Scorer, build
-from tpugraphs.progress import log
 
 State = dict[str, torch.Tensor]
 Ensembles = dict[Kind, Ensemble]
@@ -200,7 +200,7 @@ def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
     manifest = parse_manifest((folder / MANIFEST).read_bytes())
     states = _read_states(folder / manifest.weights)
     if manifest.format_version < 4:
-        from tpugraphs.legacy.formats import upgraded_state
+        from tpugraphs.model.legacy.formats import upgraded_state
 
         states = {owner: upgraded_state(state) for owner, state in states.items()}
     ensembles, known = {}, {}
@@ -210,7 +210,7 @@ def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
         provenance = Provenance(**{key: frozenset(values) for key, values in entry.provenance})
         ensembles[kind] = replace(ensemble, provenance=provenance, shipped=entry.shipped)
     if manifest.format_version < 4 and not is_unfinished(folder):
-        from tpugraphs.legacy.formats import note_missing_scale
+        from tpugraphs.model.legacy.formats import note_missing_scale
 
         trained = [each for each in ensembles.values() if each.provenance.trained_on and not each.shipped]
         # A blend gives no seconds as it is, and a member's scale decides which leads it, and so its scores.
@@ -281,7 +281,7 @@ def _restored(scorer_class: type[Scorer], described: dict[str, Any], state: Stat
 
 def _stored_class(arch: str, kind: Kind) -> type[Scorer]:
     if arch == registry.RETIRED:
-        from tpugraphs.legacy.tables import LayoutTables, TileTables
+        from tpugraphs.model.legacy.tables import LayoutTables, TileTables
 
         return LayoutTables if kind == "layout" else TileTables
     if arch not in registry.names():

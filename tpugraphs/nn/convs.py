@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from tpugraphs.features.layout import EDGE_TYPES
-from tpugraphs.sharing.states import Hop
+from tpugraphs.graph.sharing.states import Hop
+from tpugraphs.nn.features.layout import EDGE_TYPES
 
 # PyG uses TorchScript as it is imported. Newer torch warns of that, and a user can do nothing about it.
 with warnings.catch_warnings(action="ignore", category=FutureWarning):

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
-from tpugraphs.errors import InputError, cause_of, check_takes, whole_number
-from tpugraphs.features.nodes import LayoutNodes, Nodes, TileNodes
-from tpugraphs.features.plain import TERM_NAMES, Plain, plain_features
+from tpugraphs._base.errors import InputError, cause_of, check_takes, whole_number
 from tpugraphs.graph.columns import COUNT
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.tiles import TILE_SLOTS
+from tpugraphs.nn.features.nodes import LayoutNodes, Nodes, TileNodes
+from tpugraphs.nn.features.unshared import TERM_NAMES, Plain, plain_features
 from tpugraphs.nn.output_check import check_graph_of
 from tpugraphs.nn.scorer import Sample, Scorer, UserPart
 from tpugraphs.nn.wrapping import Wrapping, subclass

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer
 from tpugraphs.nn.scorer import seeded
 from tpugraphs.nn.shared import SharedGNN

@@ -14,24 +14,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
-from tpugraphs.arrays import signed_log
-from tpugraphs.errors import InputError, whole_number
-from tpugraphs.features.examples import Summary
-from tpugraphs.features.layout import LayoutFeatures, SiteStates
-from tpugraphs.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
-from tpugraphs.features.search_prior import PRIOR_INPUTS, Popularity, SearchPrior
+from tpugraphs._base.arrays import signed_log
+from tpugraphs._base.errors import InputError, whole_number
+from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
+from tpugraphs.graph.sharing.states import Bins
 from tpugraphs.nn.convs import RelationConv
+from tpugraphs.nn.features.examples import Summary
+from tpugraphs.nn.features.layout import LayoutFeatures, SiteStates
+from tpugraphs.nn.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
+from tpugraphs.nn.features.search_prior import PRIOR_INPUTS, Popularity, SearchPrior
 from tpugraphs.nn.layout_parts import site_parts
 from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part
 from tpugraphs.nn.scorer import Recipe, Sample, Scorer
 from tpugraphs.nn.trust import Places
 from tpugraphs.nn.trusting import Trusting
-from tpugraphs.physics.layout.terms import LAYOUT_TERMS
-from tpugraphs.sharing.states import Bins
 
 # The network gives a factor on each cost, and on each of the search prior's bounds.
 _BOUNDS = ("room", "suspicion")
@@ -121,19 +121,19 @@ class LayoutGnn(Trusting):
 
         `bounds` holds the search prior's room and suspicion, if that is asked for.
         """
-        obeyed = features.pricing.obeyed
-        factors = self.heads[obeyed](hidden).clamp(-_REACH, _REACH).exp()
-        if obeyed:
+        mandatory = features.pricing.mandatory
+        factors = self.heads[mandatory](hidden).clamp(-_REACH, _REACH).exp()
+        if mandatory:
             factors = _LEAST_OBEYED + (1 - _LEAST_OBEYED) * factors
         of_costs, of_bounds = factors.split([len(COSTS), len(_BOUNDS)], dim=1)
         terms, free = shares.split([len(LAYOUT_TERMS), len(FREE_COSTS)], dim=1)
         # A free cost is nothing until its factor leaves 1.
         costs, physical = (of_costs * shares).sum(dim=1) - free.sum(dim=1), terms.sum(dim=1)
-        if obeyed and self.settings["cautious"] and not self.training:
+        if mandatory and self.settings["cautious"] and not self.training:
             costs = costs.maximum(physical.minimum(_LEAST_OBEYED * physical))
         untrusted = physical
         if self.breaks_ties:
-            from tpugraphs.legacy.tie_breaking import with_ties_broken
+            from tpugraphs.model.legacy.tie_breaking import with_ties_broken
 
             untrusted = with_ties_broken(physical, costs, len(features.site_nodes))
         if bounds is None:
@@ -186,7 +186,7 @@ class LayoutGnn(Trusting):
             states, paid = features.training_states(sample.rows, len(self.layers))
             costs, physical = self._state_costs(features, states, features.popularity if sample.search_prior else None)
             scores.append(self._log_ratios(costs, states.shared.bins, paid).to(self.mix.weight.dtype))
-            if not sample.search_prior and not features.pricing.obeyed:
+            if not sample.search_prior and not features.pricing.mandatory:
                 stated = self._log_ratios(physical.detach(), states.shared.bins, paid[:, :_LEVEL_CONFIGS])
                 levels.append(_level(scores[-1][:_LEVEL_CONFIGS]) - _level(stated).to(scores[-1]))
         return torch.cat(scores), _LEVEL_WEIGHT * torch.stack(levels).square().sum() if levels else 0.0
@@ -204,7 +204,7 @@ class LayoutGnn(Trusting):
         sites = features.places[0]
         kinds = features.nodes.kind[sites]
         known = self.known_by(features.nodes.columns[kinds], features.own, sites)
-        return Places(features.nodes.opcode[kinds], known, int(features.pricing.obeyed))
+        return Places(features.nodes.opcode[kinds], known, int(features.pricing.mandatory))
 
     def share_of(self, features: LayoutFeatures, trusts: np.ndarray) -> float:
         """The mean over the sites."""

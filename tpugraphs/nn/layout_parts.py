@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tpugraphs.features.layout import LayoutFeatures
+from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
 from tpugraphs.graph.graphs import Graph, LayoutGraph
+from tpugraphs.nn.features.layout import LayoutFeatures
 from tpugraphs.nn.parts import Part, node_part
-from tpugraphs.physics.layout.terms import LAYOUT_TERMS
 
 
 def site_parts(pair: Graph, features: LayoutFeatures, costs: np.ndarray, difference: float, hops: int) -> list[Part]:

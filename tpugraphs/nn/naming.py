@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 
 # For "inputs" and "outputs", by linear layer: the names of its last so many.
 Names = Mapping[str, Mapping[str, list[str]]]

@@ -15,11 +15,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tpugraphs.errors import InputError, cause_of
+from tpugraphs._base.errors import InputError, cause_of
+from tpugraphs._base.progress import log
+from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import Graph, Kind
-from tpugraphs.io.npz import read_npz
 from tpugraphs.nn.scorer import Scorer, UserPart, seeded
-from tpugraphs.progress import log
 
 # In a scorer's stored tensors, the outputs' names start so.
 OUTPUTS = "outputs/"

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from tpugraphs.errors import InputError, cause_of
-from tpugraphs.features.layout import EDGE_TYPES
+from tpugraphs._base.errors import InputError, cause_of
+from tpugraphs.graph.sharing.states import Hop
+from tpugraphs.nn.features.layout import EDGE_TYPES
 from tpugraphs.nn.scorer import keywords
-from tpugraphs.sharing.states import Hop
 
 # A conv holds several rows for each edge. So many stay in a processor's cache, and a GPU needs more to be busy.
 _EDGES_A_CALL, _EDGES_ON_A_GPU = 1 << 14, 1 << 20

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
-from tpugraphs.features.layout import CONSUMER, KERNEL_OPERAND, OPERAND
+from tpugraphs.graph.sharing.states import Hop
 from tpugraphs.nn.convs import WeightedSum
-from tpugraphs.sharing.states import Hop
+from tpugraphs.nn.features.layout import CONSUMER, KERNEL_OPERAND, OPERAND
 
 
 @dataclass(frozen=True)

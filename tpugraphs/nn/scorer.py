@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.examples import NO_FEATURES, Example, FeatureSet, Summary
-from tpugraphs.features.search_prior import SearchPrior
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Graph, Kind
+from tpugraphs.nn.features.examples import NO_FEATURES, Example, FeatureSet, Summary
+from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.naming import Names, aligned, check_distinct
 from tpugraphs.nn.parts import Part
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.layout import EDGE_TYPES
+from tpugraphs._base.errors import InputError
+from tpugraphs.graph.sharing.colours import Classes
+from tpugraphs.graph.sharing.scopes import NONE, Facets
+from tpugraphs.graph.sharing.states import states_of
+from tpugraphs.nn.features.layout import EDGE_TYPES
 from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer
-from tpugraphs.sharing.classes import Classes
-from tpugraphs.sharing.scopes import NONE, Facets
-from tpugraphs.sharing.states import states_of
 
 _NODES, _EDGES, _KEYS, _OPTIONS = 24, 60, 4, 3
 # As a share of the outputs' size. Rounding is a hundredth of this.

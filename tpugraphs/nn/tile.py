@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from tpugraphs.arrays import signed_log
-from tpugraphs.errors import whole_number
-from tpugraphs.features.examples import Summary
-from tpugraphs.features.tile import NODE_COLUMNS, OF_A_CONFIG, OF_A_TILE, TileFeatures
+from tpugraphs._base.arrays import signed_log
+from tpugraphs._base.errors import whole_number
+from tpugraphs.analytical.tile.timing import TILE_TERMS, exposed
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TILE_SLOTS
+from tpugraphs.nn.features.examples import Summary
+from tpugraphs.nn.features.tile import NODE_COLUMNS, OF_A_CONFIG, OF_A_TILE, TileFeatures
 from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part, term_parts
 from tpugraphs.nn.rounds import OwnRound, Round, Wires
@@ -24,7 +25,6 @@ from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.nn.tile_batch import BLOCK, TileBatch
 from tpugraphs.nn.trust import Places
 from tpugraphs.nn.trusting import Trusting
-from tpugraphs.physics.tile.timing import TILE_TERMS, exposed
 
 # Workers times configs: of one kernel in a training step, and of one pass in scoring.
 _STATES_A_STEP, _STATES_A_PASS = 1024, 8192

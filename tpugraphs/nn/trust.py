@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 
 # What validation chooses among. Without it the first holds, at which twice the batch size is hardly trusted.
 RADII = (0.15, 0.3, 0.6, 1.2, 2.5, 5.0, 10.0)

@@ -9,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor, nn
 
-from tpugraphs.arrays import signed_log
-from tpugraphs.errors import InputError, cause_of
-from tpugraphs.features.examples import Example, FeatureSet
-from tpugraphs.features.layout import LayoutFeatures
-from tpugraphs.features.tile import TileFeatures
+from tpugraphs._base.arrays import signed_log
+from tpugraphs._base.errors import InputError, cause_of
+from tpugraphs.analytical.target import V3
 from tpugraphs.graph.graphs import Graph
+from tpugraphs.nn.features.examples import Example, FeatureSet
+from tpugraphs.nn.features.layout import LayoutFeatures
+from tpugraphs.nn.features.tile import TileFeatures
 from tpugraphs.nn.own_layer import OwnLayer
 from tpugraphs.nn.scorer import Sample, UserPart, keywords, seeded
 from tpugraphs.nn.shared import SharedGNN
 from tpugraphs.nn.trust import RADII, Places, Trust
 from tpugraphs.nn.wrapping import Wrapping
-from tpugraphs.physics.target import V3
 
 # However well it fits the graphs at hand, a network's errors count as this share of the physical model's at least.
 _LEAST_DOUBT = 0.2

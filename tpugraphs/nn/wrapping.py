@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from tpugraphs.errors import InputError, cause_of, check_takes, whole_number
-from tpugraphs.features.own_columns import OwnColumns
+from tpugraphs._base.errors import InputError, cause_of, check_takes, whole_number
+from tpugraphs.analytical.target import V3, stored_target
 from tpugraphs.graph.graphs import Graph
+from tpugraphs.nn.features.user_columns import OwnColumns
 from tpugraphs.nn.output_check import check_graph_of, check_outputs_unchanged, outputs_to_store
 from tpugraphs.nn.scorer import Network, Scorer, UserPart, build, seeded
 from tpugraphs.nn.shared import SharedGNN
-from tpugraphs.physics.target import V3, stored_target
 
 # The setting that holds the number of the user's columns. Training finds it, and no constructor can have this name.
 COLUMNS = "own columns"

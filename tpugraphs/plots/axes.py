@@ -7,8 +7,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from tpugraphs.display import printable
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.display import printable
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, check_graph
 
 BLUE, ORANGE, GREY, PALE = "#2a6fb0", "#e08214", "#777777", "#e4e4e4"

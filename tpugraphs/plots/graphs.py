@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpugraphs.display import counted, percent
-from tpugraphs.errors import InputError
+from tpugraphs._base.display import counted, percent
+from tpugraphs._base.errors import InputError
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.graph.graphs import Graph, LayoutGraph, check_graph
 from tpugraphs.graph.layouts import TENSORS, NodeLayouts

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from tpugraphs.display import number, printable
-from tpugraphs.errors import wrong_kind
+from tpugraphs._base.atomic import PathLike
+from tpugraphs._base.display import number, printable
+from tpugraphs._base.errors import wrong_kind
+from tpugraphs._base.outputs import writing
 from tpugraphs.evaluation.report import Report
-from tpugraphs.io.atomic import PathLike
-from tpugraphs.io.outputs import writing
 from tpugraphs.plots import profiles, rooflines
 from tpugraphs.plots.results import draw_ranks
-from tpugraphs.profiling.changes import Changes
-from tpugraphs.profiling.result import Profile
-from tpugraphs.profiling.tables import ops_table
+from tpugraphs.profiler.changes import Changes
+from tpugraphs.profiler.result import Profile
+from tpugraphs.profiler.tables import ops_table
 
 _MOST_PLOTS = 24
 _MOST_ROWS, _MOST_OPS = 20, 5000

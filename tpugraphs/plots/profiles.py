@@ -5,13 +5,13 @@ import textwrap
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpugraphs.display import duration, printable
-from tpugraphs.errors import wrong_kind
+from tpugraphs._base.display import duration, printable
+from tpugraphs._base.errors import wrong_kind
 from tpugraphs.plots.axes import BLUE, GREY, ORANGE, prepare, text
-from tpugraphs.profiling.costs import Cost, total
-from tpugraphs.profiling.ledger import SPENT_ON
-from tpugraphs.profiling.result import Profile
-from tpugraphs.profiling.tables import place
+from tpugraphs.profiler.costs import Cost, total
+from tpugraphs.profiler.op_costs import SPENT_ON
+from tpugraphs.profiler.result import Profile
+from tpugraphs.profiler.tables import place
 
 _BARS = 10
 _LONGEST_LABEL = 44

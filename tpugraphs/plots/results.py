@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tpugraphs.display import number
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.display import number
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.evaluation.metrics import sampled_ranks, submitted_tau, top_k_slowdown
 from tpugraphs.evaluation.predictors import check_scores
 from tpugraphs.graph.graphs import Graph

@@ -5,11 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from tpugraphs.display import byte_count, flop_count
+from tpugraphs._base.display import byte_count, flop_count
 from tpugraphs.plots.axes import GREY, prepare
 from tpugraphs.plots.profiles import COLOURS, checked
-from tpugraphs.profiling.costs import Cost, summed
-from tpugraphs.profiling.result import Profile
+from tpugraphs.profiler.costs import Cost, summed
+from tpugraphs.profiler.result import Profile
 
 SIZE = 8, 4.4
 # In square points: of a dot that has all the time, and of the smallest.

@@ -5,12 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs.analytical.tile.kernel import ANCHOR, Kernel
+from tpugraphs.analytical.tile.tiling import Tiling
 from tpugraphs.graph.graphs import Graph, TileGraph, check_graph
 from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.padding import LANES, SUBLANES
-from tpugraphs.physics.tile.kernel import ANCHOR, Kernel
-from tpugraphs.physics.tile.tiling import Tiling
 from tpugraphs.plots.axes import BLUE, GREY, ORANGE, PALE, prepare
 
 _MOST_LINES = 48

@@ -10,8 +10,8 @@ import torch
 import xxhash
 from torch.optim import Optimizer
 
-from tpugraphs.errors import InputError
-from tpugraphs.io.atomic import replacing
+from tpugraphs._base.atomic import replacing
+from tpugraphs._base.errors import InputError
 from tpugraphs.model.runs import State, stored_state
 from tpugraphs.nn.naming import Names, aligned
 from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
@@ -34,7 +34,7 @@ def write_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimi
 
 def read_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimizer) -> Progress:
     """Into the networks and the optimizer."""
-    from tpugraphs.legacy.formats import upgraded_progress, upgraded_state
+    from tpugraphs.model.legacy.formats import upgraded_progress, upgraded_state
 
     trained = networks["network"]
     try:

@@ -11,17 +11,18 @@ import numpy as np
 import pyarrow as pa
 from scipy.cluster.hierarchy import DisjointSet
 
-from tpugraphs.display import counted, some_names
-from tpugraphs.errors import InputError, whole_number, wrong_kind
+from tpugraphs._base.display import counted, some_names
+from tpugraphs._base.errors import InputError, whole_number, wrong_kind
+from tpugraphs._base.progress import log, silence
+from tpugraphs.data.export import write_table
+from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.report import Report, Result
-from tpugraphs.features.examples import Example
-from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.graph.graphs import KINDS, Graph
-from tpugraphs.io.export import write_table
-from tpugraphs.io.npz import read_npz
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.progress import log, silence
+from tpugraphs.nn.features.examples import Example
+from tpugraphs.nn.features.sources import Graphs, sources
 from tpugraphs.training.data import read_examples
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.fold_folders import (
     PREDICTION_COLUMNS,
     PREDICTIONS,
@@ -29,7 +30,6 @@ from tpugraphs.training.fold_folders import (
     fold_folder,
 )
 from tpugraphs.training.options import Callback, Options, as_keywords, checked
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import Start, resolve
 
@@ -67,23 +67,23 @@ def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
         raise InputError(f"folds are by program or by graph, not by {by!r}")
     whole_number("folds", given.folds, 2)
     graphs = sources(graphs)
-    group_of, processes = _given_groups(graphs, given.groups, by), Processes.join(given.device)
+    group_of, distributed = _given_groups(graphs, given.groups, by), DistributedContext.join(given.device)
     options, start = resolve(checked(given))
     results, tables, models, shared = [], [], [], []
-    with silence(processes.rank > 0):
-        examples, candidates = read_examples(graphs, options, processes, start)
+    with silence(distributed.rank > 0):
+        examples, candidates = read_examples(graphs, options, distributed, start)
         if not examples:
             raise InputError("there is no graph with anything to rank")
         start = _unseeing(start, options.arch, examples)
         parts = list(_folds(examples, by, group_of, given.folds, options.seed))
-        with claimed_for_folds(len(parts), options, processes) as folder:
+        with claimed_for_folds(len(parts), options, distributed) as folder:
             for fold, (held, rest) in enumerate(parts):
                 names = some_names([example.name for example in held])
                 log.info("Leaving out %s, training on %s", names, counted(len(rest), "graph"))
                 told = replace(options, callbacks=[_with_fold(callback, fold) for callback in options.callbacks])
-                with claimed(folder and fold_folder(folder, fold), options, processes) as destination:
+                with claimed(folder and fold_folder(folder, fold), options, distributed) as destination:
                     valid = _apart(candidates, held, by)
-                    model = run_training(rest, valid, start, told, processes, destination, logging.DEBUG)
+                    model = run_training(rest, valid, start, told, distributed, destination, logging.DEBUG)
                 models += [model] * bool(given.keep_models)
                 for example in held:
                     graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
@@ -92,8 +92,8 @@ def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
                     tables.append(_predictions(graph, scores, fold))
                     shared += [graph.name] * bool(model.overlap(graph))
             predictions = pa.concat_tables(tables)
-            processes.wait()
-            if folder and processes.rank == 0:
+            distributed.wait()
+            if folder and distributed.rank == 0:
                 write_table(predictions, folder / PREDICTIONS)
     unit, arch = by if group_of is None else "group", options.arch
     notes = [f"Each graph was left out of training, in folds by {unit}. Architecture {arch}, seed {given.seed}."]

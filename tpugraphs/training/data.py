@@ -7,13 +7,13 @@ from pathlib import Path
 
 import xxhash
 
-from tpugraphs.display import counted, some_names
-from tpugraphs.features.examples import Example
-from tpugraphs.features.sources import Graphs, examples_of, sources
+from tpugraphs._base.display import counted, some_names
+from tpugraphs._base.progress import log
 from tpugraphs.model.registry import is_network
-from tpugraphs.progress import log
+from tpugraphs.nn.features.examples import Example
+from tpugraphs.nn.features.sources import Graphs, examples_of, sources
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.starts import Start, features_for
 
 # Below these, a graph's tau is mostly noise, and would select weights by chance.
@@ -24,15 +24,15 @@ _MOST_JUDGED = {"layout": 24, "tile": 64}
 
 
 def read_examples(
-    graphs: Graphs, options: Options, processes: Processes, start: Start = None
+    graphs: Graphs, options: Options, distributed: DistributedContext, start: Start = None
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and the candidates for validation. Several processes share out the caching."""
     graphs, valid = sources(graphs), sources(options.valid) * is_network(options.arch)
     features = features_for(options, start)
-    if processes.count > 1:
+    if distributed.count > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
-        examples_of(files[processes.rank :: processes.count], replace(features, own=None), skip_bad=True)
-        processes.wait()
+        examples_of(files[distributed.rank :: distributed.count], replace(features, own=None), skip_bad=True)
+        distributed.wait()
     examples, candidates = (examples_of(part, features, options.skip_bad) for part in (graphs, valid))
     return _sound(rankable(examples), options.keep_damaged), _sound(candidates, options.keep_damaged)
 

@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
+from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.evaluate import evaluate
-from tpugraphs.features.sources import Graphs, sources
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.io.npz import read_npz
 from tpugraphs.model.cost_model import CostModel
+from tpugraphs.nn.features.sources import Graphs, sources
 from tpugraphs.training.options import Options
 from tpugraphs.training.train import train
 

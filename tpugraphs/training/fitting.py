@@ -9,18 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.examples import Example
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.ensemble import Ensemble, Provenance
 from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
 from tpugraphs.model.runs import write_metrics
+from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.output_check import lost_in_saving, record_outputs
 from tpugraphs.nn.scorer import Network, Recipe, Scorer
 from tpugraphs.nn.trusting import Trusting
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.loop import Loop
 from tpugraphs.training.options import Callback, Options, Record
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.uses import Uses
 
 _SCALE_GRAPHS, _SCALE_CONFIGS = 8, 200
@@ -29,7 +29,7 @@ _OFF_SCALE, _FURTHER_OFF = 1.5, 1.1
 
 
 @dataclass
-class Journal:
+class MetricsLogger:
     """Where a run's progress goes: its checkpoints and metrics to its folder, and each new record to the callbacks."""
 
     folder: Path | None = None
@@ -57,9 +57,14 @@ class Journal:
 
 
 def fit(
-    start: Ensemble, examples: list[Example], candidates: list[Example], options: Options, processes: Processes,
-    journal: Journal, notes: int,
-) -> Ensemble:  # fmt: skip
+    start: Ensemble,
+    examples: list[Example],
+    candidates: list[Example],
+    options: Options,
+    distributed: DistributedContext,
+    logger: MetricsLogger,
+    notes: int,
+) -> Ensemble:
     """Train a copy of each of `start`'s members. Those of the `candidates` that can, select the weights.
 
     `notes` is the level at which to say what the data lack.
@@ -77,10 +82,10 @@ def fit(
             if complaint := lost_in_saving(scorer):
                 raise InputError(complaint)
             recipe = chosen_recipe(scorer.recipe(data, from_scratch), options)
-            loop = Loop(scorer, uses.early, uses.valid, recipe, options, processes, number, uses.late)
-            announce = functools.partial(journal.announce, scorer.kind, number)
-            scorer = loop.run(journal.checkpoint(scorer.kind, number), announce, journal.deadline)
-            journal.keep(scorer.kind, number, loop.records)
+            loop = Loop(scorer, uses.early, uses.valid, recipe, options, distributed, number, uses.late)
+            announce = functools.partial(logger.announce, scorer.kind, number)
+            scorer = loop.run(logger.checkpoint(scorer.kind, number), announce, logger.deadline)
+            logger.keep(scorer.kind, number, loop.records)
             if isinstance(scorer, Trusting):
                 scorer.note_errors(examples)
             # Only a pairwise loss on weights that had the scale is sure to leave it.

@@ -10,11 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from tpugraphs.errors import InputError, naming
-from tpugraphs.io.atomic import as_path
+from tpugraphs._base.atomic import as_path
+from tpugraphs._base.errors import InputError, naming
 from tpugraphs.model.folders import PLAN, check_free, check_room_for_training, has_run, held, is_unfinished, remove_run
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
-from tpugraphs.training.processes import Processes
 
 PREDICTIONS = "predictions.parquet"
 PREDICTION_COLUMNS = ["graph", "config", "fold", "score", "runtime", "collection"]
@@ -35,7 +35,7 @@ def _check_spared(init: Path, out: Path) -> None:
 
 
 @contextmanager
-def claimed_for_folds(folds: int, options: Options, processes: Processes) -> Iterator[Path | None]:
+def claimed_for_folds(folds: int, options: Options, distributed: DistributedContext) -> Iterator[Path | None]:
     """Hold `out`, and yield where to write the folds and the predictions. If the block ends well, they are in `out`."""
     if options.out is None:
         yield None
@@ -44,16 +44,16 @@ def claimed_for_folds(folds: int, options: Options, processes: Processes) -> Ite
     if isinstance(options.init, str | os.PathLike):
         _check_spared(as_path(options.init), out)
     replacement = out / _REPLACEMENT
-    with held(out) if processes.rank == 0 else nullcontext():
-        if processes.rank == 0:
+    with held(out) if distributed.rank == 0 else nullcontext():
+        if distributed.rank == 0:
             with naming(out):
                 _prepare(out, folds, options.resume, options.overwrite)
-        processes.wait()
+        distributed.wait()
         yield replacement if replacement.exists() else out
-        if processes.rank == 0 and replacement.exists():
+        if distributed.rank == 0 and replacement.exists():
             with naming(out):
                 _replace(out, folds)
-    processes.wait()
+    distributed.wait()
 
 
 def _old_folds(out: Path) -> list[Path]:

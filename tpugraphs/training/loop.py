@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.examples import Example
+from tpugraphs._base.errors import InputError
+from tpugraphs._base.progress import log, track
+from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.scorer import Network, Recipe, Sample
 from tpugraphs.nn.trusting import Trusting
-from tpugraphs.progress import log, track
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.losses import Loss, Targets, learns_scale, noise, total_loss
 from tpugraphs.training.options import Options, Record
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.schedule import SETTLING, Schedule
 from tpugraphs.training.validation import Validation
 
@@ -58,19 +58,19 @@ class Loop:
         valid: Validation,
         recipe: Recipe,
         options: Options,
-        processes: Processes,
+        distributed: DistributedContext,
         member: int = 0,
         late: Sequence[Example] = (),
     ) -> None:
         """The `late` examples are held out until the training settles, and are learned from then on."""
-        self.early, self.late, self.valid, self.processes = examples, late, valid, processes
+        self.early, self.late, self.valid, self.distributed = examples, late, valid, distributed
         self.recipe, self.options, self.seed = recipe, options, int(options.seed) + (member << 32)
         start = copy.deepcopy(start)
         _teach(start, examples)
-        self.network, self.best, self.start = (copy.deepcopy(start).to(processes.device) for _ in range(3))
+        self.network, self.best, self.start = (copy.deepcopy(start).to(distributed.device) for _ in range(3))
         self.start.requires_grad_(False)
         # What is validated and kept: the network, or the moving average of its weights.
-        self.candidate = copy.deepcopy(start).to(processes.device) if recipe.averaging else self.network
+        self.candidate = copy.deepcopy(start).to(distributed.device) if recipe.averaging else self.network
         if isinstance(self.network, Trusting):
             self.candidate.trust = self.network.trust
         self.schedule = Schedule.of(recipe, bool(valid.selecting))
@@ -96,12 +96,12 @@ class Loop:
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
             log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.end)
-        shrinkage = self.recipe.shrinkage / self.processes.count
+        shrinkage = self.recipe.shrinkage / self.distributed.count
         objective: nn.Module = _Objective(self.network, self.start, self.options.loss, shrinkage)
-        objective.to(self.processes.device)  # A loss that is a module may have tensors of its own.
-        if self.processes.count > 1:
+        objective.to(self.distributed.device)  # A loss that is a module may have tensors of its own.
+        if self.distributed.count > 1:
             objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
-        device = self.processes.device
+        device = self.distributed.device
         with torch.random.fork_rng(devices=[device] * (device.type == "cuda")):
             self._train(objective, deadline)
             has_scale = not self.network.calibrated or self._loss_learns_scale()
@@ -122,7 +122,7 @@ class Loop:
             self._record()
         self.network.train()
         steps, began = range(self.step, schedule.end), time.monotonic()
-        for _ in steps if self.processes.rank else track(steps, f"Training {kind}", len(steps)):
+        for _ in steps if self.distributed.rank else track(steps, f"Training {kind}", len(steps)):
             if self.step >= schedule.end:
                 break
             if not self.losses and self.step < schedule.settles_from and self._is_out_of_patience():
@@ -137,7 +137,7 @@ class Loop:
                 self._hurry(deadline, began, self.step - steps.start)
             if self.step == schedule.settles_from:
                 self._begin_to_settle()
-            self.losses.append(self.processes.total(self._take_step(objective)))
+            self.losses.append(self.distributed.total(self._take_step(objective)))
             self.step += 1
             if self.step % schedule.interval == 0 or self.step == schedule.end:
                 self._record()
@@ -149,7 +149,7 @@ class Loop:
     def _loss_learns_scale(self) -> bool:
         """It is tried on the first few samples of the training."""
         samples = [self._draw(number, self.early)[1] for number in range(min(len(self.early), _SCALE_SAMPLES))]
-        return learns_scale(self.options.loss, samples, self.processes.device)
+        return learns_scale(self.options.loss, samples, self.distributed.device)
 
     def _begin_to_settle(self) -> None:
         """From the best weights, if they were plainly better than the last, and with the late examples."""
@@ -162,22 +162,22 @@ class Loop:
     def _hurry(self, deadline: float, began: float, taken: int) -> None:
         """Once there is only the time left that settling takes, keep no more steps than fit. Rank 0 has the clock."""
         now = time.monotonic()
-        spent, left = self.processes.gathered((now - began, deadline - now))[0]
+        spent, left = self.distributed.gathered((now - began, deadline - now))[0]
         fitting = taken * left / spent
         if left < SETTLING * spent and self.step + fitting < self.schedule.end - 1:
             self.schedule.finish(self.step, fitting)
 
     def _take_step(self, objective: nn.Module) -> float:
-        processes = self.processes
+        distributed = self.distributed
         examples = [*self.early, *self.late] if self.step >= self.schedule.settles_from else self.early
-        size = max(min(self.network.graphs_a_step, len(examples)), processes.count)
-        numbers = range(self.step * size, (self.step + 1) * size)[processes.rank :: processes.count]
+        size = max(min(self.network.graphs_a_step, len(examples)), distributed.count)
+        numbers = range(self.step * size, (self.step + 1) * size)[distributed.rank :: distributed.count]
         samples, targets = zip(*(self._draw(number, examples) for number in numbers), strict=True)
         self._seed_torch(numbers[0])
         loss = objective(list(samples), list(targets), size)
         self.optimizer.zero_grad()
         # DistributedDataParallel takes the mean of the processes' gradients, where their sum is wanted.
-        (loss * processes.count).backward()
+        (loss * distributed.count).backward()
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
             remedy = "lower the learning rate" if self.step else "look for a root or a log of 0 in its layers or loss"
             raise InputError(
@@ -207,7 +207,7 @@ class Loop:
     def _seed_torch(self, number: int) -> None:
         seed = int(np.random.SeedSequence([self.seed, _DROPOUT, number]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
-        if self.processes.device.type == "cuda":
+        if self.distributed.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
     @torch.no_grad()
@@ -221,16 +221,16 @@ class Loop:
 
     def _record(self) -> None:
         record: Record = {"step": self.step} | ({"loss": float(np.mean(self.losses))} if self.losses else {})
-        self.processes.share_buffers(self.candidate)
+        self.distributed.share_buffers(self.candidate)
         valid = Validation([], self.valid.others) if self.has_late_ones else self.valid
-        record |= valid.record(self.candidate.eval(), self.recipe.settles, self.processes)
+        record |= valid.record(self.candidate.eval(), self.recipe.settles, self.distributed)
         self.network.train()
         self.records.append(record)
         self.losses = []
         if self._best() == len(self.records) - 1:
             self.best.load_state_dict(self.candidate.state_dict())
         self._save()
-        if self.on_record and self.processes.rank == 0:
+        if self.on_record and self.distributed.rank == 0:
             self.on_record(self.records)
 
     def _merits(self) -> np.ndarray:
@@ -263,7 +263,7 @@ class Loop:
 
     def _save(self) -> None:
         self.saved = time.monotonic()
-        if self.checkpoint and self.processes.rank == 0:
+        if self.checkpoint and self.distributed.rank == 0:
             ends = {"settles_from": self.schedule.settles_from, "end": self.schedule.end}
             progress = {"step": self.step, "losses": self.losses, "records": self.records, **ends}
             write_checkpoint(self.checkpoint, self._weights(), self.optimizer, progress)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tpugraphs.errors import InputError, check_takes, wrong_kind
-from tpugraphs.features.examples import Summary
+from tpugraphs._base.errors import InputError, check_takes, wrong_kind
+from tpugraphs.nn.features.examples import Summary
 
 # A name in `LOSSES`, or a function of one graph's scores and log runtimes.
 Loss = str | Callable[[Tensor, Tensor], Tensor]

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from tpugraphs.errors import InputError, check_flags, check_takes, whole_number, wrong_kind
-from tpugraphs.io.atomic import PathLike
+from tpugraphs._base.atomic import PathLike
+from tpugraphs._base.errors import InputError, check_flags, check_takes, whole_number, wrong_kind
 
 if TYPE_CHECKING:  # The commands read this module, and `--help` loads no torch.
-    from tpugraphs.features.sources import Graphs
     from tpugraphs.model.cost_model import CostModel
+    from tpugraphs.nn.features.sources import Graphs
     from tpugraphs.training.losses import Loss
 
 # A line of the metrics.

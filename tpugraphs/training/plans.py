@@ -8,15 +8,15 @@ from typing import Any
 import torch
 import xxhash
 
-from tpugraphs.errors import InputError, naming
-from tpugraphs.features.examples import Example
+from tpugraphs._base.atomic import replacing
+from tpugraphs._base.errors import InputError, naming
 from tpugraphs.graph.graphs import Kind
-from tpugraphs.io.atomic import replacing
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
 from tpugraphs.model.manifest import FORMAT_VERSION
 from tpugraphs.model.registry import BUILT_IN, scorer_class
 from tpugraphs.model.runs import stored_state
+from tpugraphs.nn.features.examples import Example
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options
 
@@ -88,7 +88,7 @@ def read_plan(folder: Path) -> Plan | None:
         if plan is None and is_unfinished(folder):
             raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {ANEW}")
     if plan and "format_version" not in plan:
-        from tpugraphs.legacy.formats import upgraded_plan
+        from tpugraphs.model.legacy.formats import upgraded_plan
 
         return upgraded_plan(plan)
     return plan

@@ -6,8 +6,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.examples import NO_FEATURES, Example
+from tpugraphs._base.errors import InputError
+from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble, Provenance
@@ -22,11 +22,11 @@ from tpugraphs.model.folders import (
 )
 from tpugraphs.model.registry import scorer_class
 from tpugraphs.model.runs import RunFiles, read_run
-from tpugraphs.progress import log
-from tpugraphs.training.fitting import Journal, fit
+from tpugraphs.nn.features.examples import NO_FEATURES, Example
+from tpugraphs.training.distributed import DistributedContext
+from tpugraphs.training.fitting import MetricsLogger, fit
 from tpugraphs.training.options import Options, Record
 from tpugraphs.training.plans import Plan, begin, check_same, plan_of, read_plan
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.starts import Start, kept, starting_points
 
 
@@ -39,26 +39,26 @@ class Destination:
 
 
 @contextmanager
-def claimed(folder: Path | None, options: Options, processes: Processes) -> Iterator[Destination]:
+def claimed(folder: Path | None, options: Options, distributed: DistributedContext) -> Iterator[Destination]:
     """Hold the folder against other trainings, having checked that it may be written."""
     if folder is None:
         if options.resume:
             raise InputError("resume needs the folder of the run, in `out`")
         yield Destination()
         return
-    with held(folder) if processes.rank == 0 else nullcontext():
-        processes.wait()
+    with held(folder) if distributed.rank == 0 else nullcontext():
+        distributed.wait()
         began = read_plan(folder) if options.resume else None
         if began is None:
             check_free(folder, options.overwrite)
             if options.resume:
                 log.warning("There is no run to resume in %s, so a new one starts", folder)
-        processes.wait()
+        distributed.wait()
         try:
             yield Destination(folder, began)
         except Exception:
             # A network that fails at its first step should not need `overwrite` once it is mended.
-            if processes.rank == 0 and holds_no_weights(folder):
+            if distributed.rank == 0 and holds_no_weights(folder):
                 forget_training(folder)
             raise
 
@@ -68,7 +68,7 @@ def run_training(
     candidates: list[Example],
     start: Start,
     options: Options,
-    processes: Processes,
+    distributed: DistributedContext,
     destination: Destination,
     notes: int = logging.WARNING,
     deadline: float | None = None,
@@ -80,35 +80,35 @@ def run_training(
         if (folder / MANIFEST).exists() and not is_unfinished(folder):
             log.warning("%s is already finished", folder)
             return CostModel(*read_run(folder))
-    elif folder and processes.rank == 0:
+    elif folder and distributed.rank == 0:
         begin(folder, plan_of(options, examples + candidates, starts))
-    processes.wait()
+    distributed.wait()
 
-    journal, ensembles = Journal(folder, options.callbacks, deadline), {}
+    logger, ensembles = MetricsLogger(folder, options.callbacks, deadline), {}
     for kind, ensemble in starts.items():
         if scorer_class(options.arch).features is NO_FEATURES:
             ensembles[kind] = ensemble
         elif mine := [example for example in examples if example.summary.kind == kind]:
             valid = [example for example in candidates if example.summary.kind == kind]
-            ensembles[kind] = fit(ensemble, mine, valid, options, processes, journal, notes)
+            ensembles[kind] = fit(ensemble, mine, valid, options, distributed, logger, notes)
             if kind == "layout" and options.init is None and (destination.began or {}).get("may_be_pretrained"):
                 ensembles[kind] = _having_seen_the_corpus(ensembles[kind])
         else:
             ensembles[kind] = kept(kind, start)
             origin = "shipped" if ensembles[kind].shipped else "initial"
             log.log(notes, "No usable %s graphs: keeping the %s %s weights", kind, origin, kind)
-    model = _continuing(start, ensembles, journal.metrics)
+    model = _continuing(start, ensembles, logger.metrics)
 
-    processes.wait()
-    if folder and processes.rank == 0:
+    distributed.wait()
+    if folder and distributed.rank == 0:
         RunFiles.of(model.ensembles, model.known, model.metrics).write(folder)
         remove_checkpoints(folder)
-    processes.wait()
+    distributed.wait()
     return model
 
 
 def _having_seen_the_corpus(ensemble: Ensemble) -> Ensemble:
-    from tpugraphs.legacy.formats import pretraining
+    from tpugraphs.model.legacy.formats import pretraining
 
     return replace(ensemble, provenance=Provenance.union([ensemble.provenance, Provenance(**pretraining())]))
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.examples import Example, FeatureSet
+from tpugraphs._base.atomic import PathLike
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import KINDS, Kind
-from tpugraphs.io.atomic import PathLike
 from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
 from tpugraphs.model.runs import as_class
 from tpugraphs.nn.design_check import check_design
+from tpugraphs.nn.features.examples import Example, FeatureSet
 from tpugraphs.nn.output_check import check_outputs_unchanged
 from tpugraphs.nn.scorer import build
 from tpugraphs.nn.trusting import Trusting

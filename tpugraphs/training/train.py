@@ -1,15 +1,15 @@
 """Training, as users call it."""
 
-from tpugraphs.errors import InputError
-from tpugraphs.features.examples import NO_FEATURES
-from tpugraphs.features.sources import Graphs, sources
-from tpugraphs.io.atomic import as_path
+from tpugraphs._base.atomic import as_path
+from tpugraphs._base.errors import InputError
+from tpugraphs._base.progress import silence
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.registry import scorer_class
-from tpugraphs.progress import silence
+from tpugraphs.nn.features.examples import NO_FEATURES
+from tpugraphs.nn.features.sources import Graphs, sources
 from tpugraphs.training.data import read_examples
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options, as_keywords, checked
-from tpugraphs.training.processes import Processes
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import resolve
 
@@ -27,16 +27,16 @@ def train(graphs: Graphs, options: Options) -> CostModel:
     `out`, the run is saved there, with checkpoints from which `resume` continues it. Unset, `steps` and the rest of
     the recipe follow from the architecture and the data. `keep_damaged` keeps graphs whose repeats differ widely.
     """
-    options, processes = checked(options), Processes.join(options.device)
+    options, distributed = checked(options), DistributedContext.join(options.device)
     graphs, folder = sources(graphs), None if options.out is None else as_path(options.out)
-    with silence(processes.rank > 0), claimed(folder, options, processes) as destination:
+    with silence(distributed.rank > 0), claimed(folder, options, distributed) as destination:
         began = destination.began or {}
         options.arch = began.get("arch") if options.arch is None else options.arch
         options.keep_damaged |= bool(began.get("keep_damaged"))
         options, start = resolve(options)
         if scorer_class(options.arch).features is NO_FEATURES:
-            return run_training([], [], start, options, processes, destination)
-        examples, candidates = read_examples(graphs, options, processes, start)
+            return run_training([], [], start, options, distributed, destination)
+        examples, candidates = read_examples(graphs, options, distributed, start)
         if not examples:
             raise InputError("there is no graph to train on: one needs labels, and two configs whose runtimes differ")
-        return run_training(examples, candidates, start, options, processes, destination)
+        return run_training(examples, candidates, start, options, distributed, destination)

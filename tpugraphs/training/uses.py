@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass
 from typing import Self
 
-from tpugraphs.display import counted
-from tpugraphs.features.examples import Example
+from tpugraphs._base.display import counted
+from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import LABEL_SOURCES
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.registry import is_network
-from tpugraphs.progress import log
+from tpugraphs.nn.features.examples import Example
 from tpugraphs.training.data import held_out, plentiful, split_by_use, to_judge
 from tpugraphs.training.options import Options
 from tpugraphs.training.validation import Validation

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.evaluation.metrics import kendall_tau
-from tpugraphs.features.examples import Example, Labelled
+from tpugraphs.nn.features.examples import Example, Labelled
 from tpugraphs.nn.scorer import Scorer
 from tpugraphs.nn.trust import RADII
 from tpugraphs.nn.trusting import Trusting
+from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Record
-from tpugraphs.training.processes import Processes
 
 _METRICS = ("valid_tau", "valid_submitted_tau")
 # As many as a test graph has.
@@ -43,28 +43,28 @@ class Validation:
         """The difference in the selecting graphs' mean tau that may be chance."""
         return _tolerance(len(self.selecting))
 
-    def record(self, scorer: Scorer, as_submitted: bool, processes: Processes) -> Record:
+    def record(self, scorer: Scorer, as_submitted: bool, distributed: DistributedContext) -> Record:
         """The validation metrics of a scorer. First the selecting graphs set the radius of its gate, if it has one.
 
         Args:
             scorer: The weights to evaluate.
             as_submitted: Whether to select by tau with ties broken as in a submission, and not by tau-b.
-            processes: Those that share the graphs out.
+            distributed: Those that share the graphs out.
         """
         record: Record = {}
         by, selection = _METRICS.index("valid_submitted_tau" if as_submitted else "valid_tau"), np.zeros(0)
         if isinstance(scorer, Trusting) and self.selecting and not scorer.trust.is_fixed:
-            selection, record = self._choose_radii(scorer, by, processes)
+            selection, record = self._choose_radii(scorer, by, distributed)
         elif self.held_out:
-            selection = _shared_out(self.selecting, lambda each: _sampled_taus(scorer, each)[by], processes)
+            selection = _shared_out(self.selecting, lambda each: _sampled_taus(scorer, each)[by], distributed)
         if reported := [*(() if self.held_out else self.selecting), *self.others]:
-            taus = _shared_out(reported, lambda each: _taus(scorer, each), processes)
+            taus = _shared_out(reported, lambda each: _taus(scorer, each), distributed)
             selection = selection if self.held_out else taus[: len(self.selecting), by]
             record |= _means(taus, reported)
         # In selection an undefined tau counts as 0, so that tying all configs never pays.
         return record | ({"selection_tau": float(np.nan_to_num(selection).mean())} if self.selecting else {})
 
-    def _choose_radii(self, scorer: Trusting, by: int, processes: Processes) -> tuple[np.ndarray, Record]:
+    def _choose_radii(self, scorer: Trusting, by: int, distributed: DistributedContext) -> tuple[np.ndarray, Record]:
         """Returns each graph's tau at the radius that its group has chosen."""
 
         def group_and_taus(example: Example) -> list[float]:
@@ -73,7 +73,7 @@ class Validation:
             taus = [_taus_of(scores, labelled, rows, labelled.log_runtimes[rows], example)[by] for scores in by_radius]
             return [scorer.places(labelled.features).group, *taus]
 
-        table = np.nan_to_num(_shared_out(self.selecting, group_and_taus, processes))
+        table = np.nan_to_num(_shared_out(self.selecting, group_and_taus, distributed))
         groups, taus, chosen = table[:, 0].astype(int), table[:, 1:], np.zeros(len(table), dtype=int)
         for group in np.unique(groups).tolist():
             own = groups == group
@@ -107,10 +107,12 @@ def _tolerance(graphs: int) -> float:
     return _CHANCE / math.sqrt(max(graphs, 1))
 
 
-def _shared_out(examples: Sequence[Example], judge: Callable[[Example], object], processes: Processes) -> np.ndarray:
+def _shared_out(
+    examples: Sequence[Example], judge: Callable[[Example], object], distributed: DistributedContext
+) -> np.ndarray:
     """What `judge` says of each example. Every process judges its share, and learns of all."""
-    by_rank = processes.gathered([judge(example) for example in examples[processes.rank :: processes.count]])
-    return np.array([by_rank[place % processes.count][place // processes.count] for place in range(len(examples))])
+    by_rank = distributed.gathered([judge(example) for example in examples[distributed.rank :: distributed.count]])
+    return np.array([by_rank[place % distributed.count][place // distributed.count] for place in range(len(examples))])
 
 
 def _means(taus: np.ndarray, examples: Sequence[Example]) -> Record:

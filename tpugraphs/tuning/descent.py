@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tpugraphs.correction.probing import best_options
 from tpugraphs.graph.knobs import Knobs
+from tpugraphs.model.correction.probing import best_options
 
 _ROUNDS = 8
 _MOVES_A_ROUND = 2048

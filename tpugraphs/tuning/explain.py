@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs.correction.measurements import Measurements
-from tpugraphs.correction.tile import raggedness
-from tpugraphs.display import Displayed, Table, counted
+from tpugraphs._base.display import Displayed, Table, counted
+from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.graph.graphs import Config, Graph, TileGraph, check_graph
 from tpugraphs.graph.ordering import ranking
+from tpugraphs.model.correction.measurements import Measurements
+from tpugraphs.model.correction.tile import raggedness
 from tpugraphs.model.loading import model_or_shipped
 from tpugraphs.nn.parts import Part
-from tpugraphs.physics.tile.timing import KernelTime
 
 _ROWS, _NODES_IN_A_ROW = 10, 3
 _HEADERS = ("cost", "node", "what", "change", "source")

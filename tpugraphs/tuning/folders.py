@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tpugraphs.correction.measurements import Measurements
-from tpugraphs.errors import InputError, naming
+from tpugraphs._base.errors import InputError, naming
+from tpugraphs.data.saved_configs import DAMAGE, check_header, config_from_json, config_to_json, write_config
 from tpugraphs.graph.graphs import Config, Graph
-from tpugraphs.io.configs import DAMAGE, check_header, config_from_json, config_to_json, write_config
+from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.tuning.history import Trial, decode_trial, labels_digest
 
 HISTORY, CONFIG = "history.jsonl", "config.json"

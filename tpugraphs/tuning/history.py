@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tpugraphs.errors import InputError, naming
+from tpugraphs._base.atomic import replacing
+from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.locks import exclusive
+from tpugraphs.data.saved_configs import DAMAGE, check_header, config_from_json, config_to_json, header
 from tpugraphs.graph.graphs import Config, Graph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.io.atomic import replacing
-from tpugraphs.io.configs import DAMAGE, check_header, config_from_json, config_to_json, header
-from tpugraphs.io.locks import exclusive
 
 _WHAT = "tuning history"
 

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tpugraphs.display import Displayed, Table, counted
-from tpugraphs.errors import InputError
+from tpugraphs._base.display import Displayed, Table, counted
+from tpugraphs._base.errors import InputError
+from tpugraphs._base.progress import log
+from tpugraphs.data.saved_configs import config_to_json
 from tpugraphs.graph.graphs import Config, TileGraph
 from tpugraphs.graph.layouts import LayoutConfig
-from tpugraphs.io.configs import config_to_json
-from tpugraphs.progress import log
 from tpugraphs.tuning.tuner import Tuner
 
 # The best of many noisy measurements looks better than it is, so a gain must clear the noise twice over.

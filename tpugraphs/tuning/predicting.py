@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs.correction.probing import with_options
-from tpugraphs.display import Displayed, Table
+from tpugraphs._base.display import Displayed, Table
+from tpugraphs.data.saved_configs import config_to_json
 from tpugraphs.graph.description import changes
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.io.configs import config_to_json
+from tpugraphs.model.correction.probing import with_options
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.tuning.descent import descend
 

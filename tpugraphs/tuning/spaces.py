@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tpugraphs.correction.layout import LayoutCorrection
-from tpugraphs.correction.probing import Probes, with_options
-from tpugraphs.correction.tile import TileCorrection
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.graph.tiles import TileConfig
+from tpugraphs.model.correction.layout import LayoutCorrection
+from tpugraphs.model.correction.probing import Probes, with_options
+from tpugraphs.model.correction.tile import TileCorrection
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.tuning.descent import descend
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs.correction.measurements import Measurements
-from tpugraphs.display import counted
-from tpugraphs.errors import InputError, check_flags, whole_number, wrong_kind
+from tpugraphs._base.atomic import PathLike, as_path
+from tpugraphs._base.display import counted
+from tpugraphs._base.errors import InputError, check_flags, whole_number, wrong_kind
 from tpugraphs.evaluation.predictors import Predictor
-from tpugraphs.evaluation.shortlisting import shortlist
+from tpugraphs.evaluation.shortlist import shortlist
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, check_graph
-from tpugraphs.io.atomic import PathLike, as_path
+from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.loading import model_or_shipped
 from tpugraphs.model.measured import check_unit

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from tpugraphs.errors import InputError, naming
+from tpugraphs._base.errors import InputError, naming
 from tpugraphs.graph.layouts import LayoutConfig, NodeLayouts
 from tpugraphs.xla import nnx
 from tpugraphs.xla.calls import Call, Function, Key, freeze, function_name, is_static, opened, static_keys

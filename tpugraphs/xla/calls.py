@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Var
 
-from tpugraphs.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs.xla import nnx
 from tpugraphs.xla.conversion import first_line
 

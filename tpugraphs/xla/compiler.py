@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.xla.environment import compiler_environment
 
 TOPOLOGIES = {"v3": "v3:2x2", "v4": "v4:2x2x1", "v5e": "v5e:2x2", "v5p": "v5p:2x2x1", "v6e": "v6e:2x2"}

@@ -6,7 +6,7 @@ from typing import Any
 from jax.extend.mlir import deserialize_portable_artifact, ir
 from jaxlib import _jax
 
-from tpugraphs.io.hlo import parse_module
+from tpugraphs.data.hlo.module import parse_module
 
 
 def bytecode(module: Any) -> bytes:

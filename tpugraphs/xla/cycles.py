@@ -4,9 +4,9 @@ import math
 import re
 from typing import Any
 
+from tpugraphs.data.hlo import schema
+from tpugraphs.data.hlo.trip_counts import loop_trips
 from tpugraphs.graph.opcodes import ELEMENT_TYPES
-from tpugraphs.io import schema
-from tpugraphs.io.loops import loop_trips
 
 # Near what the compiler's own estimates for large copies come to on TPU v3, counting reads and writes.
 BYTES_PER_CYCLE = 400

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 
 
 def prepare_jax() -> None:

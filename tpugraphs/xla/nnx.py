@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["state"], meta_fields=["number", "structure"])

@@ -16,13 +16,13 @@ from jax.extend.mlir import ir, passmanager
 from jax.extend.mlir.dialects import sdy
 from jax.interpreters.mlir import make_ir_context
 
+from tpugraphs.data.hlo.module import module_instructions, module_program
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.details import Exchange
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.program import Program
-from tpugraphs.io.hlo import module_instructions, module_program
+from tpugraphs.xla.collectives import TO_COLLECTIVES, collective_of, is_collective, placed, shifted_between_devices
 from tpugraphs.xla.conversion import bytecode, first_line, hlo_module, upgraded
-from tpugraphs.xla.exchanges import TO_COLLECTIVES, collective_of, is_collective, placed, shifted_between_devices
 
 # The second pass gives each op the operands that it really gets, such as a weight once it is gathered.
 _PASSES = "builtin.module(sdy-propagation-pipeline,func.func(sdy-insert-explicit-reshards{enable-full-version=true}))"
@@ -213,11 +213,11 @@ def _shapes_by_node(module: Any, shares: dict[int, _OpShares]) -> dict[int, Shap
     for node, instruction in enumerate(instructions):
         mark = _MARK.search(instruction.metadata.op_name)
         if mark and (op := shares.get(int(mark[1]))):
-            is_product = instruction.opcode in (b"convolution", b"dot")
-            note(products if is_product else own, node, op.results)
+            is_matmul = instruction.opcode in (b"convolution", b"dot")
+            note(products if is_matmul else own, node, op.results)
             for position, operand in enumerate(instruction.operand_ids):
-                candidates = op.operands[position : position + 1] if is_product else op.operands
-                note(multiplied if is_product else consumed, nodes[operand], candidates)
+                candidates = op.operands[position : position + 1] if is_matmul else op.operands
+                note(multiplied if is_matmul else consumed, nodes[operand], candidates)
     return _filled(module, consumed | own | multiplied | products)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from jax.extend.mlir import ir
 from jax.interpreters.mlir import make_ir_context
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
+from tpugraphs.data.hlo.module import module_program, warn_of_unknowns
+from tpugraphs.data.hlo.text import check_nesting
 from tpugraphs.graph.program import Program
-from tpugraphs.io.hlo import module_program, warn_of_unknowns
-from tpugraphs.io.hlo_text import check_nesting
 from tpugraphs.xla.conversion import bytecode, first_line, hlo_module, upgraded
 from tpugraphs.xla.sharding import device_program
 

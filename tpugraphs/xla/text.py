@@ -4,9 +4,9 @@ import re
 
 from jaxlib import xla_client
 
-from tpugraphs.errors import InputError
-from tpugraphs.io import schema
-from tpugraphs.io.hlo_text import (
+from tpugraphs._base.errors import InputError
+from tpugraphs.data.hlo import schema
+from tpugraphs.data.hlo.text import (
     check_inferred_tuples,
     check_nesting,
     check_whole,

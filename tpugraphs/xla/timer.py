@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tpugraphs.errors import InputError
+from tpugraphs._base.errors import InputError
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.xla.calls import Function
 from tpugraphs.xla.conversion import first_line

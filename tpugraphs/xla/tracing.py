@@ -10,13 +10,13 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
-from tpugraphs.display import counted
-from tpugraphs.errors import InputError, RankingWarning, naming
+from tpugraphs._base.display import counted
+from tpugraphs._base.errors import InputError, RankingWarning, naming
+from tpugraphs.data.hlo.module import module_instructions, module_program, warn_of_unknowns
 from tpugraphs.graph.candidates import configurable_nodes, draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import TENSORS, Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.program import Program
-from tpugraphs.io.hlo import module_instructions, module_program, warn_of_unknowns
 from tpugraphs.xla import nnx
 from tpugraphs.xla.calls import Call, Function, Key, function_name, opened
 from tpugraphs.xla.conversion import bytecode, first_line, hlo_module

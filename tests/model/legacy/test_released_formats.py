@@ -1,0 +1,96 @@
+"""Each folder of fixtures was written by a release, from simulated labels. Never write one again."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import tpugraphs as tg
+from tpugraphs.analytical.target import V3
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda it: it.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.fixture(params=["layout", "tile"])
+def graph(request, stored):
+    return tg.load(stored / f"{request.param}.npz")
+
+
+@pytest.fixture
+def expected(stored, graph):
+    return json.loads((stored / "expected.json").read_bytes())[graph.kind]
+
+
+@pytest.mark.parametrize("run", ["run", "updated_run"])
+def test_a_run_gives_the_plain_scores_that_it_gave(stored, graph, expected, run):
+    np.testing.assert_allclose(tg.load_model(stored / run).prior_scores(graph), expected["run"], atol=1e-5)
+
+
+def test_all_its_measurements_are_kept_and_correct_its_scores(stored, graph):
+    (file,) = (stored / "updated_run").glob("*.safetensors")
+    (runtimes,) = [array for name, array in load_file(file).items() if re.fullmatch(f"{graph.kind}/.*/runtimes", name)]
+    model = tg.load_model(stored / "updated_run")
+    measured = model.measurements(graph)
+    assert measured.runtimes.tolist() == runtimes.tolist()
+    told = tg.load_model(stored / "run").update(measured.as_graph(graph), range(len(runtimes)), runtimes)
+    np.testing.assert_allclose(model.predict_runtime(graph), told.predict_runtime(graph))
+    assert np.median(np.abs(model.predict_runtime(measured.as_graph(graph)) / runtimes - 1)) < 0.05
+
+
+def test_a_run_keeps_its_log_and_one_of_gnn_can_be_fine_tuned(stored, graph):
+    model = tg.load_model(stored / "run")
+    assert model.metrics == list(map(json.loads, (stored / "run/metrics.jsonl").read_bytes().splitlines()))
+    if "gnn" in repr(model):
+        tuned = tg.train([graph], init=model, steps=1, learning_rate=1e-9, settings={"radius": 100})
+        # Training takes the stored weights to today's analytical model.
+        (network,) = model.ensembles[graph.kind].scorers
+        network.target = V3
+        np.testing.assert_allclose(tuned.predict(graph), model.predict(graph), atol=1e-4)
+
+
+def test_a_history_opens_whole_and_goes_on(stored, graph, expected):
+    tuner = tg.Tuner(graph, listed_only=True, history=stored / f"{graph.kind}_history.jsonl", measured_by="simulation")
+    assert [[tuner.index(it.config), it.runtime, it.noise] for it in tuner.trials] == expected["trials"]
+    assert tuner.ask() not in [None, *(it.config for it in tuner.trials)]
+
+
+def test_a_config_opens_whole(stored, graph, expected):
+    assert tg.load_config(stored / f"{graph.kind}_config.json", graph) == graph.config(expected["config"])
+
+
+def test_a_gnn_run_gives_the_scores_that_it_gave_on_programs_of_every_kind():
+    folder = FIXTURES / "format-2"
+    model, corpus = tg.load_model(folder / "run"), Path(__file__).parents[3] / "data"
+    for name, by_labels in json.loads((folder / "corpus_scores.json").read_bytes()).items():
+        (file,) = corpus.rglob(f"{name}.npz")
+        for labels, scores in by_labels.items():
+            graph = replace(tg.load(file), mandatory=labels == "estimated")
+            np.testing.assert_allclose(model.predict(graph, labels == "measured"), scores, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["layout", "tile"])
+def test_a_stored_sum_of_all_baselines_gives_the_scores_that_it_gave(kind):
+    scores = tg.load_model(FIXTURES / "baselines-1.1/run").predict(tg.load(FIXTURES / f"format-2/{kind}.npz"))
+    np.testing.assert_allclose(
+        scores, json.loads((FIXTURES / "baselines-1.1/scores.json").read_bytes())[kind], atol=1e-5
+    )
+
+
+def test_a_run_that_was_left_unfinished_goes_on_and_knows_what_its_start_has_seen(tmp_path):
+    folder, events = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run"), []
+    graph, options = tg.load(FIXTURES / "format-2/layout.npz"), {"steps": 20, "settings": {"width": 4}}
+    model = tg.train([graph], out=folder, resume=True, callbacks=[events.append], **options)
+    assert [event["step"] for event in events] == list(range(9, 21))
+    assert [record["step"] for record in model.metrics] == list(range(1, 21))
+    (seen,) = (Path(__file__).parents[3] / "data").rglob("mlp_09.npz")
+    assert model.overlap(tg.load(seen)) == "was in the model's training set"

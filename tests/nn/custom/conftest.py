@@ -1,0 +1,1 @@
+from tests.model.conftest import _own_registry  # noqa: F401

@@ -1,0 +1,45 @@
+"""Ways to time a function or a text."""
+
+import pytest
+
+jax = pytest.importorskip("jax", reason='needs pip install ".[jax]"')
+
+from scripts.timing.graphs import graph_of  # noqa: E402
+from tpugraphs.profiler.timing.chips import chip_named  # noqa: E402
+from tpugraphs.profiler.timing.counts import Counts  # noqa: E402
+from tpugraphs.profiler.timing.estimate import Estimate  # noqa: E402
+
+
+def array(dtype, *shape, sharding=None):
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
+
+
+def f32(*shape, **options):
+    return array("float32", *shape, **options)
+
+
+def bf16(*shape, **options):
+    return array("bfloat16", *shape, **options)
+
+
+def s32(*shape):
+    return array("int32", *shape)
+
+
+def estimate(tpu, program, *args):
+    graph = graph_of(program, *args)
+    return Estimate.of(graph, graph.as_written, chip_named(tpu))
+
+
+def seconds(tpu, program, *args):
+    return estimate(tpu, program, *args).seconds
+
+
+def totals(tpu, program, *args):
+    """The counts of a whole run."""
+    work = estimate(tpu, program, *args).kernels.work
+    return Counts(*(work.runs @ work.counts).tolist())
+
+
+def entry(*lines, header="", before=""):
+    return f"HloModule m{header}\n\n{before}ENTRY main {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

@@ -1,0 +1,166 @@
+"""What is fused, by the bytes that pass through the memory of a v3, which keeps nothing on the chip."""
+
+import pytest
+
+import tpugraphs as tg
+from tests.profiler.timing.programs import array, bf16, entry, estimate, f32, graph_of, jax, s32, seconds, totals
+from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.counts import Counts
+from tpugraphs.profiler.timing.estimate import Estimate
+
+jnp, lax = jax.numpy, jax.lax
+SQUARE = f32(1024, 1024)
+PASS = 4 * 1024**2
+
+
+def standardised(x):
+    centred = x - x.mean(1, keepdims=True)
+    return centred * lax.rsqrt(jnp.square(centred).mean(1, keepdims=True))
+
+
+def moments(gradient, first, second, weights):
+    first, second = 0.9 * first + gradient, 0.9 * second + gradient**2
+    return first, second, weights - first / jnp.sqrt(second)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "reads", "writes"),
+    [
+        (lambda x: jnp.tanh(2 * x + 1), 1, 1, 1),
+        (lambda x: jax.nn.gelu(x, approximate=False) + jnp.arctan(x), 1, 1, 1),
+        (lambda x, w, y: jax.nn.gelu(x @ w) + y, 3, 3, 1),
+        (lambda x, w: jnp.exp(x @ w).sum(1), 2, 2, 0),
+        (lambda x, w, v: jnp.tanh(x @ w) @ v, 3, 4, 2),
+        (lambda x, w, v: jax.nn.silu(x @ w) * (x @ v), 3, 5, 2),
+        (lambda x: (x.sum(0), jnp.square(x).sum(0)), 1, 1, 0),
+        (standardised, 1, 3, 1),
+        (jax.nn.softmax, 1, 2, 1),
+        # A maximum along one axis is no part of a softmax along the other.
+        (lambda x: jnp.exp(x - x.max(0)).sum(1), 1, 2, 0),
+        (lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, 3, 5, 2),
+        (moments, 4, 4, 3),
+        (lambda x: x[:512] + x[512:], 1, 1, 0.5),
+        (lambda x: x[:512][:256] + 1, 1, 0.25, 0.25),
+        (lambda x: x.T, 1, 1, 1),
+        (jax.jit(lambda x: x.T, donate_argnums=0), 1, 1, 1),
+        (lambda x: x.T + 1, 1, 2, 2),
+        (lambda x, w: x.T @ w.T, 2, 2, 1),
+        (lambda x: [x + 1] * 2, 1, 2, 2),
+        (lambda x: (y := x + 1, y.at[:8].set(0)), 1, 2, 2),
+        (lambda x: jnp.zeros_like(x), 1, 0, 1),
+        (lambda x: x.reshape(8, 128, 1024) + 1, 1, 1, 1),
+    ],
+)
+def test_passes_over_memory(function, arguments, reads, writes):
+    counts = totals("v3", function, *[SQUARE] * arguments)
+    assert (counts.read_bytes / PASS, counts.written_bytes / PASS) == pytest.approx((reads, writes), abs=0.02)
+
+
+def test_a_reduction_over_broadcasts_stores_nothing_and_avoids_the_lanes():
+    counts = totals("v3", lambda a, b: jnp.square(a[:, None] - b).sum(2), f32(1024, 128), f32(1024, 128))
+    assert (counts.read_bytes, counts.written_bytes, counts.shuffles) == pytest.approx((PASS / 4, PASS, 0), rel=1e-3)
+    assert counts.vector == 3 * 1024 * 128
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("int8", 1), ("float8_e4m3fn", 1), ("int4", 0.5)])
+def test_a_layer_of_quantised_weights_is_sliced_and_converted_within_its_product(dtype, size):
+    def layers(x, weights):
+        return lax.scan(lambda x, w: (x @ w.astype(x.dtype), None), x, weights)[0]
+
+    counts = totals("v3", layers, bf16(8, 1024), array(dtype, 6, 1024, 1024))
+    assert counts.read_bytes == pytest.approx(6 * (size * 1024**2 + 2 * 8 * 1024), rel=1e-3)
+
+
+def test_a_broadcast_that_a_loop_only_hands_on_is_never_stored():
+    def masked(x, row):
+        mask = jnp.broadcast_to(row, x.shape)
+        return lax.fori_loop(0, 5, lambda _, x: x * mask, x)
+
+    counts = totals("v3", masked, SQUARE, f32(1024))
+    assert (counts.read_bytes / PASS, counts.written_bytes / PASS) == pytest.approx((5, 5), abs=0.01)
+
+
+@pytest.mark.parametrize(("tpu", "rows", "stays"), [("v5e", 1024, True), ("v5e", 32_768, False), ("v5p", 1024, False)])
+def test_what_fits_stays_on_the_chip_between_kernels(tpu, rows, stays):
+    counts = totals(tpu, lambda x, w, v: jnp.tanh(x @ w) @ v, f32(rows, 1024), SQUARE, SQUARE)
+    assert (counts.near_bytes, counts.written_bytes) == (2 * 4096 * rows * stays, 4096 * rows * (2 - stays))
+
+
+@pytest.mark.parametrize(("donated", "copies"), [((), 1), (0, 0)])
+def test_an_argument_is_updated_in_place_only_if_it_is_donated(donated, copies):
+    update = jax.jit(lambda cache, new, at: lax.dynamic_update_slice(cache, new, (at, 0)), donate_argnums=donated)
+    counts = totals("v3", update, SQUARE, f32(8, 1024), s32())
+    assert counts.written_bytes == 8 * 4096 + copies * PASS
+
+
+@pytest.mark.parametrize("donated", [(), 0])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: lax.fori_loop(0, 2, lambda i, x: x.at[i].set(0), x),
+        lambda x: lax.fori_loop(0, 2, lambda i, x: lax.fori_loop(0, 2, lambda j, x: x.at[i + j].set(0), x), x),
+        lambda x: lax.cond(x[0, 0] > 0, lambda x: x.at[0].set(0), lambda x: x.at[1].set(0), x),
+    ],
+)
+def test_so_is_one_within_a_loop_or_a_branch(function, donated):
+    counts = totals("v3", jax.jit(function, donate_argnums=donated), SQUARE)
+    assert counts.written_bytes / PASS == pytest.approx(int(donated != 0), abs=0.01)
+
+
+def test_what_is_updated_in_place_and_returned_reaches_memory():
+    assert totals("v5e", lambda x: jnp.tanh(x).at[0].set(0), SQUARE).written_bytes >= PASS
+
+
+def test_layout_constraints_cost_what_their_config_does():
+    def network(images, filters, head):
+        maps = lax.conv_general_dilated(images, filters, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        return jax.nn.relu(maps).reshape(len(images), -1) @ head
+
+    arguments = f32(100, 28, 28, 1), f32(3, 3, 1, 32), f32(28 * 28 * 32, 10)
+    graph = tg.from_jax(network, *arguments, candidates=40)
+    configs = list(map(graph.config, range(0, 40, 8)))
+    expected = [Estimate.of(graph, config, chip_named("v3")).seconds for config in configs]
+    assert max(expected) > 1.1 * expected[0]
+    assert [seconds("v3", tg.xla.apply(network, it), *arguments) for it in configs] == pytest.approx(expected)
+
+
+COMPILED = entry(
+    "x = bf16[1024,1024]{1,0:T(8,128)(2,1)} parameter(0)",
+    "y = bf16[1024,1024]{1,0:T(8,128)(2,1)S(1)} fusion(x), kind=kLoop, calls=first",
+    "turned = bf16[1024,1024]{0,1:T(8,128)(2,1)} copy(y)",
+    "ROOT z = bf16[1,1024,1024]{1,2,0:T(8,128)(2,1)} bitcast(turned)",
+    before="first {\n p = bf16[1024,1024]{1,0} parameter(0)\n n = bf16[1024,1024]{1,0} negate(p)\n"
+    " ROOT a = bf16[1024,1024]{1,0:T(8,128)(2,1)S(1)} add(n, p)\n}\n",
+)
+
+
+def test_a_compiled_module_keeps_its_kernels_and_its_memory_spaces():
+    kernels = estimate("v5e", COMPILED).kernels
+    fusion, copy = (Counts(*row) for row in kernels.work.counts)
+    assert [kernels.graph.program.origins[node].name for node in kernels.work.node] == ["y", "turned"]
+    assert (fusion.read_bytes, fusion.near_bytes, fusion.vector) == (PASS / 2, PASS / 2, 2048)
+    assert (copy.near_bytes, copy.written_bytes, copy.shuffles) == (PASS / 2, PASS / 2, 512)
+
+
+def test_tiles_on_the_arguments_and_the_result_do_not_make_a_module_compiled():
+    plain, tiled = "f32[1024,1024]{1,0}", "f32[1024,1024]{1,0:T(8,128)}"
+    lines = f"x = {tiled} parameter(0)", f"y = {plain} negate(x)", f"z = {plain} abs(y)", f"ROOT r = {tiled} tanh(z)"
+    assert totals("v3", entry(*lines)).written_bytes == PASS
+
+
+def test_scalars_without_tiles_leave_a_module_compiled():
+    lines = "x = f32[1024,1024]{1,0:T(8,128)} parameter(0)", "n = f32[] parameter(1)", "m = f32[] negate(n)"
+    assert estimate("v5p", entry(*lines, "ROOT y = f32[1024,1024]{0,1:T(8,128)} copy(x)")).kernels.dataflow.is_compiled
+
+
+def test_a_module_that_is_compiled_for_the_cpu_takes_about_as_long_as_its_source():
+    function = jax.jit(lambda x, w: jax.nn.gelu(x @ w).sum(0))
+    text = function.lower(SQUARE, SQUARE).compile().as_text()
+    assert "not compiled for a TPU" in tg.profile(graph_of(text)).notes[0]
+    assert 1 <= seconds("v3", text) / seconds("v3", function, SQUARE, SQUARE) < 2
+
+
+def test_a_fusion_in_a_file_of_the_dataset_does_not_make_it_compiled(real_data):
+    profile = tg.profile(next(real_data.glob("npz/layout/xla/default/train/mask_rcnn*")))
+    assert "fusion" in profile.unknown_costs
+    assert len(profile.ops) < 2000

@@ -1,0 +1,289 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tpugraphs as tg
+from scripts.simulate.traces import Op, Run, device, module, product, programs, trace
+from tpugraphs.profiler.traces.recordings import is_trace, recorded
+from tpugraphs.profiler.traces.xplane import MAX_BYTES, OPS, Trace
+
+STEP = Run([("product", 30), ("negated", 4)], start=2)
+PROGRAM = programs({7: product(1024)})
+WHOLE = trace(device([STEP] * 3), PROGRAM)
+LOOP = module(
+    body=[Op("state", "parameter"), Op("first", "negate", ("state",)), Op("second", "exponential", ("first",))],
+    test=[Op("seen", "parameter"), Op("more", "reshape", ("seen",), ())],
+    main=[
+        Op("x", "parameter"),
+        Op("before", "negate", ("x",)),
+        Op("loop", "while", ("before",), calls=("body", "test")),
+    ],
+)
+JSON = b'{"displayTimeUnit":"ns","traceEvents":[{}]}'
+
+
+@pytest.fixture
+def write(tmp_path):
+    def written(content, name="host.xplane.pb"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+        return tmp_path / name
+
+    return written
+
+
+def microseconds(recording):
+    origins = recording.graph.program.origins
+    return pytest.approx({origins[node].name: 1e6 * seconds for node, seconds in recording.op_seconds.items()})
+
+
+def looping(trips):
+    return Run([("before", 1), ("loop", 5.5 * trips + 0.5, ("more", 0.25), *[("first", 2), ("second", 3)] * trips)])
+
+
+def test_a_trace_gives_its_chip_its_program_and_each_ops_mean(write):
+    found = recorded(write(trace(device([STEP, STEP._replace(ops=[("product", 40), ("negated", 6)])]), PROGRAM)))
+    assert (found.tpu, found.graph.name, found.notes) == ("v5e", "jit_step", [])
+    assert found.program == ("jit_step", 7, 2, pytest.approx(42e-6)) and found.programs == [found.program]
+    assert microseconds(found) == {"product": 35, "negated": 5}
+
+
+def test_the_devices_own_clock_counts_where_an_event_has_it(write):
+    plane = device([STEP])
+    plane.lines[1].events[0].duration_ps = 0
+    del plane.lines[1].events[1].stats[:]
+    assert microseconds(recorded(write(trace(plane, PROGRAM)))) == {"product": 30, "negated": 4}
+
+
+def test_other_cores_and_other_lines_are_not_added_in(write):
+    slower = [Run([("product", 90), ("negated", 9)])]
+    first, sparse = device([STEP], number=2), device(slower)
+    first.lines.add(name=b"Async XLA Ops", events=first.lines[1].events)
+    sparse.name += b" SparseCore 0"
+    found = recorded(write(trace(sparse, device(slower, 10), device([], 0), first, PROGRAM)))
+    assert microseconds(found) == {"product": 30, "negated": 4}
+
+
+def test_lines_may_start_at_different_times_and_a_stat_may_name_another(write):
+    plane = device([STEP] * 2)
+    plane.lines[0].timestamp_ns, plane.lines[1].timestamp_ns = 17 * 10**17, 17 * 10**17 - 10**6
+    for event in plane.lines[1].events:
+        event.offset_ps += 10**9
+    plane.stat_metadata.add(key=99).value.name, plane.stats[0].ref_value = b"TPU v3", 99
+    found = recorded(write(trace(plane, PROGRAM)))
+    assert (found.tpu, microseconds(found)) == ("v3", {"product": 30, "negated": 4})
+
+
+@pytest.mark.parametrize(
+    ("kind", "tpu"),
+    [
+        *[("TPU v2", "v2"), ("TPU v3", "v3"), ("TPU v4", "v4"), ("TPU v5 Lite", "v5e"), ("TPU v5", "v5p")],
+        *[("TPU v5p", "v5p"), ("TPU v6 Lite", "v6e"), ("TPU v6e", "v6e"), ("TPU v7x", "v7x"), ("TPU7x", "v7x")],
+    ],
+)
+def test_each_chip_is_known_by_its_names(write, kind, tpu):
+    assert recorded(write(trace(device([STEP], kind=kind), PROGRAM))).tpu == tpu
+
+
+def test_of_several_programs_the_longest_in_all_is_taken_unless_one_is_chosen(write):
+    large = 2**64 - 5
+    others = [Run([("product", 50)], "jit_init", large), Run([("product", 1)], "jit_step", 9)]
+    file = write(trace(device([STEP, *others, STEP]), programs(dict.fromkeys([7, 9, large], product(256)))))
+    assert [it[:3] for it in recorded(file).programs] == [
+        ("jit_step", 7, 2),
+        ("jit_init", large, 1),
+        ("jit_step", 9, 1),
+    ]
+    for chosen in ("jit_init", large, str(large), f"jit_init({large})"):
+        assert microseconds(recorded(file, chosen)) == {"product": 50}
+    with pytest.raises(tg.InputError, match=r"2 programs have that name.*id 7.*id 9"):
+        recorded(file, "jit_step")
+    with pytest.raises(tg.InputError, match=r"no program 'step', but jit_step \(id 7, 2 runs of 36 us\), jit_init"):
+        recorded(file, "step")
+
+
+def test_a_loop_has_its_own_time_and_the_traces_trips(write):
+    found = recorded(write(trace(device([looping(2), looping(6), looping(4)]), programs({7: LOOP}))))
+    assert microseconds(found) == {"before": 1, "loop": 2.25, "more": 0.25, "first": 8, "second": 12}
+    assert list(found.graph.program.trips.values()) == [4]
+    assert found.notes == ["Loops that do not state their trips take the trace's mean, rounded: loop 4."]
+
+
+def test_a_shared_fusion_and_a_call_do_not_count_their_parts_twice(write):
+    proto = module(
+        parts=[Op("p", "parameter"), Op("part", "negate", ("p",))],
+        called=[Op("q", "parameter"), Op("inner", "exponential", ("q",))],
+        main=[
+            Op("x", "parameter"),
+            Op("shared", "fusion", ("x",), calls=("parts",)),
+            Op("call.1", "call", ("shared",), calls=("called",)),
+            Op("call.2", "call", ("call.1",), calls=("called",)),
+        ],
+    )
+    run = Run([("shared", 10, ("part", 9)), ("call.1", 3, ("inner", 3)), ("call.2", 3, ("inner", 3)), ("odd", 2)])
+    found = recorded(write(trace(device([run]), programs({7: proto}))))
+    assert sorted(found.op_seconds.values()) == pytest.approx([1e-6, 3e-6, 3e-6, 9e-6])
+    assert found.notes == ["Events of no instruction of the program take 2 us a run: odd."]
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+@pytest.mark.parametrize("whole", [1, 3])
+def test_runs_that_the_recording_cut_off_are_left_out(write, is_listed, whole):
+    first, last = (Run([op], is_listed=is_listed) for op in STEP.ops[::-1])
+    found = recorded(write(trace(device([first, *[STEP] * whole, last]), PROGRAM)))
+    assert (microseconds(found), found.program[2:]) == ({"product": 30, "negated": 4}, (whole, pytest.approx(36e-6)))
+    assert found.notes == ["The times leave out 2 runs that the trace holds only in part."] * is_listed
+
+
+def test_a_run_cut_off_within_a_loop_or_recorded_without_its_ops_is_left_out(write):
+    runs = [looping(5), Run([], start=9), looping(5), looping(5), looping(1)]
+    found = recorded(write(trace(device(runs), programs({7: LOOP}))))
+    assert (found.program.runs, list(found.graph.program.trips.values())) == (3, [5])
+
+
+def test_an_op_that_only_the_first_run_has_does_not_make_the_last_look_cut(write):
+    found = recorded(write(trace(device([STEP, *[Run([("negated", 4)])] * 2]), PROGRAM)))
+    assert (found.program.runs, microseconds(found), found.notes) == (3, {"product": 10, "negated": 4}, [])
+
+
+def test_it_is_said_when_no_run_is_whole_or_has_ops(write):
+    halves = recorded(write(trace(device([Run([op]) for op in STEP.ops[::-1]]), PROGRAM)))
+    assert not halves.is_whole and "no run of this program whole" in halves.notes[0]
+    bare = recorded(write(trace(device([Run([], start=5)]), PROGRAM), "bare.xplane.pb"))
+    assert (bare.op_seconds, bare.program.seconds) == ({}, pytest.approx(5e-6)) and "no times" in bare.notes[0]
+
+
+def test_a_log_folder_gives_its_newest_trace_of_the_first_host(write, tmp_path):
+    for name in ("b.xplane.pb", "._a.xplane.pb", "a.trace.json.gz"):
+        write(b"not this", f"plugins/profile/2026_02_01_00_00_00/{name}")
+    write(WHOLE, newest := "plugins/profile/2026_02_01_00_00_00/a.xplane.pb")
+    write(b"nor this", "plugins/profile/2025_12_31_23_59_59/a.xplane.pb")
+    assert recorded(tmp_path).notes == [
+        f"The trace is {newest}: the newest of 2 recordings, and there the first of 2 files."
+    ]
+    with pytest.raises(tg.InputError, match="holds a trace of XProf's, which `profile` reads"):
+        tg.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "words"),
+    [
+        (b"", "a.xplane.pb", "empty"),
+        (WHOLE[:-9], "a.xplane.pb", "cut off or damaged: copy the .*xplane.pb file again"),
+        (WHOLE[:50] + bytes(len(WHOLE) - 50), "a.xplane.pb", "cut off or damaged"),
+        (b"version https://git-lfs", "a.xplane.pb", "git lfs pull"),
+        (gzip.compress(WHOLE), "a.xplane.pb.gz", "unpack it first"),
+        (b"HloModule m", "a.txt", "not a trace"),
+        (trace(PROGRAM), "a.xplane.pb", "no TPU in it"),
+        (trace(device([]), PROGRAM), "a.xplane.pb", "no program ran.*block_until_ready"),
+        (trace(device([STEP])), "a.xplane.pb", "not its HLO.*enable_hlo_proto"),
+        (trace(device([STEP, Run([], "jit_b", 8)]), programs({8: LOOP})), "a.xplane.pb", "choose one of jit_b"),
+        (trace(device([STEP], kind="TPU v4 Lite"), PROGRAM), "a.xplane.pb", "TPU v4 Lite.*give one from a v2, v3"),
+        (gzip.compress(JSON), "a.trace.json.gz", r"Give the \*.xplane.pb"),
+        (gzip.compress(JSON), "renamed.gz", r"Give the \*.xplane.pb"),
+        (JSON, "trace.json", r"Give the \*.xplane.pb"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_read_says_what_to_give(write, content, name, words):
+    with pytest.raises(tg.InputError, match=f"{name}: .*{words}"):
+        recorded(write(content, name))
+
+
+def test_a_folder_without_a_trace_says_what_to_give(write, tmp_path):
+    with pytest.raises(tg.InputError, match=r"has no \*.xplane.pb file"):
+        recorded(tmp_path)
+    write(gzip.compress(JSON), "plugins/profile/date/host.trace.json.gz")
+    with pytest.raises(tg.InputError, match="only in JSON"):
+        recorded(tmp_path)
+
+
+def test_a_trace_past_the_limit_is_refused(write):
+    os.truncate(file := write(WHOLE), MAX_BYTES + 1)
+    with pytest.raises(tg.InputError, match="the limit is 2 GiB"):
+        recorded(file)
+
+
+def test_a_program_past_the_limit_is_refused_before_it_is_parsed(write, monkeypatch):
+    monkeypatch.setattr("tpugraphs.profiler.traces.xplane.MAX_NODES", 2)
+    with pytest.raises(tg.InputError, match="jit_step: the program has over 2 instructions"):
+        recorded(write(WHOLE))
+
+
+def test_any_cut_is_refused_and_no_changed_byte_fails_in_another_way(write):
+    content, rng, refused = trace(device([looping(2)] * 2), programs({7: LOOP})), np.random.default_rng(0), 0
+    for size in range(1, len(content), 7):
+        with pytest.raises(tg.InputError):
+            recorded(write(content[:size], f"{size}.xplane.pb"))
+    for at in range(0, len(content), 3):
+        try:
+            recorded(write(content[:at] + rng.bytes(1) + content[at + 1 :], f"changed{at}.xplane.pb"))
+        except tg.InputError:
+            refused += 1
+    assert refused > 50
+
+
+def test_a_trace_is_known_by_its_name_or_its_content(write, tmp_path, layout_file):
+    traces = tmp_path, write(WHOLE, "renamed.pb"), write(gzip.compress(JSON), "a.gz"), tmp_path / "missing.xplane.pb"
+    others = layout_file, write(LOOP, "module.pb"), tmp_path / "missing.pb", "package:function", "x" * 300
+    assert [is_trace(path) for path in (*traces, *others)] == [True] * 4 + [False] * 5
+
+
+@pytest.mark.parametrize("command", ["inspect", "rank"])
+@pytest.mark.parametrize("content", [WHOLE, gzip.compress(JSON)], ids=["xplane", "json"])
+def test_other_commands_name_the_one_that_reads_traces(write, cli, command, content):
+    said = cli(command, write(content, "renamed"), status=2).err
+    assert "this is a trace" in said and "`profile` reads" in said
+
+
+def test_a_trace_is_read_without_jax_or_torch(write):
+    script = "import sys, tpugraphs as tg; tg.calibrate(sys.argv[1]); print({'jax', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script, write(WHOLE)], text=True) == "set()\n"
+
+
+def test_a_trace_that_jax_records_on_the_cpu_has_no_tpu(tmp_path):
+    jax = pytest.importorskip("jax")
+    with jax.profiler.trace(tmp_path):
+        jax.jit(lambda x: x + 1)(1.0).block_until_ready()
+    with pytest.raises(tg.InputError, match="no TPU in it"):
+        recorded(tmp_path)
+
+
+def test_every_answer_for_the_real_traces_is_reproduced(real_data):
+    folder = real_data / "timings/traces"
+    answers = json.loads((folder / "truth.json").read_bytes())["traces"]
+    for name in (name for name in answers if name.endswith(".json.gz")):
+        with pytest.raises(tg.InputError, match=r"Give the \*.xplane.pb"):
+            recorded(folder / name)
+    xplanes = {name: answer for name, answer in answers.items() if name.endswith(".xplane.pb")}
+    assert xplanes
+    for name, answer in xplanes.items():
+        found, devices = recorded(folder / name), Trace.open(folder / name).devices
+        slowest = max(found.op_seconds, key=found.op_seconds.get)
+        per_device = answer.pop("per_device")
+        assert answer == pytest.approx(
+            {
+                "chip": found.tpu,
+                "device_type_string": devices[0].kind,
+                "programs": len(found.programs),
+                "main_program": found.graph.name,
+                "main_program_id": str(found.program.id),
+                "runs": found.program.runs,
+                "mean_us": 1e6 * found.program.seconds,
+                "slowest_op": found.graph.program.origins[slowest].name,
+                "slowest_op_mean_us": 1e6 * found.op_seconds[slowest],
+            },
+            abs=6e-4,
+        )
+        assert [it.name for it in devices] == list(per_device)
+        for core in devices:
+            runs = core.programs[found.program[:2]]
+            means = {core.labels[label].name: it.seconds / it.events for label, it in core.totals(OPS).items()}
+            slowest = max(means, key=means.get)
+            measured = [runs.events, 1e6 * runs.seconds / runs.events, slowest, 1e6 * means[slowest]]
+            assert measured == pytest.approx(list(per_device[core.name].values()), abs=6e-4)

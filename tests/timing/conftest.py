@@ -1,1 +1,0 @@
-import tests.xla.conftest  # noqa: F401  # Four CPU devices.

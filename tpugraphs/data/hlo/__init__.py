@@ -1,0 +1,1 @@
+"""Reading HLO modules, as protobufs or as text, into the nodes and edges that the dataset uses."""

@@ -1,0 +1,1 @@
+"""The Kaggle competition: writing, checking and blending submissions, and `compete`."""

@@ -1,0 +1,46 @@
+"""Scorers that learn nothing."""
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+
+from tpugraphs._base.errors import whole_number
+from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
+from tpugraphs.graph.ordering import config_hashes
+from tpugraphs.nn.baselines.handmade.layout import Forcings
+from tpugraphs.nn.baselines.handmade.tile import config_columns
+from tpugraphs.nn.scorer import Scorer
+
+# Random scores span about as much as the log runtimes of a graph, so that they can join an ensemble.
+_RANDOM_RANGE = 0.1
+
+
+class Analytic(Scorer):
+    """For layout, the time that the padding of each output costs. For tile, the sum of a kernel's times."""
+
+    arch = "analytic"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def score(self, graph: Graph) -> np.ndarray:
+        if isinstance(graph, TileGraph):
+            return logsumexp(config_columns(graph)[1].astype(np.float64), axis=1)
+        assert isinstance(graph, LayoutGraph)
+        forcings = Forcings.of(graph)
+        # On a TPU, operands and copies seldom matter, and counting them ranks worse.
+        padding = np.sum([cost for name, cost in forcings.costs.items() if name != "copy"], axis=0)
+        return forcings.totals(padding * (forcings.tensor % 3 == 0))
+
+
+class Random(Scorer):
+    """A hash of the config, so that even this score depends on nothing but the config."""
+
+    arch = "random"
+
+    def __init__(self, seed: int | None = None) -> None:
+        # A scorer is built under the run's seed.
+        super().__init__(seed=whole_number("seed", torch.initial_seed() if seed is None else seed, 0))
+
+    def score(self, graph: Graph) -> np.ndarray:
+        return config_hashes(graph, self.settings["seed"]) / 2.0**64 * _RANDOM_RANGE
