@@ -11,7 +11,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "kept") as scratch:
         scratch.write_text("half")
         raise KeyboardInterrupt
-    assert [(it.name, it.read_text()) for it in tmp_path.iterdir()] == [("kept", "old")]
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("kept", "old")]
 
 
 def test_a_killed_write_leaves_the_old_file_and_a_hidden_one(tmp_path):
@@ -25,7 +25,7 @@ def test_a_killed_write_leaves_the_old_file_and_a_hidden_one(tmp_path):
     assert [file.read_text() for file in (tmp_path / "kept", *scratch_files(tmp_path))] == ["old", "half"]
 
 
-def test_a_write_in_progress_is_left_alone(tmp_path):
+def test_a_write_leaves_the_scratch_file_of_another_write_alone(tmp_path):
     with replacing(tmp_path / "slow") as slow:
         slow.write_text("first")
         with replacing(tmp_path / "quick") as quick:

@@ -1,4 +1,4 @@
-"""Every command that writes a named file, against an input, a link, a pipe and a private file."""
+"""Runs every command that writes a file with an output that is an input, a link, a pipe or a private file."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ import pytest
 
 import tpugraphs as tg
 
-# The last word is the output, and the bytes are how it starts.
+# Each command's last word is its output, which must start with these bytes.
 COMMANDS = {
     "profile chain.npz --report out.html": b"<!",
     "profile chain.npz --plot out.png": b"\x89PNG",
@@ -78,7 +78,7 @@ def test_a_link_through_a_missing_folder_does_not_replace_an_input(layout_file, 
 
 @POSIX
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
-def test_an_input_is_known_under_any_name(command, dataset, cli, link):
+def test_an_input_is_protected_through_symbolic_and_hard_links(command, dataset, cli, link):
     words, out, _ = command
     source = next(dataset.glob("npz/tile/xla/test/*")) if words[0] == "submit" else Path(words[1])
     before = source.read_bytes()
@@ -88,9 +88,10 @@ def test_an_input_is_known_under_any_name(command, dataset, cli, link):
 
 
 @POSIX
-def test_a_link_stays_and_its_file_keeps_its_mode(command, cli):
+def test_a_linked_output_stays_a_link_and_its_target_keeps_its_mode(command, cli):
     words, out, start = command
-    (kept := Path(f"kept{out.suffix}")).write_text("old")
+    kept = Path(f"kept{out.suffix}")
+    kept.write_text("old")
     kept.chmod(0o640)
     out.symlink_to(kept)
     cli(*words)
@@ -116,13 +117,13 @@ def test_a_pipe_gets_the_result(command, cli):
 
 
 @pytest.mark.parametrize("name", ["x" * 300, "x/" * 3000 + "x", "a.csv/below"], ids=["name", "path", "in a file"])
-def test_a_path_that_cannot_exist_is_one_line(command, cli, name):
+def test_an_impossible_output_path_gives_a_one_line_error(command, cli, name):
     words, out, _ = command
     (line,) = cli(*words[:-1], name + out.suffix, status=2).err.splitlines()
     assert line.startswith(f"tpugraphs: {name}")
 
 
-def test_a_forgotten_name_before_a_pattern_costs_no_graph(layout_file, cli):
+def test_a_report_never_replaces_a_graph_that_a_glob_put_in_its_place(layout_file, cli):
     shutil.copy(layout_file, "another.npz")
     assert "it holds a graph" in cli("evaluate", "--report", "another.npz", "chain.npz", status=2).err
     assert tg.load("another.npz").num_configs == 200
@@ -132,25 +133,25 @@ def test_two_results_do_not_share_a_file(cli):
     assert "this one file" in cli("evaluate", "chain.npz", "--out", "a.csv", "--report", "a.csv", status=2).err
 
 
-def test_the_run_that_is_read_is_an_input(model, cli):
+def test_a_report_never_replaces_a_file_of_the_loaded_run(model, cli):
     model.save("run")
     assert "the input" in cli("evaluate", "chain.npz", "--model", "run", "--report", "run/run.json", status=2).err
     assert repr(tg.load_model("run")) == repr(model)
 
 
-def test_the_demo_keeps_a_submission_of_the_users(cli):
+def test_the_demo_never_replaces_the_users_submission(cli):
     Path("submission.csv").write_text("mine")
     assert "submission.csv" in cli("demo", "--out", ".", status=2).err
     assert Path("submission.csv").read_text() == "mine"
 
 
 @pytest.mark.parametrize("suffix", ["", ".npz"])
-def test_convert_looks_for_no_file_at_a_path_that_is_too_long(cli, suffix):
+def test_convert_refuses_an_output_path_that_is_too_long(cli, suffix):
     assert "too long" in cli("convert", "chain.npz", "--out", "x" * 300 + suffix, status=2).err
 
 
 @POSIX
-def test_standard_output_gets_the_result_alone_after_what_it_holds():
+def test_redirected_standard_output_is_appended_to_and_gets_only_the_result():
     with Path("job.log").open("w") as log:
         print("before", file=log, flush=True)
         command = [sys.executable, "-m", "tpugraphs", "blend", "a.csv", "b.csv", "--out", "/dev/fd/1"]

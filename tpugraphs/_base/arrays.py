@@ -1,103 +1,195 @@
-"""Steps on arrays that NumPy lacks: keys for rows, listed ranges, and connected components."""
+"""Array operations that NumPy lacks: hashing and grouping rows, ragged ranges, and connected components.
+
+A *key* is a 64-bit hash that stands for a row or a multiset. Equal values have equal keys, and collisions are too rare
+to be checked for. A *segment* is a run of consecutive elements in a flat array that holds many lists, as in CSR.
+"""
 
 import numpy as np
 
-_MARKS = np.random.default_rng(0).integers(2**63, size=1024, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+# Fixed random multipliers. They are odd, so multiplying by one modulo 2**64 loses no bits.
+_MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=1024, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
 
 
 def mixed(keys: np.ndarray) -> np.ndarray:
-    """Scrambled keys, whose sum is then a key of their multiset."""
-    keys = (keys.astype(np.uint64) + _MARKS[0]) * _MARKS[1]
+    """Scramble integers with a nonlinear hash, so that the sum of the results is a key of their multiset.
+
+    Args:
+        keys: Integers, of any shape.
+
+    Returns:
+        uint64 hashes of the same shape.
+    """
+    keys = (keys.astype(np.uint64) + _MULTIPLIERS[0]) * _MULTIPLIERS[1]
     keys ^= keys >> np.uint64(32)
-    keys *= _MARKS[2]
+    keys *= _MULTIPLIERS[2]
     return keys ^ (keys >> np.uint64(29))
 
 
 def row_keys(*blocks: np.ndarray) -> np.ndarray:
-    """A key for each row of the blocks side by side. Floats count by their bits.
+    """Hash each row of several arrays that are placed side by side.
 
-    >>> keys = row_keys(np.array([1, 1, 1]), np.float32([[0.5, 2], [0.5, 2], [2, 0.5]]))
-    >>> bool(keys[0] == keys[1] != keys[2])
-    True
+    Args:
+        *blocks: Arrays of shape (rows, ...), with at most 1,024 values a row in total. Floats are hashed by their bits.
+
+    Returns:
+        (rows,) uint64 keys.
+
+    Example:
+        >>> keys = row_keys(np.array([1, 1, 1]), np.float32([[0.5, 2], [0.5, 2], [2, 0.5]]))
+        >>> bool(keys[0] == keys[1] != keys[2])
+        True
     """
-    keys, used = np.zeros(len(blocks[0]), dtype=np.uint64), 0
+    keys = np.zeros(len(blocks[0]), dtype=np.uint64)
+    first_column = 0
     for block in blocks:
-        words = block.view(f"u{block.itemsize}").reshape(len(block), np.prod(block.shape[1:], dtype=int))
-        # A product moves bits only upwards, so a double's high half is folded onto its low half.
+        width = np.prod(block.shape[1:], dtype=int)
+        words = block.view(f"u{block.itemsize}").reshape(len(block), width)
+        # Multiplication carries bits only upwards, so the high half of a 64-bit value is folded onto its low half.
         words = words ^ (words >> np.uint64(32)) if block.itemsize == 8 else words.astype(np.uint64)
-        keys += words @ _MARKS[used : used + words.shape[1]]
-        used += words.shape[1]
+        keys += words @ _MULTIPLIERS[first_column : first_column + width]
+        first_column += width
     return mixed(keys)
 
 
 def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One position of each distinct key, and each key's number among them."""
-    _, numbers = np.unique(keys, return_inverse=True)
-    examples = np.zeros(numbers.max(initial=-1) + 1, dtype=np.int64)
-    examples[numbers] = np.arange(len(keys))
-    return examples, numbers
+    """Group equal keys, and number the groups in ascending order of their keys.
+
+    Args:
+        keys: (n,) sortable values.
+
+    Returns:
+        (groups,) the index of one member of each group, which need not be its first, and (n,) the group of each key.
+
+    Example:
+        >>> representatives, groups = numbered(np.array([7, 3, 7]))
+        >>> groups.tolist()
+        [1, 0, 1]
+    """
+    _, groups = np.unique(keys, return_inverse=True)
+    representatives = np.zeros(groups.max(initial=-1) + 1, dtype=np.int64)
+    representatives[groups] = np.arange(len(keys))
+    return representatives, groups
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Group equal rows exactly, without hashing, and number the groups in the order of their bytes.
+
+    Args:
+        rows: (n, ...) values of any numeric type.
+
+    Returns:
+        (groups,) the index of the first row of each group, and (n,) the group of each row.
+
+    Example:
+        >>> first, groups = distinct_rows(np.array([[2, 1], [0, 5], [2, 1]]))
+        >>> first.tolist(), groups.tolist()
+        ([1, 0], [1, 0, 1])
+    """
+    rows = np.ascontiguousarray(rows)
+    row_bytes = rows.view(f"V{rows[0].nbytes}").ravel() if rows.size else np.zeros(len(rows))
+    _, first, groups = np.unique(row_bytes, return_index=True, return_inverse=True)
+    return first, groups
 
 
 def starts_of(counts: np.ndarray) -> np.ndarray:
+    """Return the offset at which each segment starts: the exclusive cumulative sum of their lengths.
+
+    Args:
+        counts: (segments,) lengths.
+
+    Returns:
+        (segments,) offsets, the first of which is 0.
+    """
     return np.cumsum(counts) - counts
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The ranges that begin at `starts`, one after another.
+    """Concatenate `range(start, start + count)` for each start and count, without a Python loop.
 
-    >>> spans(np.array([10, 20]), np.array([2, 1])).tolist()
-    [10, 11, 20]
+    Args:
+        starts: (ranges,) the first value of each range.
+        counts: (ranges,) the length of each range.
+
+    Returns:
+        (counts.sum(),) integers.
+
+    Example:
+        >>> spans(np.array([10, 20]), np.array([2, 1])).tolist()
+        [10, 11, 20]
     """
     shifts = np.repeat(starts - starts_of(counts), counts)
     return shifts + np.arange(len(shifts))
 
 
 def pairs_within(counts: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For groups of so many consecutive members: each member of a `left` group with each of its `right` one, and
-    which pair of groups that is.
+    """Expand pairs of segments into all pairs of their elements.
 
-    >>> [part.tolist() for part in pairs_within(np.array([2, 1, 2]), np.array([0, 1]), np.array([2, 0]))]
-    [[0, 0, 1, 1, 2, 2], [3, 4, 3, 4, 0, 1], [0, 0, 0, 0, 1, 1]]
+    Args:
+        counts: (segments,) lengths. Elements are numbered through one segment after another.
+        left: (segment pairs,) the first segment of each pair.
+        right: (segment pairs,) the second segment of each pair.
+
+    Returns:
+        Three arrays of shape (element pairs,): the left element, the right element, and the index of the pair of
+        segments that they come from.
+
+    Example:
+        >>> [part.tolist() for part in pairs_within(np.array([2, 1, 2]), np.array([0, 1]), np.array([2, 0]))]
+        [[0, 0, 1, 1, 2, 2], [3, 4, 3, 4, 0, 1], [0, 0, 0, 0, 1, 1]]
     """
-    starts, sizes = starts_of(counts), counts[left] * counts[right]
+    starts = starts_of(counts)
+    sizes = counts[left] * counts[right]
     pair = np.repeat(np.arange(len(sizes)), sizes)
-    row, column = np.divmod(spans(0 * sizes, sizes), counts[right][pair])
+    position_in_pair = spans(np.zeros_like(sizes), sizes)
+    row, column = np.divmod(position_in_pair, counts[right][pair])
     return starts[left][pair] + row, starts[right][pair] + column, pair
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
-    """For sizes, which span ten decades."""
+    """Return `sign(v) * log(1 + |v|)`, which compresses sizes that span ten orders of magnitude.
+
+    Args:
+        values: Numbers of either sign, of any shape.
+
+    Returns:
+        Floats of the same shape.
+    """
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
-def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first position of each distinct row, in the order of their bytes, and each row's number among them.
-
-    >>> [part.tolist() for part in distinct_rows(np.array([[2, 1], [0, 5], [2, 1]]))]
-    [[1, 0], [1, 0, 1]]
-    """
-    rows = np.ascontiguousarray(rows)
-    keys = rows.view(f"V{rows[0].nbytes}").ravel() if rows.size else np.zeros(len(rows))
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
-
-
 def components(pairs: tuple[np.ndarray, np.ndarray], nodes: int) -> np.ndarray:
-    """A number for each node, the same for those that a path of pairs joins."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
+    """Label the connected components of an undirected graph.
 
-    graph = csr_array((np.ones(len(pairs[0])), pairs), (nodes, nodes))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+    Args:
+        pairs: The two ends of each edge, as two arrays of shape (edges,).
+        nodes: The number of nodes, isolated ones included.
+
+    Returns:
+        (nodes,) int64 labels from 0, which are equal for nodes that a path joins.
+    """
+    from scipy.sparse import csgraph, csr_array
+
+    adjacency = csr_array((np.ones(len(pairs[0])), pairs), (nodes, nodes))
+    _, labels = csgraph.connected_components(adjacency, directed=False)
+    return labels.astype(np.int64)
 
 
 def followed(pointers: np.ndarray) -> np.ndarray:
-    """Where each chain of pointers ends. One that goes round in a circle, as a damaged file's may, ends anywhere.
+    """Follow each chain of pointers to its end, by pointer jumping.
 
-    >>> followed(np.array([0, 0, 1, 2, 4])).tolist()
-    [0, 0, 0, 0, 4]
+    Args:
+        pointers: (n,) the index that each element points to. The end of a chain points to itself.
+
+    Returns:
+        (n,) the end of each element's chain. A cycle, which a damaged file may hold, ends at an arbitrary member.
+
+    Example:
+        >>> followed(np.array([0, 0, 1, 2, 4])).tolist()
+        [0, 0, 0, 0, 4]
     """
     for _ in range(len(pointers).bit_length()):
-        if np.array_equal(further := pointers[pointers], pointers):
+        jumped = pointers[pointers]
+        if np.array_equal(jumped, pointers):
             break
-        pointers = further
+        pointers = jumped
     return pointers

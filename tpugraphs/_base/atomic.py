@@ -1,4 +1,4 @@
-"""Writing so that a reader sees the old file or the new one, never a part."""
+"""Atomic file replacement: a reader sees either the old file or the new one, never a partial write."""
 
 import os
 import shutil
@@ -7,39 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tpugraphs._base.errors import InputError, system_errors, wrong_kind
+from tpugraphs._base.errors import system_errors
+from tpugraphs._base.paths import PathLike  # noqa: F401  # MOVED
+from tpugraphs._base.paths import as_path  # noqa: F401  # MOVED
 
-PathLike = str | os.PathLike[str]
-
-
-def as_path(path: PathLike) -> Path:
-    """A user's path, with `~` spelled out.
-
-    `x/../file` names nothing while the folder `x` is missing, and `file` once a writer has made that folder. Such a
-    path is resolved here, so that every check before a write sees what the write would replace.
-
-    Args:
-        path: Text, or a path object.
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise wrong_kind("a path", path)
-    if "\0" in str(path):
-        raise InputError(f"a path cannot hold a NUL character, as {str(path)!r} does")
-    # pathlib's own methods raise on a name such as ~$copy.csv, and on one that is too long.
-    given = os.path.expanduser(path)  # noqa: PTH111
-    if not os.path.exists(given) and os.path.exists(real := os.path.realpath(given)):  # noqa: PTH110
-        return Path(real)
-    return Path(given)
+_UUID_GLOB = 32 * "[0-9a-f]"
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a hidden path beside `path`, which takes its place and its permissions if the block ends well."""
+    """Write to a hidden scratch file, which replaces `path` only if the `with` block raises nothing.
+
+    Args:
+        path: The file to create or replace. Missing folders are created, and an existing file's permissions are kept.
+
+    Yields:
+        The scratch file, which is empty and lies in the same folder as `path`.
+
+    Raises:
+        InputError: In place of any `OSError`, including one from the block.
+    """
     target = as_path(path).absolute()
     scratch = target.parent / f".{uuid.uuid4().hex}.part"
     with system_errors(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-        # What will replace a private file is private from its first byte.
+        # The old file may be private, so its replacement is private from the first byte.
         scratch.touch(0o600 if target.exists() else 0o666)
         try:
             yield scratch
@@ -50,15 +42,28 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def scratch_files(folder: Path) -> list[Path]:
-    """Of writes that are going on there, or were killed."""
-    return list(folder.glob(f".{'[0-9a-f]' * 32}.part*"))
+    """List the scratch files of atomic writes that are in progress or were killed.
+
+    Args:
+        folder: Where to look. Subfolders are not searched.
+
+    Returns:
+        The files, in no particular order.
+    """
+    return list(folder.glob(f".{_UUID_GLOB}.part*"))
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """As far as there is an old file, and this user and this file system allow."""
+    """Copy a file's mode, group and owner, as far as this user and this file system allow.
+
+    Args:
+        old: The file to copy them from. If it is missing, nothing happens.
+        new: The file to change.
+    """
     with suppress(OSError):
         status = old.stat()
         shutil.copymode(old, new)
         if hasattr(os, "chown"):
+            # The group goes first, as only root may change the owner.
             os.chown(new, -1, status.st_gid)
             os.chown(new, status.st_uid, -1)

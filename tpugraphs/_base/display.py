@@ -1,4 +1,7 @@
-"""Tables for the terminal and the notebook. Whatever a cell holds is shown as text."""
+"""Formatting numbers, and showing tables in a terminal or a notebook.
+
+The content of a cell is always shown as text: it is never interpreted as markup, HTML or terminal escapes.
+"""
 
 import html
 import io
@@ -7,110 +10,216 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_NARROWEST, _LONGEST_UNBROKEN = 60, 14
+_MIN_WRAP_WIDTH = 60
+_UNLIMITED_WIDTH = 10_000
+# An HTML cell of up to this many characters, such as a figure and its unit, is kept on one line.
+_MAX_UNBROKEN_LENGTH = 14
+_SI_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 def printable(text: str) -> str:
-    r"""`text` on one line, with control characters spelled out, so that no name can steer a terminal.
+    r"""Escape control characters, so that a name from a file cannot send commands to a terminal.
 
-    >>> print(printable("a\x1b[2J\n"))
-    a\x1b[2J\n
+    Args:
+        text: Any string.
+
+    Returns:
+        The text on one line.
+
+    Example:
+        >>> print(printable("a\x1b[2J\n"))
+        a\x1b[2J\n
     """
-    return "".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in text)
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def number(value: float | None, form: str = ".3f", missing: str = "undefined") -> str:
-    return missing if value is None or math.isnan(value) else format(value, form)
+    """Format a number that may be missing.
+
+    Args:
+        value: A number, NaN or None.
+        form: A format specification, as the built-in `format` takes.
+        missing: The text for NaN and None.
+
+    Returns:
+        Text such as "0.125".
+    """
+    if value is None or math.isnan(value):
+        return missing
+    return format(value, form)
 
 
 def percent(value: float | None) -> str:
+    """Format a fraction as a percentage.
+
+    Args:
+        value: A fraction, NaN or None.
+
+    Returns:
+        Text such as "12.50%", or "-" for NaN and None.
+    """
     return number(value, ".2%", "-")
 
 
 def duration(seconds: float) -> str:
+    """Format a time in s, ms or us.
+
+    Args:
+        seconds: A time of 0 or more.
+
+    Returns:
+        Up to four significant digits, and the unit.
+
+    Example:
+        >>> [duration(seconds) for seconds in (0.0123456, 2e-7, 4000)]
+        ['12.35 ms', '0.2 us', '4,000 s']
     """
-    >>> duration(0.0123456), duration(2e-7), duration(4000)
-    ('12.35 ms', '0.2 us', '4,000 s')
-    """
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:,.4g} {unit}"
+    if seconds >= 1:
+        return f"{seconds:,.4g} s"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:,.4g} ms"
+    return f"{seconds * 1e6:,.4g} us"
 
 
 def byte_count(count: float) -> str:
+    """Format a size in decimal units, in which a kB is 1,000 bytes.
+
+    Args:
+        count: The number of bytes.
+
+    Returns:
+        Text such as "512 B" or "1.5 MB".
+    """
     from rich.filesize import decimal
 
     return decimal(round(count)) if count >= 1000 else f"{round(count)} B"
 
 
 def flop_count(count: float) -> str:
+    """Format an amount of arithmetic with an SI prefix.
+
+    Args:
+        count: The number of floating-point operations.
+
+    Returns:
+        Up to four significant digits, and the unit.
+
+    Example:
+        >>> [flop_count(count) for count in (12, 1.97e14)]
+        ['12 FLOP', '197 TFLOP']
     """
-    >>> flop_count(12), flop_count(1.97e14)
-    ('12 FLOP', '197 TFLOP')
-    """
-    thousands = min(int(math.log10(max(count, 1)) / 3), 6)
-    return f"{count / 1000**thousands:,.4g} {' kMGTPE'[thousands].strip()}FLOP"
+    power = min(int(math.log10(max(count, 1)) / 3), len(_SI_PREFIXES) - 1)
+    return f"{count / 1000**power:,.4g} {_SI_PREFIXES[power]}FLOP"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Format a count with its noun, which is plural unless the count is 1.
+
+    Args:
+        count: How many there are.
+        noun: A singular noun whose plural adds an "s".
+
+    Returns:
+        Text such as "1 graph" or "1,200 graphs".
+    """
+    suffix = "" if count == 1 else "s"
+    return f"{count:,} {noun}{suffix}"
 
 
 def some_names(names: Sequence[object], most: int = 5) -> str:
+    """Join the first few items of a list with commas, and count the rest.
+
+    Args:
+        names: The items, which are converted with `str`.
+        most: How many to show.
+
+    Returns:
+        One line of text, which is empty if there are no items.
+
+    Example:
+        >>> some_names([4, 5, 6], 2)
+        '4, 5 and 1 more'
     """
-    >>> some_names([4, 5, 6], 2)
-    '4, 5 and 1 more'
-    """
-    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    text = ", ".join(map(str, names[:most]))
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table. `str(table)` renders it for a terminal, and `table.html()` for a notebook or a report.
+
+    Attributes:
+        title: The line above the table.
+        headers: The names of the columns. Without them there is no header row.
+        rows: The cells, which are converted with `str`. Without rows, only the title and the notes are shown.
+        notes: Paragraphs below the table.
+        wraps: Whether to wrap text to the terminal's width, or to 80 columns where there is no terminal.
+    """
+
     title: str
     headers: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = ()
     notes: Sequence[str] = ()
-    wraps: bool = False  # to the terminal's width, or to 80 columns where there is none
+    wraps: bool = False
 
     def __str__(self) -> str:
         import rich.console
         import rich.table
         import rich.text
 
-        grid = rich.table.Table(*self.headers, box=None, pad_edge=False)
+        def literal(content: object) -> rich.text.Text:
+            return rich.text.Text(printable(str(content)))
+
+        grid = rich.table.Table(*self.headers, box=None, pad_edge=False, show_header=bool(self.headers))
         for row in self.rows:
-            grid.add_row(*(rich.text.Text(printable(str(cell))) for cell in row))
-        grid.show_header = bool(self.headers)
+            grid.add_row(*map(literal, row))
         for column in grid.columns:
             column.overflow = "fold"
-        drawn, width = io.StringIO(), max(shutil.get_terminal_size().columns, _NARROWEST) if self.wraps else 10_000
-        console = rich.console.Console(file=drawn, width=width, color_system=None, force_jupyter=False)
-        title, *notes = (rich.text.Text(printable(line)) for line in (self.title, *self.notes))
-        for part in (title, *[grid] * bool(self.rows), *notes):
-            console.print(part)
-        return "\n".join(line.rstrip() for line in drawn.getvalue().splitlines())
+
+        output = io.StringIO()
+        width = max(shutil.get_terminal_size().columns, _MIN_WRAP_WIDTH) if self.wraps else _UNLIMITED_WIDTH
+        console = rich.console.Console(file=output, width=width, color_system=None, force_jupyter=False)
+        console.print(literal(self.title))
+        if self.rows:
+            console.print(grid)
+        for note in self.notes:
+            console.print(literal(note))
+        return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
     def html(self) -> str:
-        def tag(name: str, content: object) -> str:
-            return f"<{name}>{html.escape(printable(str(content)))}</{name}>"
+        """Return the title, the table and the notes as an HTML fragment."""
+        parts = [f"<p>{_html_element('b', self.title)}</p>"]
+        if self.rows:
+            rows = ["".join(_html_element("th", header) for header in self.headers)]
+            rows += ["".join(map(_html_cell, row)) for row in self.rows]
+            grid = "".join(f"<tr>{row}</tr>" for row in rows if row)
+            parts.append(f"<div><table>{grid}</table></div>")
+        parts += [_html_element("p", note) for note in self.notes]
+        return "".join(parts)
 
-        rows = [[tag("th", it) for it in self.headers], *([_cell(it) for it in row] for row in self.rows)]
-        grid = "".join(f"<tr>{''.join(row)}</tr>" for row in rows if row)
-        notes = "".join(tag("p", note) for note in self.notes)
-        return f"<p>{tag('b', self.title)}</p>" + f"<div><table>{grid}</table></div>" * bool(self.rows) + notes
+
+def _html_element(tag: str, content: object) -> str:
+    return f"<{tag}>{html.escape(printable(str(content)))}</{tag}>"
 
 
-def _cell(content: object) -> str:
-    """A figure stays on one line with its unit, an indent stays, and a long path breaks after a slash."""
+def _html_cell(content: object) -> str:
+    """Render a cell so that its indent is kept, a figure stays with its unit, and a long path breaks after a slash."""
     text = printable(str(content))
-    name = text.lstrip(" ")
-    style = ' style="white-space: nowrap"' * (" " in name and len(name) <= _LONGEST_UNBROKEN)
-    return f"<td{style}>{'&ensp;' * (len(text) - len(name))}{html.escape(name).replace('/', '/<wbr>')}</td>"
+    unindented = text.lstrip(" ")
+    indent = (len(text) - len(unindented)) * "&ensp;"
+    is_short_phrase = " " in unindented and len(unindented) <= _MAX_UNBROKEN_LENGTH
+    style = ' style="white-space: nowrap"' if is_short_phrase else ""
+    body = html.escape(unindented).replace("/", "/<wbr>")
+    return f"<td{style}>{indent}{body}</td>"
 
 
 class Displayed:
-    """Something that prints as its tables, and shows them in a notebook."""
+    """A mixin for results that print as tables and render as HTML in a notebook. Subclasses implement `_tables`."""
 
     def _tables(self) -> Sequence[Table]:
+        """Return the tables to show, from top to bottom."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Keeping two processes from working on one run, history or download."""
+"""File locks, which keep two processes from working on the same run, tuning history or download."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,10 +9,18 @@ from tpugraphs._base.errors import InputError, naming
 
 
 def exclusive(lock_file: Path, busy: str | None = None, shared: bool = False) -> AbstractContextManager[object]:
-    """Take `lock_file`, until the result's block ends or nothing refers to it. If another holds it, refuse with the
-    message `busy`, or without one wait. Within one process, those who ask for it as `shared` hold it together.
+    """Acquire a lock that excludes other processes. The operating system releases it if this process is killed.
 
-    The operating system releases the lock of a process that was killed.
+    Args:
+        lock_file: The file to lock. It is created, with its folder, if it is missing.
+        busy: The error message if the lock is taken. With None, this call waits for the lock instead.
+        shared: Whether the callers in this process that pass True may hold the lock together.
+
+    Returns:
+        The lock, already held. It is released when its `with` block ends, or when nothing refers to it any more.
+
+    Raises:
+        InputError: If the lock is taken and `busy` is set, or if the file cannot be created.
     """
     lock = FileLock(lock_file, blocking=busy is None, is_singleton=shared, thread_local=False)
     with naming(lock_file.parent):

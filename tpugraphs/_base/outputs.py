@@ -1,4 +1,4 @@
-"""The files that a user names for results. Such a file may be replaced, unless it is an input or holds data."""
+"""Writing results to the paths that users name. A result may replace a file, unless that is an input or holds data."""
 
 import os
 import shutil
@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tpugraphs._base.atomic import PathLike, as_path, replacing
+from tpugraphs._base.atomic import replacing
 from tpugraphs._base.errors import InputError, naming, system_errors
+from tpugraphs._base.paths import PathLike, as_path
 
-# No report, table or config has such a name. In `evaluate --report *.npz`, the first graph would be the output.
-_DATA = {
+# What files with these suffixes hold. No report, table or config has such a name, so such an output is a mistake:
+# in `evaluate --report *.npz`, the shell would make the first graph the output.
+_PROTECTED_SUFFIXES = {
     ".npz": "a graph",
     ".pb": "graphs",
     ".hlo": "a program",
@@ -24,28 +26,42 @@ _DATA = {
 def check_outputs(
     outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None] = (), are_graphs: bool = False
 ) -> None:
-    """Refuse, before any work, an output that cannot be written, or that is an input or another of the outputs."""
-    read = {_identity(as_path(file)): file for file in inputs if file is not None}
-    written = set()
-    for output in (output for output in outputs if output is not None):
+    """Check that results can be written to these paths without losing data. Call it before any work is done.
+
+    Args:
+        outputs: The paths that will be written. None stands for an output that was not requested.
+        inputs: The paths that will be read. None is ignored here too.
+        are_graphs: Whether the results are graphs, which may replace a file with a protected suffix such as .npz.
+
+    Raises:
+        InputError: If an output is a folder, an input, another output, or an existing file that is read-only or has
+            a protected suffix.
+    """
+    inputs_by_identity = {_file_identity(as_path(file)): file for file in inputs if file is not None}
+    output_identities = set()
+    for output in outputs:
+        if output is None:
+            continue
         file = as_path(output)
         with naming(output):
             if file.is_dir():
                 raise InputError("it is a folder; name a file")
             if file.exists() and not file.is_file():
                 continue  # A pipe or a device holds nothing that could be lost.
-            identity = _identity(file)
-            if identity in written:
+            identity = _file_identity(file)
+            if identity in output_identities:
                 raise InputError("two results would go to this one file; give each its own")
-            written.add(identity)
-            if file.exists():
-                if identity in read:
-                    raise InputError(f"the result would replace the input {read[identity]}; name another file")
-                _check_replaceable(file, are_graphs)
+            output_identities.add(identity)
+            if not file.exists():
+                continue
+            if identity in inputs_by_identity:
+                source = inputs_by_identity[identity]
+                raise InputError(f"the result would replace the input {source}; name another file")
+            _check_replaceable(file, are_graphs)
 
 
-def _identity(file: Path) -> object:
-    """The same for every name of one file, through links of both kinds."""
+def _file_identity(file: Path) -> object:
+    """Return a value that is equal for all names of one file, through symbolic and hard links."""
     try:
         status = file.stat()
     except OSError:
@@ -54,14 +70,25 @@ def _identity(file: Path) -> object:
 
 
 def _check_replaceable(file: Path, is_graph: bool) -> None:
-    if not is_graph and (held := _DATA.get(file.resolve().suffix.lower())):
-        raise InputError(f"by its name it holds {held}, which the result would replace; name another file")
+    if not is_graph:
+        content = _PROTECTED_SUFFIXES.get(file.resolve().suffix.lower())
+        if content:
+            raise InputError(f"by its name it holds {content}, which the result would replace; name another file")
     if not os.access(file, os.W_OK):
         raise InputError("the file is read-only")
 
 
 def standard_stream(path: PathLike) -> int | None:
-    """The descriptor of standard output or error, if `path` leads there. The file behind one is the shell's to keep."""
+    """Find out whether a path leads to standard output or standard error.
+
+    The shell may have redirected such a stream to a regular file, which must then be written to and not replaced.
+
+    Args:
+        path: An output, such as /dev/stdout.
+
+    Returns:
+        The file descriptor, 1 or 2, or None for any other path.
+    """
     for descriptor in (1, 2):
         with suppress(OSError):
             if os.path.samestat(as_path(path).stat(), os.fstat(descriptor)):
@@ -71,17 +98,32 @@ def standard_stream(path: PathLike) -> int | None:
 
 @contextmanager
 def writing(path: PathLike, is_graph: bool = False) -> Iterator[Path]:
-    """Yield a path to write to. If the block ends well, the content goes where `path` leads: through a link,
-    or into a pipe or a device."""
+    """Write a result to a scratch file, which is delivered to `path` only if the `with` block raises nothing.
+
+    A regular file is replaced atomically. A symbolic link stays, and its target is replaced. A pipe, a device or
+    a standard stream gets a copy of the content.
+
+    Args:
+        path: The output that the user named.
+        is_graph: Whether the result is a graph, which may replace a file with a protected suffix such as .npz.
+
+    Yields:
+        The scratch file to write to.
+
+    Raises:
+        InputError: If `check_outputs` refuses the path, or the write fails.
+    """
     file = as_path(path)
     check_outputs([file], are_graphs=is_graph)
     descriptor = standard_stream(file)
     if descriptor is None and (file.is_file() or not file.exists()):
-        with replacing(os.path.realpath(file) if file.is_symlink() else path) as scratch:
+        target = os.path.realpath(file) if file.is_symlink() else path
+        with replacing(target) as scratch:
             yield scratch
         return
     with system_errors(path), tempfile.TemporaryDirectory() as folder:
-        yield (scratch := Path(folder, "content"))
+        scratch = Path(folder, "content")
+        yield scratch
         stream = os.fdopen(os.dup(descriptor), "wb") if descriptor else file.open("wb")
         with stream, scratch.open("rb") as content:
             shutil.copyfileobj(content, stream)

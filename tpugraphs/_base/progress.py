@@ -1,4 +1,4 @@
-"""Notes and progress, on standard error."""
+"""The package's logger and progress bars. Both write to standard error."""
 
 import logging
 import time
@@ -12,28 +12,44 @@ from rich.progress import track as draw_bar
 
 Item = TypeVar("Item")
 
-# Notes are logged as warnings, which Python shows with no set-up, and progress as information.
+# Notes for the user are logged at WARNING, which Python shows without any set-up. Progress is logged at INFO.
 log = logging.getLogger("tpugraphs")
 _SECONDS_BETWEEN_LINES = 10
 
 
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    """Pass `items` through, with a bar on a terminal and an occasional line in the log elsewhere."""
+    """Iterate with a progress bar on a terminal, and elsewhere with a line in the log every ten seconds.
+
+    Args:
+        items: What to iterate over.
+        description: The label of the bar, such as "Reading".
+        total: The expected number of items.
+
+    Yields:
+        The items, unchanged.
+    """
     console = Console(stderr=True)
     if console.is_terminal and log.isEnabledFor(logging.WARNING):
         yield from draw_bar(items, escape(description), total, console=console, transient=True)
         return
-    last = time.monotonic()
+    last_logged = time.monotonic()
     for done, item in enumerate(items):
-        if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
+        if time.monotonic() - last_logged > _SECONDS_BETWEEN_LINES:
             log.info("%s: %d of %d", description, done, total)
-            last = time.monotonic()
+            last_logged = time.monotonic()
         yield item
 
 
 @contextmanager
 def silence(silent: bool = True) -> Iterator[None]:
-    """Drop notes and progress inside, as all but one of several processes should."""
+    """Suppress notes and progress in the `with` block, as all but one process of a distributed run should.
+
+    Args:
+        silent: With False, the block logs as usual.
+
+    Yields:
+        Nothing.
+    """
     level = log.level
     log.setLevel(logging.ERROR if silent else level)
     try:
