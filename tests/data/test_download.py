@@ -17,24 +17,26 @@ GOOD = "npz/tile/xla/test/a_1.npz"
 
 
 def tar(*names, link=None):
-    content, archive = io.BytesIO(), io.BytesIO()
+    content = io.BytesIO()
+    archive = io.BytesIO()
     np.savez(content, noise=np.random.default_rng(0).random(20_000))
-    with tarfile.open(fileobj=archive, mode="w") as it:
+    with tarfile.open(fileobj=archive, mode="w") as writer:
         for name in names:
             member = tarfile.TarInfo(name)
             member.size = content.getbuffer().nbytes
-            it.addfile(member, io.BytesIO(content.getvalue()))
+            writer.addfile(member, io.BytesIO(content.getvalue()))
         if link:
             member = tarfile.TarInfo("npz/link.npz")
-            member.type, member.linkname = tarfile.SYMTYPE, link
-            it.addfile(member)
+            member.type = tarfile.SYMTYPE
+            member.linkname = link
+            writer.addfile(member)
     return archive.getvalue()
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) * server.ranges
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
         server.starts.append(start)
         if self.path != "/npz_tile_xla_test.tar":
             self.send_error(404)
@@ -53,30 +55,30 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Handler) as it:
-        it.content, it.cut, it.md5, it.ranges, it.starts = (
-            tar(GOOD, "npz/tile/xla/test/a_2.npz"),
-            None,
-            None,
-            True,
-            [],
-        )
-        it.url = f"http://127.0.0.1:{it.server_port}"
-        threading.Thread(target=it.serve_forever, args=(0.01,), daemon=True).start()
-        yield it
-        it.shutdown()
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.content = tar(GOOD, "npz/tile/xla/test/a_2.npz")
+        server.cut = None  # the offset at which the connection breaks
+        server.md5 = None
+        server.ranges = True  # whether the Range header is supported
+        server.starts = []  # the first offset of each response so far
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_a_cut_download_resumes(server, tmp_path, cli, ranges):
+def test_an_interrupted_download_resumes(server, tmp_path, cli, ranges):
     command = ("download", "tile:xla", "--split", "test", "--data", tmp_path, "--url", server.url)
-    server.cut, server.md5, server.ranges = 200_000, hashlib.md5(server.content).digest(), ranges
+    server.cut = 200_000
+    server.md5 = hashlib.md5(server.content).digest()
+    server.ranges = ranges
     assert "resumes" in cli(*command, status=2).err
     assert not (tmp_path / "npz/tile/xla/test").exists()
     server.cut = None
     cli(*command)
     assert (server.starts[-1] > 100_000) == ranges
-    assert sorted(it.name for it in tmp_path.rglob("*") if it.is_file()) == ["a_1.npz", "a_2.npz"]
+    assert sorted(path.name for path in tmp_path.rglob("*") if path.is_file()) == ["a_1.npz", "a_2.npz"]
     requests = len(server.starts)
     assert "already there" in cli(*command).err
     assert len(server.starts) == requests
@@ -93,16 +95,16 @@ def test_a_cut_download_resumes(server, tmp_path, cli, ranges):
         (b"<html>Sign in</html>" * 50, "damaged"),
         (tar("README"), "no npz"),
     ],
-    ids=lambda it: it if isinstance(it, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_tar_is_refused_and_leaves_nothing(server, tmp_path, content, cause):
     server.content = content
     with pytest.raises(tg.InputError, match=cause):
         download_split("tile:xla", "test", tmp_path / "data", server.url)
-    assert not [it for it in tmp_path.rglob("*") if it.is_file() or it.name == "test"]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() or path.name == "test"]
 
 
-def test_a_wrong_checksum_and_a_missing_tar(server, tmp_path):
+def test_a_wrong_checksum_and_a_missing_tar_are_reported(server, tmp_path):
     server.md5 = bytes(16)
     for split, cause in (("test", "checksum"), ("train", "404")):
         with pytest.raises(tg.InputError, match=cause):
@@ -117,11 +119,12 @@ def test_two_downloads_at_once_fetch_once(server, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         folders = list(pool.map(lambda _: download_split("tile:xla", "test", tmp_path, server.url), range(2)))
     assert folders == [tmp_path / "npz/tile/xla/test"] * 2
-    assert (server.starts, left_in(tmp_path)) == ([0], ["a_1.npz", "a_2.npz"])
+    assert server.starts == [0]
+    assert left_in(tmp_path) == ["a_1.npz", "a_2.npz"]
 
 
 @pytest.mark.parametrize("unpacked", [False, True])
-def test_what_a_kill_left_is_removed(server, tmp_path, unpacked):
+def test_the_leftovers_of_a_killed_download_are_removed(server, tmp_path, unpacked):
     if unpacked:
         download_split("tile:xla", "test", tmp_path, server.url)
     (tmp_path / ".npz_tile_xla_test.tar.part").write_bytes(server.content)

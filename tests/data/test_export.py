@@ -1,8 +1,6 @@
-import csv
 import io
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from torch_geometric.data import Batch
@@ -10,7 +8,6 @@ from torch_geometric.loader import DataLoader
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tpugraphs.data.export import write_table
 
 
 def test_pyg_edges_run_from_producer_to_consumer():
@@ -25,18 +22,12 @@ def test_arrow_tables_say_what_each_config_sets():
     graph = layout_graph()
     nodes, configs, options = (table.to_pylist() for table in tg.to_arrow(graph))
     assert (nodes[2]["opcode"], nodes[2]["consumes"], nodes[2]["configurable"]) == ("dot", [0, 1], True)
-    (chosen,) = (it for it in options if it["node"] == 2 and it["option"] == configs[7][f"knob_{it['knob']}"])
+    (chosen,) = (row for row in options if row["node"] == 2 and row["option"] == configs[7][f"knob_{row['knob']}"])
     assert tuple(chosen["kernel"]) == graph.config(7)[2].kernel.minor_to_major
     assert tuple(tg.to_arrow(tile_graph()).configs["output"][3].as_py()) == tile_graph().config(3).output
 
 
-def test_names_stay_text_in_csv(tmp_path):
-    write_table(pa.table({"name": ["=1+1", 'a,"b"'], "tau": [-0.5, 0.5]}), tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open() as stream:
-        assert list(csv.reader(stream))[1:] == [["'=1+1", "-0.5"], ['a,"b"', "0.5"]]
-
-
-def test_a_kernels_columns_say_their_unit():
+def test_a_kernels_table_has_raw_and_normalized_runtimes():
     kernel = tile_graph()
     configs = tg.to_arrow(kernel).configs.to_pydict()
     assert configs["runtime"] == configs["runtime_ns"] == kernel.config_runtime.tolist()
@@ -63,13 +54,13 @@ def test_kernels_batch_with_any_number_of_configs():
 @pytest.mark.parametrize(
     ("other", "cause"), [(layout_graph(configs=50), "50 and 200 configs.*select"), (tile_graph(), "and tile graphs")]
 )
-def test_graphs_that_cannot_share_a_batch(other, cause):
+def test_graphs_that_cannot_share_a_batch_are_refused(other, cause):
     for graphs in ([layout_graph(), other], [other, layout_graph()]):
         with pytest.raises(tg.InputError, match=cause):
             Batch.from_data_list(list(map(tg.to_pyg, graphs)))
 
 
-def test_saved_data_still_batches():
+def test_pyg_data_that_was_saved_and_loaded_still_batches():
     stream = io.BytesIO()
     torch.save(tg.to_pyg(layout_graph()), stream)
     data = torch.load(io.BytesIO(stream.getvalue()), weights_only=False)

@@ -8,39 +8,40 @@ import tpugraphs as tg
 from tpugraphs.data.hlo import schema
 
 
+def runs_in(arrays):
+    return list(zip(map(bytes, arrays["node_config_feat"]), arrays["config_runtime"], strict=True))
+
+
 def test_the_layout_protobuf_converts_to_the_datasets_file(real_data, alexnet_file, tmp_path, cli):
     cli("convert", real_data / "pb/module_tuning_data_layout.pb", "--out", tmp_path / "unet.npz")
     with (
-        np.load(tmp_path / "unet.npz") as ours,
-        np.load(real_data / "npz/layout/xla/default/valid/unet_3d.4x4.bf16.npz") as theirs,
+        np.load(tmp_path / "unet.npz") as converted,
+        np.load(real_data / "npz/layout/xla/default/valid/unet_3d.4x4.bf16.npz") as official,
     ):
         for key in ("node_feat", "node_opcode", "edge_index", "node_config_ids", "node_splits"):
-            assert (ours[key].dtype, ours[key].shape, ours[key].tobytes()) == (
-                theirs[key].dtype,
-                theirs[key].shape,
-                theirs[key].tobytes(),
-            )
-        runs = [
-            list(zip(map(bytes, it["node_config_feat"]), it["config_runtime"], strict=True)) for it in (ours, theirs)
-        ]
-    assert len(runs[0]) == 112
-    assert set(runs[0]) <= set(runs[1])
+            assert converted[key].dtype == official[key].dtype
+            assert converted[key].shape == official[key].shape
+            assert converted[key].tobytes() == official[key].tobytes()
+        assert len(runs_in(converted)) == 112
+        assert set(runs_in(converted)) <= set(runs_in(official))
     assert "already there" in cli("convert", alexnet_file, "--out", tmp_path / "unet.npz", status=2).err
 
 
 def test_the_tile_protobuf_holds_15_kernels(real_data, tmp_path, cli):
     file = real_data / "pb/op_tuning_data.pb"
     cli("convert", file, "--out", tmp_path / "kernels")
-    converted = [tg.load(it) for it in sorted((tmp_path / "kernels").iterdir())]
+    converted = [tg.load(path) for path in sorted((tmp_path / "kernels").iterdir())]
     assert len(converted) == 15
-    for ours, direct in zip(converted, tg.load_all(file), strict=True):
-        np.testing.assert_array_equal(ours.runtimes, direct.runtimes)
+    for kernel, direct in zip(converted, tg.load_all(file), strict=True):
+        np.testing.assert_array_equal(kernel.runtimes, direct.runtimes)
     with pytest.raises(tg.InputError, match="load_all"):
         tg.load(file)
 
 
-def test_a_damaged_protobuf_gives_our_error_or_graphs_that_score(real_data, tmp_path, model):
-    clean, random, loaded = (real_data / "pb/op_tuning_data.pb").read_bytes(), np.random.default_rng(0), 0
+def test_a_damaged_protobuf_gives_an_input_error_or_graphs_that_score(real_data, tmp_path, model):
+    clean = (real_data / "pb/op_tuning_data.pb").read_bytes()
+    random = np.random.default_rng(0)
+    loaded = 0
     for _ in range(40):
         data = bytearray(clean)
         for position in random.integers(len(data), size=2):

@@ -1,4 +1,8 @@
-"""The arrays in an npz archive: headers first, then whole or in blocks."""
+"""Streaming arrays out of an npz archive, which is a zip file of .npy members.
+
+Unlike `numpy.load`, this checks an array's header against the size of the archive before it allocates any memory, can
+read an array in blocks, and decompresses with ISA-L, which is several times faster than zlib.
+"""
 
 import io
 import math
@@ -15,13 +19,19 @@ from isal import isal_zlib
 
 from tpugraphs._base.errors import InputError
 
-MAX_INFLATED_BYTES = 64 << 30
-# Deflate cannot shrink anything by more than this.
+_MAX_ARRAY_BYTES = 64 << 30
+# Deflate cannot shrink anything by more than this factor.
 _MAX_DEFLATE_RATIO = 1032
-# A block of this size stays in the processor's cache while it is inflated, checked and hashed.
+# A block of this size stays in the CPU's cache while it is decompressed, checked and hashed.
 _BLOCK_BYTES = 1 << 20
+_MIN_BLOCK_ROWS = 16
 _READ_BYTES = 1 << 16
-_DAMAGE: tuple[Any, ...] = (
+# A zip member starts with 30 bytes, whose last four are the lengths of the name and the extra field that follow.
+_LOCAL_HEADER_BYTES = 30
+_ENCRYPTED_FLAG = 1
+_RAW_DEFLATE = -15
+# What the zip, deflate and .npy parsers raise on a damaged file. NumPy parses a header as a Python literal.
+_PARSE_ERRORS: tuple[Any, ...] = (
     isal_zlib.error,
     zipfile.BadZipFile,
     NotImplementedError,
@@ -34,31 +44,32 @@ _DAMAGE: tuple[Any, ...] = (
 )
 
 
-class _Member:
-    """One stored or deflated member. `zipfile` offers no way to inflate with ISA-L, several times faster."""
+class _MemberReader:
+    """A sequential reader of one stored or deflated zip member. `zipfile` offers no way to use ISA-L."""
 
     def __init__(self, file: BinaryIO, info: zipfile.ZipInfo) -> None:
-        file.seek(info.header_offset + 26)
-        self.position = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+        header_end = info.header_offset + _LOCAL_HEADER_BYTES
+        file.seek(header_end - 4)
+        name_length, extra_length = struct.unpack("<HH", file.read(4))
+        self.file = file
+        self.position = header_end + name_length + extra_length
         self.end = self.position + info.compress_size
-        self.file, self.crc = file, 0
-        self.inflater = isal_zlib.decompressobj(-15) if info.compress_type else None
-
-    def _stored(self, size: int) -> bytes:
-        self.file.seek(self.position)
-        data = self.file.read(min(size, self.end - self.position))
-        self.position += len(data)
-        return data
+        self.crc = 0  # of all that has been read so far
+        self.expected_crc = info.CRC
+        self.inflater = isal_zlib.decompressobj(_RAW_DEFLATE) if info.compress_type else None
 
     def read(self, size: int) -> bytes:
+        """Return exactly the next `size` uncompressed bytes, or raise `EOFError`."""
         parts = []
         while size > 0:
             if self.inflater is None:
-                source = part = self._stored(size)
+                part = self._read_raw(size)
+                is_exhausted = not part
             else:
-                source = self.inflater.unconsumed_tail or self._stored(_READ_BYTES)
-                part = self.inflater.decompress(source, size)
-            if not part and (not source or (self.inflater and self.inflater.eof)):
+                compressed = self.inflater.unconsumed_tail or self._read_raw(_READ_BYTES)
+                part = self.inflater.decompress(compressed, size)
+                is_exhausted = not part and (not compressed or self.inflater.eof)
+            if is_exhausted:
                 raise EOFError("its data ends early")
             parts.append(part)
             size -= len(part)
@@ -66,60 +77,96 @@ class _Member:
         self.crc = isal_zlib.crc32(data, self.crc)
         return data
 
+    def _read_raw(self, size: int) -> bytes:
+        # The readers of several members share one file, so each seeks before it reads.
+        self.file.seek(self.position)
+        data = self.file.read(min(size, self.end - self.position))
+        self.position += len(data)
+        return data
+
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array whose header has been checked against the archive. Its data can be read once."""
+    """An array in an archive, whose header has been checked. Its data can be read once, by `read` or by `blocks`.
+
+    Attributes:
+        key: Its name in the archive, without ".npy".
+        shape: Its shape, from the header.
+        dtype: Its element type, which is never `object`.
+        fortran_order: Whether it is stored column by column.
+    """
 
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype
     fortran_order: bool
-    _member: _Member
-    _crc: int
+    _reader: _MemberReader
 
     def read(self) -> np.ndarray:
+        """Read the whole array.
+
+        Returns:
+            A new, writable array.
+
+        Raises:
+            InputError: If the data is damaged.
+        """
         values = np.empty(math.prod(self.shape), self.dtype)
         step = max(_BLOCK_BYTES // self.dtype.itemsize, 1)
         for start in range(0, len(values), step):
-            values[start : start + step] = self._values(min(step, len(values) - start))
+            values[start : start + step] = self._read_values(min(step, len(values) - start))
         self._check_crc()
         return values.reshape(self.shape, order="F" if self.fortran_order else "C")
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """Consecutive rows, a block at a time. In Fortran order rows are scattered, so all is read first."""
-        row = math.prod(self.shape[1:])
-        step = max(_BLOCK_BYTES // max(row * self.dtype.itemsize, 1), 16)
+        """Read the array in blocks of about 1 MiB. Fortran order scatters each row, so it is read whole first.
+
+        Yields:
+            Consecutive slices along the first axis, which may be read-only.
+
+        Raises:
+            InputError: If the data is damaged. A wrong checksum shows only after the last block.
+        """
+        row_size = math.prod(self.shape[1:])
+        step = max(_BLOCK_BYTES // max(row_size * self.dtype.itemsize, 1), _MIN_BLOCK_ROWS)
         whole = self.read() if self.fortran_order else None
         for start in range(0, self.shape[0], step):
             count = min(step, self.shape[0] - start)
             if whole is None:
-                yield self._values(count * row).reshape(count, *self.shape[1:])
+                yield self._read_values(count * row_size).reshape(count, *self.shape[1:])
             else:
                 yield whole[start : start + count]
         self._check_crc()
 
-    def _values(self, count: int) -> np.ndarray:
+    def _read_values(self, count: int) -> np.ndarray:
         try:
-            return np.frombuffer(self._member.read(count * self.dtype.itemsize), self.dtype)
-        except _DAMAGE as error:
+            return np.frombuffer(self._reader.read(count * self.dtype.itemsize), self.dtype)
+        except _PARSE_ERRORS as error:
             raise InputError(f"{self.key} is damaged: {error}") from None
 
     def _check_crc(self) -> None:
-        if self._member.crc != self._crc:
+        if self._reader.crc != self._reader.expected_crc:
             raise InputError(f"{self.key} is damaged: its checksum is wrong")
 
 
 class Archive:
-    """An open npz file. Keys that nobody asks for are never looked at."""
+    """An open npz file. `key in archive` tells whether it has an array, and only the arrays that are opened are parsed.
+
+    Args:
+        file: A seekable binary file, which must stay open while arrays are read.
+
+    Raises:
+        InputError: If the file is empty, cut off or not a zip file.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._size = file, file.seek(0, io.SEEK_END)
+        self._file = file
+        self._size = file.seek(0, io.SEEK_END)
         if not self._size:
             raise InputError("the file is empty")
         try:
             members = zipfile.ZipFile(file).infolist()
-        except _DAMAGE:
+        except _PARSE_ERRORS:
             raise InputError("the file is cut off, or is not an npz archive") from None
         self._members = {info.filename.removesuffix(".npy"): info for info in members}
 
@@ -127,30 +174,55 @@ class Archive:
         return key in self._members
 
     def open(self, key: str) -> StoredArray:
-        if key not in self:
-            raise InputError(f"the key {key} is missing")
-        info = self._members[key]
-        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
-            raise InputError(f"{key} is encrypted, or compressed in a way that numpy never writes")
-        if not 0 <= info.header_offset <= self._size - info.compress_size:
-            raise InputError(f"{key} is damaged: it lies outside the file")
+        """Read and check the header of an array.
+
+        Args:
+            key: The array's name, without ".npy".
+
+        Returns:
+            The array, whose data has not been read yet.
+
+        Raises:
+            InputError: If the array is missing, damaged, pickled or too large.
+        """
+        info = self._find_member(key)
         try:
-            member = _Member(self._file, info)
-            major, _ = np.lib.format.read_magic(io.BytesIO(member.read(np.lib.format.MAGIC_LEN)))
-            length = member.read(2 if major == 1 else 4)
-            header = io.BytesIO(length + member.read(min(int.from_bytes(length, "little"), _READ_BYTES)))
-            parse = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-            with warnings.catch_warnings(action="ignore"):
-                shape, fortran_order, dtype = parse(header)
-        except _DAMAGE as error:
+            reader = _MemberReader(self._file, info)
+            shape, fortran_order, dtype, header_bytes = _read_npy_header(reader)
+        except _PARSE_ERRORS as error:
             raise InputError(f"{key} is damaged: {str(error).splitlines()[0]}") from None
         if dtype.hasobject:
             raise InputError(f"{key} is an object array, which is never unpickled")
-        claimed = math.prod(shape) * dtype.itemsize
-        held = info.file_size - np.lib.format.MAGIC_LEN - header.tell()
-        if claimed > MAX_INFLATED_BYTES:
-            raise InputError(f"{key} claims shape {shape}, above the limit of {MAX_INFLATED_BYTES >> 30} GiB")
-        ratio = _MAX_DEFLATE_RATIO if info.compress_type else 1
-        if claimed != held or held > info.compress_size * ratio or min(*shape, dtype.itemsize - 1, 0) < 0:
+
+        claimed_bytes = math.prod(shape) * dtype.itemsize
+        if claimed_bytes > _MAX_ARRAY_BYTES:
+            raise InputError(f"{key} claims shape {shape}, above the limit of {_MAX_ARRAY_BYTES >> 30} GiB")
+        data_bytes = info.file_size - header_bytes
+        possible_bytes = info.compress_size * (_MAX_DEFLATE_RATIO if info.compress_type else 1)
+        is_malformed = dtype.itemsize < 1 or any(size < 0 for size in shape)
+        if claimed_bytes != data_bytes or data_bytes > possible_bytes or is_malformed:
             raise InputError(f"{key} claims shape {shape}, which is not what the archive holds")
-        return StoredArray(key, shape, dtype, fortran_order, member, info.CRC)
+        return StoredArray(key, shape, dtype, fortran_order, reader)
+
+    def _find_member(self, key: str) -> zipfile.ZipInfo:
+        if key not in self:
+            raise InputError(f"the key {key} is missing")
+        info = self._members[key]
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & _ENCRYPTED_FLAG:
+            raise InputError(f"{key} is encrypted, or compressed in a way that numpy never writes")
+        if not 0 <= info.header_offset <= self._size - info.compress_size:
+            raise InputError(f"{key} is damaged: it lies outside the file")
+        return info
+
+
+def _read_npy_header(reader: _MemberReader) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """Return an array's shape, whether it is in Fortran order, its dtype, and the number of bytes before its data."""
+    npy = np.lib.format
+    major_version, _ = npy.read_magic(io.BytesIO(reader.read(npy.MAGIC_LEN)))
+    length_field = reader.read(2 if major_version == 1 else 4)
+    length = min(int.from_bytes(length_field, "little"), _READ_BYTES)
+    header = io.BytesIO(length_field + reader.read(length))
+    parse = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        shape, fortran_order, dtype = parse(header)
+    return shape, fortran_order, dtype, npy.MAGIC_LEN + header.tell()

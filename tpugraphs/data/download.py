@@ -1,7 +1,8 @@
-"""Fetching the official tars, and unpacking them so that a split is either whole or absent."""
+"""Downloading the dataset's official tars. A download can be resumed, and a split is either complete or absent."""
 
 import base64
 import hashlib
+import math
 import re
 import shutil
 import tarfile
@@ -21,58 +22,79 @@ from tpugraphs.data.folders import files_below
 OFFICIAL_URL = "https://storage.googleapis.com/download.tensorflow.org/data/tpu_graphs/v0"
 _CHUNK_BYTES = 1 << 16
 _ATTEMPTS = 3
-_UNPACKING = ".unpacking-"
+_TIMEOUT_SECONDS = 60
+_STAGING_PREFIX = ".unpacking-"
 
 
 def download_split(collection: str, split: str, root: Path, base_url: str = OFFICIAL_URL) -> Path:
-    """Fetch one split into `root`, unless it is there. Returns its folder.
+    """Download and unpack one split, unless it is already there.
 
-    While another process fetches from the same collection, this one waits.
+    An interrupted download resumes where it stopped. While another process downloads from the same collection, this
+    call waits.
+
+    Args:
+        collection: One of the dataset's five collections.
+        split: "train", "valid" or "test".
+        root: The dataset's folder. The files go under `root/npz/`.
+        base_url: The address of the folder that holds the tars.
+
+    Returns:
+        The split's folder.
+
+    Raises:
+        InputError: If the server, the tar or the disk fails. The message says which.
     """
     folder = root / "npz" / split_folder(collection, split)
     if collection not in KAGGLE_COLLECTIONS:
         raise InputError(f"{collection} is not a download: it is the folder data/ of the project's repository")
     prefix = f"npz_{collection.replace(':', '_')}"
-    name, lock = f"{prefix}_{split}.tar", root / f".{prefix}.lock"
-    partial = root / f".{name}.part"
+    tar_name = f"{prefix}_{split}.tar"
+    partial = root / f".{tar_name}.part"
     if files_below(folder) and not partial.exists():
         log.info("%s %s is already there", collection, split)
         return folder
-    if lock.exists():
+
+    lock_file = root / f".{prefix}.lock"
+    if lock_file.exists():
         log.info("Waiting for any other download of %s to end", collection)
-    with exclusive(lock):
+    with exclusive(lock_file):
         try:
-            for abandoned in folder.parent.glob(f"{_UNPACKING}*"):
+            for abandoned in folder.parent.glob(f"{_STAGING_PREFIX}*"):
                 shutil.rmtree(abandoned)
             if not files_below(folder):
-                _fetch_and_unpack(f"{base_url.rstrip('/')}/{name}", partial, folder)
+                _fetch_and_unpack(f"{base_url.rstrip('/')}/{tar_name}", partial, folder)
             partial.unlink(missing_ok=True)
         except OSError as error:
             raise InputError(f"{root}: {error.strerror or error}; the same command resumes the download") from None
         finally:
             with suppress(OSError):
-                lock.unlink()
+                lock_file.unlink()
     return folder
 
 
 def _fetch_and_unpack(url: str, partial: Path, folder: Path) -> None:
-    """The server's faults raise `InputError`, and the disk's `OSError`."""
+    """Download a tar to `partial`, and unpack it. A fault of the server raises `InputError`, of the disk `OSError`."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         md5 = _fetch_with_retries(url, partial)
     except InputError as error:
         raise InputError(f"{url}: {error}") from None
     try:
-        with partial.open("rb") as stream:
-            if md5 and base64.b64encode(hashlib.file_digest(stream, "md5").digest()).decode() != md5:
-                raise InputError("the tar is damaged: its checksum is not the one that the server gave")
+        if md5 and _base64_md5(partial) != md5:
+            raise InputError("the tar is damaged: its checksum is not the one that the server gave")
         _unpack(partial, folder)
     except InputError as error:
-        partial.unlink()
+        partial.unlink()  # Resuming cannot repair a bad tar.
         raise InputError(f"{url}: {error}") from None
 
 
+def _base64_md5(file: Path) -> str:
+    with file.open("rb") as stream:
+        return base64.b64encode(hashlib.file_digest(stream, "md5").digest()).decode()
+
+
 def _fetch_with_retries(url: str, partial: Path) -> str | None:
+    """Call `_fetch`, and retry after a broken connection but not after an HTTP error."""
     for _ in range(_ATTEMPTS):
         try:
             return _fetch(url, partial)
@@ -85,47 +107,56 @@ def _fetch_with_retries(url: str, partial: Path) -> str | None:
 
 
 def _fetch(url: str, partial: Path) -> str | None:
-    """Add the missing bytes to `partial`. Returns the whole file's MD5 where the server states one."""
-    held = partial.stat().st_size if partial.exists() else 0
-    # Asking for the last byte again keeps the range valid when the file is already whole.
-    start = max(held - 1, 0)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
-    with requests.get(url, headers=headers, stream=True, timeout=60) as response:
+    """Append the missing bytes to `partial`. Return the whole file's MD5 in base64, if the server states it."""
+    downloaded_bytes = partial.stat().st_size if partial.exists() else 0
+    # Asking for the last byte again keeps the range valid when the file is already complete.
+    start = max(downloaded_bytes - 1, 0)
+    headers = {"Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if response.status_code == requests.codes.range_not_satisfiable and start:
             partial.unlink()
             return _fetch(url, partial)
         response.raise_for_status()
-        size = int(response.headers.get("Content-Length", 0))
+        is_resumed = response.status_code == requests.codes.partial_content
+        num_chunks = math.ceil(int(response.headers.get("Content-Length", 0)) / _CHUNK_BYTES)
         with partial.open("ab") as stream:
-            stream.truncate(start if response.status_code == requests.codes.partial_content else 0)
+            stream.truncate(start if is_resumed else 0)
             chunks = response.iter_content(_CHUNK_BYTES)
-            stream.writelines(track(chunks, f"Fetching {url.rpartition('/')[2]}", -(-size // _CHUNK_BYTES)))
-        stated = re.search(r"md5=([^,\s]+)", response.headers.get("x-goog-hash", ""))
-        return stated[1] if stated else None
+            stream.writelines(track(chunks, f"Fetching {url.rpartition('/')[2]}", num_chunks))
+        md5 = re.search(r"md5=([^,\s]+)", response.headers.get("x-goog-hash", ""))
+        return md5[1] if md5 else None
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix=_UNPACKING, dir=folder.parent) as scratch:
-        staged = Path(scratch, "split")
-        staged.mkdir()
+    """Extract into a hidden staging folder, and rename that to `folder` once it is complete."""
+    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder.parent) as scratch:
+        staging = Path(scratch, "split")
+        staging.mkdir()
         try:
-            with archive.open("rb") as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
-                for member in tar:
-                    path = PurePosixPath(member.name)
-                    if path.is_absolute() or ".." in path.parts or not (member.isfile() or member.isdir()):
-                        raise InputError(f"the tar is refused: {member.name} is a link or escapes the folder")
-                    if member.isfile() and path.suffix == ".npz" and not path.name.startswith("."):
-                        tar.extract(member.replace(name=path.name), staged, filter="data")
-                        if not zipfile.is_zipfile(staged / path.name):
-                            raise InputError(f"the tar is damaged: {member.name} is not an npz archive")
-                # tarfile stops silently at a bad header, or where a file is cut between two members.
-                stream.seek(tar.offset)
-                if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                    raise InputError("the tar is damaged: it has no end mark")
+            _extract_npz_files(archive, staging)
         except tarfile.TarError as error:
             raise InputError(f"the tar is damaged: {error}") from None
-        if not files_below(staged):
+        if not files_below(staging):
             raise InputError("the tar holds no npz files")
         if folder.is_dir() and any(folder.iterdir()):
             raise OSError(f"{folder} is in the way: it holds other files, but no graphs")
-        staged.replace(folder)
+        staging.replace(folder)
+
+
+def _extract_npz_files(archive: Path, folder: Path) -> None:
+    """Extract a tar's npz files directly into `folder`, without the folders that they have in the tar."""
+    with archive.open("rb") as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+        for member in tar:
+            path = PurePosixPath(member.name)
+            if path.is_absolute() or ".." in path.parts or not (member.isfile() or member.isdir()):
+                raise InputError(f"the tar is refused: {member.name} is a link or escapes the folder")
+            if member.isfile() and path.suffix == ".npz" and not path.name.startswith("."):
+                tar.extract(member.replace(name=path.name), folder, filter="data")
+                if not zipfile.is_zipfile(folder / path.name):
+                    raise InputError(f"the tar is damaged: {member.name} is not an npz archive")
+        # tarfile stops silently at a bad header, or where a file is cut between two members.
+        stream.seek(tar.offset)
+        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise InputError("the tar is damaged: it has no end mark")

@@ -1,4 +1,4 @@
-"""What a file is, where it is something that holds no graph for us."""
+"""Recognizing files that hold no graph from their first bytes, so that an error can say what they are instead."""
 
 import re
 import zlib
@@ -6,8 +6,11 @@ from contextlib import suppress
 
 import filetype
 
-# What users of this package have beside their graphs, by how it starts.
-_NEIGHBOURS = {
+# How much of a file's start, its *head*, is read to recognize it.
+HEAD_BYTES = 1 << 14
+
+# Files that users tend to keep beside their graphs: a pattern for the head, and a phrase that follows "this is".
+_DESCRIPTIONS = {
     rb"version https://git-lfs": "a Git LFS pointer: fetch the file itself with `git lfs pull`",
     rb"\x93NUMPY": "one NumPy array (.npy), not an npz archive",
     rb"\x80[\x02-\x05][\x95c}\](]": "a pickle, which is never opened",
@@ -21,33 +24,59 @@ _NEIGHBOURS = {
     rb"\s*(digraph |<(?i:!DOCTYPE html|html))": "a drawing or a page; of XLA's, use before_optimizations.txt",
     rb"[^\0]*?^IR \{": "PyTorch/XLA's own IR: dump it again with XLA_SAVE_TENSORS_FMT=hlo",
 }
-HEAD_BYTES = 1 << 14
-# The first plane's size, its id if it has one, and its name.
+# The start of an XSpace protobuf: the first plane's size, its id if it has one, and its name.
 _XPLANE = re.compile(rb"\n[\x80-\xff]*[^\x80-\xff](\x08[\x80-\xff]*[^\x80-\xff])?\x12.(/device:|/host:|Task Env)", re.S)
 _JSON_TRACE = re.compile(rb'\s*\{\s*"(displayTimeUnit|traceEvents)"')
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
 def is_xplane(name: str, head: bytes) -> bool:
-    """Whether a file of this name, which starts with these bytes, is a trace of XProf's."""
+    """Return whether a file is an XProf trace.
+
+    Args:
+        name: The file's name.
+        head: Its first `HEAD_BYTES` bytes.
+
+    Returns:
+        True if the name ends in ".xplane.pb", or the content starts as such a file's does.
+    """
     return name.lower().endswith(".xplane.pb") or bool(_XPLANE.match(head))
 
 
 def is_json_trace(name: str, head: bytes) -> bool:
-    """Whether it is the copy for trace viewers that XProf writes beside one."""
+    """Return whether a file is the JSON copy of a trace that XProf writes for trace viewers.
+
+    Args:
+        name: The file's name.
+        head: Its first `HEAD_BYTES` bytes, which may be compressed with gzip.
+
+    Returns:
+        True if the name or the content says so.
+    """
     with suppress(zlib.error):
-        head = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS).decompress(head, HEAD_BYTES)
+        head = zlib.decompressobj(wbits=_GZIP_FORMAT).decompress(head, HEAD_BYTES)
     return name.lower().endswith(("trace.json", "trace.json.gz")) or bool(_JSON_TRACE.match(head))
 
 
 def other_kind(head: bytes) -> str | None:
-    """What a file that starts with these bytes is, in words. An npz is a zip file, so that is no other kind.
+    """Describe a file of a known type that the loader does not read.
 
-    >>> other_kind(b"%PDF-1.7"), other_kind(b"HloModule m")
-    ('a file of type pdf, which holds no graph', None)
+    Args:
+        head: The file's first `HEAD_BYTES` bytes.
+
+    Returns:
+        A phrase that follows "this is", or None if the file may hold a graph. Any zip file may, as an npz is one.
+
+    Example:
+        >>> [other_kind(head) for head in (b"%PDF-1.7", b"HloModule m")]
+        ['a file of type pdf, which holds no graph', None]
     """
     extension = filetype.guess_extension(head)
     if extension in ("tar", "gz", "bz2", "xz", "zst", "7z"):
         return "a compressed file or a tar: unpack it first"
     if extension not in (None, "zip"):
         return f"a file of type {extension}, which holds no graph"
-    return next((kind for start, kind in _NEIGHBOURS.items() if re.match(start, head, re.S | re.M)), None)
+    for pattern, description in _DESCRIPTIONS.items():
+        if re.match(pattern, head, re.S | re.M):
+            return description
+    return None

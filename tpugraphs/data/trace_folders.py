@@ -1,4 +1,4 @@
-"""The trace in a log folder, where XProf writes plugins/profile/DATE/HOST.xplane.pb."""
+"""Finding XProf traces in a log folder. XProf writes each recording to `plugins/profile/DATE/HOST.xplane.pb`."""
 
 import re
 from pathlib import Path
@@ -9,43 +9,80 @@ _DATE = re.compile(r"\d{4}(_\d\d){5}")
 
 
 def traces_in(path: Path) -> list[Path]:
-    """The file itself, or all the traces below a folder."""
+    """List the traces at a path.
+
+    Args:
+        path: A folder, which is searched to any depth, or a file.
+
+    Returns:
+        The folder's *.xplane.pb files, sorted by path. A file is returned as it is, without a check.
+
+    Raises:
+        InputError: If the folder has none.
+    """
     if not path.is_dir():
         return [path]
-    files = _files(path, "*.xplane.pb")
-    if not files and _files(path, "*.trace.json*"):
+    files = _visible_files(path, "*.xplane.pb")
+    if files:
+        return files
+    if _visible_files(path, "*.trace.json*"):
         raise InputError(
             "the folder has a trace only in JSON, which holds neither the chip's name nor the program. "
             "Give the *.xplane.pb file that XProf wrote beside it"
         )
-    if not files:
-        raise InputError(
-            "the folder has no *.xplane.pb file: give the one that `jax.profiler.trace` wrote to, or a program's file"
-        )
-    return files
+    raise InputError(
+        "the folder has no *.xplane.pb file: give the one that `jax.profiler.trace` wrote to, or a program's file"
+    )
 
 
 def trace_in(path: Path) -> tuple[Path, list[str]]:
-    """The file itself; or of a folder the newest trace of the first host, with a note that says so."""
-    if (files := traces_in(path)) == [path]:
+    """Choose one trace at a path: that of the first host in the newest recording.
+
+    Args:
+        path: A folder, which is searched to any depth, or a file.
+
+    Returns:
+        The trace, and notes for the user: one that says which file of a folder was chosen, or none for a file.
+
+    Raises:
+        InputError: If the folder has no trace.
+    """
+    files = traces_in(path)
+    if files == [path]:
         return path, []
-    newest = max(files, key=_age).parent
-    hosts, dates = [file for file in files if file.parent == newest], len({file.parent for file in files})
-    why = [f"the newest of {dates} recordings"] * (dates > 1) + [f"the first of {len(hosts)} files"] * (len(hosts) > 1)
-    return hosts[0], [f"The trace is {hosts[0].relative_to(path)}{': ' * bool(why)}{', and there '.join(why)}."]
+    newest_recording = max(files, key=_recording_time).parent
+    host_files = [file for file in files if file.parent == newest_recording]
+    num_recordings = len({file.parent for file in files})
+
+    reasons = []
+    if num_recordings > 1:
+        reasons.append(f"the newest of {num_recordings} recordings")
+    if len(host_files) > 1:
+        reasons.append(f"the first of {len(host_files)} files")
+    note = f"The trace is {host_files[0].relative_to(path)}"
+    if reasons:
+        note += ": " + ", and there ".join(reasons)
+    return host_files[0], [f"{note}."]
 
 
 def is_log_folder(folder: Path) -> bool:
-    """Whether a trace lies where XProf puts one. Unlike `trace_in`, it is quick on a folder of any size."""
-    return any(any(folder.glob(f"{depth}*.xplane.pb")) for depth in ("", "plugins/profile/*/"))
+    """Return whether a folder has a trace where XProf puts one. Unlike a full search, this is fast on any folder.
+
+    Args:
+        folder: An existing folder.
+
+    Returns:
+        True if a trace lies directly in it, or in `plugins/profile/DATE/`.
+    """
+    return any(folder.glob("*.xplane.pb")) or any(folder.glob("plugins/profile/*/*.xplane.pb"))
 
 
-def _files(folder: Path, pattern: str) -> list[Path]:
-    """A copy from macOS has a hidden file of the same ending beside each."""
+def _visible_files(folder: Path, pattern: str) -> list[Path]:
+    """Search to any depth, but skip hidden files: a folder copied from macOS has one beside each real file."""
     return sorted(file for file in folder.rglob(pattern) if file.is_file() and not file.name.startswith("."))
 
 
-def _age(file: Path) -> tuple[str, float]:
-    """The date in its folder's name comes first, as copying changes a file's own."""
+def _recording_time(file: Path) -> tuple[str, float]:
+    """Return a sort key. The date in the folder's name comes first, as copying changes a file's modification time."""
     date = _DATE.match(file.parent.name)
     return date[0] if date else "", file.stat().st_mtime

@@ -10,7 +10,9 @@ from tpugraphs.data.hlo import schema
 from tpugraphs.data.hlo.module import module_program, read_module
 from tpugraphs.data.npz import read_npz
 
-F32, TUPLE = 11, 13
+# XLA's numbers for element types.
+F32 = 11
+TUPLE = 13
 
 
 def op(number, opcode, *operands, calls=(), shape=(2, 3), element_type=F32, **fields):
@@ -54,7 +56,7 @@ def test_each_call_becomes_a_copy_with_its_own_arguments():
     assert program.edge_index.tolist() == [[1, 0], [2, 0], [2, 1], [3, 0], [3, 2]]
 
 
-def test_the_tuple_that_carries_a_calls_results_goes():
+def test_the_tuple_that_carries_a_calls_results_is_dropped():
     pair = [op(1, "parameter"), op(2, "abs", 1), op(3, "tuple", 1, 2, element_type=TUPLE, shape=())]
     entry = [
         op(4, "parameter"),
@@ -97,7 +99,7 @@ def test_source_lines_come_from_the_instruction_or_from_the_table():
     assert [origin.source for origin in origins] == ["old.py:4", "new.py:9", ""]
 
 
-def test_all_that_is_unknown_gives_one_warning():
+def test_unknown_opcodes_and_types_give_one_warning():
     data = module([op(1, "parameter", element_type=20), op(2, "erf", 1), op(3, "erf", 2), op(4, "topk", 3)])
     with pytest.warns(UserWarning, match="'erf'.*'topk'.*element type f8e4m3fn") as caught:
         program = read_module(data)[1]
@@ -137,14 +139,15 @@ def test_a_broken_module_is_refused_with_its_cause(data, cause):
         read_module(data)
 
 
-def test_no_cut_is_read_as_a_smaller_program():
+def test_a_truncated_module_is_never_read_as_a_smaller_program():
     for length in range(len(TWO_CALLS)):
         with pytest.raises(InputError):
             read_module(TWO_CALLS[:length])
 
 
 def test_changed_bytes_give_a_program_or_an_input_error():
-    rng, read = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    read = 0
     for _ in range(3000):
         damaged = np.frombuffer(TWO_CALLS, np.uint8).copy()
         damaged[rng.integers(len(damaged), size=2)] = rng.integers(rng.choice([8, 256]), size=2)
@@ -162,11 +165,13 @@ def test_the_real_module_gives_the_real_npz(real_data):
 
 
 @pytest.mark.skipif(int(protobuf.__version__.split(".")[0]) < 7, reason="older protobuf does not give its reason")
-def test_tuples_nested_past_the_limit_are_refused_by_name():
+def test_tuples_nested_past_the_limit_are_refused_with_the_limit():
     def field(number, content):
-        size, length = len(content), b""
+        size = len(content)
+        length = b""
         while size >= 128:
-            size, length = size >> 7, length + bytes([size & 127 | 128])
+            length += bytes([size & 127 | 128])
+            size >>= 7
         return bytes([number << 3 | 2]) + length + bytes([size]) + content
 
     shape = b""
@@ -176,8 +181,9 @@ def test_tuples_nested_past_the_limit_are_refused_by_name():
         read_module(field(3, field(2, field(2, b"parameter") + field(3, shape))))
 
 
-def test_a_loop_that_states_its_trips_has_them():
+def test_a_stated_trip_count_is_read():
     stated = b'{"known_trip_count":{"n":"12"}}'
     loop = [op(3, "parameter"), op(4, "while", 3, calls=[1, 2], backend_config=stated)]
     program = read_module(module([op(1, "parameter")], [op(2, "parameter")], loop))[1]
-    assert (program.trips, program.origins[3].called) == ({3: 12}, (0, 1))
+    assert program.trips == {3: 12}
+    assert program.origins[3].called == (0, 1)

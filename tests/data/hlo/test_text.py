@@ -13,13 +13,13 @@ from tpugraphs.data.hlo.text import check_inferred_tuples, lighten
         "c = f32[] custom-call(), /* its */ literal /* values */ = f32[9000,9000] {...}",
     ],
 )
-def test_a_comment_hides_no_constant(line):
-    light = lighten(line)
-    assert "..." not in light
-    assert light.count("\n") == line.count("\n")
+def test_a_constant_is_removed_despite_comments_around_it(line):
+    stripped = lighten(line)
+    assert "..." not in stripped
+    assert stripped.count("\n") == line.count("\n")
 
 
-def test_a_string_is_no_comment():
+def test_comment_marks_inside_a_string_are_kept():
     line = 'a = f32[] negate(b), metadata={source_file="//a/*b.py"}'
     assert lighten(line) == line
 

@@ -1,4 +1,4 @@
-"""Reading an instruction's `Details`."""
+"""Reading the attributes of an HLO instruction that the profiler needs and the dataset's 140 columns lack."""
 
 import math
 import re
@@ -8,70 +8,95 @@ from tpugraphs.graph.details import CostEstimate, Details
 from tpugraphs.graph.opcodes import ELEMENT_BITS, TYPE_NAMES
 
 _COST_ESTIMATE = re.compile(rb'"cost_estimate"\s*:\s*\{[^{}]*\}')
-_FIGURE = re.compile(r'"(\w+)"\s*:\s*"?(\d{1,30}(?:\.\d+)?(?:[eE]\+?\d{1,2})?)')
-# By XLA's numbers: DEFAULT, HIGH and HIGHEST, and the named algorithms that take more than one pass.
-_PASSES_OF_PRECISION = {1: 3, 2: 6}
-_PASSES_OF_ALGORITHM = {7: 3, 8: 6, 9: 3, 10: 6, 11: 6, 12: 6, 13: 9}
+# A JSON key and its number, which may be quoted.
+_NUMERIC_FIELD = re.compile(r'"(\w+)"\s*:\s*"?(\d{1,30}(?:\.\d+)?(?:[eE]\+?\d{1,2})?)')
+# The bf16 passes of a matmul, by XLA's enum values. Precision 1 is HIGH, and 2 is HIGHEST. DEFAULT takes one pass,
+# as does every named algorithm that is not listed.
+_PASSES_BY_PRECISION = {1: 3, 2: 6}
+_PASSES_BY_ALGORITHM = {7: 3, 8: 6, 9: 3, 10: 6, 11: 6, 12: 6, 13: 9}
 
 
-def cost_estimate_in(backend_config: bytes) -> bytes:
-    """The one part that is read of a Pallas kernel's settings, which also hold all its code."""
-    found = _COST_ESTIMATE.search(backend_config)
-    return found[0] if found else b""
+def read_details(instruction: Any) -> Details:
+    """Read the attributes of an instruction that its runtime depends on.
 
+    Args:
+        instruction: An `Instruction` message.
 
-def details_of(instruction: Any) -> Details:
-    shape, target = instruction.shape, instruction.custom_call_target.decode(errors="replace")
+    Returns:
+        Its details. Those that do not apply to its opcode have their defaults.
+    """
+    shape = instruction.shape
+    target = instruction.custom_call_target.decode(errors="replace")
     slices = instruction.gather if instruction.opcode == b"gather" else instruction.scatter
     return Details(
         element_type=TYPE_NAMES.get(shape.element_type, "invalid"),
         shape=tuple(shape.dimensions),
-        tuple_bytes=sum(map(_bytes, shape.tuple_shapes)),
+        tuple_bytes=sum(map(_shape_bytes, shape.tuple_shapes)),
         order=tuple(shape.layout.minor_to_major),
         tile=tuple(shape.layout.tiles[0].dimensions) if shape.layout.tiles else (),
         memory_space=shape.layout.memory_space,
         dimensions=tuple(instruction.dimensions),
         strides=tuple(dimension.stride for dimension in instruction.slice),
-        precision=_passes(instruction.precision),
+        precision=_bf16_passes(instruction.precision),
         window_dimensions=tuple(slices.window),
         dropped_dimensions=(*slices.dropped, *slices.batch),
         batched_dimensions=tuple(slices.batch),
-        top=instruction.k or _top_of_call(target, shape),
-        devices=_devices(instruction),
+        top=instruction.k or _custom_call_top_k(target, shape),
+        devices=_group_size(instruction),
         target=target,
         aliased=tuple(alias.operand for alias in instruction.aliasing),
-        estimate=_estimate(instruction.backend_config),
+        estimate=_parse_cost_estimate(instruction.backend_config),
     )
 
 
-def _bytes(shape: Any) -> float:
+def extract_cost_estimate(backend_config: bytes) -> bytes:
+    """Cut the declared cost out of a Pallas kernel's settings, which also hold all its code.
+
+    Args:
+        backend_config: An instruction's JSON settings.
+
+    Returns:
+        The text `"cost_estimate": {...}`, or no bytes if there is none.
+    """
+    match = _COST_ESTIMATE.search(backend_config)
+    return match[0] if match else b""
+
+
+def _parse_cost_estimate(backend_config: bytes) -> CostEstimate | None:
+    text = extract_cost_estimate(backend_config).decode(errors="replace")
+    values = dict(_NUMERIC_FIELD.findall(text))
+    estimate = CostEstimate(*(float(values.get(name, 0)) for name in CostEstimate._fields))
+    return estimate if any(estimate) else None
+
+
+def _shape_bytes(shape: Any) -> float:
+    """Return the unpadded size of an array, or of all the arrays in a nested tuple."""
     bits = ELEMENT_BITS[TYPE_NAMES.get(shape.element_type, "invalid")]
-    return math.prod(map(float, shape.dimensions)) * bits / 8 + sum(map(_bytes, shape.tuple_shapes))
+    elements = math.prod(map(float, shape.dimensions))
+    return elements * bits / 8 + sum(map(_shape_bytes, shape.tuple_shapes))
 
 
-def _passes(precision: Any) -> int:
+def _bf16_passes(precision: Any) -> int:
+    """Return how many MXU passes a matmul or convolution asks for on 32-bit operands."""
     if precision.algorithm:
-        return _PASSES_OF_ALGORITHM.get(precision.algorithm, 1)
-    return _PASSES_OF_PRECISION.get(max(precision.operands, default=0), 1)
+        return _PASSES_BY_ALGORITHM.get(precision.algorithm, 1)
+    return _PASSES_BY_PRECISION.get(max(precision.operands, default=0), 1)
 
 
-def _top_of_call(target: str, shape: Any) -> int:
-    """Older modules write a top-k as a custom call."""
-    sizes = shape.tuple_shapes[0].dimensions if target == "TopK" and shape.tuple_shapes else []
+def _custom_call_top_k(target: str, shape: Any) -> int:
+    """Return the k of a top-k that is written as a custom call, as in older modules, and 0 for any other op."""
+    if target != "TopK" or not shape.tuple_shapes:
+        return 0
+    sizes = shape.tuple_shapes[0].dimensions
     return sizes[-1] if sizes else 0
 
 
-def _devices(instruction: Any) -> int:
-    """XLA has written the groups of a collective in four ways."""
-    if groups := [*instruction.replica_groups, *instruction.device_list.groups]:
+def _group_size(instruction: Any) -> int:
+    """Return the number of devices in a collective's group, or 0. XLA's versions store the groups in four ways."""
+    groups = [*instruction.replica_groups, *instruction.device_list.groups]
+    if groups:
         return len(groups[0].devices)
     if instruction.HasField("mesh_groups"):
-        sizes = dict(enumerate(axis.size for axis in instruction.mesh_groups.mesh.axes))
-        return math.prod(axis.part.size or sizes.get(axis.index, 1) for axis in instruction.mesh_groups.axes)
+        axis_sizes = {index: axis.size for index, axis in enumerate(instruction.mesh_groups.mesh.axes)}
+        return math.prod(axis.part.size or axis_sizes.get(axis.index, 1) for axis in instruction.mesh_groups.axes)
     return instruction.device_list.iota.size or instruction.iota_groups.size
-
-
-def _estimate(backend_config: bytes) -> CostEstimate | None:
-    figures = dict(_FIGURE.findall(cost_estimate_in(backend_config).decode(errors="replace")))
-    estimate = CostEstimate(*(float(figures.get(name, 0)) for name in CostEstimate._fields))
-    return estimate if any(estimate) else None

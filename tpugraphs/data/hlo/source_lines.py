@@ -1,22 +1,32 @@
-"""Which line of the user's code wrote an instruction, and under which module's name."""
+"""Finding where in the user's code an HLO instruction came from.
+
+An instruction's metadata gives two things. Its Python stack gives the *source*: a file and a line. Its `op_name`, such
+as `jit(step)/jvp(Net)/Conv_0/conv_general_dilated`, gives the *scope*: the network modules and named scopes around it.
+"""
 
 import functools
 import re
 from typing import Any, NamedTuple
 
 _FRAMEWORKS = "jax|jaxlib|flax|optax|haiku|equinox|keras|chex|jaxtyping|einops|torch|torch_xla|tensorflow"
+# A file of an installed framework, of a framework's source tree, or of Python's standard library.
 _LIBRARY_FILE = re.compile(
     rf"-packages/({_FRAMEWORKS})/|(^|/)(flax/(linen|nnx|core)|({_FRAMEWORKS})/_src)/"
     r"|/lib/python3\.\d+/(?!\w+-packages/)|^<frozen "
 )
-_LONGEST_NAME, _MOST_CLASSES = 1000, 20
+# Library files whose classes, such as `Linear`, count as network modules.
 _LAYERS_FILE = re.compile(r"(^|/)(flax/nnx|equinox)/nn/")
-_JIT = re.compile(rb"jit\(([^()]*)\)+$")
-# Older JAX ends a name with the primitive's parameters, in brackets. An op that stands for several lists their names.
-_AFTER_THE_NAME = re.compile(r"(?:\[|(/\w+);).*", re.S)
+# The files with which this package traces a function.
+_TRACER_FILE = re.compile(r"/tpugraphs/xla/\w+\.py$")
+_MAX_NAME_LENGTH = 1000
+_MAX_CLASSES = 20
+
+_JITTED_FUNCTION = re.compile(rb"jit\(([^()]*)\)+$")
+# Older JAX ends a name with the primitive's parameters in brackets. An op that stands for several lists all their
+# names, with semicolons between them.
+_NAME_SUFFIX = re.compile(r"(?:\[|(/\w+);).*", re.S)
 _CHECKPOINTS = ("checkpoint", "remat", "remat2")
-_OWN_FILE = re.compile(r"/tpugraphs/xla/\w+\.py$")
-# What JAX adds to a name for its own transformations and control flow, and we for each site.
+# What JAX adds to a name for its transformations and control flow, and what this package adds to tag an op.
 _TRANSFORMATION = re.compile(r"\b(p?jit|pmap|xla_computation)\([^()]*\)|\w+\(|\)")
 _CONTROL_FLOW = re.compile(r"(?<![^/])(while/(body|cond|body_pred)|(cond/)?branch_\d+_fun)(?![^/])")
 _NOT_A_MODULE = re.compile(
@@ -25,26 +35,32 @@ _NOT_A_MODULE = re.compile(
 )
 
 
-class _Frame(NamedTuple):
-    """What a stack says, from its outermost frame down to one."""
+class _StackSummary(NamedTuple):
+    """What is kept of a Python stack.
+
+    Attributes:
+        file: The file of the innermost frame in the user's code, or of the innermost frame if there is none.
+        line: The line in that file.
+        class_names: The classes of the network modules that are being called, from the outermost.
+        only_function: The name of the frame's function if the stack has just one frame, and else empty.
+    """
 
     file: bytes = b""
     line: int = 0
-    classes: tuple[bytes, ...] = ()  # of the modules that are being called
-    only_function: bytes = b""  # the name of its function, if the stack has no other frame
+    class_names: tuple[bytes, ...] = ()
+    only_function: bytes = b""
 
 
 def resolve_sources(module: Any) -> None:
-    """Write into each instruction's metadata the innermost line of its stack that lies in no framework.
+    """Write into each instruction's metadata the innermost line of its stack that lies in the user's code.
 
-    Where there is none, the innermost line stays. Current JAX keeps stacks in tables, numbered from 1.
+    If all frames lie in libraries, the innermost one is used. The classes of the modules on the stack are recorded too.
+
+    Args:
+        module: A `Module` message, which is changed in place.
     """
-    frames = [_Frame()]
-    for number, frame in enumerate(module.stack.frames, start=1):
-        # A frame comes after its caller's.
-        outer = frames[frame.parent_id if 0 < frame.parent_id < number else 0]
-        frames.append(_within(outer, *_location(module.stack, frame.location_id)))
-    callers = {
+    stacks = _summarize_stacks(module.stack)
+    call_names = {
         callee: op.metadata.op_name
         for computation in module.computations
         for op in computation.instructions
@@ -52,102 +68,165 @@ def resolve_sources(module: Any) -> None:
         for callee in op.called_computation_ids
     }
     for computation in module.computations:
-        placed = [op.metadata for op in computation.instructions if 0 < op.metadata.frame_id < len(frames)]
-        if not _is_jaxs_own(callers.get(computation.id, b""), {frames[it.frame_id] for it in placed}):
-            for metadata in placed:
-                found = frames[metadata.frame_id]
-                metadata.classes = b"/".join(found.classes)
-                if found.file and not is_users(metadata.source_file):
-                    metadata.source_file, metadata.source_line = found.file, found.line
-
-
-def _is_jaxs_own(call_name: bytes, frames: set[_Frame]) -> bool:
-    """Within such a function, as `relu`, every stack is the one line that first called it. Each call has its own."""
-    called = _JIT.search(call_name)
-    return called is not None and len(frames) == 1 and next(iter(frames)).only_function not in (b"", called[1])
-
-
-def _within(outer: _Frame, file: bytes, line: int, function: bytes) -> _Frame:
-    path = file.decode(errors="replace").replace("\\", "/")
-    if _OWN_FILE.search(path):
-        return _Frame()  # The frames beyond our own tracing are not the program's.
-    names, classes = function.split(b"."), outer.classes
-    is_module = names[1:][-1:] == [b"__call__"] and (is_users(file) or _LAYERS_FILE.search(path))
-    if is_module and names[-2] not in classes:
-        classes = (*classes, names[-2])[-_MOST_CLASSES:]
-    place = (outer.file, outer.line) if is_users(outer.file) and not is_users(file) else (file, line)
-    return _Frame(*place, classes, b"" if outer.file else names[-1])
+        with_stack = [op.metadata for op in computation.instructions if 0 < op.metadata.frame_id < len(stacks)]
+        distinct_stacks = {stacks[metadata.frame_id] for metadata in with_stack}
+        if _is_jax_library_function(call_names.get(computation.id, b""), distinct_stacks):
+            continue
+        for metadata in with_stack:
+            stack = stacks[metadata.frame_id]
+            metadata.module_classes = b"/".join(stack.class_names)
+            if stack.file and not _is_user_file(metadata.source_file):
+                metadata.source_file = stack.file
+                metadata.source_line = stack.line
 
 
 def inherit_source(metadata: Any, call: Any) -> None:
-    """Give an inlined instruction its call's scope and turn, and its line if it has none in the user's code.
+    """Give an inlined instruction its call's scope and schedule position, and its line unless it has one in user code.
 
-    JAX lowers a function once for all its calls, so the names and stacks inside start at that function.
+    JAX lowers a function once for all its calls, so the names and stacks inside it start at that function.
+
+    Args:
+        metadata: The instruction's `Metadata` message, which is changed in place.
+        call: The `Metadata` of the call that it was inlined from. With None, nothing changes.
     """
     if call is None:
         return
-    metadata.turn = call.turn
+    metadata.schedule_position = call.schedule_position
     if call.op_name and not metadata.op_name.startswith(call.op_name):
-        metadata.op_name = (call.op_name + b"/" + metadata.op_name)[-_LONGEST_NAME:]
-    if call.source_file and not is_users(metadata.source_file):
-        metadata.source_file, metadata.source_line = call.source_file, call.source_line
-        metadata.classes = call.classes
-
-
-def _location(stack: Any, location_id: int) -> tuple[bytes, int, bytes]:
-    """The file, the line and the function."""
-    if 0 < location_id <= len(stack.locations):
-        location = stack.locations[location_id - 1]
-        if 0 < location.file_id <= len(stack.files):
-            is_listed = 0 < location.function_id <= len(stack.functions)
-            function = stack.functions[location.function_id - 1] if is_listed else b""
-            return stack.files[location.file_id - 1], location.line, function
-    return b"", 0, b""
-
-
-@functools.lru_cache(maxsize=1024)
-def is_users(file: bytes) -> bool:
-    return bool(file) and not _LIBRARY_FILE.search(file.decode(errors="replace").replace("\\", "/"))
+        metadata.op_name = (call.op_name + b"/" + metadata.op_name)[-_MAX_NAME_LENGTH:]
+    if call.source_file and not _is_user_file(metadata.source_file):
+        metadata.source_file = call.source_file
+        metadata.source_line = call.source_line
+        metadata.module_classes = call.module_classes
 
 
 def source_of(metadata: Any) -> str:
-    """StableHLO text without locations gets those of its own lines, in a file called "-". They are no source."""
+    """Format an instruction's source.
+
+    Args:
+        metadata: Its `Metadata` message, after `resolve_sources`.
+
+    Returns:
+        "FILE:LINE", or "" if the source is unknown.
+    """
     file = metadata.source_file.decode(errors="replace")
+    # StableHLO text without locations gets the numbers of its lines instead, in a file called "-".
     return "" if file in ("", "-") else f"{file}:{metadata.source_line}"
 
 
 def is_backward(op_name: bytes) -> bool:
-    """JAX makes a gradient by transposing a linear program."""
+    """Return whether an instruction belongs to a backward pass.
+
+    Args:
+        op_name: The name in its metadata.
+
+    Returns:
+        True if the name has a `transpose` transformation, as JAX makes a gradient by transposing a linear program.
+    """
     return b"transpose(" in op_name
 
 
 def scope_of(op_name: bytes) -> str:
-    """The modules and named scopes of an op. A gradient has the scope of what it is the gradient of.
+    """Return the network modules and named scopes around an instruction.
 
-    >>> scope_of(b"jit(step)/transpose(jvp(Net))/while/body/Conv_0/conv_general_dilated")
-    'Net/Conv_0'
-    >>> scope_of(b"transpose(jvp(Net))/blocks/jvp(Net)/blocks/checkpoint/Conv_0/conv_general_dilated")
-    'Net/blocks/Conv_0'
-    >>> scope_of(b"jit(f)/cond/branch_1_fun/body/add")
-    'body'
+    Args:
+        op_name: The name in its metadata.
+
+    Returns:
+        Their names from the outermost, joined by "/". An op of the backward pass has the scope of its forward op.
+
+    Example:
+        >>> scope_of(b"jit(step)/transpose(jvp(Net))/while/body/Conv_0/conv_general_dilated")
+        'Net/Conv_0'
+        >>> scope_of(b"transpose(jvp(Net))/blocks/jvp(Net)/blocks/checkpoint/Conv_0/conv_general_dilated")
+        'Net/blocks/Conv_0'
+        >>> scope_of(b"jit(f)/cond/branch_1_fun/body/add")
+        'body'
     """
-    path = _AFTER_THE_NAME.sub(r"\1", op_name.decode(errors="replace")).rpartition("/")[0]
-    return _modules(path)
+    name = _NAME_SUFFIX.sub(r"\1", op_name.decode(errors="replace"))
+    path, _, _primitive = name.rpartition("/")
+    return _keep_module_names(path)
+
+
+def _summarize_stacks(table: Any) -> list[_StackSummary]:
+    """Summarize the stack that ends at each frame of a `StackIndex`. Frame ids start at 1, so item 0 is empty."""
+    stacks = [_StackSummary()]
+    for frame_id, frame in enumerate(table.frames, start=1):
+        # A frame comes after its caller's in the table.
+        caller = stacks[frame.parent_id if 0 < frame.parent_id < frame_id else 0]
+        file, line, function = _look_up_location(table, frame.location_id)
+        stacks.append(_push_frame(caller, file, line, function))
+    return stacks
+
+
+def _look_up_location(table: Any, location_id: int) -> tuple[bytes, int, bytes]:
+    """Return a frame's file, line and function. An id that is out of range gives empty values."""
+    if 0 < location_id <= len(table.locations):
+        location = table.locations[location_id - 1]
+        if 0 < location.file_id <= len(table.files):
+            has_function = 0 < location.function_id <= len(table.functions)
+            function = table.functions[location.function_id - 1] if has_function else b""
+            return table.files[location.file_id - 1], location.line, function
+    return b"", 0, b""
+
+
+def _push_frame(caller: _StackSummary, file: bytes, line: int, function: bytes) -> _StackSummary:
+    """Return the summary of a stack with one more inner frame."""
+    path = _posix_path(file)
+    if _TRACER_FILE.search(path):
+        return _StackSummary()  # The frames outside the tracer are not part of the traced program.
+
+    name_parts = function.split(b".")  # such as [b"Block", b"__call__"]
+    is_call_method = len(name_parts) > 1 and name_parts[-1] == b"__call__"
+    is_network_module = is_call_method and (_is_user_file(file) or _LAYERS_FILE.search(path))
+    class_names = caller.class_names
+    if is_network_module and name_parts[-2] not in class_names:
+        class_names = (*class_names, name_parts[-2])[-_MAX_CLASSES:]
+
+    only_function = b"" if caller.file else name_parts[-1]
+    if _is_user_file(caller.file) and not _is_user_file(file):
+        return _StackSummary(caller.file, caller.line, class_names, only_function)
+    return _StackSummary(file, line, class_names, only_function)
+
+
+def _is_jax_library_function(call_name: bytes, stacks: set[_StackSummary]) -> bool:
+    """Return whether a computation is one of JAX's jitted functions, such as `relu`.
+
+    Inside one, every stack is the single line that called it first. That is wrong for the other calls, so its
+    instructions are left to inherit the line of each call.
+    """
+    jitted = _JITTED_FUNCTION.search(call_name)
+    if jitted is None or len(stacks) != 1:
+        return False
+    (stack,) = stacks
+    return stack.only_function not in (b"", jitted[1])
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_user_file(file: bytes) -> bool:
+    return bool(file) and not _LIBRARY_FILE.search(_posix_path(file))
+
+
+def _posix_path(file: bytes) -> str:
+    return file.decode(errors="replace").replace("\\", "/")
 
 
 @functools.lru_cache(maxsize=4096)
-def _modules(path: str) -> str:
+def _keep_module_names(path: str) -> str:
+    """Remove transformations, control flow and einsum specifications from the path of an `op_name`."""
+    names = _CONTROL_FLOW.sub("", _TRANSFORMATION.sub("", path)).split("/")
     modules: list[str] = []
-    for name in _CONTROL_FLOW.sub("", _TRANSFORMATION.sub("", path)).split("/"):
+    for name in names:
         if name in _CHECKPOINTS and "transpose(" in path:
-            modules = _said_once(modules)
+            # The gradient of a checkpoint names the modules around it twice.
+            modules = _drop_repeated_suffix(modules)
         elif not _NOT_A_MODULE.fullmatch(name) and "->" not in name:
             modules.append(name)
     return "/".join(modules)
 
 
-def _said_once(modules: list[str]) -> list[str]:
-    """The gradient of a checkpoint names the modules around it twice."""
+def _drop_repeated_suffix(modules: list[str]) -> list[str]:
+    """Shorten [x, a, b, a, b] to [x, a, b]."""
     for count in range(len(modules) // 2, 0, -1):
         if modules[-count:] == modules[-2 * count : -count]:
             return modules[:-count]
