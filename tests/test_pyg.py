@@ -13,12 +13,13 @@ def column(data, name):
     return data.x[:, tg.pyg.FEATURE_NAMES.index(name)]
 
 
-def test_the_names_are_distinct_and_as_many_as_stored_weights_expect():
+def test_feature_names_are_distinct_and_as_many_as_stored_weights_expect():
     assert len(set(tg.pyg.FEATURE_NAMES)) == tg.pyg.NUM_FEATURES == 400
 
 
 def test_a_layout_config_is_written_onto_its_nodes(layout_file):
-    graph, loader = tg.load(layout_file), tg.pyg.loader([layout_file], configs=5)
+    graph = tg.load(layout_file)
+    loader = tg.pyg.loader([layout_file], configs=5)
     assert isinstance(loader, DataLoader)
     (batch,) = loader
     assert batch.x.shape[1] == tg.pyg.NUM_FEATURES
@@ -45,7 +46,7 @@ def test_a_tile_config_is_on_every_node():
 
 
 @pytest.mark.parametrize(("hops", "nodes"), [(0, [2]), (1, [0, 1, 2, 3, 4]), (None, [0, 1, 2, 3, 4, 5])])
-def test_pruning_and_the_edges_directions(hops, nodes):
+def test_pruning_keeps_the_nodes_within_hops_and_their_edges_in_both_directions(hops, nodes):
     graph = layout_graph(nodes=6, configurable=1, knobs=1)
     (batch,) = tg.pyg.loader([graph], configs=1, hops=hops)
     assert batch.node_id.tolist() == nodes
@@ -77,25 +78,27 @@ def test_without_resampling_every_config_of_an_unlabelled_graph_comes_in_order()
 
 
 @pytest.mark.parametrize("options", [{"configs": 0}, {"hops": -1}, {"batch_size": 4}, {"threads": 2}])
-def test_bad_options(options):
+def test_a_bad_loader_option_is_refused_by_name(options):
     with pytest.raises(tg.InputError, match=next(iter(options))):
         tg.pyg.loader([tile_graph()], **options)
 
 
-def test_a_batch_has_the_physical_score_and_terms_of_each_config():
+def test_a_batch_has_the_analytical_score_and_terms_of_each_config():
     for graph in (layout_graph(configs=9), tile_graph(configs=9)):
-        (batch,), totals = tg.pyg.loader([graph], resample=False), tg.physical_totals(graph).to_pydict()
+        (batch,) = tg.pyg.loader([graph], resample=False)
+        totals = tg.physical_totals(graph).to_pydict()
         np.testing.assert_allclose(batch.physical_score, np.log(totals["seconds"]), rtol=1e-6)
         terms = [totals.get(name.removeprefix(f"{graph.kind}_"), [0] * 9) for name in tg.pyg.TERM_NAMES]
         np.testing.assert_allclose(batch.physical_terms.T, np.divide(terms, totals["seconds"]), rtol=1e-6)
     assert len(tg.pyg.TERM_NAMES) == 19
 
 
-def test_a_users_columns_follow_the_others(layout_file):
+def test_the_users_node_features_are_appended_to_x(layout_file):
+    def node_features(graph):
+        return np.outer(range(graph.num_nodes), [1, 1000])
+
     for graph in (layout_file, tile_graph()):
-        (plain,), (batch,) = (
-            tg.pyg.loader([graph], configs=3, node_features=function)
-            for function in (None, lambda graph: np.outer(range(graph.num_nodes), [1, 1000]))
-        )
+        (default_batch,) = tg.pyg.loader([graph], configs=3)
+        (batch,) = tg.pyg.loader([graph], configs=3, node_features=node_features)
         assert batch.x[:, -2:].tolist() == np.outer(batch.node_id, [1, 1000]).tolist()
-        assert batch.x[:, :-2].equal(plain.x)
+        assert batch.x[:, :-2].equal(default_batch.x)
