@@ -200,7 +200,7 @@ def _find_value_end(text: str, position: int, terminators: re.Pattern[str]) -> i
 
 
 def restore_constants(module: Any) -> None:
-    """Change the placeholders that `lighten` wrote back into constants, without values. A real `rng` has operands.
+    """Turn the placeholders of `lighten` back into constants, without values. A real `rng` has operands.
 
     Args:
         module: The parsed `Module` message, which is changed in place.
