@@ -2,10 +2,10 @@
 
 The options follow the dataset's, and each node can also be left to the compiler:
 
-- A convolution has 8: each tensor's batch and feature dimensions, or the kernel's two feature dimensions, as the most
-  minor in either order.
-- A dot has 8: each tensor's last two non-batch dimensions in either order. With an output of rank 2, it has 2 more,
-  which force the output alone.
+- A convolution has 8. The two most minor dimensions of each tensor, in either order, are its batch and feature
+  dimensions, or for the kernel its two feature dimensions.
+- A dot has 8: the last two non-batch dimensions of each tensor, in either order. With an output of rank 2 it has 2
+  more, which force the output alone.
 - A reshape has the pairs of layouts under which it moves no data: one for each choice of the two most minor groups of
   dimensions.
 
@@ -15,6 +15,7 @@ group, and the convolutions that leave the kernel free.
 
 import itertools
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -28,16 +29,25 @@ from tpugraphs.graph.opcodes import OPCODE_IDS, OPCODES, opcode_mask
 from tpugraphs.graph.operands import dot_dimensions, named_tensors
 from tpugraphs.graph.program import Program
 
-MAX_CANDIDATES = 1_000_000
+_MAX_CANDIDATES = 1_000_000
 _CONFIGURABLE = opcode_mask("convolution", "dot", "reshape")
 
 
 def check_draw(count: int, seed: int) -> None:
-    for what, value in (("the number of candidates", count), ("the seed", seed)):
+    """Check a user's arguments for `draw_candidates`.
+
+    Args:
+        count: The number of candidates, which must be from 1 to 1,000,000.
+        seed: The random seed, which must be 0 or more.
+
+    Raises:
+        InputError: If either is not a whole number in its range.
+    """
+    for description, value in (("the number of candidates", count), ("the seed", seed)):
         if not isinstance(value, int | np.integer):
-            raise wrong_kind(f"a whole number for {what}", value)
-    if not 1 <= count <= MAX_CANDIDATES:
-        raise InputError(f"the number of candidates must be from 1 to {MAX_CANDIDATES:,}, not {count}")
+            raise wrong_kind(f"a whole number for {description}", value)
+    if not 1 <= count <= _MAX_CANDIDATES:
+        raise InputError(f"the number of candidates must be from 1 to {_MAX_CANDIDATES:,}, not {count}")
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, not {seed}")
 
@@ -45,26 +55,43 @@ def check_draw(count: int, seed: int) -> None:
 def draw_candidates(
     name: str, program: Program, count: int = 1000, seed: int = 0, *, among: Collection[int] | None = None
 ) -> LayoutGraph:
-    """A graph of up to `count` distinct configs without runtimes. Config 0 leaves all to the compiler.
+    """Make a layout graph by drawing random configs for a program.
 
-    Up to half of the others change one knob, and the rest are mixtures. Nodes of one op with the same shapes
-    and options, such as those of a repeated layer, are tied. `among` limits the nodes that are offered.
+    Config 0 leaves everything to the compiler. Up to half of the others change one knob, and the rest are mixtures.
+    Nodes with the same op, shapes and options, such as those of a repeated layer, are tied into one knob.
+
+    Args:
+        name: The name of the new graph.
+        program: The program to configure.
+        count: The number of distinct configs. If the program has fewer, it gets all of them.
+        seed: The random seed.
+        allowed_nodes: The ids of the only nodes that may be forced. Default: all configurable nodes.
+
+    Returns:
+        A graph with mandatory layouts and no runtimes.
+
+    Raises:
+        InputError: If `count` or `seed` is out of range.
     """
     check_draw(count, seed)
-    knobs: dict[object, int] = {}
-    encoded: list[list[np.ndarray]] = []  # each knob's options
-    node_ids, knob_of_node = [], []
+    knob_ids: dict[object, int] = {}
+    slots_of_knob: list[list[np.ndarray]] = []
+    knob_of_node: dict[int, int] = {}
     for node, options in configurable_nodes(program).items():
+        if among is not None and node not in among:
+            continue
         shapes = tuple(program.shape(tensor) for tensor in named_tensors(program, node) if tensor >= 0)
-        # The dataset lists reshapes between vectors, but a vector has one layout, so they are no choice.
-        if (among is None or node in among) and max(map(len, shapes)) > 1:
-            knob = knobs.setdefault((program.node_opcode[node], shapes, options), len(knobs))
-            if knob == len(encoded):
-                encoded.append([option.encode() for option in options])
-            node_ids.append(node)
-            knob_of_node.append(knob)
-    option_counts, slots = list(map(len, encoded)), [option for knob in knob_of_node for option in encoded[knob]]
-    configs = _draw(option_counts, count, np.random.default_rng(seed))
+        # The dataset lists reshapes between vectors, but a vector has one layout, so there is nothing to choose.
+        if all(len(shape) <= 1 for shape in shapes):
+            continue
+        knob = knob_ids.setdefault((program.node_opcode[node], shapes, options), len(knob_ids))
+        if knob == len(slots_of_knob):
+            slots_of_knob.append([option.encode() for option in options])
+        knob_of_node[node] = knob
+
+    option_counts = [len(slots) for slots in slots_of_knob]
+    choices = [slots for knob in knob_of_node.values() for slots in slots_of_knob[knob]]
+    configs = _draw_configs(option_counts, count, np.random.default_rng(seed))
     return LayoutGraph(
         name=name,
         program=program,
@@ -73,150 +100,207 @@ def draw_candidates(
         mandatory=True,
         default_config=0,
         knobs=Knobs(
-            node_ids=np.array(node_ids, dtype=np.int64),
-            knob_of_node=np.array(knob_of_node, dtype=np.int64),
+            node_ids=np.array(list(knob_of_node), dtype=np.int64),
+            knob_of_node=np.array(list(knob_of_node.values()), dtype=np.int64),
             option_counts=np.array(option_counts, dtype=np.int64),
-            slots=np.array(slots, dtype=np.int8).reshape(-1, LAYOUT_SLOTS),
+            slots=np.array(choices, dtype=np.int8).reshape(-1, LAYOUT_SLOTS),
             options=configs,
         ),
     )
 
 
 def configurable_nodes(program: Program) -> dict[int, tuple[NodeLayouts, ...]]:
-    """The options of each configurable node. The first is always the compiler's default."""
-    folded = _spelling_broadcasts(program)
-    found = {}
-    for node in np.flatnonzero(_CONFIGURABLE[program.node_opcode] & ~folded).tolist():
-        opcode = OPCODES[program.node_opcode[node]]
-        tensors = named_tensors(program, node)[: 2 if opcode == "reshape" else 3]
-        if not all(_has_layout(program, tensor) for tensor in tensors):
-            continue
-        shapes = [program.shape(tensor) for tensor in tensors]
-        if opcode == "convolution":
-            options = _convolution_options(program, node, shapes)
-        elif opcode == "dot":
-            options = _dot_options(program, node, shapes)
-        else:
-            options = reshape_options(*shapes)
-        if len(distinct := tuple(dict.fromkeys([NodeLayouts(), *options]))) > 1:
-            found[node] = distinct
-    return found
+    """Find the nodes whose layouts can be forced, and list the options of each.
+
+    Args:
+        program: The program to search for convolutions, dots and reshapes.
+
+    Returns:
+        Two or more distinct options by node id. The first always leaves the node to the compiler.
+    """
+    is_candidate = _CONFIGURABLE[program.node_opcode] & ~_folded_reshapes(program)
+    options_of_node = {}
+    for node in np.flatnonzero(is_candidate).tolist():
+        options = tuple(dict.fromkeys([NodeLayouts(), *_node_options(program, node)]))
+        if len(options) > 1:
+            options_of_node[node] = options
+    return options_of_node
 
 
-def _spelling_broadcasts(program: Program) -> np.ndarray:
-    """The reshapes around a broadcast that changes nothing, which JAX writes and XLA folds away."""
+def _node_options(program: Program, node: int) -> list[NodeLayouts]:
+    """Return the options of a convolution, dot or reshape, other than the compiler's default."""
+    opcode = OPCODES[program.node_opcode[node]]
+    tensors = named_tensors(program, node)
+    if opcode == "reshape":
+        tensors = tensors[:2]
+    if not all(_can_have_layout(program, tensor) for tensor in tensors):
+        return []
+    shapes = [program.shape(tensor) for tensor in tensors]
+    if opcode == "convolution":
+        return _convolution_options(program, node, shapes)
+    if opcode == "dot":
+        return _dot_options(program, node, shapes)
+    return reshape_options(*shapes)
+
+
+def _folded_reshapes(program: Program) -> np.ndarray:
+    """Return a mask of the reshapes next to a broadcast that changes nothing. JAX writes those, and XLA folds them."""
     consumers, producers = program.edge_index.T
     shapes = program.node_feat[:, columns.SHAPE.values]
-    idle = program.node_opcode[consumers] == OPCODE_IDS["broadcast"]
-    idle[idle] = (shapes[consumers[idle]] == shapes[producers[idle]]).all(axis=1)
-    beside = np.zeros(len(program), dtype=bool)
-    beside[producers[idle]] = beside[consumers[np.isin(producers, consumers[idle])]] = True
-    return beside & (program.node_opcode == OPCODE_IDS["reshape"])
+    broadcasts, operands = program.edge_index[program.node_opcode[consumers] == OPCODE_IDS["broadcast"]].T
+    is_identity = (shapes[broadcasts] == shapes[operands]).all(axis=1)
+
+    is_adjacent = np.zeros(len(program), dtype=bool)
+    is_adjacent[operands[is_identity]] = True
+    is_adjacent[consumers[np.isin(producers, broadcasts[is_identity])]] = True
+    return is_adjacent & (program.node_opcode == OPCODE_IDS["reshape"])
 
 
-def _has_layout(program: Program, node: int) -> bool:
-    """Whether a tensor has elements, and no more dimensions than a config can list."""
+def _can_have_layout(program: Program, node: int) -> bool:
+    """Return whether a tensor exists, has elements, and has no more dimensions than a config can list."""
     if node < 0:
         return False
-    size, total = program.node_feat[node, [columns.SHAPE.product, columns.SHAPE.product - 1]]
-    return bool(size > 0 and math.isclose(total, sum(program.shape(node)), rel_tol=2e-7))
+    num_elements = program.node_feat[node, columns.SHAPE.product]
+    # Above rank 6, the sum of all sizes exceeds that of the listed ones. The tolerance allows for float32.
+    sum_of_sizes = program.node_feat[node, columns.SHAPE.sum]
+    return bool(num_elements > 0 and math.isclose(sum_of_sizes, sum(program.shape(node)), rel_tol=2e-7))
 
 
-def _either_order(dimensions: Sequence[int], rank: int) -> list[TensorLayout]:
-    """The last two of these dimensions as the two most minor, both ways round."""
-    pair = sorted({dimension for dimension in dimensions if 0 <= dimension < rank})[-2:]
-    return [Layout((pair[1], pair[0])), Layout(tuple(pair))] if len(pair) == 2 else [COMPILER_DEFAULT]
+def _both_orders(dimensions: Sequence[int], rank: int) -> list[TensorLayout]:
+    """Return both layouts whose most minor pair is the last two of these dimensions, or the default without two."""
+    valid = sorted({dimension for dimension in dimensions if 0 <= dimension < rank})
+    if len(valid) < 2:
+        return [COMPILER_DEFAULT]
+    second_last, last = valid[-2:]
+    return [Layout((last, second_last)), Layout((second_last, last))]
+
+
+def _combinations(layouts_by_tensor: list[list[TensorLayout]]) -> list[NodeLayouts]:
+    return [NodeLayouts(*layouts) for layouts in itertools.product(*layouts_by_tensor)]
 
 
 def _convolution_options(program: Program, node: int, shapes: list[Shape]) -> list[NodeLayouts]:
-    parts = program.node(node).convolution
-    assert parts is not None
-    pairs = (
-        (parts.output_batch, parts.output_feature),
-        (parts.input_batch, parts.input_feature),
-        (parts.kernel_input_feature, parts.kernel_output_feature),
-    )
-    orders = [_either_order(pair, len(shape)) for pair, shape in zip(pairs, shapes, strict=True)]
-    return list(itertools.starmap(NodeLayouts, itertools.product(*orders)))
+    roles = program.node(node).convolution
+    assert roles is not None
+    output_rank, input_rank, kernel_rank = map(len, shapes)
+    outputs = _both_orders((roles.output_batch, roles.output_feature), output_rank)
+    inputs = _both_orders((roles.input_batch, roles.input_feature), input_rank)
+    kernels = _both_orders((roles.kernel_input_feature, roles.kernel_output_feature), kernel_rank)
+    return _combinations([outputs, inputs, kernels])
 
 
 def _dot_options(program: Program, node: int, shapes: list[Shape]) -> list[NodeLayouts]:
     if program.origins:
-        batch = program.origins[node].batch_dimensions
+        left_batch, right_batch = program.origins[node].batch_dimensions
     else:
-        reading = dot_dimensions(*shapes)
-        batch = reading.batch if reading else ((), ())
-    orders = []
-    for shape, batched in zip(shapes, (range(len(batch[0])), *batch), strict=True):
-        others = [dimension for dimension in range(len(shape)) if dimension not in batched]
-        orders.append(_either_order(others if len(others) > 1 else [*batched[-1:], *others], len(shape)))
-    options = list(itertools.starmap(NodeLayouts, itertools.product(*orders)))
-    return options + [NodeLayouts(output) for output in orders[0] if len(shapes[0]) == 2]
+        inferred = dot_dimensions(*shapes)
+        left_batch, right_batch = inferred.batch if inferred else ((), ())
+    output_batch = tuple(range(len(left_batch)))
+
+    layouts_by_tensor = []
+    for shape, batch in zip(shapes, (output_batch, left_batch, right_batch), strict=True):
+        dimensions = [dimension for dimension in range(len(shape)) if dimension not in batch]
+        if len(dimensions) < 2:
+            dimensions += batch[-1:]
+        layouts_by_tensor.append(_both_orders(dimensions, len(shape)))
+
+    options = _combinations(layouts_by_tensor)
+    if len(shapes[0]) == 2:
+        options += [NodeLayouts(output=layout) for layout in layouts_by_tensor[0]]
+    return options
 
 
 def reshape_options(output: Shape, source: Shape) -> list[NodeLayouts]:
-    """Pairs of layouts under which a reshape moves no data, one for each choice of the two minor groups.
+    """List pairs of layouts under which a reshape moves no data.
 
-    A group is a run of dimensions that the reshape merges or splits. Those of size 1 are the most major.
+    A group is a run of dimensions that the reshape merges or splits. Dimensions of size 1 are made the most major.
 
-    >>> for option in reshape_options((32, 6400), (32, 5, 5, 256)):
-    ...     print(option)
-    output {1,0}, input {3,2,1,0}
-    output {0,1}, input {0,3,2,1}
+    Args:
+        output: The shape after the reshape.
+        source: The shape before it.
+
+    Returns:
+        One option for each ordered choice of the two most minor groups, or none if the shapes differ in size.
+
+    Example:
+        >>> for option in reshape_options((32, 6400), (32, 5, 5, 256)):
+        ...     print(option)
+        output {1,0}, input {3,2,1,0}
+        output {0,1}, input {0,3,2,1}
     """
     if math.prod(output) != math.prod(source):
         return []
     # A group ends wherever both shapes have covered the same number of elements.
-    covered = [list(itertools.accumulate(shape, lambda a, b: a * b)) for shape in (output, source)]
-    ends = sorted((set(covered[0]) & set(covered[1])) - {1})
-    groups = list(reversed(range(len(ends))))
-
-    def layout(shape: Shape, totals: list[int], order: list[int]) -> TensorLayout:
-        def place(dimension: int) -> tuple[int, int]:
-            if shape[dimension] == 1:
-                return len(order), -dimension
-            return order.index(sum(end < totals[dimension] for end in ends)), -dimension
-
-        return Layout(tuple(sorted(range(len(shape)), key=place))) if shape else COMPILER_DEFAULT
+    group_ends = sorted((set(_elements_covered(output)) & set(_elements_covered(source))) - {1})
+    row_major = list(reversed(range(len(group_ends))))
 
     options = []
-    for minor in itertools.permutations(groups, min(len(groups), 2)):
-        order = [*minor, *(group for group in groups if group not in minor)]
-        options.append(NodeLayouts(layout(output, covered[0], order), layout(source, covered[1], order)))
+    for minor_groups in itertools.permutations(row_major, min(len(row_major), 2)):
+        group_order = [*minor_groups, *(group for group in row_major if group not in minor_groups)]
+        layouts = (_layout_of_groups(shape, group_ends, group_order) for shape in (output, source))
+        options.append(NodeLayouts(*layouts))
     return options
 
 
-def _draw(option_counts: list[int], count: int, rng: np.random.Generator) -> np.ndarray:
-    """Distinct rows of options, of which the first is all 0."""
+def _elements_covered(shape: Shape) -> list[int]:
+    """Return the number of elements in the dimensions up to and including each one."""
+    return list(itertools.accumulate(shape, operator.mul))
+
+
+def _layout_of_groups(shape: Shape, group_ends: list[int], group_order: list[int]) -> TensorLayout:
+    """Return the layout that has its groups in this order from minor to major, and is row-major within each."""
+    if not shape:
+        return COMPILER_DEFAULT
+    covered = _elements_covered(shape)
+
+    def position(dimension: int) -> tuple[int, int]:
+        if shape[dimension] == 1:
+            return len(group_order), -dimension
+        group = sum(end < covered[dimension] for end in group_ends)
+        return group_order.index(group), -dimension
+
+    return Layout(tuple(sorted(range(len(shape)), key=position)))
+
+
+def _draw_configs(option_counts: list[int], count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return up to `count` distinct configs as uint8 (configs, knobs), of which the first is all 0."""
     if math.prod(option_counts) <= count:
         return np.array(list(itertools.product(*map(range, option_counts))), dtype=np.uint8)
-    rows: dict[bytes, None] = {}
-    proposals = _proposals(np.array(option_counts), count, rng)
-    while len(rows) < count:
-        rows[next(proposals).astype(np.uint8).tobytes()] = None
-    return np.array([np.frombuffer(row, np.uint8) for row in rows])
+    # A dict serves as a set that keeps its order.
+    configs: dict[bytes, None] = {}
+    proposals = _propose_configs(np.array(option_counts), count, rng)
+    while len(configs) < count:
+        configs[next(proposals).astype(np.uint8).tobytes()] = None
+    return np.array([np.frombuffer(config, np.uint8) for config in configs])
 
 
-def _proposals(option_counts: np.ndarray, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """The default, single changes, mixtures that hold the options still unseen, then mixtures without end."""
-    knobs = len(option_counts)
+def _propose_configs(option_counts: np.ndarray, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield configs without end, in an order that shows every option early. They may repeat."""
+    num_knobs = len(option_counts)
 
-    def mixture() -> np.ndarray:
-        changed = rng.permutation(knobs) < rng.integers(min(knobs, 2), knobs + 1)
-        return rng.integers(option_counts) * changed
+    def random_mixture() -> np.ndarray:
+        is_changed = rng.permutation(num_knobs) < rng.integers(min(num_knobs, 2), num_knobs + 1)
+        return np.where(is_changed, rng.integers(option_counts), 0)
 
-    yield np.zeros(knobs)
-    unseen = [rng.permutation(np.arange(1, options)).tolist() for options in option_counts]
-    turns = [
-        knob for turn in range(1, option_counts.max()) for knob in rng.permutation(knobs) if turn < option_counts[knob]
-    ]
+    yield np.zeros(num_knobs)
+
+    # Up to half of the configs change one knob. The knobs take turns, for as long as they have unused options.
+    unused = [rng.permutation(np.arange(1, num_options)).tolist() for num_options in option_counts]
+    turns = []
+    for turn in range(1, option_counts.max()):
+        turns += [knob for knob in rng.permutation(num_knobs) if turn < option_counts[knob]]
     for knob in turns[: count // 2]:
-        yield (np.arange(knobs) == knob) * unseen[knob].pop()
-    while any(unseen):
-        row = mixture()
-        for knob, options in enumerate(unseen):
+        config = np.zeros(num_knobs, dtype=np.int64)
+        config[knob] = unused[knob].pop()
+        yield config
+
+    # The first mixtures take up the options that are still unused.
+    while any(unused):
+        config = random_mixture()
+        for knob, options in enumerate(unused):
             if options:
-                row[knob] = options.pop()
-        yield row
+                config[knob] = options.pop()
+        yield config
+
     while True:
-        yield mixture()
+        yield random_mixture()

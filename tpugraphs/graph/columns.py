@@ -1,7 +1,7 @@
-"""The 140 columns of `node_feat`, named once.
+"""The 140 columns of the dataset's `node_feat`, each named once.
 
-A list is stored as its first values padded with 0. Where `summed` is set, the sum and the product of the
-whole list follow.
+A constant here is one column, a slice of columns, or a `ListColumns` for a list such as a shape. `NODE_COLUMNS` has a
+name for every column.
 """
 
 import math
@@ -13,31 +13,62 @@ import numpy as np
 from tpugraphs.graph.opcodes import ELEMENT_TYPES
 
 COUNT = 140
+# The most dimensions that the columns, or the slots of a config, can list.
 MAX_RANK = 6
 
 
 @dataclass(frozen=True)
 class ListColumns:
+    """The consecutive columns that hold a list of whole numbers, as its first values padded with 0.
+
+    Attributes:
+        start: The first column.
+        length: How many of the list's values are kept.
+        summed: Whether two more columns follow, with the sum and the product of the whole list.
+    """
+
     start: int
     length: int
     summed: bool = False
 
     @property
     def values(self) -> slice:
+        """The columns of the values that are kept."""
         return slice(self.start, self.start + self.length)
 
     @property
+    def sum(self) -> int:
+        """The column of the list's sum, if it is `summed`."""
+        return self.start + self.length
+
+    @property
     def product(self) -> int:
+        """The column of the list's product, if it is `summed`."""
         return self.start + self.length + 1
 
     def write(self, row: np.ndarray, values: Sequence[int]) -> None:
+        """Store a list in these columns.
+
+        Args:
+            row: The row to change in place, which must still be 0 in these columns.
+            values: The whole list. Values beyond `length` count only in the sum and the product.
+        """
         kept = values[: self.length]
         row[self.start : self.start + len(kept)] = kept
         if self.summed:
-            row[self.product - 1] = sum(values)
+            row[self.sum] = sum(values)
             row[self.product] = math.prod(values)
 
     def read(self, row: np.ndarray, count: int) -> tuple[int, ...]:
+        """Read a list from these columns.
+
+        Args:
+            row: A row of features or slots.
+            count: The length of the list, which the padding does not tell.
+
+        Returns:
+            Its first `count` values, or `length` of them if that is fewer.
+        """
         return tuple(map(int, row[self.values][:count].tolist()))
 
 
@@ -75,21 +106,26 @@ EDGE_PADDING_HIGH = ListColumns(129, 2, summed=True)
 IS_STABLE = 133
 LAYOUT = ListColumns(134, 6)
 
-# The names above, in lower case.
-_NAMED = {name.lower(): value for name, value in globals().items() if name.isupper()}
-LISTS = {name: value for name, value in _NAMED.items() if isinstance(value, ListColumns)}
+# The constants above, by their names in lower case. Those names are public, as they make up `NODE_COLUMNS`.
+_CONSTANTS = {name.lower(): value for name, value in globals().items() if name.isupper()}
+LISTS = {name: value for name, value in _CONSTANTS.items() if isinstance(value, ListColumns)}
 
 
 def _column_names() -> tuple[str, ...]:
     names = {1: "always_zero"}
-    names |= {
-        column: name for name, column in _NAMED.items() if isinstance(column, int) and name not in ("count", "max_rank")
-    }
-    names |= {ELEMENT_TYPE.start + i: f"element_type_is_{name}" for i, (name, _, _) in enumerate(ELEMENT_TYPES)}
+    for name, column in _CONSTANTS.items():
+        if isinstance(column, int) and name not in ("count", "max_rank"):
+            names[column] = name
+    for offset, (element_type, _, _) in enumerate(ELEMENT_TYPES):
+        names[ELEMENT_TYPE.start + offset] = f"element_type_is_{element_type}"
     for name, part in LISTS.items():
-        endings = [*range(part.length), *("sum", "product") * part.summed]
-        names |= {part.start + i: f"{name}_{ending}" for i, ending in enumerate(endings)}
+        for offset in range(part.length):
+            names[part.start + offset] = f"{name}_{offset}"
+        if part.summed:
+            names[part.sum] = f"{name}_sum"
+            names[part.product] = f"{name}_product"
     return tuple(names[column] for column in range(COUNT))
 
 
 NODE_COLUMNS = _column_names()
+"""The names of the 140 columns of `node_feat`, in order, such as "is_root", "shape_0" and "shape_product"."""

@@ -1,4 +1,4 @@
-"""What a program's time depends on and the dataset's columns do not hold. HLO states it, and no ranker reads it."""
+"""What a program's runtime depends on beyond the dataset's columns. HLO states it, and no ranking model reads it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +7,14 @@ from tpugraphs.graph.layouts import Shape
 
 
 class CostEstimate(NamedTuple):
-    """What the author of a Pallas kernel declares of it."""
+    """The cost that the author of a Pallas kernel declares for it.
+
+    Attributes:
+        flops: Floating-point operations.
+        transcendentals: Evaluations of functions such as exp and tanh.
+        bytes_accessed: Bytes read from and written to HBM.
+        remote_bytes_transferred: Bytes sent to other devices.
+    """
 
     flops: float = 0
     transcendentals: float = 0
@@ -17,31 +24,58 @@ class CostEstimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Details:
-    """Of one instruction. Like instructions share one."""
+    """The attributes of one instruction that the profiler needs. Instructions that are alike share one instance.
 
-    element_type: str = ""  # as XLA names it, fp8 and int4 too
-    shape: Shape = ()  # of any rank
-    tuple_bytes: float = 0  # of all the arrays in a tuple
-    order: Shape = ()  # the layout, from minor to major; of a layout constraint, the one that it asks for
-    tile: Shape = ()  # once it is compiled
-    memory_space: int = 0  # once it is compiled: 0 is high-bandwidth memory
-    dimensions: Shape = ()  # the op's own list, such as those that it reduces
-    strides: Shape = ()  # of a slice
-    precision: int = 1  # of a product: how many passes of bf16 it asks for on 32-bit operands
-    window_dimensions: Shape = ()  # of a gather's result or a scatter's updates: those that lie within one slice
-    dropped_dimensions: Shape = ()  # of their table: those of which a slice takes one element
-    batched_dimensions: Shape = ()  # those of them along which each index keeps to its own row
-    top: int = 0  # how many a top-k takes
-    devices: int = 0  # that take part in a collective, or 0 where the module does not say
-    target: str = ""  # of a custom call
-    aliased: Shape = ()  # the operands that a custom call changes in place
+    Attributes:
+        element_type: XLA's name of the result's type, including those that the dataset lacks, such as fp8 and int4.
+        shape: The result's shape, of any rank.
+        tuple_bytes: For a tuple, the bytes of all its arrays.
+        order: The layout, from minor to major. For a layout constraint, it is the layout that is asked for.
+        tile: In a compiled module, the tile of the layout.
+        memory_space: In a compiled module, where the result is kept. 0 is HBM.
+        dimensions: The op's `dimensions` attribute, such as those that a reduce sums over.
+        strides: For a slice, its stride in each dimension.
+        precision: For a matmul or convolution, how many bf16 passes of the MXU it asks for on 32-bit operands.
+        window_dimensions: The dimensions of a gather's result, or of a scatter's updates, that lie within one slice.
+        dropped_dimensions: The dimensions of a gather's or scatter's table of which a slice takes one element.
+        batched_dimensions: Those of `dropped_dimensions` along which each index keeps to the row that it is in.
+        top: For a top-k, its k.
+        devices: For a collective, the number of devices that take part, or 0 if the module does not say.
+        target: For a custom call, the name of what it calls.
+        aliased: For a custom call, the positions of the operands that it changes in place.
+        estimate: For a Pallas kernel, its declared cost, if it has one.
+    """
+
+    element_type: str = ""
+    shape: Shape = ()
+    tuple_bytes: float = 0
+    order: Shape = ()
+    tile: Shape = ()
+    memory_space: int = 0
+    dimensions: Shape = ()
+    strides: Shape = ()
+    precision: int = 1
+    window_dimensions: Shape = ()
+    dropped_dimensions: Shape = ()
+    batched_dimensions: Shape = ()
+    top: int = 0
+    devices: int = 0
+    target: str = ""
+    aliased: Shape = ()
     estimate: CostEstimate | None = None
 
 
 class Exchange(NamedTuple):
-    """A collective that the shardings imply, and that the compiler will add."""
+    """A collective that is not in the program, but that the compiler will add because of the shardings.
 
-    node: int  # the tensor that is exchanged
+    Attributes:
+        node: The id of the node whose tensor is sent.
+        opcode: Such as "all-reduce".
+        devices: The number of devices that take part.
+        bytes: The size of one device's operand.
+    """
+
+    node: int
     opcode: str
     devices: int
-    bytes: float  # of one device's operand
+    bytes: float

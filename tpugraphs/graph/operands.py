@@ -1,6 +1,5 @@
-"""Which operand of a node is which, recovered from shapes."""
+"""Which operand of a node is which, recovered from shapes, as an npz does not hold the order of operands."""
 
-import itertools
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,14 +10,21 @@ from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, ELEMENTWISE, OPCODE_IDS, opcode_mask
 from tpugraphs.graph.program import Program
 
-_OPERANDS = {"convolution": 2, "dot": 2, "reshape": 1}
-_IS_INTEGER = np.array([name[0] in "su" for name, _, _ in ELEMENT_TYPES])
-_IN_ANY_ORDER = ELEMENTWISE | opcode_mask("get-tuple-element", "tuple")
+# The number of operands whose layout a config can force.
+_FORCED_OPERANDS = {"convolution": 2, "dot": 2, "reshape": 1}
+_IS_INTEGER_TYPE = np.array([name[0] in "su" for name, _, _ in ELEMENT_TYPES])
+_ORDER_IS_IRRELEVANT = ELEMENTWISE | opcode_mask("get-tuple-element", "tuple")
+_IS_MATMUL = opcode_mask("convolution", "dot")
 
 
 @dataclass(frozen=True)
 class DotDimensions:
-    """The part that each dimension of a dot's two operands plays. The rest are contracted."""
+    """The roles of the dimensions of a dot's operands. Those that are not listed are contracted.
+
+    Attributes:
+        batch: The batch dimensions of the left and of the right operand.
+        free: The dimensions of the left and of the right operand that only that operand passes on to the output.
+    """
 
     batch: tuple[tuple[int, ...], tuple[int, ...]]
     free: tuple[tuple[int, ...], tuple[int, ...]]
@@ -26,106 +32,186 @@ class DotDimensions:
 
 @lru_cache(maxsize=1 << 14)
 def dot_dimensions(output: Shape, left: Shape, right: Shape) -> DotDimensions | None:
-    """A reading of these shapes as a dot, whose output is batch, left free and right free dimensions.
+    """Infer the roles of a dot's dimensions from its shapes.
 
-    Where several fit, the likeliest wins: leading batch dimensions, and an ordinary matrix product.
+    If several answers fit, the likeliest wins: leading batch dimensions, and an ordinary matmul.
 
-    >>> dot_dimensions((8, 32, 10), (8, 32, 64), (8, 64, 10)).free
-    ((1,), (2,))
-    >>> dot_dimensions((32, 10), (64, 10), (32, 64)) is None
-    True
+    Args:
+        output: The result's shape, which is the batch dimensions, then the left free ones, then the right free ones.
+        left: The first operand's shape.
+        right: The second operand's shape.
+
+    Returns:
+        The roles, or None if no dot has these shapes.
+
+    Example:
+        >>> dot_dimensions((8, 32, 10), (8, 32, 64), (8, 64, 10)).free
+        ((1,), (2,))
+        >>> dot_dimensions((32, 10), (64, 10), (32, 64)) is None
+        True
     """
-
-    def split(shape: Shape, wanted: Shape, from_end: bool) -> tuple[tuple[int, ...], list[int]] | None:
-        unused, found = list(range(len(shape))), []
-        for position, size in enumerate(wanted):
-            fits = [dimension for dimension in unused if shape[dimension] == size]
-            if not fits:
-                return None
-            found.append(fits[-1] if from_end and position == len(wanted) - 1 >= batch else fits[0])
-            unused.remove(found[-1])
-        return tuple(found), sorted(shape[dimension] for dimension in unused)
-
-    for contracted in (*range(1, len(left) + 1), 0):
-        batch = len(left) + len(right) - 2 * contracted - len(output)
-        middle = len(left) - contracted
-        if not 0 <= batch <= min(middle, len(right) - contracted):
+    for num_contracted in (*range(1, len(left) + 1), 0):
+        num_batch = len(left) + len(right) - 2 * num_contracted - len(output)
+        if not 0 <= num_batch <= min(len(left), len(right)) - num_contracted:
             continue
-        first = split(left, output[:middle], from_end=False)
-        second = split(right, output[:batch] + output[middle:], from_end=True)
-        if first and second and first[1] == second[1]:
-            return DotDimensions((first[0][:batch], second[0][:batch]), (first[0][batch:], second[0][batch:]))
+        right_start = len(left) - num_contracted
+        right_free_sizes = output[right_start:]
+        left_kept = _match_sizes(left, output[:right_start], last_from_end=False)
+        right_kept = _match_sizes(right, output[:num_batch] + right_free_sizes, last_from_end=bool(right_free_sizes))
+        if left_kept is None or right_kept is None:
+            continue
+        if _other_sizes(left, left_kept) == _other_sizes(right, right_kept):
+            return DotDimensions(
+                batch=(left_kept[:num_batch], right_kept[:num_batch]),
+                free=(left_kept[num_batch:], right_kept[num_batch:]),
+            )
     return None
 
 
-def tensor_nodes(program: Program, nodes: np.ndarray) -> np.ndarray:
-    """For each node, the nodes that hold its output, input and kernel, or -1: int64 (nodes, 3).
+def _match_sizes(shape: Shape, sizes: Shape, last_from_end: bool) -> tuple[int, ...] | None:
+    """Find a different dimension of `shape` for each size.
 
-    This reads only what an npz holds. Where both orders fit, the lower id is the input.
+    Returns:
+        For each size the first dimension that fits, or with `last_from_end` the last one for the last size. None if
+        some size has no match.
+    """
+    matched: list[int] = []
+    for position, size in enumerate(sizes):
+        fitting = [
+            dimension for dimension in range(len(shape)) if shape[dimension] == size and dimension not in matched
+        ]
+        if not fitting:
+            return None
+        from_end = last_from_end and position == len(sizes) - 1
+        matched.append(fitting[-1] if from_end else fitting[0])
+    return tuple(matched)
+
+
+def _other_sizes(shape: Shape, dimensions: tuple[int, ...]) -> list[int]:
+    """Return the sizes of all dimensions but these, sorted."""
+    return sorted(size for dimension, size in enumerate(shape) if dimension not in dimensions)
+
+
+def tensor_nodes(program: Program, nodes: np.ndarray) -> np.ndarray:
+    """Find the nodes that hold the output, the input and the kernel of some nodes.
+
+    This reads only what an npz holds. If the shapes fit both orders of the operands, the lower id is the input.
+
+    Args:
+        program: The program that the nodes are in.
+        nodes: (nodes,) ids, usually of convolutions, dots and reshapes.
+
+    Returns:
+        int64 (nodes, 3) the ids of the node itself, of its input and of its kernel, with -1 for one that it lacks.
     """
     consumers, producers = program.edge_index.T
-    start, stop = np.searchsorted(consumers, nodes), np.searchsorted(consumers, nodes, side="right")
-    (first, second), reads = np.full((2, len(nodes)), -1), stop > start
-    # A node that takes one tensor twice has a single edge.
-    first[reads], second[reads] = producers[start[reads]], producers[stop[reads] - 1]
-    opcode = program.node_opcode[nodes]
-    convolution, dot = opcode == OPCODE_IDS["convolution"], opcode == OPCODE_IDS["dot"]
+    start = np.searchsorted(consumers, nodes)
+    stop = np.searchsorted(consumers, nodes, side="right")
+    has_operands = stop > start
+    # The operands with the lowest and the highest id. They are equal if a node takes one tensor twice.
+    first = np.full(len(nodes), -1)
+    second = np.full(len(nodes), -1)
+    first[has_operands] = producers[start[has_operands]]
+    second[has_operands] = producers[stop[has_operands] - 1]
 
-    swap = np.zeros(len(nodes), dtype=bool)
-    rows = program.node_feat[nodes[convolution]]
-    a, b = (program.node_feat[ids[convolution], columns.SHAPE.values] for ids in (first, second))
-    swap[convolution] = _convolution_fit(rows, b, a) > _convolution_fit(rows, a, b)
-    for i in np.flatnonzero(dot):
+    opcodes = program.node_opcode[nodes]
+    is_convolution = opcodes == OPCODE_IDS["convolution"]
+    is_dot = opcodes == OPCODE_IDS["dot"]
+    is_swapped = np.zeros(len(nodes), dtype=bool)
+
+    rows = program.node_feat[nodes[is_convolution]]
+    first_shapes = program.node_feat[first[is_convolution], columns.SHAPE.values]
+    second_shapes = program.node_feat[second[is_convolution], columns.SHAPE.values]
+    fit_in_order = _convolution_fit(rows, first_shapes, second_shapes)
+    fit_swapped = _convolution_fit(rows, second_shapes, first_shapes)
+    is_swapped[is_convolution] = fit_swapped > fit_in_order
+
+    for i in np.flatnonzero(is_dot):
         output, left, right = (program.shape(ids[i]) for ids in (nodes, first, second))
-        swap[i] = not dot_dimensions(output, left, right) and bool(dot_dimensions(output, right, left))
-    kernel = np.where(convolution | dot, np.where(swap, first, second), -1)
-    return np.stack([nodes, np.where(swap, second, first), kernel], axis=1)
+        is_swapped[i] = dot_dimensions(output, left, right) is None and dot_dimensions(output, right, left) is not None
+
+    inputs = np.where(is_swapped, second, first)
+    kernels = np.where(is_swapped, first, second)
+    return np.stack([nodes, inputs, np.where(is_convolution | is_dot, kernels, -1)], axis=1)
 
 
 def _convolution_fit(rows: np.ndarray, inputs: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """How many of a convolution's shape rules hold with these operand shapes."""
+    """Count the shape rules that hold for convolutions with these rows of `node_feat` and (n, 6) operand shapes."""
 
     def size(shapes: np.ndarray, column: int) -> np.ndarray:
-        return shapes[np.arange(len(rows)), rows[:, column].clip(0, columns.MAX_RANK - 1).astype(np.int64)]
+        """Return each shape's size in the dimension that a column of the convolution names."""
+        dimensions = rows[:, column].clip(0, columns.MAX_RANK - 1).astype(np.int64)
+        return shapes[np.arange(len(rows)), dimensions]
 
     outputs = rows[:, columns.SHAPE.values]
-    feature_groups, batch_groups = (
-        rows[:, column].clip(1) for column in (columns.FEATURE_GROUP_COUNT, columns.BATCH_GROUP_COUNT)
-    )
+    feature_groups = rows[:, columns.FEATURE_GROUP_COUNT].clip(1)
+    batch_groups = rows[:, columns.BATCH_GROUP_COUNT].clip(1)
     rules = [
         size(kernels, columns.KERNEL_OUTPUT_FEATURE) == size(outputs, columns.OUTPUT_FEATURE),
         size(kernels, columns.KERNEL_INPUT_FEATURE) * feature_groups == size(inputs, columns.INPUT_FEATURE),
         size(inputs, columns.INPUT_BATCH) == size(outputs, columns.OUTPUT_BATCH) * batch_groups,
     ]
-    spatial = itertools.count(columns.KERNEL_SPATIAL.start)
-    for window in rows[:, columns.WINDOW_SIZE.values].T[: columns.KERNEL_SPATIAL.length]:
-        rules.append(size(kernels, next(spatial)) == window)
+    for spatial in range(columns.KERNEL_SPATIAL.length):
+        window_size = rows[:, columns.WINDOW_SIZE.start + spatial]
+        rules.append(size(kernels, columns.KERNEL_SPATIAL.start + spatial) == window_size)
     return np.sum(rules, axis=0)
 
 
 def named_tensors(program: Program, node: int) -> list[int]:
-    """One node's output, input and kernel as in `tensor_nodes`, in HLO's own order where that is known."""
-    if program.origins and (count := _OPERANDS.get(program.origins[node].opcode)):
-        return [node, *program.origins[node].operands[:count], -1, -1][:3]
+    """Find the nodes that hold one node's output, input and kernel.
+
+    Unlike `tensor_nodes`, this uses the true order of the operands if the program came from HLO.
+
+    Args:
+        program: The program that the node is in.
+        node: Its id.
+
+    Returns:
+        The ids of the node itself, of its input and of its kernel, with -1 for one that it lacks.
+    """
+    if program.origins and program.origins[node].opcode in _FORCED_OPERANDS:
+        origin = program.origins[node]
+        operands = origin.operands[: _FORCED_OPERANDS[origin.opcode]]
+        return [node, *operands, -1, -1][:3]
     return tensor_nodes(program, np.array([node]))[0].tolist()
 
 
-def ordered_edges(program: Program, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The consumers and producers of these edges, with each node's operands in their likely order, which an npz lacks.
+def ordered_edges(program: Program, is_selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """List edges with each node's operands in their likely order.
 
-    Data precedes indices, and larger precedes smaller. But a product's input precedes its kernel, and a scatter has
-    its table, its indices and then its updates.
+    Data precedes indices, and larger tensors precede smaller ones. But the input of a matmul or convolution precedes
+    its kernel, and a scatter has its table, its indices and then its updates. Elementwise ops and tuples keep the order
+    of the ids.
+
+    Args:
+        program: The program, of which only what an npz holds is read.
+        is_selected: bool (edges,) the rows of `edge_index` to list.
+
+    Returns:
+        The consumer and the producer of each selected edge, sorted by consumer.
     """
-    all_consumers, all_producers = np.ascontiguousarray(program.edge_index.compress(chosen, axis=0).T)
-    ordered = np.flatnonzero(~_IN_ANY_ORDER[program.node_opcode][all_consumers])
-    consumers, producers, rows = all_consumers[ordered], all_producers[ordered], program.node_feat
-    place = np.where(_IS_INTEGER[rows[producers, columns.ELEMENT_TYPE].argmax(axis=1)], 2, 1)
-    multiplies = opcode_mask("convolution", "dot")[program.node_opcode[consumers]]
-    place[multiplies] = tensor_nodes(program, consumers[multiplies])[:, 1] != producers[multiplies]
-    scatters = program.node_opcode[consumers] == OPCODE_IDS["scatter"]
-    is_table = (rows[consumers[scatters], columns.SHAPE.values] == rows[producers[scatters], columns.SHAPE.values]).all(
-        1
-    )
-    place[scatters] = np.where(is_table, 0, 3 - place[scatters])
-    all_producers[ordered] = producers[np.lexsort((-rows[producers, columns.SHAPE.product], place, consumers))]
-    return all_consumers, all_producers
+    consumers, producers = np.ascontiguousarray(program.edge_index.compress(is_selected, axis=0).T)
+    to_sort = np.flatnonzero(~_ORDER_IS_IRRELEVANT[program.node_opcode][consumers])
+    producers[to_sort] = _sort_operands(program, consumers[to_sort], producers[to_sort])
+    return consumers, producers
+
+
+def _sort_operands(program: Program, consumers: np.ndarray, producers: np.ndarray) -> np.ndarray:
+    """Return the producers, with those of each consumer in the order that `ordered_edges` describes."""
+    node_feat = program.node_feat
+    opcodes = program.node_opcode[consumers]
+    # The operand with the lower priority comes first.
+    is_index = _IS_INTEGER_TYPE[node_feat[producers, columns.ELEMENT_TYPE].argmax(axis=1)]
+    priority = np.where(is_index, 2, 1)
+
+    of_matmul = _IS_MATMUL[opcodes]
+    matmul_inputs = tensor_nodes(program, consumers[of_matmul])[:, 1]
+    priority[of_matmul] = np.where(producers[of_matmul] == matmul_inputs, 0, 1)
+
+    of_scatter = opcodes == OPCODE_IDS["scatter"]
+    shapes = node_feat[:, columns.SHAPE.values]
+    is_table = (shapes[consumers[of_scatter]] == shapes[producers[of_scatter]]).all(axis=1)
+    priority[of_scatter] = np.where(is_table, 0, np.where(is_index[of_scatter], 1, 2))
+
+    sizes = node_feat[producers, columns.SHAPE.product]
+    return producers[np.lexsort((-sizes, priority, consumers))]

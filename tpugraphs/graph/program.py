@@ -15,14 +15,25 @@ from tpugraphs.graph.details import Details, Exchange
 from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, NEWER_ELEMENTWISE, OPCODE_IDS, OPCODES
 
+# The largest trip count of a loop.
 MAX_TRIPS = 2**62
-# In place of a digest, this and a fingerprint stand for every program that has the fingerprint.
+# In place of a `Program.digest`, this prefix and a fingerprint stand for every program that has the fingerprint.
 BY_FINGERPRINT = "fingerprint-"
 
 
 @dataclass(frozen=True)
 class Window:
-    """A sliding window, with one entry for each of its dimensions."""
+    """The sliding window of a convolution or a pooling op, with one entry for each of its dimensions.
+
+    Attributes:
+        size: The number of elements that the window reads.
+        stride: The step from one position of the window to the next.
+        padding_low: The elements of padding before the input.
+        padding_high: The elements of padding after it.
+        window_dilation: The step between the window's elements, which is above 1 in a dilated convolution.
+        base_dilation: The step between the input's elements, which is above 1 in a transposed convolution.
+        reversal: Whether the window is flipped.
+    """
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
@@ -35,7 +46,20 @@ class Window:
 
 @dataclass(frozen=True)
 class ConvolutionDimensions:
-    """Which dimension of each tensor plays which part in a convolution."""
+    """The role of each dimension of a convolution's tensors, as in XLA's `ConvolutionDimensionNumbers`.
+
+    Attributes:
+        input_batch: The input's batch dimension.
+        input_feature: The input's feature, or channel, dimension.
+        input_spatial: The input's spatial dimensions, in the window's order.
+        kernel_input_feature: The filter's dimension of input features.
+        kernel_output_feature: The filter's dimension of output features.
+        kernel_spatial: The filter's spatial dimensions, in the window's order.
+        output_batch: The output's batch dimension.
+        output_feature: The output's feature dimension.
+        feature_group_count: The number of groups of features, which is above 1 in a grouped or depthwise convolution.
+        batch_group_count: The number of groups in the batch, which is above 1 in the filter gradient of such a one.
+    """
 
     input_batch: int
     input_feature: int
@@ -51,26 +75,55 @@ class ConvolutionDimensions:
 
 @dataclass(frozen=True)
 class Origin:
-    """What HLO knows of a node and an npz does not."""
+    """What HLO says of a node and an npz does not.
+
+    Attributes:
+        name: The instruction's name in the HLO module.
+        operands: The ids of its operands, in order and with repeats.
+        source: The file and line of the user's code that made it, or "".
+        batch_dimensions: For a dot, the batch dimensions of its left and of its right operand.
+        contracting_dimensions: For a dot, the contracted dimensions of each operand.
+        tuple_index: For a get-tuple-element, the element that it takes.
+        called: The root node of each computation that it calls. For a loop, these are the body and the condition.
+        scope: The path of the modules that it lies in, such as "Net/Conv_0".
+        opcode: The opcode as HLO names it, even if the dataset has no number for it.
+        details: Further attributes, which only the profiler reads.
+        classes: The classes whose `__call__` its call stack passes through, such as "Block/Linear". The outermost may
+            be missing.
+        turn: In a compiled module, its position in the schedule of its computation.
+        is_backward: Whether it belongs to a gradient, or to what a gradient recomputes.
+    """
 
     name: str
     operands: tuple[int, ...]
     source: str = ""
     batch_dimensions: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     contracting_dimensions: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
-    tuple_index: int = 0  # which element a get-tuple-element takes
-    called: tuple[int, ...] = ()  # the root of each computation that it calls: for a loop, the body and the condition
-    scope: str = ""  # the modules that it lies in, such as Net/Conv_0
-    opcode: str = ""  # as HLO names it, even where the dataset has no number for it
+    tuple_index: int = 0
+    called: tuple[int, ...] = ()
+    scope: str = ""
+    opcode: str = ""
     details: Details = field(default_factory=Details)
-    classes: str = ""  # whose `__call__` its stack passes through, such as Block/Linear; the outermost may be missing
-    turn: int = 0  # in a compiled module: its place in the order in which its computation runs
-    is_backward: bool = False  # whether it belongs to a gradient, or to what a gradient computes anew
+    classes: str = ""
+    turn: int = 0
+    is_backward: bool = False
 
 
 @dataclass(frozen=True)
 class Node:
-    """One instruction. `layout` is the one written in the program, before any config."""
+    """One HLO instruction, decoded from its row of `node_feat`.
+
+    Attributes:
+        id: Its row in the program's arrays.
+        opcode: XLA's name of the op, such as "dot", or "unknown" if the dataset has no number for it.
+        element_type: XLA's name of the result's element type, such as "f32".
+        shape: The sizes of the result's dimensions, of which the dataset keeps the first six.
+        layout: The layout written in the program, before any config. It is None for a scalar or a tuple, or if the
+            columns hold no valid layout.
+        is_root: Whether it is the result of its computation.
+        window: Its sliding window, or None if it has none.
+        convolution: For a convolution, the roles of its dimensions, and otherwise None.
+    """
 
     id: int
     opcode: str
@@ -83,42 +136,68 @@ class Node:
 
     @property
     def type(self) -> str:
-        """The result's type in XLA's notation, such as f32[32,64]."""
+        """The result's type in XLA's notation, such as "f32[32,64]"."""
         return type_name(self.element_type, self.shape)
 
 
 def type_name(element_type: str, shape: Shape) -> str:
+    """Write an array's type in XLA's notation.
+
+    Args:
+        element_type: Such as "f32".
+        shape: The sizes of its dimensions.
+
+    Returns:
+        Text such as "f32[32,64]".
+    """
     return f"{element_type}[{','.join(map(str, shape))}]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """The arrays of a graph that do not depend on a config. In `edge_index`, [u, v] means u consumes v."""
+    """The part of a graph that does not depend on a config. Its `len` is the number of nodes.
 
-    node_feat: np.ndarray  # float32 (nodes, 140)
-    node_opcode: np.ndarray  # uint8 (nodes,)
-    edge_index: np.ndarray  # int64 (edges, 2), sorted and without repeats
-    node_splits: np.ndarray | None = None  # int64 (1, splits)
-    origins: tuple[Origin, ...] | None = None  # one a node, where the program came from HLO
-    trips: Mapping[int, int] = field(default_factory=dict)  # by `while` node, only where known
-    jax_version: str | None = None  # where it was traced from a function
-    # Where the arrays are one device's share of a sharded program: the fingerprint of that program as a whole.
+    Attributes:
+        node_feat: float32 (nodes, 140) the dataset's features, whose names are `tg.NODE_COLUMNS`.
+        node_opcode: uint8 (nodes,) indices into `OPCODES`.
+        edge_index: int64 (edges, 2), sorted and without repeats. A row `[u, v]` means that u consumes v, as in the
+            dataset. This is not PyG's `edge_index`, which is (2, edges) with the source first: for messages from
+            producer to consumer, that is `edge_index.T[::-1]`.
+        node_splits: int64 (1, splits) the dataset's array of that name, or None.
+        origins: What HLO says of each node, or None if the program did not come from HLO.
+        trips: The trip counts that are known, by the id of the `while` node.
+        jax_version: The version of JAX that traced the program, or None if it did not come from a function.
+        written_fingerprint: If the arrays are one device's share of a sharded program, the fingerprint of the whole.
+        written_trips: The trip counts from before any `with_trips`, or None if that has not been called.
+        devices: The number of devices that the program is sharded over.
+        implied_collectives: The collectives that the compiler will add because of the shardings.
+        donated: The numbers of the arguments whose memory the results may reuse.
+    """
+
+    node_feat: np.ndarray
+    node_opcode: np.ndarray
+    edge_index: np.ndarray
+    node_splits: np.ndarray | None = None
+    origins: tuple[Origin, ...] | None = None
+    trips: Mapping[int, int] = field(default_factory=dict)
+    jax_version: str | None = None
     written_fingerprint: str | None = None
-    written_trips: Mapping[int, int] | None = None  # where `with_trips` has changed them
-    devices: int = 1  # that it is sharded over
+    written_trips: Mapping[int, int] | None = None
+    devices: int = 1
     exchanges: tuple[Exchange, ...] = ()
-    donated: frozenset[int] = frozenset()  # the numbers of the arguments whose memory the results may take
+    donated: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
         return len(self.node_opcode)
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest that is the same for this program under any name, configs or file format, and on any mesh."""
+        """A hash that is the same for this program under any name, configs or file format, and on any mesh."""
         return self.written_fingerprint or self._array_digest
 
     @cached_property
     def _array_digest(self) -> str:
+        """A hash of the arrays that an npz holds."""
         digest = xxhash.xxh3_128()
         for array in (self.node_feat, self.node_opcode, self.edge_index):
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -126,65 +205,94 @@ class Program:
 
     @cached_property
     def digest(self) -> str:
-        """The fingerprint with what it leaves out: trips, operands' order, dots' dimension numbers and sharding.
+        """A finer hash than the fingerprint, which also covers trip counts, operand order, dot dimensions and sharding.
 
-        Where none of those is known, as in the dataset's files, the two are equal.
+        If none of those is known, as in the dataset's files, the two are equal.
         """
         if not self.trips and not self.origins:
             return self.fingerprint
         dataflow = [
-            (node.operands, node.called, node.tuple_index, node.batch_dimensions, node.contracting_dimensions)
-            for node in self.origins or ()
+            (origin.operands, origin.called, origin.tuple_index, origin.batch_dimensions, origin.contracting_dimensions)
+            for origin in self.origins or ()
         ]
-        return xxhash.xxh3_128_hexdigest(repr((self._array_digest, sorted(self.trips.items()), dataflow)).encode())
+        content = (self._array_digest, sorted(self.trips.items()), dataflow)
+        return xxhash.xxh3_128_hexdigest(repr(content).encode())
 
     @property
     def as_written(self) -> "Program":
-        """This program before any `with_trips`."""
-        return self if self.written_trips is None else self._before_trips
+        """This program as it was before any `with_trips`."""
+        return self if self.written_trips is None else self._with_written_trips
 
     @cached_property
-    def _before_trips(self) -> "Program":
+    def _with_written_trips(self) -> "Program":
         return replace(self, trips=self.written_trips or {}, written_trips=None)
 
     def mismatch(self, jax_version: str | None) -> str:
-        """Why a config made under that JAX may not fit, as the words that follow "made for another program"."""
+        """Suggest why a config has another fingerprint than this program.
+
+        Args:
+            jax_version: The version of JAX that the config was made with, if it says.
+
+        Returns:
+            The end of an error message, to follow the words "made for another program".
+        """
         causes = ", or for other shapes or types"
         if self.jax_version is None or jax_version == self.jax_version:
             return causes
-        theirs = f"it was made with JAX {jax_version}" if jax_version else "it may be from another JAX version"
+        made_with = f"it was made with JAX {jax_version}" if jax_version else "it may be from another JAX version"
         return (
-            f"{causes}; {theirs}, and this is JAX {self.jax_version}. "
+            f"{causes}; {made_with}, and this is JAX {self.jax_version}. "
             "JAX versions can write one function as different programs: use the same version, or tune again"
         )
 
     @property
     def loops(self) -> list[int]:
-        """The `while` nodes."""
+        """The ids of the `while` nodes."""
         return np.flatnonzero(self.node_opcode == OPCODE_IDS["while"]).tolist()
 
     @property
     def unknown_loops(self) -> list[int]:
-        """The loops whose trips are not known."""
+        """The ids of the `while` nodes whose trip count is not known."""
         return [node for node in self.loops if node not in self.trips]
 
     def with_trips(self, trips: Mapping[int, int] | int) -> "Program":
-        """This program with these loops' trips as well, or with one number for every loop."""
+        """Return a copy that knows the trip counts of its loops.
+
+        Args:
+            trips: One trip count for every loop, or trip counts by the id of the `while` node. Loops that a mapping
+                does not name keep theirs.
+
+        Returns:
+            A program with the same fingerprint, whose `as_written` has the original trip counts.
+
+        Raises:
+            InputError: If a node is not a loop, or a count is not a whole number from 0 to 2**62.
+        """
         loops = self.loops
-        given = trips if isinstance(trips, Mapping) else dict.fromkeys(loops, trips)
-        for count in given.values() if isinstance(trips, Mapping) else [trips]:
-            if not isinstance(count, Integral) or isinstance(count, bool) or not 0 <= count <= MAX_TRIPS:
-                raise InputError(f"a loop's trips are a whole number from 0 to 2**62, not {count!r}")
-        if strangers := given.keys() - set(loops):
-            known = f"the loops are {some_names(loops)}" if loops else "the program has none"
-            raise InputError(f"node {strangers.pop()!r} is not a loop: {known}")
-        stated = {int(node): int(count) for node, count in given.items()}
-        return replace(self, trips={**self.trips, **stated}, written_trips=self.as_written.trips)
+        if isinstance(trips, Mapping):
+            for count in trips.values():
+                _check_trip_count(count)
+        else:
+            _check_trip_count(trips)
+            trips = dict.fromkeys(loops, trips)
+
+        not_loops = trips.keys() - set(loops)
+        if not_loops:
+            hint = f"the loops are {some_names(loops)}" if loops else "the program has none"
+            raise InputError(f"node {not_loops.pop()!r} is not a loop: {hint}")
+        new_trips = {int(node): int(count) for node, count in trips.items()}
+        return replace(self, trips={**self.trips, **new_trips}, written_trips=self.as_written.trips)
 
     def with_known_opcodes(self) -> "Program":
-        """This program with `exponential` for each newer elementwise op, which is fused and laid out as that is."""
+        """Replace each elementwise op that is newer than the dataset by one that the dataset has a number for.
+
+        Returns:
+            A program with `exponential` in their place, which is fused and laid out in the same way.
+        """
+        if not self.origins:
+            return self
         unknown = np.flatnonzero(self.node_opcode == OPCODE_IDS["unknown"]).tolist()
-        newer = [node for node in unknown if self.origins and self.origins[node].opcode in NEWER_ELEMENTWISE]
+        newer = [node for node in unknown if self.origins[node].opcode in NEWER_ELEMENTWISE]
         if not newer:
             return self
         opcodes = self.node_opcode.copy()
@@ -192,40 +300,77 @@ class Program:
         return replace(self, node_opcode=opcodes)
 
     def shape(self, node: int) -> Shape:
+        """Read the shape of a node's result.
+
+        Args:
+            node: The node's id, which is not checked.
+
+        Returns:
+            The sizes of up to six dimensions. The columns are padded with 0, so trailing sizes of 0 are dropped.
+        """
         sizes = [int(size) for size in self.node_feat[node, columns.SHAPE.values].tolist()]
         while sizes and not sizes[-1]:
             sizes.pop()
         return tuple(sizes)
 
     def producers(self, node: int) -> np.ndarray:
-        """The nodes that this one consumes, by id: an npz has lost their order."""
+        """Find the nodes that a node consumes.
+
+        Args:
+            node: The consumer's id.
+
+        Returns:
+            Their ids in ascending order, as an npz does not hold the order of operands.
+        """
         start, stop = np.searchsorted(self.edge_index[:, 0], (node, node + 1))
         return self.edge_index[start:stop, 1]
 
     def node(self, node: int) -> Node:
-        """Decode one node's columns."""
+        """Decode one node's columns.
+
+        Args:
+            node: The node's id, from 0.
+
+        Returns:
+            Its opcode, type, layout and window.
+
+        Raises:
+            InputError: If there is no such node.
+        """
         if not isinstance(node, int | np.integer):
             raise wrong_kind("a node's id", node)
         if not 0 <= node < len(self):
             raise InputError(f"there is no node {node}: the nodes are 0 to {len(self) - 1}")
-        row, shape = self.node_feat[node], self.shape(node)
+        row = self.node_feat[node]
+        shape = self.shape(node)
         opcode = OPCODES[self.node_opcode[node]]
-        # The layout's columns pad with 0, which is also a dimension, so only the rank says where it ends.
-        order = columns.LAYOUT.read(row, len(shape))
+        element_type, _, _ = ELEMENT_TYPES[int(row[columns.ELEMENT_TYPE].argmax())]
         window_rank = min(int(row[columns.REVERSED_COUNT] + row[columns.UNREVERSED_COUNT]), columns.MAX_RANK)
         return Node(
             id=int(node),
             opcode=opcode,
-            element_type=ELEMENT_TYPES[int(row[columns.ELEMENT_TYPE].argmax())][0],
+            element_type=element_type,
             shape=shape,
-            layout=Layout(order) if shape and sorted(order) == list(range(len(shape))) else None,
+            layout=_read_layout(row, len(shape)),
             is_root=bool(row[columns.IS_ROOT]),
-            window=_window(row, window_rank) if window_rank > 0 else None,
-            convolution=_convolution(row, max(window_rank, 0)) if opcode == "convolution" else None,
+            window=_read_window(row, window_rank) if window_rank > 0 else None,
+            convolution=_read_convolution(row, max(window_rank, 0)) if opcode == "convolution" else None,
         )
 
 
-def _window(row: np.ndarray, rank: int) -> Window:
+def _check_trip_count(count: object) -> None:
+    if not isinstance(count, Integral) or isinstance(count, bool) or not 0 <= int(count) <= MAX_TRIPS:
+        raise InputError(f"a loop's trip count is a whole number from 0 to 2**62, not {count!r}")
+
+
+def _read_layout(row: np.ndarray, rank: int) -> Layout | None:
+    """Return the layout in a row of `node_feat`, or None unless it is a permutation of one or more dimensions."""
+    # The layout's columns are padded with 0, which is also a dimension, so only the rank says where it ends.
+    order = columns.LAYOUT.read(row, rank)
+    return Layout(order) if rank and sorted(order) == list(range(rank)) else None
+
+
+def _read_window(row: np.ndarray, rank: int) -> Window:
     return Window(
         size=columns.WINDOW_SIZE.read(row, rank),
         stride=columns.WINDOW_STRIDE.read(row, rank),
@@ -237,7 +382,7 @@ def _window(row: np.ndarray, rank: int) -> Window:
     )
 
 
-def _convolution(row: np.ndarray, spatial_rank: int) -> ConvolutionDimensions:
+def _read_convolution(row: np.ndarray, spatial_rank: int) -> ConvolutionDimensions:
     return ConvolutionDimensions(
         input_batch=int(row[columns.INPUT_BATCH]),
         input_feature=int(row[columns.INPUT_FEATURE]),

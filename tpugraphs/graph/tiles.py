@@ -9,6 +9,7 @@ import numpy as np
 from tpugraphs._base.errors import InputError
 from tpugraphs.graph.columns import ListColumns
 
+# A row of `config_feat` has six bounds, their sum and their product for each of three tensors.
 TILE_SLOTS = 24
 KERNEL_BOUNDS = ListColumns(0, 6, summed=True)
 OUTPUT_BOUNDS = ListColumns(8, 6, summed=True)
@@ -18,10 +19,15 @@ BOUNDS = (KERNEL_BOUNDS, OUTPUT_BOUNDS, INPUT_BOUNDS)
 
 @dataclass(frozen=True)
 class TileConfig:
-    """The window that one iteration covers in each tensor. `kernel` is the convolution's filter.
+    """The tile of each tensor that one iteration of a fused kernel works on.
 
-    Bounds are in physical order, major to minor, and the last two count tiles of 8 and 128 elements.
-    An empty tuple leaves the tensor to the compiler.
+    Bounds are in physical order, from major to minor, and the last two count blocks of 8 and of 128 elements. An empty
+    tuple leaves the tensor's tile to the compiler.
+
+    Attributes:
+        kernel: The bounds for a convolution's filter.
+        output: The bounds for the output.
+        input: The bounds for the input.
     """
 
     kernel: tuple[int, ...] = ()
@@ -29,23 +35,37 @@ class TileConfig:
     input: tuple[int, ...] = ()
 
     def __str__(self) -> str:
-        given = [f"{name} {list(bounds)}" for name, bounds in vars(self).items() if bounds]
-        return ", ".join(given) or "compiler default"
+        parts = [f"{name} {list(bounds)}" for name, bounds in vars(self).items() if bounds]
+        return ", ".join(parts) or "compiler default"
 
     @classmethod
     def decode(cls, slots: Sequence[float] | np.ndarray) -> Self:
-        """Read the 24 slots.
+        """Read a config from its slots.
 
-        >>> TileConfig.decode(TileConfig(output=(2, 26, 4, 2)).encode())
-        TileConfig(kernel=(), output=(2, 26, 4, 2), input=())
+        Args:
+            slots: (24,) a row of `config_feat`.
+
+        Returns:
+            The bounds, without their padding.
+
+        Raises:
+            InputError: If there are not 24 slots.
+
+        Example:
+            >>> TileConfig.decode(TileConfig(output=(2, 26, 4, 2)).encode())
+            TileConfig(kernel=(), output=(2, 26, 4, 2), input=())
         """
         row = np.asarray(slots)
         if row.shape != (TILE_SLOTS,):
             raise InputError(f"a tile config has {TILE_SLOTS} slots, not an array of shape {row.shape}")
-        return cls(*(part.read(row, len(np.trim_zeros(row[part.values], "b"))) for part in BOUNDS))
+        bounds = []
+        for part in BOUNDS:
+            rank = len(np.trim_zeros(row[part.values], "b"))
+            bounds.append(part.read(row, rank))
+        return cls(*bounds)
 
     def encode(self) -> np.ndarray:
-        """The 24 slots, as float32."""
+        """Return the config's row of `config_feat`, as float32 (24,)."""
         row = np.zeros(TILE_SLOTS, dtype=np.float32)
         for part, bounds in zip(BOUNDS, (self.kernel, self.output, self.input), strict=True):
             if bounds:

@@ -1,4 +1,4 @@
-"""Sharing on graphs that have nothing to do with TPUs, against a pass with a state for every node."""
+"""Sharing on graphs that have nothing to do with TPUs, against an unshared pass with an embedding for every node."""
 
 from unittest.mock import patch
 
@@ -10,82 +10,100 @@ from hypothesis import strategies as st
 from torch_geometric.nn import SimpleConv
 
 from tpugraphs.graph.sharing.colours import Classes
-from tpugraphs.graph.sharing.scopes import NONE, Facets
+from tpugraphs.graph.sharing.dependencies import NONE, Facets
 from tpugraphs.graph.sharing.states import states_of
 from tpugraphs.nn.convs import WeightedSum
 
-WEIGHTS = np.array([1.0, 0.5, -2.0])  # of a node's own state, and of each type of edge
+# The weight of the self-loop, and of each of two types of edge.
+WEIGHTS = np.array([1.0, 0.5, -2.0])
 
 
-def first_values(keys, knob, node, config, by_knob):
-    return np.sin(1.0 + keys[node] + 3.1 * np.where(knob[node] == NONE, 0, 1 + by_knob[knob[node], config]))
+def input_values(keys, knob, node, config, by_knob):
+    """A scalar embedding that depends on the node's key, and on the option of the knob that it reads."""
+    option = np.where(knob[node] == NONE, 0, 1 + by_knob[knob[node], config])
+    return np.sin(1.0 + keys[node] + 3.1 * option)
 
 
-def plain_pass(keys, knob, edges, types, by_knob, layers):
-    """(nodes, configs)."""
+def unshared_pass(keys, knob, edge_index, edge_type, by_knob, layers):
+    """Return the (nodes, configs) outputs of a relational GNN with mean aggregation."""
     node, config = np.indices((len(keys), by_knob.shape[1]))
-    values = first_values(keys, knob, node, config, by_knob)
+    x = input_values(keys, knob, node, config, by_knob)
     for _ in range(layers):
-        heard = WEIGHTS[0] * values
+        out = WEIGHTS[0] * x
         for receiver in range(len(keys)):
-            for kind in (0, 1):
-                if len(senders := edges[0, (edges[1] == receiver) & (types == kind)]):
-                    heard[receiver] += WEIGHTS[1 + kind] * values[senders].mean(axis=0)
-        values = np.tanh(heard)
-    return values
+            for relation in (0, 1):
+                senders = edge_index[0, (edge_index[1] == receiver) & (edge_type == relation)]
+                if len(senders):
+                    out[receiver] += WEIGHTS[1 + relation] * x[senders].mean(axis=0)
+        x = np.tanh(out)
+    return x
 
 
 def shared_pass(keys, knob, states, by_knob):
-    values = first_values(keys, knob, states.node, states.config, by_knob)
-    for hop in states.hops:
-        sent = np.outer(values, WEIGHTS).ravel()
-        values = np.tanh(np.bincount(hop.edge_index[1], sent[hop.edge_index[0]] * hop.edge_weight))
-    return values
+    """Return the output of the same GNN for each last state."""
+    x = input_values(keys, knob, states.node, states.config, by_knob)
+    for block in states.hops:
+        messages = np.outer(x, WEIGHTS).ravel()
+        x = np.tanh(np.bincount(block.edge_index[1], messages[block.edge_index[0]] * block.edge_weight))
+    return x
 
 
 @patch("tpugraphs.graph.sharing.states._STATES_A_CLASS", 0)
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([40, np.inf]))
-def test_every_node_has_the_state_of_a_plain_pass(seed, layers, most):
+def test_shared_states_give_every_node_the_embedding_of_an_unshared_pass(seed, layers, max_states):
     random = np.random.default_rng(seed)
-    nodes, counts = random.integers(1, 60), random.integers(1, 5, size=random.integers(1, 50))
-    knob = random.integers(NONE, len(counts), size=nodes)
+    nodes = random.integers(1, 60)
+    option_counts = random.integers(1, 5, size=random.integers(1, 50))
+    knob = random.integers(NONE, len(option_counts), size=nodes)
     keys = 2 * (knob - NONE) + random.integers(2, size=nodes)
-    edges = random.integers(nodes, size=(2, random.integers(3 * nodes)))
-    edges[1, :: random.integers(1, 4)] = 0  # a hub
-    types, by_knob = random.integers(2, size=edges.shape[1]), random.integers(counts[:, None], size=(len(counts), 12))
-    classes = Classes.of(keys, knob[:, None], Facets(counts.tolist())).after(layers, edges, types, 2)
-    parts = [(states.bins, shared_pass(keys, knob, states, by_knob)) for states in states_of(classes, by_knob, most)]
-    plain = plain_pass(keys, knob, edges, types, by_knob, layers)
-    np.testing.assert_allclose(
-        np.hstack([values[bins.states_of_outputs()] for bins, values in parts]), plain, atol=1e-6
-    )
-    np.testing.assert_allclose(np.hstack([bins.totals(values) for bins, values in parts]), plain.sum(axis=0), atol=1e-4)
+    edge_index = random.integers(nodes, size=(2, random.integers(3 * nodes)))
+    edge_index[1, :: random.integers(1, 4)] = 0  # Node 0 is a hub.
+    edge_type = random.integers(2, size=edge_index.shape[1])
+    by_knob = random.integers(option_counts[:, None], size=(len(option_counts), 12))
 
+    at_input = Classes.of(keys, knob[:, None], Facets(option_counts.tolist()))
+    colours = at_input.after(layers, edge_index, edge_type, 2)
+    outputs = []
+    totals = []
+    for states in states_of(colours, by_knob, max_states):
+        x = shared_pass(keys, knob, states, by_knob)
+        outputs.append(x[states.bins.states_of_outputs()])
+        totals.append(states.bins.totals(x))
 
-def ring(nodes, layers):
-    """Like nodes that all read one knob of three options."""
-    around = np.arange(nodes)
-    edges = np.hstack([[around, np.roll(around, 1)], [np.roll(around, 1), around]])
-    classes = Classes.of(0 * around, 0 * around[:, None], Facets([3])).after(layers, edges)
-    (states,) = states_of(classes, np.array([[0, 1, 2, 2, 0]]))
-    return states
+    expected = unshared_pass(keys, knob, edge_index, edge_type, by_knob, layers)
+    np.testing.assert_allclose(np.hstack(outputs), expected, atol=1e-6)
+    np.testing.assert_allclose(np.hstack(totals), expected.sum(axis=0), atol=1e-4)
 
 
 @pytest.mark.parametrize("nodes", [5, 500])
-def test_like_nodes_have_one_state_for_each_option(nodes):
-    states = ring(nodes, layers=3)
-    assert [len(states.node), *(len(hop.own) for hop in states.hops)] == [3, 3, 3, 3]
+def test_a_ring_of_equal_nodes_has_one_state_for_each_option_of_their_knob(nodes):
+    ring = np.arange(nodes)
+    neighbours = np.roll(ring, 1)
+    edge_index = np.hstack([[ring, neighbours], [neighbours, ring]])
+    keys = np.zeros(nodes, dtype=int)
+    reads = np.zeros((nodes, 1), dtype=int)
+    colours = Classes.of(keys, reads, Facets([3])).after(3, edge_index)
+
+    (states,) = states_of(colours, np.array([[0, 1, 2, 2, 0]]))
+    assert len(states.node) == 3
+    assert [len(block.own) for block in states.hops] == [3, 3, 3]
     assert states.bins.totals(np.ones(3)).tolist() == [nodes] * 5
 
 
-def test_the_quick_sum_has_the_values_and_gradients_of_pygs_own():
+def test_the_weighted_sum_over_a_block_has_the_values_and_gradients_of_pyg():
     random = np.random.default_rng(0)
-    classes = Classes.of(np.arange(20), np.arange(20)[:, None] % 4, Facets([3] * 4))
-    (states,) = states_of(classes.after(1, random.integers(20, size=(2, 50))), random.integers(3, size=(4, 30)))
-    (hop,) = states.hops
-    x = torch.tensor(random.normal(size=(hop.sources, 4)), requires_grad=True)
-    edges, weights = torch.tensor(hop.edge_index), torch.tensor(hop.edge_weight).double()
-    sums = WeightedSum().sums(x, hop), SimpleConv()((x, None), edges, weights, (hop.sources, len(hop.own)))
-    torch.testing.assert_close(*sums)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in sums))
+    at_input = Classes.of(np.arange(20), np.arange(20)[:, None] % 4, Facets([3, 3, 3, 3]))
+    colours = at_input.after(1, random.integers(20, size=(2, 50)))
+    (states,) = states_of(colours, random.integers(3, size=(4, 30)))
+    (block,) = states.hops
+    x = torch.tensor(random.normal(size=(block.sources, 4)), requires_grad=True)
+
+    actual = WeightedSum().sums(x, block)
+    edge_index = torch.tensor(block.edge_index)
+    edge_weight = torch.tensor(block.edge_weight).double()
+    expected = SimpleConv()((x, None), edge_index, edge_weight, (block.sources, len(block.own)))
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(actual.square().sum(), x), torch.autograd.grad(expected.square().sum(), x)
+    )

@@ -1,43 +1,54 @@
-"""Running a graph network under many configs, with each distinct state computed once. It knows only graphs and knobs.
+"""Run a graph neural network under many configs, and compute each distinct node embedding only once.
 
-A **knob** takes one of a few options in each config. A node's first state depends on a few knobs, and after k layers
-on those within k hops. So it has one state for each setting of those, and nodes that are alike share them all.
+This package knows about graphs and knobs, and nothing about TPUs. A **knob** takes one of a few options in each
+config. A node's input embedding depends on a few knobs, and after k layers on the knobs within k hops. So a node has
+few distinct embeddings, however many configs there are, and nodes that are alike share all of theirs. A distinct node
+embedding is called a **state**.
 
-Here are five nodes in a row. The first reads knob 0, of two options, and the last knob 1, of three. Nodes that start
-alike have the same key, as the middle three do.
+Read the tutorial below, and then the files in this order:
 
->>> import numpy as np
->>> from tpugraphs.graph.sharing.colours import Classes
->>> from tpugraphs.graph.sharing.scopes import NONE, Facets
->>> from tpugraphs.graph.sharing.states import states_of
->>> keys, reads = np.array([7, 0, 0, 0, 9]), np.array([[0], [NONE], [NONE], [NONE], [1]])
->>> edge_index = np.array([[0, 1, 2, 3, 1, 2, 3, 4], [1, 2, 3, 4, 0, 1, 2, 3]])
+- `dependencies.py`: knob partitions and dependency sets, which say what a node's embedding can depend on.
+- `colours.py`: Weisfeiler-Lehman colour refinement, which finds the nodes that are alike under every config.
+- `blocks.py`: a layer of message passing, as a bipartite graph between the states before it and those after it.
+- `states.py`: the states under some configs, and how values of the last states add up to a total for each config.
 
-Without looking at any config, find the classes of like nodes before and after one layer. `Facets` is told how many
-options each knob has.
+Tutorial:
+    Here are five nodes in a row. The first reads knob 0, which has two options, and the last reads knob 1, which has
+    three. Nodes with the same input features have the same key, as the middle three do.
 
->>> classes = Classes.of(keys, reads, Facets([2, 3])).after(1, edge_index)
+    >>> import numpy as np
+    >>> from tpugraphs.graph.sharing.colours import Classes
+    >>> from tpugraphs.graph.sharing.dependencies import NONE, Facets
+    >>> from tpugraphs.graph.sharing.states import states_of
+    >>> keys = np.array([7, 0, 0, 0, 9])
+    >>> reads = np.array([[0], [NONE], [NONE], [NONE], [1]])
+    >>> edge_index = np.array([[0, 1, 2, 3, 1, 2, 3, 4], [1, 2, 3, 4, 0, 1, 2, 3]])
 
-Now take all six configs, with a row of options for each knob. A plain pass has 5 * 6 states before the layer, and as
-many after it.
+    Without looking at any config, colour the nodes before and after one layer. `KnobPartitions` takes the number of
+    options of each knob.
 
->>> (states,) = states_of(classes, by_knob=np.array([[0, 0, 0, 1, 1, 1], [0, 1, 2, 0, 1, 2]]))
+    >>> colours = Classes.of(keys, reads, Facets([2, 3])).after(1, edge_index)
 
-Here there are 2 + 1 + 3 before it, as the middle nodes share one.
+    Now take all six configs, with a row of options for each knob. Without sharing, there would be 5 * 6 embeddings
+    before the layer, and as many after it.
 
->>> len(states.node)
-6
+    >>> (states,) = states_of(colours, by_knob=np.array([[0, 0, 0, 1, 1, 1], [0, 1, 2, 0, 1, 2]]))
 
-The layer is a **hop**: a bipartite graph from those to the 2 + 2 + 1 + 3 + 3 after it, where each knob has reached a
-neighbour. A conv runs on that.
+    With sharing there are 2 + 1 + 3 before it, as the three middle nodes have one state between them.
 
->>> (hop,) = states.hops
->>> len(set(hop.edge_index[1].tolist()))
-11
+    >>> len(states.node)
+    6
 
-A node's output under a config is then a look-up. The second node's follows knob 0 alone.
+    The layer is a **bipartite block**, from those 6 states to the 2 + 2 + 1 + 3 + 3 after it, where each knob has
+    reached a neighbour. A PyG conv runs on that block.
 
->>> second = states.bins.states_of_outputs()[1]
->>> (second == second[0]).tolist()
-[True, True, True, False, False, False]
+    >>> (block,) = states.hops
+    >>> len(set(block.edge_index[1].tolist()))
+    11
+
+    A node's output under a config is then a look-up. That of the second node follows knob 0 alone.
+
+    >>> second = states.bins.states_of_outputs()[1]
+    >>> (second == second[0]).tolist()
+    [True, True, True, False, False, False]
 """

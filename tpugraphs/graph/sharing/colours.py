@@ -1,111 +1,210 @@
-"""Colour refinement: the nodes that have the same state as each other under every config, layer by layer."""
+"""Weisfeiler-Lehman colour refinement, which finds the nodes that have the same embedding under every config.
+
+Nodes with the same input features start with the same **colour**. In each round, two nodes keep a common colour only
+if they have the same multiset of (relation, neighbour's colour)::
+
+    colour'_i = hash(colour_i, {(relation_ji, colour_j) for j in N(i)})
+
+Message passing cannot tell apart two nodes that have one colour after k rounds, so after k layers it is enough to
+compute one of them.
+
+References:
+    Weisfeiler and Leman, "The reduction of a graph to canonical form and the algebra which appears therein", 1968.
+
+    Morris et al., "Weisfeiler and Leman Go Neural: Higher-order Graph Neural Networks", AAAI 2019, arXiv:1810.02244.
+"""
 
 import functools
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from tpugraphs._base.arrays import mixed, numbered, spans, starts_of
-from tpugraphs.graph.sharing.scopes import Facets, Scope, Scopes
+from tpugraphs.graph.sharing.dependencies import DependencySet, DependencyTable, Facets
 
 
 @dataclass(frozen=True)
-class Level:
-    """The **classes** of like nodes at the input or after one layer."""
+class Colouring:
+    """The colours of the nodes at the input, or after one layer.
+
+    Attributes:
+        of_node: (nodes,) each node's colour. After the last layer, only the output nodes have one.
+        representatives: (colours,) a node of each colour.
+        dependency_set: (colours,) the id of each colour's dependency set, as in `ColourRefinement.set_ids`.
+    """
 
     of_node: np.ndarray
-    examples: np.ndarray  # a node of each class
-    scope: np.ndarray  # of each class, as numbered in `Classes.numbers`
+    examples: np.ndarray
+    scope: np.ndarray
 
 
 @dataclass(frozen=True)
-class Messages:
-    """What each class hears in one layer, one class after another. Like messages are merged."""
+class ColourMessages:
+    """The messages that a node of each colour receives in one layer, for one colour after another.
 
-    counts: np.ndarray  # of each class. The first is its own
-    senders: np.ndarray  # classes of the level before
+    Messages with the same relation from senders of the same colour are merged into one.
+
+    Attributes:
+        counts: (colours,) the number of messages to each colour. Its first is the self-loop.
+        senders: (messages,) the sender's colour before the layer.
+        relations: (messages,) 0 for the self-loop, and otherwise the edge's type plus 1.
+        weights: (messages,) weights for a mean: those of one receiver and relation add up to 1.
+        repeats: (messages,) the number of edges that were merged into each message.
+    """
+
+    counts: np.ndarray
+    senders: np.ndarray
     relations: np.ndarray
-    weights: np.ndarray  # those of one relation add up to 1, for a mean
-    repeats: np.ndarray  # how many messages each stands for
+    weights: np.ndarray
+    repeats: np.ndarray
 
 
 @dataclass(frozen=True)
 class Classes:
-    """The first nodes are the **outputs**, whose last states are wanted. At the input, their classes come first."""
+    """A graph's colouring at the input and after each layer. It does not depend on which configs are scored.
 
-    facets: Facets
-    numbers: dict[Scope, int]
-    outputs: int
-    levels: list[Level]
-    messages: list[Messages]
-    relations: int = 1
+    The graph's first nodes are the **output nodes**, whose last embeddings are wanted. At the input, their colours
+    come first. Start with `of`, and add layers with `refine`.
+
+    Attributes:
+        partitions: The knob partitions that the dependency sets refer to.
+        set_ids: The id of each dependency set of any layer, in the order of the ids.
+        num_outputs: The number of output nodes.
+        colourings: The colouring at the input, and then after each layer.
+        messages: The messages of each layer.
+        num_relations: The number of edge types, plus 1 for the self-loop.
+    """
+
+    partitions: Facets
+    set_ids: dict[DependencySet, int]
+    num_outputs: int
+    levels: list[Colouring]
+    messages: list[ColourMessages]
+    num_relations: int = 1
 
     @classmethod
-    def of(cls, keys: np.ndarray, reads: np.ndarray, facets: Facets, others: np.ndarray | None = None) -> Self:
-        """Outputs with equal `keys` have one first state under each config. It depends on the facets in their row
-        of `reads`. `others` are the keys of further nodes, which read none."""
-        examples, of_node = numbered(keys)
-        more_examples, more = numbered(keys[:0] if others is None else others)
-        scope_of = functools.cache(facets.scope)
-        scopes = [scope_of(Scope(row)) for row in reads[examples].tolist()] + [Scope()] * len(more_examples)
-        numbers: dict[Scope, int] = {}
-        first = Level(
-            of_node=np.concatenate([of_node, len(examples) + more]),
-            examples=np.concatenate([examples, len(keys) + more_examples]),
-            scope=_numbered(scopes, numbers),
-        )
-        return cls(facets, numbers, len(keys), [first], [])
+    def of(cls, keys: np.ndarray, reads: np.ndarray, partitions: Facets, others: np.ndarray | None = None) -> Self:
+        """Colour the nodes by their input features.
 
-    def after(self, layers: int, edge_index: np.ndarray, edge_type: np.ndarray | None = None, types: int = 1) -> Self:
-        """With so many layers over edges from sources to targets. A message's **relation** is 0 for a node's own
-        state, and else 1 more than its edge's type."""
-        own = np.arange(len(self.levels[0].of_node))
-        relation = np.ones_like(edge_index[0]) if edge_type is None else edge_type + 1
-        edges = np.concatenate([[own, own, 0 * own], [*edge_index, relation]], axis=1)
+        Args:
+            keys: (outputs,) a key for each output node. Nodes with equal keys must have the same input embedding
+                under each config.
+            reads: (outputs, any) the knob partitions that each output node's input embedding depends on, padded with
+                `NO_PARTITION`.
+            partitions: The registry of those partitions.
+            others: The keys of further nodes, which follow the output nodes and read no knob.
+
+        Returns:
+            A refinement with no layers.
+        """
+        if others is None:
+            others = keys[:0]
+        output_representatives, output_colours = numbered(keys)
+        other_representatives, other_colours = numbered(others)
+
+        simplify = functools.cache(partitions.scope)
+        sets = [simplify(DependencySet(row)) for row in reads[output_representatives].tolist()]
+        sets += [DependencySet()] * len(other_representatives)
+        set_ids: dict[DependencySet, int] = {}
+        colouring = Colouring(
+            of_node=np.concatenate([output_colours, len(output_representatives) + other_colours]),
+            examples=np.concatenate([output_representatives, len(keys) + other_representatives]),
+            scope=_register(sets, set_ids),
+        )
+        return cls(partitions, set_ids, len(keys), [colouring], [])
+
+    def after(
+        self, layers: int, edge_index: np.ndarray, edge_type: np.ndarray | None = None, num_edge_types: int = 1
+    ) -> Self:
+        """Run one round of refinement for each layer, starting from the input colouring.
+
+        Args:
+            layers: The number of layers of message passing.
+            edge_index: (2, edges) sources and targets, as in PyG.
+            edge_type: (edges,) the type of each edge, from 0. Default: all 0.
+            num_edge_types: The number of possible types.
+
+        Returns:
+            A new refinement, with `layers + 1` colourings.
+        """
+        nodes = np.arange(len(self.levels[0].of_node))
+        relations = np.ones_like(edge_index[0]) if edge_type is None else edge_type + 1
+        self_loops = [nodes, nodes, np.zeros_like(nodes)]
+        edges = np.concatenate([self_loops, [*edge_index, relations]], axis=1)
         edges = edges[:, edges[1].argsort(kind="stable")]
-        classes = replace(self, numbers=dict(self.numbers), levels=self.levels[:1], messages=[], relations=types + 1)
-        for layer in range(1, layers + 1):
-            classes._refine(edges, self.outputs if layer == layers else len(own))
-        return classes
+
+        refined = replace(
+            self,
+            set_ids=dict(self.set_ids),
+            levels=self.levels[:1],
+            messages=[],
+            num_relations=num_edge_types + 1,
+        )
+        for layer in range(layers):
+            is_last = layer == layers - 1
+            refined._add_round(edges, self.num_outputs if is_last else len(nodes))
+        return refined
 
     @cached_property
-    def scopes(self) -> Scopes:
-        return Scopes.of(self.numbers, self.facets)
+    def dependency_table(self) -> DependencyTable:
+        """The dependency sets of all layers, as arrays."""
+        return DependencyTable.of(self.set_ids, self.partitions)
 
-    def _refine(self, edges: np.ndarray, nodes: int) -> None:
-        """Add the classes of the first `nodes` nodes after one more layer: alike in what they hear from whom."""
-        before, (senders, receivers, relations) = self.levels[-1], edges
-        degrees = np.bincount(receivers)[:nodes]
-        starts = starts_of(degrees)
-        heard = (before.of_node[senders] + relations * len(before.examples))[: degrees.sum()]
-        examples, of_node = numbered(np.add.reduceat(mixed(heard), starts))
-        messages = self._merged(heard[spans(starts[examples], degrees[examples])], degrees[examples])
-        self.levels.append(Level(of_node, examples, _numbered(self._scopes_after(messages), self.numbers)))
+    def _add_round(self, edges: np.ndarray, num_nodes: int) -> None:
+        """Append the colouring of the first `num_nodes` nodes after one more layer, and that layer's messages.
+
+        Args:
+            edges: (3, edges) senders, receivers and relations, with self-loops, sorted by receiver.
+            num_nodes: How many nodes need a new colour.
+        """
+        previous = self.levels[-1]
+        senders, receivers, relations = edges
+        degrees = np.bincount(receivers)[:num_nodes]
+        first_edges = starts_of(degrees)
+
+        # An edge's label is its (relation, sender's colour). The sum of the labels' hashes is a hash of their multiset.
+        labels = previous.of_node[senders] + relations * len(previous.examples)
+        labels = labels[: degrees.sum()]
+        examples, colours = numbered(np.add.reduceat(mixed(labels), first_edges))
+
+        their_edges = spans(first_edges[examples], degrees[examples])
+        messages = self._merge_messages(labels[their_edges], degrees[examples])
+        set_ids = _register(self._next_dependency_sets(messages), self.set_ids)
+        self.levels.append(Colouring(colours, examples, set_ids))
         self.messages.append(messages)
 
-    def _merged(self, heard: np.ndarray, degrees: np.ndarray) -> Messages:
-        """From what each class's example hears: a sender's class, counted through the relations."""
-        classes, listeners = len(self.levels[-1].examples), np.repeat(np.arange(len(degrees)), degrees)
-        messages, repeats = np.unique(listeners * self.relations * classes + heard, return_counts=True)
-        group, sender = np.divmod(messages, classes)
-        weights = (repeats / np.bincount(group, repeats)[group]).astype(np.float32)
-        return Messages(
-            np.bincount(group // self.relations), sender, group % self.relations, weights, repeats.astype(np.int32)
+    def _merge_messages(self, labels: np.ndarray, degrees: np.ndarray) -> ColourMessages:
+        """Merge the equal labels among the `degrees[colour]` edges into each new colour's representative."""
+        num_senders = len(self.levels[-1].examples)
+        receivers = np.repeat(np.arange(len(degrees)), degrees)
+        codes, repeats = np.unique(receivers * self.num_relations * num_senders + labels, return_counts=True)
+        # A group is one (receiver, relation), over which a mean is taken.
+        groups, senders = np.divmod(codes, num_senders)
+        group_sizes = np.bincount(groups, repeats)
+        return ColourMessages(
+            counts=np.bincount(groups // self.num_relations),
+            senders=senders,
+            relations=groups % self.num_relations,
+            weights=(repeats / group_sizes[groups]).astype(np.float32),
+            repeats=repeats.astype(np.int32),
         )
 
-    def _scopes_after(self, messages: Messages) -> list[Scope]:
-        """A class depends on all that its senders do."""
-        known, sent = list(self.numbers), self.levels[-1].scope[messages.senders].tolist()
+    def _next_dependency_sets(self, messages: ColourMessages) -> list[DependencySet]:
+        """Return the dependency set of each new colour, which is the union of those of its senders."""
+        sets = list(self.set_ids)
+        sender_set_ids = self.levels[-1].scope[messages.senders].tolist()
 
         @functools.cache
-        def union(numbers: frozenset[int]) -> Scope:
-            return self.facets.scope(Scope().union(*map(known.__getitem__, numbers)))
+        def union(set_ids: frozenset[int]) -> DependencySet:
+            return self.partitions.scope(DependencySet().union(*[sets[set_id] for set_id in set_ids]))
 
-        ends = np.cumsum(messages.counts).tolist()
-        return [union(frozenset(sent[start:end])) for start, end in zip([0, *ends], ends, strict=False)]
+        offsets = [0, *np.cumsum(messages.counts).tolist()]
+        return [union(frozenset(sender_set_ids[start:stop])) for start, stop in pairwise(offsets)]
 
 
-def _numbered(scopes: list[Scope], numbers: dict[Scope, int]) -> np.ndarray:
-    return np.array([numbers.setdefault(scope, len(numbers)) for scope in scopes], dtype=np.int64)
+def _register(sets: list[DependencySet], set_ids: dict[DependencySet, int]) -> np.ndarray:
+    """Return the id of each set, adding those that are new to `set_ids`."""
+    return np.array([set_ids.setdefault(members, len(set_ids)) for members in sets], dtype=np.int64)

@@ -1,187 +1,221 @@
-"""The distinct states that a graph's nodes take under some configs, and how each is made from those before it."""
+"""The states of a graph under some configs, and how each is computed from those of the layer before.
+
+A **state** is a distinct node embedding: that of the nodes of one colour, under one assignment of the colour's
+dependency set. The states of a layer are numbered colour by colour.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from tpugraphs._base.arrays import spans, starts_of
-from tpugraphs.graph.sharing.colours import Classes
-from tpugraphs.graph.sharing.scopes import Settings
+from tpugraphs.graph.sharing.blocks import Hop  # MOVED
+from tpugraphs.graph.sharing.colours import Classes, Colouring
+from tpugraphs.graph.sharing.dependencies import Assignments
 
-# A state takes about as much memory as this many entries of `Settings.of_config`.
-_SETTINGS_A_STATE = 128
-# Each part pays for all classes anew, so a larger graph gets larger parts and not more of them.
+# A state takes about as much memory as this many entries of `Assignments.of_config`.
+_ASSIGNMENTS_PER_STATE = 128
+# Each batch of configs pays for all colours anew, so a larger graph gets larger batches and not more of them.
 _STATES_A_CLASS = 32
 
 
 @dataclass(frozen=True)
-class Block:
-    """Some targets of a hop, as a conv takes them. Each edge of the graph is listed as often as it occurs."""
-
-    sources: np.ndarray  # the states before the layer that they hear
-    own: np.ndarray  # those that they have
-    edge_index: np.ndarray
-    edge_type: np.ndarray
-
-
-@dataclass(frozen=True)
-class Hop:
-    """One layer as a bipartite graph, with its edges in the order of their targets. The targets are the states after
-    it. The sources are the states before it, each once for every relation: source `state * relations + relation`."""
-
-    own: np.ndarray  # each target's own state before
-    edge_index: np.ndarray  # (2, edges)
-    edge_weight: np.ndarray  # those of one target and relation add up to 1
-    offsets: np.ndarray  # (targets + 1,): where each one's edges start
-    sources: int
-    relations: int = 1
-    repeats: np.ndarray | int = 1  # how many of the graph's edges each one stands for
-
-    def blocks(self, edges: int) -> Iterator[Block]:
-        """For runs of the targets that have about so many edges."""
-        senders = self.edge_index[0] // self.relations
-        types = self.edge_index[0] - senders * self.relations - 1
-        repeats = self.repeats * (types >= 0)  # A target's own state is no edge.
-        edges_before = starts_of(repeats)[self.offsets[:-1]]
-        starts = np.unique(edges_before.searchsorted(np.arange(0, edges_before[-1] + 1, edges))).tolist()
-        scratch = np.empty(self.sources // self.relations, dtype=np.int64)
-        for start, stop in pairwise([*starts, len(self.own)]):
-            first, last = self.offsets[[start, stop]]
-            edge = np.repeat(np.arange(first, last), repeats[first:last])
-            heard, sender = _distinct(senders.take(edge), scratch)
-            edge_index = np.stack([sender, self.edge_index[1].take(edge) - start])
-            yield Block(heard, self.own[start:stop], edge_index, types.take(edge))
-
-    @cached_property
-    def by_source(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The edges' targets and weights in the order of their sources, and where each source's start."""
-        from scipy.sparse import csr_array
-
-        listed = (self.edge_weight, self.edge_index[0], self.offsets)
-        turned = csr_array(listed, (len(self.offsets) - 1, self.sources)).tocsc()
-        return turned.indices, turned.data, turned.indptr
-
-
-@dataclass(frozen=True)
 class Bins:
-    """How values of the outputs' last states add up: in one **bin** for each setting of each of their scopes."""
+    """Indices that sum a value of each last state over the output nodes, for every config at once.
+
+    Output nodes with the same dependency set change state together. So their values are first added into one **bin**
+    for each assignment of that set. A config's total is then the sum of one bin of each set.
+
+    Attributes:
+        count: The number of bins.
+        of_state: (last states,) the bin that each state is added to.
+        repeats: (last states,) the number of output nodes that each state stands for.
+        config_bins: (sets, configs) the bins that add up to each config's total.
+        output_set: (outputs,) each output node's row of `config_bins`.
+        output_shift: (outputs,) what to add to an output node's bin to get its last state.
+    """
 
     count: int
     of_state: np.ndarray
-    repeats: np.ndarray  # of each last state: how many outputs it stands for
-    paid: np.ndarray  # (last scopes, configs): the bins that each config pays
-    output_scope: np.ndarray  # of each output: its row of `paid`
-    output_shift: np.ndarray  # of each output: what turns its bin into its last state
+    repeats: np.ndarray
+    paid: np.ndarray
+    output_set: np.ndarray
+    output_shift: np.ndarray
 
     @classmethod
-    def of(cls, classes: Classes, settings: Settings) -> Self:
-        last = classes.levels[-1]
-        output_class = last.of_node[: classes.outputs]
-        repeats = np.bincount(output_class)
-        scopes, scope = np.unique(last.scope[: len(repeats)], return_inverse=True)
-        starts, counts = starts_of(settings.counts[scopes]), settings.counts[scopes[scope]]
+    def of(cls, colours: Classes, assignments: Assignments) -> Self:
+        """Lay out the bins.
+
+        Args:
+            colours: The graph's colourings, of which the last is read.
+            assignments: Those of the graph's dependency sets among the configs.
+
+        Returns:
+            The bins of the output nodes' last states.
+        """
+        last = colours.levels[-1]
+        output_colours = last.of_node[: colours.num_outputs]
+        outputs_per_colour = np.bincount(output_colours)
+        set_ids, set_of_colour = np.unique(last.scope[: len(outputs_per_colour)], return_inverse=True)
+        bins_per_set = assignments.counts[set_ids]
+        first_bins = starts_of(bins_per_set)
+        states_per_colour = bins_per_set[set_of_colour]
         return cls(
-            count=int(settings.counts[scopes].sum()),
-            of_state=spans(starts[scope], counts),
-            repeats=np.repeat(repeats.astype(np.float32), counts),
-            paid=settings.of_config[scopes] + starts.astype(np.int32)[:, None],
-            output_scope=scope[output_class],
-            output_shift=(starts_of(counts) - starts[scope])[output_class],
+            count=int(bins_per_set.sum()),
+            of_state=spans(first_bins[set_of_colour], states_per_colour),
+            repeats=np.repeat(outputs_per_colour.astype(np.float32), states_per_colour),
+            paid=assignments.of_config[set_ids] + first_bins.astype(np.int32)[:, None],
+            output_set=set_of_colour[output_colours],
+            output_shift=(starts_of(states_per_colour) - first_bins[set_of_colour])[output_colours],
         )
 
     def states_of_outputs(self) -> np.ndarray:
-        """Each output's last state under each config: (outputs, configs)."""
-        return self.paid[self.output_scope] + self.output_shift[:, None]
+        """Return each output node's last state under each config, as (outputs, configs)."""
+        return self.paid[self.output_set] + self.output_shift[:, None]
 
     def totals(self, values: np.ndarray) -> np.ndarray:
-        """Each config's sum over the outputs, from a value for each last state."""
-        return np.bincount(self.of_state, values * self.repeats, self.count).take(self.paid).sum(axis=0)
+        """Sum a value over the output nodes, for each config.
+
+        Args:
+            values: (last states,) the value of a node that is in each state.
+
+        Returns:
+            (configs,) the sums.
+        """
+        bin_totals = np.bincount(self.of_state, values * self.repeats, self.count)
+        return bin_totals.take(self.paid).sum(axis=0)
 
 
 @dataclass(frozen=True)
 class States:
-    """A **state** is a class of nodes under one setting of its scope. At the input, the outputs' states come first."""
+    """All that a network needs to run on the states of one batch of configs.
 
-    node: np.ndarray  # of each first state: a node that has it
-    config: np.ndarray  # likewise: a config under which it does
+    A network embeds each input state from its `node` and `config`, runs one layer on each of `blocks`, and sums its
+    outputs with `bins`. Among the input states, those of the output nodes come first.
+
+    Attributes:
+        node: (input states,) a node that has each state.
+        config: (input states,) a config under which that node has it.
+        blocks: One bipartite block for each layer.
+        origin: (last states,) the input state of the node and config that each last state belongs to.
+        bins: How values of the last states add up for each config.
+    """
+
+    node: np.ndarray
+    config: np.ndarray
     hops: list[Hop]
-    origin: np.ndarray  # of each last state: the first state that it grew from
+    origin: np.ndarray
     bins: Bins
 
     @classmethod
-    def of(cls, classes: Classes, settings: Settings, first_config: int) -> Self:
-        first, bins = classes.levels[0], Bins.of(classes, settings)
-        owner, config = _listed(first.scope, settings)
-        hops = [_hop(classes, layer, settings) for layer in range(len(classes.messages))]
+    def of(cls, colours: Classes, assignments: Assignments, first_config: int) -> Self:
+        """List the states of every layer, and connect them.
+
+        Args:
+            colours: The graph's colourings.
+            assignments: Those of the graph's dependency sets among the batch's configs.
+            first_config: The index of the batch's first config, which is added to `config`.
+
+        Returns:
+            The states of that batch.
+        """
+        at_input = colours.levels[0]
+        state_colours, state_configs = _list_states(at_input, assignments)
+        hops = [_connect_layer(colours, layer, assignments) for layer in range(len(colours.messages))]
+        bins = Bins.of(colours, assignments)
         origin = np.arange(len(bins.of_state))
-        for hop in reversed(hops):
-            origin = hop.own[origin]
-        return cls(first.examples[owner], first_config + config, hops, origin, bins)
+        for block in reversed(hops):
+            origin = block.own[origin]
+        return cls(at_input.examples[state_colours], first_config + state_configs, hops, origin, bins)
 
     @property
-    def most_in_a_layer(self) -> int:
-        return max([len(self.node), *(len(hop.own) for hop in self.hops)])
+    def max_per_layer(self) -> int:
+        """The largest number of states at the input or after any layer."""
+        return max([len(self.node), *(len(block.own) for block in self.hops)])
 
 
-def states_of(classes: Classes, by_knob: np.ndarray, most: float = np.inf) -> Iterator[States]:
-    """For options as (knobs, configs), in consecutive parts of the configs with at most `most` states in a layer,
-    or `_STATES_A_CLASS` for each class if that is more."""
-    configs = by_knob.shape[1]
-    most = max(most, _STATES_A_CLASS * max(len(level.scope) for level in classes.levels))
-    for part in _parts(configs, configs * len(classes.numbers) / (_SETTINGS_A_STATE * most)):
-        yield from _within(most, classes, Settings.of(classes.scopes, by_knob[:, part]), part.start)
+def states_of(colours: Classes, by_knob: np.ndarray, max_states: float = np.inf) -> Iterator[States]:
+    """Find the states of a graph under some configs, in batches of bounded memory.
 
+    Args:
+        colours: The graph's colourings.
+        by_knob: (knobs, configs) the option of each knob in each config.
+        max_states: The most states that a batch may have in one layer. A graph with many colours is allowed 32 for
+            each colour, if that is more. By default all configs form one batch.
 
-def _within(most: float, classes: Classes, settings: Settings, first_config: int) -> Iterator[States]:
-    configs = settings.of_config.shape[1]
-    excess = max(settings.counts[level.scope].sum() for level in classes.levels) / most
-    if excess <= 1 or configs == 1:
-        yield States.of(classes, settings, first_config)
-        return
-    # Fewer configs share less, so each part is made smaller than its share.
-    for part in _parts(configs, 1.5 * excess):
-        yield from _within(most, classes, settings.among(part), first_config + part.start)
-
-
-def _distinct(values: np.ndarray, scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values and each one's number among them, without a sort. `scratch` has a place for every value.
-
-    >>> [part.tolist() for part in _distinct(np.array([4, 1, 4, 0]), np.empty(5, int))]
-    [[1, 4, 0], [1, 0, 1, 2]]
+    Yields:
+        The states of each batch of consecutive configs.
     """
-    scratch[values] = places = np.arange(len(values))
-    distinct = values[scratch.take(values) == places]
-    scratch[distinct] = places[: len(distinct)]
-    return distinct, scratch.take(values)
+    num_configs = by_knob.shape[1]
+    most_colours = max(len(colouring.scope) for colouring in colours.levels)
+    max_states = max(max_states, _STATES_A_CLASS * most_colours)
+    # The assignments take memory too, so the configs are split before those are found.
+    num_batches = num_configs * len(colours.set_ids) / (_ASSIGNMENTS_PER_STATE * max_states)
+    for batch in _split(num_configs, num_batches):
+        assignments = Assignments.of(colours.dependency_table, by_knob[:, batch])
+        yield from _bounded_states(colours, assignments, batch.start, max_states)
 
 
-def _parts(configs: int, count: float) -> list[slice]:
-    step = math.ceil(configs / max(math.ceil(count), 1))
-    return [slice(start, start + step) for start in range(0, configs, step)]
+def _bounded_states(
+    colours: Classes, assignments: Assignments, first_config: int, max_states: float
+) -> Iterator[States]:
+    """Yield the states of a batch, splitting it until each part has at most `max_states` in a layer, or one config."""
+    num_configs = assignments.of_config.shape[1]
+    most_states = max(assignments.counts[colouring.scope].sum() for colouring in colours.levels)
+    excess = most_states / max_states
+    if excess <= 1 or num_configs == 1:
+        yield States.of(colours, assignments, first_config)
+        return
+    # Fewer configs share less, so the parts are made smaller than in proportion.
+    for part in _split(num_configs, 1.5 * excess):
+        yield from _bounded_states(colours, assignments.select(part), first_config + part.start, max_states)
 
 
-def _listed(scope: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """The states of the classes with these scopes: each one's class, and a config that brings it about."""
-    counts = settings.counts[scope]
-    return np.repeat(np.arange(len(scope)), counts), settings.examples[spans(settings.starts[scope], counts)]
+def _split(num_configs: int, num_parts: float) -> list[slice]:
+    """Split the configs into about `num_parts` consecutive slices, and at least one."""
+    size = math.ceil(num_configs / max(math.ceil(num_parts), 1))
+    return [slice(start, start + size) for start in range(0, num_configs, size)]
 
 
-def _hop(classes: Classes, layer: int, settings: Settings) -> Hop:
-    """Each state hears its class's messages, from the states that the senders have under the same config."""
-    before, messages, relations = classes.levels[layer], classes.messages[layer], classes.relations
-    owner, config = _listed(classes.levels[layer + 1].scope, settings)
-    counts, states_before = messages.counts[owner], settings.counts[before.scope]
-    message = spans(starts_of(messages.counts)[owner], counts)
-    scope_row = before.scope[messages.senders] * settings.of_config.shape[1]
-    setting = settings.of_config.take(scope_row[message] + np.repeat(config, counts))
-    first_source = starts_of(states_before)[messages.senders] * relations + messages.relations
-    edge_index = np.stack([first_source[message] + setting * relations, np.repeat(np.arange(len(owner)), counts)])
-    offsets = np.append(starts_of(counts), len(message))
-    own = edge_index[0, offsets[:-1]] // relations
-    sources = relations * int(states_before.sum())
-    return Hop(own, edge_index, messages.weights[message], offsets, sources, relations, messages.repeats[message])
+def _list_states(colouring: Colouring, assignments: Assignments) -> tuple[np.ndarray, np.ndarray]:
+    """Return the colour of each state of one layer, and a config under which the state occurs."""
+    counts = assignments.counts[colouring.scope]
+    state_colours = np.repeat(np.arange(len(counts)), counts)
+    state_configs = assignments.examples[spans(assignments.starts[colouring.scope], counts)]
+    return state_colours, state_configs
+
+
+def _connect_layer(colours: Classes, layer: int, assignments: Assignments) -> Hop:
+    """Build one layer's block. A state gets its colour's messages, from the senders' states under the same config."""
+    previous = colours.levels[layer]
+    messages = colours.messages[layer]
+    num_relations = colours.num_relations
+    num_configs = assignments.of_config.shape[1]
+    target_colours, target_configs = _list_states(colours.levels[layer + 1], assignments)
+
+    # Each target has an edge for each message of its colour.
+    degrees = messages.counts[target_colours]
+    edge_messages = spans(starts_of(messages.counts)[target_colours], degrees)
+    edge_targets = np.repeat(np.arange(len(target_colours)), degrees)
+    offsets = np.append(starts_of(degrees), len(edge_messages))
+
+    # The sender's state is the first state of its colour, plus its assignment under the target's config.
+    states_per_colour = assignments.counts[previous.scope]
+    sender_rows = previous.scope[messages.senders] * num_configs
+    sender_assignments = assignments.of_config.take(sender_rows[edge_messages] + np.repeat(target_configs, degrees))
+    first_sources = starts_of(states_per_colour)[messages.senders] * num_relations + messages.relations
+    edge_index = np.stack([first_sources[edge_messages] + sender_assignments * num_relations, edge_targets])
+
+    return Hop(
+        # A target's first edge is its self-loop.
+        own=edge_index[0, offsets[:-1]] // num_relations,
+        edge_index=edge_index,
+        edge_weight=messages.weights[edge_messages],
+        offsets=offsets,
+        sources=num_relations * int(states_per_colour.sum()),
+        num_relations=num_relations,
+        repeats=messages.repeats[edge_messages],
+    )
