@@ -24,11 +24,13 @@ FEATURES = Trusting.features
 @pytest.fixture(autouse=True)
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return lambda: sorted(it for it in (tmp_path / "cache").rglob("*") if it.is_file())
+    return lambda: sorted(path for path in (tmp_path / "cache").rglob("*") if path.is_file())
 
 
 def assert_fresh(file, features=FEATURES):
-    (cached,), direct = cache.cached_examples([file], features), Example.of(tg.load(file), features)
+    """Check that the cache gives what computing the features anew does."""
+    (cached,) = cache.cached_examples([file], features)
+    direct = Example.of(tg.load(file), features)
     assert cached.summary == direct.summary
     np.testing.assert_equal(dict(cache._flatten(cached.read())), dict(cache._flatten(direct.read())))
 
@@ -39,8 +41,9 @@ def assert_fresh(file, features=FEATURES):
     ids=lambda features: features.name,
 )
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
-def test_an_entry_holds_the_features_and_is_built_once(tmp_path, entries, make, features):
-    write_npz(make(), file := tmp_path / "data/a.npz")
+def test_a_cache_entry_holds_the_features_and_is_built_once(tmp_path, entries, make, features):
+    file = tmp_path / "data/a.npz"
+    write_npz(make(), file)
     assert_fresh(file, features)
     (entry,) = entries()
     inode = entry.stat().st_ino
@@ -49,7 +52,7 @@ def test_an_entry_holds_the_features_and_is_built_once(tmp_path, entries, make, 
     assert list(file.parent.iterdir()) == [file]
 
 
-def test_a_file_changed_in_place_with_the_same_size_and_time(layout_file):
+def test_the_cache_notices_a_changed_file_of_the_same_size_and_time(layout_file):
     with np.load(layout_file) as archive:
         arrays = dict(archive)
     np.savez(layout_file, **arrays)
@@ -62,52 +65,61 @@ def test_a_file_changed_in_place_with_the_same_size_and_time(layout_file):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda it: b"", lambda it: it[:-500], lambda it: it[:-500] + b"\xff" * 50 + it[-450:]]
+    "spoil",
+    [
+        lambda content: b"",
+        lambda content: content[:-500],
+        lambda content: content[:-500] + b"\xff" * 50 + content[-450:],
+    ],
+    ids=["emptied", "truncated", "overwritten"],
 )
-def test_a_damaged_entry_is_rebuilt(layout_file, entries, spoil):
+def test_a_damaged_cache_entry_is_rebuilt(layout_file, entries, spoil):
     assert_fresh(layout_file)
     entries()[0].write_bytes(spoil(entries()[0].read_bytes()))
     assert_fresh(layout_file)
 
 
-def test_other_features_have_their_own_entry(layout_file, entries):
+def test_each_feature_set_has_a_separate_cache_entry(layout_file, entries):
     assert_fresh(layout_file)
     assert_fresh(layout_file, replace(FEATURES, name="other"))
     assert len(entries()) == 2
 
 
-def test_two_processes_fill_it_at_once(dataset, entries):
+def test_two_processes_can_fill_the_cache_at_once(dataset, entries):
     files = sorted(dataset.rglob("*.npz"))
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         jobs = [pool.submit(cache._try_build, file, FEATURES, cache.cache_folder()) for file in files for _ in range(2)]
         assert not any(isinstance(job.result(), Exception) for job in jobs)
-    inodes = [it.stat().st_ino for it in entries()]
+    inodes = [entry.stat().st_ino for entry in entries()]
     assert len(inodes) == len(files)
     for file in files:
         assert_fresh(file)
-    assert [it.stat().st_ino for it in entries()] == inodes
+    assert [entry.stat().st_ino for entry in entries()] == inodes
 
 
 def test_one_bad_file_is_named_or_skipped(layout_file, tmp_path, caplog):
-    (bad := tmp_path / "bad.npz").write_bytes(b"")
+    bad = tmp_path / "bad.npz"
+    bad.write_bytes(b"")
     with pytest.raises(tg.InputError, match=r"bad\.npz: the file is empty.*--skip-bad"):
         cache.cached_examples([layout_file, bad], FEATURES)
-    assert [it.name for it in cache.cached_examples([bad, layout_file], FEATURES, skip_bad=True)] == ["chain"]
+    usable = cache.cached_examples([bad, layout_file], FEATURES, skip_bad=True)
+    assert [example.name for example in usable] == ["chain"]
     assert "bad.npz" in caplog.text
 
 
-FILLING = """
+FILL_IN_WORKERS = """
 import pathlib, sys
 from tpugraphs.nn.features.unshared import plain_features
 from tpugraphs.nn.features import cache
-cache._PARALLEL_FROM_BYTES, cache.joblib.cpu_count = 0, lambda: 2
+cache._PARALLEL_FROM_BYTES = 0
+cache.joblib.cpu_count = lambda: 2
 (example,) = cache.cached_examples([pathlib.Path(sys.argv[1])], plain_features(1))
 print(example.summary.configs, "torch" in sys.modules)
 """
 
 
-def test_workers_fill_it_without_torch(layout_file):
-    printed = subprocess.check_output([sys.executable, "-c", FILLING, layout_file], text=True)
+def test_workers_fill_the_cache_without_importing_torch(layout_file):
+    printed = subprocess.check_output([sys.executable, "-c", FILL_IN_WORKERS, layout_file], text=True)
     assert printed.split() == [str(len(tg.load(layout_file).distinct()[0])), "False"]
 
 
@@ -124,9 +136,10 @@ def test_a_home_that_cannot_be_written_gets_a_temporary_cache(layout_file, monke
     assert len(list(cache.cache_folder().glob("*.arrow"))) == 1
 
 
-def test_what_is_small_is_worked_out_once_though_the_arrays_are_not_kept(layout_file, monkeypatch):
+def test_colour_refinement_runs_once_even_if_the_arrays_are_mapped_anew(layout_file, monkeypatch):
     monkeypatch.setattr(cache, "_KEPT_BYTES", 0)
     (example,) = cache.cached_examples([layout_file], FEATURES)
-    first, second = example.read().features, example.read().features
+    first = example.read().features
+    second = example.read().features
     assert first is not second
     assert first.classes(2) is second.classes(2)

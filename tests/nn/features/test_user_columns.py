@@ -12,8 +12,7 @@ import torch
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.data.npz import write_npz
-from tpugraphs.nn.features.cache import cache_folder
-from tpugraphs.nn.features.sources import examples_of
+from tpugraphs.nn.features.cache import cache_folder, examples_of
 from tpugraphs.nn.features.user_columns import OwnColumns
 from tpugraphs.nn.trusting import Trusting
 
@@ -27,10 +26,10 @@ def files(tmp_path, monkeypatch):
     return [tmp_path / f"{graph.name}.npz" for graph in graphs]
 
 
-def values(graphs, function):
-    """The first value of each graph's columns, as training gets it."""
-    examples = examples_of(graphs, replace(Trusting.features, own=OwnColumns("Mine.node_features", function)))
-    return [float(example.own_columns[0, 0]) for example in examples]
+def first_values(graphs, function):
+    """Return the first value of each graph's columns, as training gets it."""
+    features = replace(Trusting.features, own=OwnColumns("Mine.node_features", function))
+    return [float(example.own_columns[0, 0]) for example in examples_of(graphs, features)]
 
 
 @pytest.mark.parametrize(
@@ -48,19 +47,20 @@ def values(graphs, function):
     ],
 )
 @pytest.mark.parametrize("in_memory", [False, True])
-def test_a_mistake_names_the_graph_and_the_method(files, function, cause, in_memory):
+def test_a_mistake_in_node_features_names_the_graph_and_the_method(files, function, cause, in_memory):
     with pytest.raises(tg.InputError, match=rf"^chain\d: Mine\.node_features .*{cause}"):
-        values([tg.load(file) if in_memory else file for file in files[:2]], function)
+        first_values([tg.load(file) if in_memory else file for file in files[:2]], function)
 
 
-def test_it_sees_no_labels_and_cannot_change_the_graph(files):
+def test_node_features_sees_no_labels_and_cannot_change_the_graph(files):
     def prying(graph):
         assert graph.num_configs == len(graph.runtimes) == len(graph.encode()) == 0
         graph.program.node_feat[:] = 7
-        return torch.full((graph.num_nodes, 1), len(graph.knobs.node_ids) if graph.kind == "layout" else -1).bfloat16()
+        value = len(graph.knobs.node_ids) if graph.kind == "layout" else -1
+        return torch.full((graph.num_nodes, 1), value).bfloat16()
 
     graphs = list(map(tg.load, files))
-    assert values(files, prying) == values(graphs, prying) == [8] * 4 + [-1] * 2
+    assert first_values(files, prying) == first_values(graphs, prying) == [8, 8, 8, 8, -1, -1]
     np.testing.assert_array_equal(graphs[0].program.node_feat, tg.load(files[0]).program.node_feat)
 
 
@@ -73,7 +73,7 @@ def test_an_edit_to_a_table_that_a_cached_loader_read_reaches_the_next_training(
             return json.loads(table.read_text())
 
         load()  # as the constructor of a user's class does, before any graph is seen
-        return values(files, lambda graph: np.full((graph.num_nodes, 1), load().get(graph.name, 0)))
+        return first_values(files, lambda graph: np.full((graph.num_nodes, 1), load().get(graph.name, 0)))
 
     # Only the third file's columns change, so that no sample of the files shows it.
     for size in (1, 2):
@@ -83,7 +83,9 @@ def test_an_edit_to_a_table_that_a_cached_loader_read_reaches_the_next_training(
 
 
 @pytest.mark.parametrize("in_memory", [False, True])
-def test_each_training_calls_it_once_a_graph_and_again_on_the_first_of_each_kind(files, monkeypatch, in_memory):
+def test_each_training_calls_node_features_once_a_graph_and_again_on_the_first_of_each_kind(
+    files, monkeypatch, in_memory
+):
     class Counted(tg.pyg.SharedGNN):
         def node_features(self, graph):
             calls[graph.name] += 1
@@ -96,6 +98,10 @@ def test_each_training_calls_it_once_a_graph_and_again_on_the_first_of_each_kind
         assert [calls[file.stem] for file in files] == [2, 1, 1, 1, 2, 1]
 
 
-def test_equal_files_of_other_names_have_their_own_columns(files):
-    (twin := files[0].with_name("chain7.npz")).write_bytes(files[0].read_bytes())
-    assert values([*files[:2], twin], lambda graph: np.full((graph.num_nodes, 1), int(graph.name[-1]))) == [0, 1, 7]
+def test_equal_files_with_different_names_get_separate_user_columns(files):
+    def last_digit_of_name(graph):
+        return np.full((graph.num_nodes, 1), int(graph.name[-1]))
+
+    twin = files[0].with_name("chain7.npz")
+    twin.write_bytes(files[0].read_bytes())
+    assert first_values([*files[:2], twin], last_digit_of_name) == [0, 1, 7]

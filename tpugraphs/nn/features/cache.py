@@ -1,4 +1,8 @@
-"""Examples on disk as memory-mapped Arrow files, keyed by the content of the npz file that they came from."""
+"""From a user's graphs or files to examples, with the features of files cached on disk.
+
+A cache **entry** holds one example as an Arrow stream, followed by a checksum, and is read by mapping it into memory.
+Its name is a hash of the npz file's content plus the feature set's key, so an entry is never stale.
+"""
 
 import dataclasses
 import functools
@@ -6,9 +10,9 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -16,27 +20,129 @@ import pyarrow as pa
 import xxhash
 
 from tpugraphs._base.atomic import as_path, replacing
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, naming, wrong_kind
 from tpugraphs._base.progress import log, track
 from tpugraphs.data.collections import check_placed, collection_of, graph_name
+from tpugraphs.data.dataset import GraphFiles
 from tpugraphs.data.npz import read_npz
+from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.nn.features.examples import Example, FeatureSet, Labelled, Summary
+
+# What training and the loader accept: graphs in memory, paths of npz files, or both.
+Graphs = Iterable[Graph | Path]
 
 # Starting worker processes takes about as long as reading this many bytes of npz files.
 _PARALLEL_FROM_BYTES = 8 << 20
-# A set of entries up to this size stays mapped. Larger ones are mapped for one step at a time.
-_KEPT_BYTES, _KEPT_FILES = 256 << 20, 512
-# Then a worker ends by itself, as it must if its parent was killed.
+_MAX_WORKERS = 8
+# An idle worker ends by itself after this long, as it must if its parent was killed.
 _IDLE_SECONDS = 10
+# A set of entries within both limits stays mapped. The entries of a larger set are mapped for one step at a time.
+_KEPT_BYTES = 256 << 20
+_KEPT_FILES = 512
+_CHECKSUM_BYTES = 8
+
+
+class _CacheEntry(NamedTuple):
+    path: Path
+    summary: Summary
+
+
+def sources(graphs: Graphs) -> list[Graph | Path]:
+    """Check a user's graphs and list them, without reading any file.
+
+    Args:
+        graphs: One graph, a split of a `Dataset`, or any iterable of graphs and paths of npz files.
+
+    Returns:
+        Graphs and paths. A split gives paths, as its files need not be read unless the cache lacks them.
+
+    Raises:
+        InputError: If the argument, or one of its items, is something else.
+    """
+    expected = "graphs, as `load` and `Dataset.graphs` return"
+    if isinstance(graphs, Graph):
+        return [graphs]
+    if not isinstance(graphs, Iterable):
+        raise wrong_kind(expected, graphs)
+    items = list(graphs.paths if isinstance(graphs, GraphFiles) else graphs)
+    for item in items:
+        if not isinstance(item, Graph | Path):
+            raise wrong_kind(expected, item)
+    return items
+
+
+def examples_of(graphs: Graphs, features: FeatureSet, skip_bad: bool = False) -> list[Example]:
+    """Turn a user's graphs into examples.
+
+    Args:
+        graphs: As for `list_sources`. Files go through the cache, and graphs in memory do not.
+        features: What the architecture reads.
+        skip_bad: Whether to skip a file that cannot be used, with a warning, and not raise.
+
+    Returns:
+        The examples of the files, followed by those of the graphs.
+
+    Raises:
+        InputError: If a graph has no configs, or as `cached_examples` does.
+    """
+    items = sources(graphs)
+    files = [item for item in items if isinstance(item, Path)]
+    in_memory = [check_graph(item, needs_configs=True) for item in items if isinstance(item, Graph)]
+    examples = [Example.of(graph, features) for graph in in_memory]
+    return cached_examples(files, features, skip_bad) + examples
+
+
+def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool = False) -> list[Example]:
+    """Return the examples of npz files, after building in parallel those that the cache lacks.
+
+    Args:
+        files: The paths of the npz files.
+        features: What the architecture reads.
+        skip_bad: Whether to skip a file that cannot be used, with a warning, and not raise.
+
+    Returns:
+        An example for each usable file, in order. Its arrays stay on disk until they are read.
+
+    Raises:
+        InputError: If a file is bad, the cache cannot be written, or the user's `node_features` fails.
+    """
+    # The user's columns are never cached, as nothing can tell all that a user's function depends on.
+    user_function = features.own
+    features = dataclasses.replace(features, own=None)
+
+    usable, errors = _find_or_build(files, features)
+    if errors and not skip_bad:
+        others = f" ({len(errors) - 1} more files are bad)" if len(errors) > 1 else ""
+        raise InputError(f"{errors[0]}{others}; --skip-bad, or skip_bad=True, trains without such files")
+    for error in errors:
+        log.warning("Skipped %s", error)
+
+    stays_mapped = len(usable) <= _KEPT_FILES and sum(entry.path.stat().st_size for _, entry in usable) <= _KEPT_BYTES
+    readers = [_CacheReader(file, entry.path, features, stays_mapped) for file, entry in usable]
+    if user_function:
+        for reader in track(readers, user_function.name, len(readers)):
+            reader.set_user_columns(user_function.of(read_npz(reader.file, configs=False)))
+    return [
+        Example(graph_name(file), collection_of(file), entry.summary, reader, file)
+        for (file, entry), reader in zip(usable, readers, strict=True)
+    ]
 
 
 def cache_folder() -> Path:
-    """Where the home folder cannot be written, as in some notebooks, the cache lasts as long as the process."""
-    folder = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tpugraphs" / "features"
-    if os.environ.get("XDG_CACHE_HOME"):
+    """Return the cache's folder, which is `tpugraphs/features` in `XDG_CACHE_HOME` or else in `~/.cache`.
+
+    Returns:
+        That folder, which may not exist yet. If the variable is not set and the home folder cannot be written, as in
+        some notebooks, it is a temporary folder that lasts as long as the process.
+    """
+    cache_home = os.environ.get("XDG_CACHE_HOME")
+    folder = as_path(cache_home or "~/.cache") / "tpugraphs" / "features"
+    if cache_home:
         return folder
-    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
-    return folder if nearest.is_dir() and os.access(nearest, os.W_OK) else Path(_temporary_folder().name)
+    nearest_existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK):
+        return folder
+    return Path(_temporary_folder().name)
 
 
 @functools.cache
@@ -44,143 +150,168 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tpugraphs-cache-")
 
 
-def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool = False) -> list[Example]:
-    """An example for each file, from the cache, which is filled in parallel where it has none."""
-    folder, own, features = cache_folder(), features.own, dataclasses.replace(features, own=None)
-    known = [_look_up(file, features, folder) for file in track(files, "Checking the cache", len(files))]
-    missing = [i for i, found in enumerate(known) if found is None]
-    problems = []
-    for result, i in zip(_build_all([files[i] for i in missing], features, folder), missing, strict=True):
+def _find_or_build(
+    files: Sequence[Path], features: FeatureSet
+) -> tuple[list[tuple[Path, _CacheEntry]], list[InputError]]:
+    """Return each usable file with its entry, and an error for each other file."""
+    folder = cache_folder()
+    entries = [_look_up(file, features, folder) for file in track(files, "Checking the cache", len(files))]
+    missing = [i for i, entry in enumerate(entries) if entry is None]
+
+    errors = []
+    for i, result in zip(missing, _build_all([files[i] for i in missing], features, folder), strict=True):
         if isinstance(result, InputError):
-            problems.append(result)
+            errors.append(result)
         else:
-            known[i] = result
-    for i, found in enumerate(known):
+            entries[i] = result
+
+    # An entry depends on a file's content alone, so whether the file lies in a folder of its kind is checked here.
+    usable = []
+    for file, entry in zip(files, entries, strict=True):
+        if entry is None:
+            continue
         try:
-            if found:
-                check_placed(files[i], found[1].kind)
+            check_placed(file, entry.summary.kind)
         except InputError as error:
-            problems.append(error)
-            known[i] = None
-    if problems and not skip_bad:
-        others = f" ({len(problems) - 1} more files are bad)" if len(problems) > 1 else ""
-        raise InputError(f"{problems[0]}{others}; --skip-bad, or skip_bad=True, trains without such files")
-    for problem in problems:
-        log.warning("Skipped %s", problem)
-
-    usable = [(file, *found) for file, found in zip(files, known, strict=True) if found]
-    keep = len(usable) <= _KEPT_FILES and sum(entry.stat().st_size for _, entry, _ in usable) <= _KEPT_BYTES
-    readers = [_Reader(file, entry, features, keep) for file, entry, _ in usable]
-    if own:
-        # They are never cached: nothing can tell all that a user's function depends on.
-        for reader in track(readers, own.name, len(readers)):
-            reader.add(own.of(read_npz(reader.file, configs=False)))
-    return [
-        Example(graph_name(file), collection_of(file), summary, reader, file)
-        for (file, _, summary), reader in zip(usable, readers, strict=True)
-    ]
+            errors.append(error)
+        else:
+            usable.append((file, entry))
+    return usable, errors
 
 
-def _entry(file: Path, features: FeatureSet, folder: Path) -> Path:
+def _entry_path(file: Path, features: FeatureSet, folder: Path) -> Path:
     with naming(file), file.open("rb") as stream:
         digest = hashlib.file_digest(stream, xxhash.xxh3_128)
     return folder / f"{digest.hexdigest()}-{features.key}.arrow"
 
 
-def _look_up(file: Path, features: FeatureSet, folder: Path) -> tuple[Path, Summary] | None:
+def _look_up(file: Path, features: FeatureSet, folder: Path) -> _CacheEntry | None:
+    """Return a file's entry, or None if it is missing or damaged, or the file cannot be read."""
     try:
-        entry = _entry(file, features, folder)
-        with pa.memory_map(str(entry)) as source:
-            content = source.read_buffer()
+        path = _entry_path(file, features, folder)
+        with pa.memory_map(str(path)) as mapped:
+            content = mapped.read_buffer()
     except (InputError, OSError):
         return None
-    # The checksum follows the Arrow stream's end mark, where other readers of the stream never look.
-    if xxhash.xxh3_64_digest(memoryview(content)[:-8]) != bytes(memoryview(content)[-8:]):
+    view = memoryview(content)
+    if xxhash.xxh3_64_digest(view[:-_CHECKSUM_BYTES]) != bytes(view[-_CHECKSUM_BYTES:]):
         return None
-    return entry, Summary(**json.loads(pa.ipc.open_stream(content).schema.metadata[b"summary"]))
+    metadata = pa.ipc.open_stream(content).schema.metadata
+    return _CacheEntry(path, Summary(**json.loads(metadata[b"summary"])))
 
 
-def _build_all(files: list[Path], features: FeatureSet, folder: Path) -> list[tuple[Path, Summary] | InputError]:
-    # Unlike pathlib's, this test does not raise on a name that is too long.
-    large = sum(file.stat().st_size for file in filter(os.path.isfile, files)) > _PARALLEL_FROM_BYTES
-    workers = min(joblib.cpu_count(), 8) if large else 1
-    with joblib.Parallel(workers, return_as="generator", idle_worker_timeout=_IDLE_SECONDS) as parallel:
-        built = parallel(joblib.delayed(_try_build)(file, features, folder) for file in files)
-        return list(track(built, "Filling the cache", len(files)))
+def _build_all(files: list[Path], features: FeatureSet, folder: Path) -> list[_CacheEntry | InputError]:
+    """Build the entries of these files, in worker processes if that is worth their start."""
+    # Unlike `Path.is_file`, `os.path.isfile` does not raise on a name that is too long.
+    total_bytes = sum(file.stat().st_size for file in filter(os.path.isfile, files))
+    num_workers = min(joblib.cpu_count(), _MAX_WORKERS) if total_bytes > _PARALLEL_FROM_BYTES else 1
+    with joblib.Parallel(num_workers, return_as="generator", idle_worker_timeout=_IDLE_SECONDS) as parallel:
+        results = parallel(joblib.delayed(_try_build)(file, features, folder) for file in files)
+        return list(track(results, "Filling the cache", len(files)))
 
 
-def _try_build(file: Path, features: FeatureSet, folder: Path) -> tuple[Path, Summary] | InputError:
+def _try_build(file: Path, features: FeatureSet, folder: Path) -> _CacheEntry | InputError:
+    """Write a file's entry. The error of a bad file is returned, and that of a cache that cannot be written raised."""
     try:
-        entry = _entry(file, features, folder)
+        path = _entry_path(file, features, folder)
         example = Example.of(read_npz(file), features)
-        if entry != _entry(file, features, folder):
+        if path != _entry_path(file, features, folder):
             raise InputError(f"{file}: the file changed while it was read")
     except InputError as error:
         return error
-    arrays = dict(_flatten(example.read()))
-    described = {
-        "summary": json.dumps(dataclasses.asdict(example.summary)),
-        "shapes": json.dumps({name: array.shape for name, array in arrays.items()}),
-    }
-    columns = {name: pa.LargeListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
-    batch, sink = pa.RecordBatch.from_pydict(columns, metadata=described), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    content = sink.getvalue()
+    content = _serialize(example)
     try:
-        with replacing(entry) as scratch, scratch.open("wb") as stream:
+        with replacing(path) as scratch, scratch.open("wb") as stream:
+            # The checksum follows the Arrow stream's end mark, where other readers of the stream never look.
             stream.writelines([content, xxhash.xxh3_64_digest(content)])
     except InputError as error:
         raise InputError(
             f"the feature cache cannot be written ({error}); set XDG_CACHE_HOME to a folder that can, and has room"
         ) from None
-    return entry, example.summary
+    return _CacheEntry(path, example.summary)
+
+
+def _serialize(example: Example) -> pa.Buffer:
+    """Return an Arrow stream of one row, with a flat list for each array. Shapes and the summary are its metadata."""
+    arrays = dict(_flatten(example.read()))
+    metadata = {
+        "summary": json.dumps(dataclasses.asdict(example.summary)),
+        "shapes": json.dumps({name: array.shape for name, array in arrays.items()}),
+    }
+    columns = {name: pa.LargeListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
+    batch = pa.RecordBatch.from_pydict(columns, metadata=metadata)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
+
+
+def _deserialize(path: Path, feature_set: FeatureSet) -> Labelled:
+    """Map an entry into memory, and rebuild the dataclasses around its arrays."""
+    with naming(path), pa.memory_map(str(path)) as mapped:
+        batch = pa.ipc.open_stream(mapped).read_next_batch()
+    metadata = batch.schema.metadata
+    arrays = {
+        name: batch[name].values.to_numpy(zero_copy_only=False).reshape(shape)
+        for name, shape in json.loads(metadata[b"shapes"]).items()
+    }
+    kind = json.loads(metadata[b"summary"])["kind"]
+    features = _unflatten(feature_set.features_class(kind), arrays, "features.")
+    labels = {name: array for name, array in arrays.items() if "." not in name}
+    return Labelled(features, **labels)
 
 
 @dataclasses.dataclass
-class _Reader:
+class _CacheReader:
+    """The `read` function of a cached example.
+
+    Attributes:
+        file: The npz file, from which a deleted entry is rebuilt.
+        entry_path: The entry's file.
+        features: The feature set of the entry.
+        stays_mapped: Whether to keep the arrays from one call to the next.
+        mapped: Those arrays, once they are kept.
+        uncached: The features' fields that are not in the entry. Every call returns the same objects for these.
+    """
+
     file: Path
-    entry: Path
+    entry_path: Path
     features: FeatureSet
-    keep: bool
-    kept: Labelled | None = None
-    lasting: dict[str, Any] = dataclasses.field(default_factory=dict)
+    stays_mapped: bool
+    mapped: Labelled | None = None
+    uncached: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __call__(self) -> Labelled:
-        labelled = self.kept or self._read()
-        self.kept = labelled if self.keep else None
-        return labelled
+        arrays = self.mapped or self._read()
+        if self.stays_mapped:
+            self.mapped = arrays
+        return arrays
 
-    def add(self, columns: np.ndarray) -> None:
-        """A user's columns. Those of the nodes that the features read stay in memory."""
+    def set_user_columns(self, columns: np.ndarray) -> None:
+        """Of the user's (nodes, columns) array, keep in memory the rows of the nodes that the features cover."""
         node_ids = self._read().features.node_ids
-        self.lasting["own"] = columns[node_ids]
+        self.uncached["own"] = columns[node_ids]
 
     def _read(self) -> Labelled:
-        if not self.entry.exists():  # The cache was cleared during the run.
-            _try_build(self.file, self.features, self.entry.parent)
-        with naming(self.entry), pa.memory_map(str(self.entry)) as source:
-            batch = pa.ipc.open_stream(source).read_next_batch()
-        described = batch.schema.metadata
-        arrays = {
-            name: batch[name].values.to_numpy(zero_copy_only=False).reshape(shape)
-            for name, shape in json.loads(described[b"shapes"]).items()
-        }
-        features = _unflatten(self.features.type(json.loads(described[b"summary"])["kind"]), arrays, "features.")
-        self.lasting = self.lasting or {name: getattr(features, name) for name in _lasting(features)}
-        features = dataclasses.replace(features, **self.lasting)
-        return Labelled(features, **{name: array for name, array in arrays.items() if "." not in name})
+        if not self.entry_path.exists():  # The cache was cleared during the run.
+            _try_build(self.file, self.features, self.entry_path.parent)
+        arrays = _deserialize(self.entry_path, self.features)
+        if not self.uncached:
+            fields = dataclasses.fields(arrays.features)
+            self.uncached = {
+                field.name: getattr(arrays.features, field.name) for field in fields if not _is_cached(field)
+            }
+        return dataclasses.replace(arrays, features=dataclasses.replace(arrays.features, **self.uncached))
 
 
-def _lasting(features: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(features) if field.default_factory is not dataclasses.MISSING]
+def _is_cached(field: dataclasses.Field[Any]) -> bool:
+    return field.default_factory is dataclasses.MISSING
 
 
 def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    for field in dataclasses.fields(value):
+    """Yield the arrays of nested dataclasses, under dotted names such as "features.nodes.ids"."""
+    for field in filter(_is_cached, dataclasses.fields(value)):
         part = getattr(value, field.name)
-        if field.name in _lasting(value):
-            continue
         if isinstance(part, np.ndarray):
             yield prefix + field.name, part
         else:
@@ -188,9 +319,9 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _unflatten(cls: Any, arrays: dict[str, np.ndarray], prefix: str) -> Any:
+    """Rebuild an instance of the dataclass `cls` from the arrays that `_flatten` named with this prefix."""
     parts = {}
-    for field in dataclasses.fields(cls):
+    for field in filter(_is_cached, dataclasses.fields(cls)):
         name = prefix + field.name
-        if field.name not in _lasting(cls):
-            parts[field.name] = arrays[name] if name in arrays else _unflatten(field.type, arrays, f"{name}.")
+        parts[field.name] = arrays[name] if name in arrays else _unflatten(field.type, arrays, f"{name}.")
     return cls(**parts)

@@ -1,4 +1,4 @@
-"""What the layout network reads of a graph, and its distinct states under some configs."""
+"""What the layout network reads of a graph, and its states (distinct node embeddings) under some configs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,146 +19,268 @@ from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.graph.program import Program
 from tpugraphs.graph.sharing.colours import Classes
 from tpugraphs.graph.sharing.states import States, states_of
-from tpugraphs.nn.features.layout_inputs import SiteFeatures, site_facts, situation_inputs
+from tpugraphs.nn.features.layout_inputs import SiteFeatures, situation_inputs, static_site_inputs
 from tpugraphs.nn.features.search_prior import Popularity, SearchPrior
 from tpugraphs.nn.features.user_columns import no_columns
 
-# How an edge's source stands to its target. A kernel is a product's second operand.
-OPERAND, KERNEL_OPERAND, CONSUMER = range(EDGE_TYPES := 3)
-# In one layer, of a graph whose states are kept between the steps of training.
+# The types of edge, by what the source is to the target. A kernel is the second operand of a matmul or convolution.
+OPERAND = 0
+KERNEL_OPERAND = 1
+CONSUMER = 2
+EDGE_TYPES = 3
+
+# Training keeps a graph's states from step to step only if there are at most this many in a layer.
 _STATES_KEPT = 100_000
 
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """The sites, and then the other nodes within one hop of a configurable one."""
+    """The subgraph that the layout network runs on: the sites, then all other nodes next to a configurable one.
 
-    ids: np.ndarray  # in the program
-    kind: np.ndarray  # of each node. Nodes of one **kind** have the same opcode and columns
-    opcode: np.ndarray  # of each kind
-    columns: np.ndarray  # (kinds, 140), as signed logs
-    edge_index: np.ndarray  # (2, edges): sources and targets
+    A node's **signature** is its opcode and its columns. Repeated layers have few signatures, so each is stored once.
+
+    Attributes:
+        ids: (nodes,) their ids in the program.
+        signature: (nodes,) each node's row of `opcode` and `columns`.
+        opcode: int64 (signatures,) indices into `OPCODES`.
+        columns: (signatures, 140) rows of `node_feat`, as scaled signed logs.
+        edge_index: (2, edges) sources and targets, as positions in `ids`. Each edge is there in both directions.
+        edge_type: (edges,) `OPERAND`, `KERNEL_OPERAND` or `CONSUMER`.
+    """
+
+    ids: np.ndarray
+    kind: np.ndarray
+    opcode: np.ndarray
+    columns: np.ndarray
+    edge_index: np.ndarray
     edge_type: np.ndarray
 
     @classmethod
     def of(cls, program: Program, analysis: ProgramAnalysis) -> Self:
-        sites = analysis.site_nodes
-        consumers, producers = program.edge_index.T
-        near = np.zeros(len(program), dtype=bool)
-        near[sites[: analysis.configurable]] = True
-        touching = np.flatnonzero(near[consumers] | near[producers])
-        near[consumers[touching]] = near[producers[touching]] = True
-        # A tuple only gathers results, and would make each of them a neighbour of all the others.
-        near &= program.node_opcode != OPCODE_IDS["tuple"]
-        near[sites] = False
-        nodes = np.concatenate([sites, np.flatnonzero(near)])
-        numbers, kernels = np.full(len(program), -1), np.full(len(nodes), -1)
-        numbers[nodes], kernels[: len(sites)] = np.arange(len(nodes)), analysis.matmuls.holders[:, KERNEL]
+        """Cut the subgraph out of a program.
 
-        inside = np.flatnonzero((numbers[consumers] >= 0) & (numbers[producers] >= 0))
-        readers, read = numbers[consumers[inside]], numbers[producers[inside]]
-        forward = np.where(kernels[readers] == producers[inside], KERNEL_OPERAND, OPERAND)
-        edge_index = np.concatenate([[read, readers], [readers, read]], axis=1)
-        raw = program.node_feat[nodes]
-        # With its parameter's number, no layer of a network would be like another.
-        raw[:, columns.PARAMETER_NUMBER] = 0
-        examples, kind = numbered(row_keys(program.node_opcode[nodes], raw))
-        opcode, edge_type = program.node_opcode[nodes[examples]], np.append(forward, np.full_like(read, CONSUMER))
-        return cls(nodes, kind, opcode.astype(np.int64), signed_log(raw[examples]) / 4, edge_index, edge_type)
+        Args:
+            program: The whole program.
+            analysis: The analytical model's analysis of it, which says which nodes are sites.
+
+        Returns:
+            The subgraph, whose first nodes are the sites in the order of `analysis`.
+        """
+        ids = _sites_and_neighbours(program, analysis)
+        edge_index, edge_type = _typed_edges(program, analysis, ids)
+
+        node_feat = program.node_feat[ids]
+        # With its parameters' numbers, no layer of a network would have the signatures of another.
+        node_feat[:, columns.PARAMETER_NUMBER] = 0
+        representatives, signatures = numbered(row_keys(program.node_opcode[ids], node_feat))
+        opcode = program.node_opcode[ids[representatives]].astype(np.int64)
+        return cls(ids, signatures, opcode, signed_log(node_feat[representatives]) / 4, edge_index, edge_type)
+
+
+def _sites_and_neighbours(program: Program, analysis: ProgramAnalysis) -> np.ndarray:
+    """Return the ids of the sites, followed by those of the other nodes within one hop of a configurable node."""
+    sites = analysis.site_nodes
+    consumers, producers = program.edge_index.T
+    is_near = np.zeros(len(program), dtype=bool)
+    is_near[sites[: analysis.configurable]] = True
+    touching = np.flatnonzero(is_near[consumers] | is_near[producers])
+    is_near[consumers[touching]] = True
+    is_near[producers[touching]] = True
+    # A tuple only gathers results, and would let each of them reach all the others.
+    is_near &= program.node_opcode != OPCODE_IDS["tuple"]
+    is_near[sites] = False
+    return np.concatenate([sites, np.flatnonzero(is_near)])
+
+
+def _typed_edges(program: Program, analysis: ProgramAnalysis, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `edge_index` and `edge_type` among these nodes: from producers to consumers, and then back."""
+    position = np.full(len(program), -1)
+    position[ids] = np.arange(len(ids))
+    kernel_id = np.full(len(ids), -1)
+    kernel_id[: len(analysis.site_nodes)] = analysis.matmuls.holders[:, KERNEL]
+
+    consumer_ids, producer_ids = program.edge_index.T
+    inside = np.flatnonzero((position[consumer_ids] >= 0) & (position[producer_ids] >= 0))
+    consumers = position[consumer_ids[inside]]
+    producers = position[producer_ids[inside]]
+    edge_index = np.concatenate([[producers, consumers], [consumers, producers]], axis=1)
+    forward_types = np.where(kernel_id[consumers] == producer_ids[inside], KERNEL_OPERAND, OPERAND)
+    return edge_index, np.append(forward_types, np.full_like(producers, CONSUMER))
 
 
 @dataclass(frozen=True)
 class SiteStates:
-    """Shared states, with what the network is told of the first ones. Those of the sites come before the others."""
+    """One batch for the layout network: the states under some configs, and the inputs that depend on a config.
+
+    Only sites have such inputs. Their input states come before those of the other nodes.
+
+    Attributes:
+        shared: The states of all nodes, and the blocks that connect them.
+        choice: (sites' input states,) the site's choice, as a row of `Popularity`'s arrays.
+        inputs: float32 (sites' input states, `INPUTS`) the named inputs.
+        costs: float32 (sites' input states, `COSTS`) the costs to weigh, as shares of the default config's time.
+    """
 
     shared: States
-    choice: np.ndarray  # of the sites' alone
-    inputs: np.ndarray  # likewise
-    costs: np.ndarray  # likewise
+    choice: np.ndarray
+    inputs: np.ndarray
+    costs: np.ndarray
 
 
 @dataclass
 class GraphCache:
-    """What is worked out once for a graph, and is small. The cache hands it on from one step to the next."""
+    """Small results that are computed once for a graph. They stay in memory even if its arrays are mapped anew.
 
-    classes: dict[int, Classes] = field(default_factory=dict)  # by the number of layers
+    Attributes:
+        refinements: The colour refinement, by the number of layers.
+        popularity: The search prior's inputs.
+        node_keys: See `LayoutFeatures.node_keys`.
+    """
+
+    refinements: dict[int, Classes] = field(default_factory=dict)
     popularity: Popularity | None = None
-    likeness: np.ndarray | None = None
+    node_keys: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class LayoutFeatures:
+    """All that the layout network reads of a graph. Configs stay compact until `states` expands some of them.
+
+    Attributes:
+        pricing: The analytical model's tables, which also hold the knobs and the configs.
+        nodes: The subgraph that messages pass over.
+        site_nodes: (sites,) the sites' ids in the program.
+        static_inputs: float32 (sites, `STATIC_INPUTS`) the inputs that no config affects.
+        user_columns: (nodes, columns) the user's `node_features` for the subgraph's nodes, or an empty array.
+        graph_cache: What has been worked out from the other fields.
+    """
+
     pricing: Pricing
     nodes: Neighbourhood
-    site_nodes: np.ndarray  # (sites,): their ids in the program
-    facts: np.ndarray  # (sites, inputs that no config bears on)
-    own: np.ndarray = field(default_factory=no_columns)  # (nodes, the user's columns)
+    site_nodes: np.ndarray
+    facts: np.ndarray
+    own: np.ndarray = field(default_factory=no_columns)
     lasting: GraphCache = field(default_factory=GraphCache)
 
     @classmethod
     def of(cls, graph: LayoutGraph, target: Target = V3) -> Self:
+        """Compute a graph's features.
+
+        Args:
+            graph: The program and its configs.
+            target: The chip, and the revision of the analytical model.
+
+        Returns:
+            The features, without the user's columns.
+        """
         analysis, pricing = flow_and_pricing(graph, target)
-        return cls(
-            pricing, Neighbourhood.of(graph.program, analysis), analysis.site_nodes, site_facts(graph.program, analysis)
-        )
+        nodes = Neighbourhood.of(graph.program, analysis)
+        return cls(pricing, nodes, analysis.site_nodes, static_site_inputs(graph.program, analysis))
 
     @property
     def node_ids(self) -> np.ndarray:
+        """The ids in the program of the nodes that the network reads."""
         return self.nodes.ids
 
     @property
-    def likeness(self) -> np.ndarray:
-        """For each node, a number that it shares with those of its kind that have its `own` columns too."""
-        if self.lasting.likeness is None:
-            kind = self.nodes.kind
-            self.lasting.likeness = row_keys(kind, distinct_rows(self.own)[1]) if self.own.size else kind
-        return self.lasting.likeness
+    def node_keys(self) -> np.ndarray:
+        """A key for each node, which is equal for nodes with the same signature and the same user's columns."""
+        if self.lasting.node_keys is None:
+            keys = self.nodes.kind
+            if self.own.size:
+                _, user_rows = distinct_rows(self.own)
+                keys = row_keys(keys, user_rows)
+            self.lasting.node_keys = keys
+        return self.lasting.node_keys
 
     @cached_property
     def places(self) -> tuple[np.ndarray, np.ndarray]:
-        """One site of each likeness, and which of those each site is like."""
-        return numbered(self.likeness[: len(self.site_nodes)])
+        """The sites that the gate can tell apart: one site for each key, and each site's position among those."""
+        return numbered(self.node_keys[: len(self.site_nodes)])
 
     @property
     def options(self) -> np.ndarray:
+        """The configs, as (configs, knobs)."""
         return self.pricing.choices.knobs.options
 
     @property
     def popularity(self) -> Popularity:
-        """With its own configs for the candidates."""
-        choices = self.pricing.choices
-        self.lasting.popularity = self.lasting.popularity or Popularity.of(SearchPrior(choices.knobs), choices)
+        """The search prior's inputs, with these features' configs as the search's candidates."""
+        if self.lasting.popularity is None:
+            choices = self.pricing.choices
+            self.lasting.popularity = Popularity.of(SearchPrior(choices.knobs), choices)
         return self.lasting.popularity
 
     def classes(self, layers: int) -> Classes:
-        if layers not in self.lasting.classes:
-            nodes, (sites, others) = self.nodes, np.split(self.likeness, [len(self.site_nodes)])
-            first = self.pricing.classes(sites, self.facts, others=others)
-            self.lasting.classes[layers] = first.after(layers, nodes.edge_index, nodes.edge_type, EDGE_TYPES)
-        return self.lasting.classes[layers]
+        """Run colour refinement on the subgraph, or return its result from an earlier call.
 
-    def states(self, rows: np.ndarray, layers: int, most: float = np.inf) -> Iterator[SiteStates]:
-        """Under these configs, in the parts that `states_of` makes."""
-        pricing, by_knob = self.pricing, self.pricing.choices.by_knob(self.options[rows])
-        for shared in states_of(self.classes(layers), by_knob, most):
-            at_sites = slice(np.count_nonzero(shared.node < len(self.site_nodes)))
-            site, config = shared.node[at_sites], shared.config[at_sites]
-            seen = SiteFeatures(pricing, pricing.situations(site, config, by_knob))
-            choice, inputs = pricing.choices.made(site, config, by_knob), situation_inputs(seen, self.facts)
-            yield SiteStates(shared, choice, inputs, seen.costs)
+        Args:
+            layers: The network's number of layers.
+
+        Returns:
+            The colourings, with the sites as the output nodes.
+        """
+        refinements = self.lasting.refinements
+        if layers not in refinements:
+            site_keys, other_keys = np.split(self.node_keys, [len(self.site_nodes)])
+            at_input = self.pricing.classes(site_keys, self.facts, others=other_keys)
+            refinements[layers] = at_input.after(layers, self.nodes.edge_index, self.nodes.edge_type, EDGE_TYPES)
+        return refinements[layers]
+
+    def states(self, rows: np.ndarray, layers: int, max_states: float = np.inf) -> Iterator[SiteStates]:
+        """Expand some configs into batches for the network.
+
+        Args:
+            rows: The configs, as rows of `options`.
+            layers: The network's number of layers.
+            max_states: The most states in one layer of a batch, as in `states_of`. By default there is one batch.
+
+        Yields:
+            A batch for each consecutive part of `rows`.
+        """
+        pricing = self.pricing
+        by_knob = pricing.choices.by_knob(self.options[rows])
+        for shared in states_of(self.classes(layers), by_knob, max_states):
+            num_site_states = np.count_nonzero(shared.node < len(self.site_nodes))
+            sites = shared.node[:num_site_states]
+            configs = shared.config[:num_site_states]
+            site_features = SiteFeatures(pricing, pricing.situations(sites, configs, by_knob))
+            yield SiteStates(
+                shared=shared,
+                choice=pricing.choices.made(sites, configs, by_knob),
+                inputs=situation_inputs(site_features, self.facts),
+                costs=site_features.costs,
+            )
 
     def training_states(self, rows: np.ndarray, layers: int) -> tuple[SiteStates, np.ndarray]:
-        """The states, and the bins that these configs pay. For much of a graph, all its states are found, and kept."""
-        configs = len(self.options)
-        if 4 * len(rows) >= configs and layers not in self._kept:
-            first = next(self.states(np.arange(configs), layers, _STATES_KEPT))
-            whole = first.shared.bins.paid.shape[1] == configs
-            self._kept[layers] = first if whole and first.shared.most_in_a_layer <= _STATES_KEPT else None
-        if states := self._kept.get(layers):
-            return states, states.shared.bins.paid.take(rows, axis=1)
+        """Return the batch for one training step.
+
+        If a step takes a quarter of the graph's configs or more, the states of all its configs are found once, and are
+        reused by later steps unless they are too many.
+
+        Args:
+            rows: The step's configs, as rows of `options`.
+            layers: The network's number of layers.
+
+        Returns:
+            A batch that covers these configs and perhaps more, and the columns of its `Bins.config_bins` for `rows`.
+        """
+        if 4 * len(rows) >= len(self.options) and layers not in self._kept_states:
+            self._kept_states[layers] = self._states_of_all_configs(layers)
+        kept = self._kept_states.get(layers)
+        if kept is not None:
+            return kept, kept.shared.bins.paid.take(rows, axis=1)
         (states,) = self.states(rows, layers)
         return states, states.shared.bins.paid
 
+    def _states_of_all_configs(self, layers: int) -> SiteStates | None:
+        """Return one batch of all the configs, or None if it would be too large to keep."""
+        num_configs = len(self.options)
+        first = next(self.states(np.arange(num_configs), layers, _STATES_KEPT))
+        has_all_configs = first.shared.bins.paid.shape[1] == num_configs
+        return first if has_all_configs and first.shared.max_per_layer <= _STATES_KEPT else None
+
     @cached_property
-    def _kept(self) -> dict[int, SiteStates | None]:
+    def _kept_states(self) -> dict[int, SiteStates | None]:
+        """The results of `_states_of_all_configs`, by the number of layers. They are freed with these features."""
         return {}

@@ -1,6 +1,10 @@
-"""What the candidates say of each option, where a genetic search made them. It describes the search, not the TPU.
+"""The search prior: what the candidates of a genetic search reveal about each option.
 
-The search keeps what is fast, so a slow option occurs only as often as a mutation brings it back.
+The search keeps what is fast, so a slow option occurs only as often as a mutation brings it back. This describes the
+search and not the TPU, so it is of no use on other candidates.
+
+An option's **share** is the fraction of the distinct candidates that have it. Its **relative share** is that times the
+number of its knob's options that occur at all, so it is 1 if the search favours none of them.
 """
 
 from collections.abc import Callable
@@ -16,88 +20,149 @@ from tpugraphs.analytical.layout.matmuls import INPUT, KERNEL, OUTPUT
 from tpugraphs.analytical.layout.tensors import CELLS, UNFORCED
 from tpugraphs.graph.knobs import Knobs
 
-# In even shares: an option that is rarer than the first is suspect, and a layout rarer than the second may be slow.
-_SUSPECT, _WEEDED_OUT = 0.4, 0.3
-# In log runtime: the cost of a suspect option, by the square of the log of its rarity, and the most that a knob's
-# option can cost if the search left it an even share.
-_RARITY_COST, _UNNOTICED = 0.1, 1e-3
+# An option whose relative share is below this is suspected of being slow.
+_SUSPECT_SHARE = 0.4
+# The cost in log runtime of a suspect option, per square of the log of how far its share is below that.
+_RARITY_COST = 0.1
+# A layout whose relative share is below this may have been weeded out, so next to nothing bounds its cost.
+_WEEDED_OUT_SHARE = 0.3
+# The most that an option can cost, in log runtime, if the search has left it a relative share of 1.
+_UNNOTICED_COST = 1e-3
 
 
 @dataclass(frozen=True)
 class SearchPrior:
-    """Each array has a value for each option, numbered through."""
+    """How common each option is among a search's candidates, and the cost that its rarity suggests.
+
+    Each array has a value for each flat option. It ends with one more, for the nodes that never change, which counts as
+    an option that every candidate has.
+
+    Attributes:
+        candidates: The knobs, with the configs that the search tried.
+    """
 
     candidates: Knobs
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Among the distinct candidates. A last one, which all have, is that of the nodes that never change."""
+        """The number of distinct candidates that have each option."""
         knobs = self.candidates
-        distinct = knobs.options[distinct_rows(knobs.options)[0]]
-        by_knob = zip(distinct.T, knobs.option_counts, strict=True)
-        return np.concatenate([*(np.bincount(options, minlength=count) for options, count in by_knob), [len(distinct)]])
+        first, _ = distinct_rows(knobs.options)
+        counts = [
+            np.bincount(options, minlength=num_options)
+            for options, num_options in zip(knobs.options[first].T, knobs.option_counts, strict=True)
+        ]
+        return np.concatenate([*counts, [len(first)]])
 
     @cached_property
     def shares(self) -> np.ndarray:
+        """The fraction of the distinct candidates that have each option. One that none has counts as half a one."""
         return self.counts.clip(0.5) / self.counts[-1]
-
-    def over_the_knob(self, combine: np.ufunc, values: np.ndarray) -> np.ndarray:
-        counts = np.append(self.candidates.option_counts, 1)
-        return np.repeat(combine.reduceat(values, starts_of(counts)), counts)
 
     @cached_property
     def offered(self) -> np.ndarray:
-        """How many options of the same knob any candidate has. An even share is one over that."""
-        return self.over_the_knob(np.add, self.counts > 0)
+        """For each option, how many options of its knob occur among the candidates."""
+        return self.reduce_by_knob(np.add, self.counts > 0)
+
+    @cached_property
+    def relative_shares(self) -> np.ndarray:
+        """Each option's share, over the share that it would have if its knob's options were equally common."""
+        return self.shares * self.offered
 
     @cached_property
     def costs(self) -> np.ndarray:
-        """What an option's rarity alone says that it costs, in log runtime."""
-        return _RARITY_COST * np.log(_SUSPECT / (self.shares * self.offered)).clip(0) ** 2 * (self.offered > 1)
+        """The cost in log runtime that each option's rarity alone suggests. It is 0 unless the option is suspect."""
+        log_rarity = np.log(_SUSPECT_SHARE / self.relative_shares).clip(0)
+        return _RARITY_COST * log_rarity**2 * (self.offered > 1)
+
+    def reduce_by_knob(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """Combine the values of each knob's options, and give the result to all of them.
+
+        Args:
+            operation: Such as `np.add` or `np.maximum`.
+            values: A value for each option, like `counts`.
+
+        Returns:
+            An array of the same length.
+        """
+        option_counts = np.append(self.candidates.option_counts, 1)
+        return np.repeat(operation.reduceat(values, starts_of(option_counts)), option_counts)
 
 
-class _Shares:
-    """How common each choice is. All but `share` and `most` count in even shares."""
+class _ChoiceShares:
+    """What the functions of `PRIOR_INPUTS` read. Each array has a value for each choice of each site.
+
+    Attributes:
+        share: The share of the choice's option.
+        largest_share: The share of the commonest option of the same knob.
+        relative_share: The relative share of the choice's option.
+        mutation_rate: The relative share that mutation alone keeps up, estimated as the lowest decile of all options.
+        forces_nothing: Whether the choice leaves all three tensors to the compiler.
+        by_layout: (3, choices) for each tensor, the mean relative share of the options that give it the same layout.
+    """
 
     def __init__(self, prior: SearchPrior, choices: Choices) -> None:
-        even, present = prior.shares * prior.offered, prior.counts > 0
-        self.share, self.even = prior.shares[choices.option], even[choices.option]
-        self.most = prior.over_the_knob(np.maximum, prior.shares)[choices.option]
-        self.mutation_rate = np.full(len(self.even), np.quantile(even[present], 0.1))
+        occurs = prior.counts > 0
+        self.share = prior.shares[choices.option]
+        self.largest_share = prior.reduce_by_knob(np.maximum, prior.shares)[choices.option]
+        self.relative_share = prior.relative_shares[choices.option]
+        self.mutation_rate = np.full(len(self.share), np.quantile(prior.relative_shares[occurs], 0.1))
         self.forces_nothing = (choices.cells == UNFORCED).all(axis=1)
+
         # The options that give a tensor one layout mostly cost the same, and their mean drifts less than each of them.
         tensors = 3 * choices.site[:, None] + np.arange(3)
-        layout = numbered((tensors * (CELLS + 1) + choices.cells).ravel())[1]
-        totals, options = (np.bincount(layout, np.repeat(each, 3)) for each in (self.even, present[choices.option]))
-        self.by_layout = (totals / options.clip(1))[layout].reshape(-1, 3).T
+        _, groups = numbered((tensors * (CELLS + 1) + choices.cells).ravel())
+        group_shares = np.bincount(groups, np.repeat(self.relative_share, 3))
+        group_options = np.bincount(groups, np.repeat(occurs[choices.option], 3))
+        self.by_layout = (group_shares / group_options.clip(1))[groups].reshape(-1, 3).T
 
 
-PRIOR_INPUTS: dict[str, Callable[[_Shares], np.ndarray]] = {
-    "share": lambda it: np.log(it.even) / 2,
-    "over the mutation rate": lambda it: np.log(it.even / it.mutation_rate) / 2 - 1,
-    "over the commonest": lambda it: np.log(it.share / it.most) / 2,
-    "share of the output's layout": lambda it: np.log(it.by_layout[OUTPUT]) / 2,
-    "share of the input's layout": lambda it: np.log(it.by_layout[INPUT]) / 2,
-    "share of the kernel's layout": lambda it: np.log(it.by_layout[KERNEL]) / 2,
-    "share of the commonest": lambda it: it.most,
-    "mutation rate": lambda it: np.log(it.mutation_rate) / 2,
-    "forces nothing": lambda it: it.forces_nothing,
+# The layout network's inputs from the search prior. Each is (choices,). Runs store these names, so they never change.
+PRIOR_INPUTS: dict[str, Callable[[_ChoiceShares], np.ndarray]] = {
+    "share": lambda choice: np.log(choice.relative_share) / 2,
+    "over the mutation rate": lambda choice: np.log(choice.relative_share / choice.mutation_rate) / 2 - 1,
+    "over the commonest": lambda choice: np.log(choice.share / choice.largest_share) / 2,
+    "share of the output's layout": lambda choice: np.log(choice.by_layout[OUTPUT]) / 2,
+    "share of the input's layout": lambda choice: np.log(choice.by_layout[INPUT]) / 2,
+    "share of the kernel's layout": lambda choice: np.log(choice.by_layout[KERNEL]) / 2,
+    "share of the commonest": lambda choice: choice.largest_share,
+    "mutation rate": lambda choice: np.log(choice.mutation_rate) / 2,
+    "forces nothing": lambda choice: choice.forces_nothing,
 }
 
 
 @dataclass(frozen=True)
 class Popularity:
-    """The search prior as `gnn` reads it: a float32 row for each choice. A knob's costs are shared among its sites."""
+    """The search prior as the layout network reads it, with a row for each choice of each site.
+
+    Attributes:
+        inputs: float32 (choices, `PRIOR_INPUTS`). They are 0 if the candidates all have the same option of that knob.
+        bounds: float32 (choices, 2) two costs in log runtime, each divided equally among the knob's sites. The first,
+            "room", is about the most that the choice can cost, or the search would have made it rarer. The second,
+            "suspicion", is `SearchPrior.costs`.
+    """
 
     inputs: np.ndarray
-    # About the most that the choice can cost, or the search would have made it rarer; and its part of `costs`.
     bounds: np.ndarray
 
     @classmethod
     def of(cls, prior: SearchPrior, choices: Choices) -> Self:
-        shares, sharers = _Shares(prior, choices), np.bincount(choices.knob)[choices.knob[choices.site]]
-        inputs = np.column_stack([column(shares) for column in PRIOR_INPUTS.values()])
-        moves, least = prior.offered[choices.option] > 1, shares.by_layout.min(axis=0)
-        room = _UNNOTICED / least * (1 + (_WEEDED_OUT / least) ** 6)
-        bounds = np.column_stack([room, prior.costs[choices.option]]) / sharers[:, None]
-        return cls((inputs * moves[:, None]).astype(np.float32), bounds.astype(np.float32))
+        """Spread the prior of each option over the sites of its knob.
+
+        Args:
+            prior: The statistics of the candidates.
+            choices: The sites' choices, for the same knobs.
+
+        Returns:
+            The network's inputs and bounds.
+        """
+        shares = _ChoiceShares(prior, choices)
+        knob_varies = prior.offered[choices.option] > 1
+        inputs = np.column_stack([compute(shares) for compute in PRIOR_INPUTS.values()]) * knob_varies[:, None]
+
+        rarest_layout = shares.by_layout.min(axis=0)
+        room = _UNNOTICED_COST / rarest_layout * (1 + (_WEEDED_OUT_SHARE / rarest_layout) ** 6)
+        suspicion = prior.costs[choices.option]
+        sites_of_knob = np.bincount(choices.knob)[choices.knob[choices.site]]
+        bounds = np.column_stack([room, suspicion]) / sites_of_knob[:, None]
+        return cls(inputs.astype(np.float32), bounds.astype(np.float32))

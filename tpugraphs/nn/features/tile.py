@@ -1,6 +1,7 @@
-"""What the tile network reads: the kernel's nodes, each config's geometry over their tensors, and physical terms.
+"""What the tile network reads: the kernel's nodes, the tiles that each config cuts, and the analytical model's terms.
 
-To add an input, add it to one of the two tables here, as in `layout_inputs`.
+To add an input, add an entry to `TILE_INPUTS` or `CONFIG_INPUTS`. The rules at the top of `layout_inputs.py` hold here
+too: runs store the names, so an input is never renamed, and it should vary by about 1.
 """
 
 from collections.abc import Callable
@@ -17,10 +18,16 @@ from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.graph.opcodes import OPCODE_IDS
-from tpugraphs.nn.features.inputs import Table, blocks_of, finite
+from tpugraphs.nn.features.layout_inputs import InputTable, check_finite, compute_inputs
 from tpugraphs.nn.features.user_columns import no_columns
 
-# Each gives a value for each config, scaled to vary by about 1. A vector's lanes stand for its sublanes too.
+
+def _second_minor(by_dimension: np.ndarray) -> np.ndarray:
+    """Return the row of the second most minor dimension. A vector has none, so its lanes stand in for it."""
+    return by_dimension[-2] if len(by_dimension) > 1 else by_dimension[-1]
+
+
+# Inputs of the tile of one tensor. Each is (configs,).
 OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
     "registers": lambda tile: np.log(tile.registers) / 2 - 2,
     "tiles": lambda tile: np.log(tile.count) / 2 - 1,
@@ -29,67 +36,108 @@ OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
     "run": lambda tile: np.log(tile.run) / 2 - 1,
     "stride": lambda tile: np.log(tile.stride / tile.run),
     "lanes": lambda tile: np.log(tile.bounds[-1]),
-    "sublanes": lambda tile: np.log(tile.bounds[-2:][0]),
+    "sublanes": lambda tile: np.log(_second_minor(tile.bounds)),
     "share of the lanes": lambda tile: tile.bounds[-1] / tile.extent[-1] * 3 - 2,
-    "share of the sublanes": lambda tile: tile.bounds[-2:][0] / tile.extent[-2:][0] * 3 - 2,
+    "share of the sublanes": lambda tile: _second_minor(tile.bounds) / _second_minor(tile.extent) * 3 - 2,
 }
+
+# Inputs of the kernel as a whole. Each is (configs,).
 OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
     "iterations": lambda time: np.log(time.tiling.iterations) / 2 - 2,
     "few iterations": lambda time: 3 / time.tiling.iterations,
     "passes": lambda time: np.log(time.tiling.iterations / time.tiling.output_tiles),
     "several passes": lambda time: time.tiling.iterations > time.tiling.output_tiles,
+    # The VMEM that the tiles take, in MiB.
     "vector memory": lambda time: np.log((time.traffic.held_bytes + 1) / 2**20) / 2,
     "fetched again": lambda time: np.log((time.traffic.moved_bytes + 1) / (time.traffic.stored_bytes + 1)),
     "rows": lambda time: np.log1p(time.matmuls.rows) / 3,
     "filter loads": lambda time: np.log1p(time.matmuls.loads / time.tiling.iterations) / 2,
 }
-NODE_COLUMNS = columns.COUNT - 1  # all but the parameter number
 
-# Nodes that hand a tensor on as it is.
-_PASSING = ("parameter", "fusion", "call", "bitcast")
+# The width of `TileFeatures.node_x`: all columns but the parameter number.
+NODE_COLUMNS = columns.COUNT - 1
+
+# Ops that hand a tensor on unchanged.
+_PASS_THROUGH_OPS = ("parameter", "fusion", "call", "bitcast")
 
 
 @dataclass(frozen=True)
 class TileFeatures:
-    """A **worker** is a node that a config bears on: one that fetches a tile or works on one."""
+    """All that the tile network reads of a kernel and its configs.
 
-    opcode: np.ndarray  # (nodes,)
-    node_x: np.ndarray  # (nodes, node features)
-    edges: np.ndarray  # (2, edges): consumers and producers
-    is_kernel: np.ndarray  # (edges,): whether the producer is the convolution's filter
-    workers: np.ndarray  # (workers,): their nodes
-    worker_view: np.ndarray  # (workers,): the anchor's view is 0
-    worker_edges: np.ndarray  # (2, edges) between workers, through the nodes that only hand a tensor on
+    A **worker** is a node that a config affects, because it fetches a tile or computes on one. A **view** is a tensor
+    as the kernel's loops see it: every config cuts the tensors of one view into the same tiles.
+
+    Attributes:
+        opcode: int64 (nodes,) indices into `OPCODES`.
+        node_x: (nodes, 139) `node_feat` without the parameter number, as signed logs.
+        edges: (2, edges) consumers and producers.
+        is_kernel: (edges,) whether the producer is the convolution's filter.
+        workers: (workers,) their node ids.
+        worker_view: (workers,) each one's view. View 0 is the anchor's: the tensor that a config's output bounds cut.
+        worker_edges: (2, worker edges) consumers and producers as positions in `workers`. These edges skip the nodes
+            that only hand a tensor on.
+        worker_is_kernel: (worker edges,) whether the producer is the convolution's filter.
+        view_x: float16 (configs, views, `TILE_INPUTS`) the geometry of each view's tile.
+        config_x: float16 (configs, 24 + `CONFIG_INPUTS`) the config's scaled slots, and the inputs of the whole kernel.
+        busy: float32 (configs, terms) each term's time if nothing overlapped, over the analytical model's time.
+        iterations: float32 (configs,) the number of iterations of the kernel's loops.
+        log_seconds: float64 (configs,) the log of the analytical model's time in seconds.
+        user_columns: (nodes, columns) the user's `node_features`, or an empty array.
+    """
+
+    opcode: np.ndarray
+    node_x: np.ndarray
+    edges: np.ndarray
+    is_kernel: np.ndarray
+    workers: np.ndarray
+    worker_view: np.ndarray
+    worker_edges: np.ndarray
     worker_is_kernel: np.ndarray
-    view_x: np.ndarray  # float16 (configs, views, tile features)
-    config_x: np.ndarray  # float16 (configs, config features)
-    busy: np.ndarray  # (configs, terms), as shares of the physical model's seconds
-    iterations: np.ndarray  # (configs,)
-    log_seconds: np.ndarray  # float64 (configs,): the physical model's
-    own: np.ndarray = field(default_factory=no_columns)  # (nodes, the user's columns)
+    view_x: np.ndarray
+    config_x: np.ndarray
+    busy: np.ndarray
+    iterations: np.ndarray
+    log_seconds: np.ndarray
+    own: np.ndarray = field(default_factory=no_columns)
 
     @classmethod
     def of(cls, graph: TileGraph, target: Target = V3) -> Self:
-        program, time = graph.program, KernelTime.of(graph, target)
-        kernel, seconds = time.tiling.kernel, time.seconds
+        """Compute a kernel's features.
+
+        Args:
+            graph: The kernel and its configs.
+            target: The chip, and the revision of the analytical model.
+
+        Returns:
+            The features, without the user's columns.
+        """
+        program = graph.program
+        time = KernelTime.of(graph, target)
+        seconds = time.seconds
+        kernel = time.tiling.kernel
+
         filter_node = kernel.convolution.filter_node if kernel.convolution else -1
-        workers, worker_edges = _workers(kernel, filter_node)
         consumers, producers = program.edge_index.T
-        views = list(dict.fromkeys([kernel.anchor, *(kernel.views[node] for node in workers)]))
-        view_number = {view: number for number, view in enumerate(views)}
-        tiles = [_inputs(OF_A_TILE, len(seconds), time.tiling.tiles[view]) for view in views]
-        whole = [*signed_log(graph.config_feat).T / 2, *_inputs(OF_A_CONFIG, len(seconds), time)]
+        is_kernel = (producers == filter_node) & (program.node_opcode[consumers] == OPCODE_IDS["convolution"])
+        workers, worker_edges = _worker_graph(kernel, filter_node)
+
+        worker_views = [kernel.views[node] for node in workers]
+        distinct_views = dict.fromkeys([kernel.anchor, *worker_views])
+        view_ids = {view: number for number, view in enumerate(distinct_views)}
+        view_rows = [_float16_inputs(OF_A_TILE, time.tiling.tiles[view], graph.num_configs) for view in view_ids]
+        config_rows = [*signed_log(graph.config_feat).T / 2, *_float16_inputs(OF_A_CONFIG, time, graph.num_configs)]
         return cls(
             opcode=program.node_opcode.astype(np.int64),
             node_x=signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),
             edges=np.ascontiguousarray(program.edge_index.T),
-            is_kernel=(producers == filter_node) & (program.node_opcode[consumers] == OPCODE_IDS["convolution"]),
+            is_kernel=is_kernel,
             workers=np.array(workers, dtype=np.int64),
-            worker_view=np.array([view_number[kernel.views[node]] for node in workers], dtype=np.int64),
+            worker_view=np.array([view_ids[view] for view in worker_views], dtype=np.int64),
             worker_edges=np.array(list(worker_edges), dtype=np.int64).reshape(-1, 2).T.copy(),
             worker_is_kernel=np.array(list(worker_edges.values()), dtype=bool),
-            view_x=np.array(tiles).transpose(2, 0, 1).copy(),
-            config_x=np.array(whole, np.float32).T.astype(np.float16, order="C"),
+            view_x=np.array(view_rows).transpose(2, 0, 1).copy(),
+            config_x=np.array(config_rows, np.float32).T.astype(np.float16, order="C"),
             busy=(time.busy / seconds).T.astype(np.float32, order="C"),
             iterations=time.tiling.iterations.clip(max=2.0**60).astype(np.float32),
             log_seconds=np.log(seconds),
@@ -97,44 +145,50 @@ class TileFeatures:
 
     @property
     def node_ids(self) -> np.ndarray:
+        """The ids of the nodes that the network reads, which are all of them."""
         return np.arange(len(self.opcode))
 
 
-def _inputs(table: Table, configs: int, given: Tile | KernelTime) -> np.ndarray:
-    """float16 (inputs, configs)."""
-    return finite(np.concatenate(blocks_of(table, (configs,), given), dtype=np.float32).astype(np.float16), list(table))
+def _float16_inputs(table: InputTable, argument: Tile | KernelTime, num_configs: int) -> np.ndarray:
+    """Compute and check a table of inputs, as float16 (inputs, configs)."""
+    rows = np.concatenate(compute_inputs(table, (num_configs,), argument), dtype=np.float32)
+    return check_finite(rows.astype(np.float16), list(table))
 
 
-def _workers(kernel: Kernel, filter_node: int) -> tuple[list[int], dict[tuple[int, int], bool]]:
-    """The workers' nodes, and which worker consumes which, with whether that is its filter.
-
-    Scalars and their broadcasts have no tile to speak of.
-    """
+def _worker_graph(kernel: Kernel, filter_node: int) -> tuple[list[int], dict[tuple[int, int], bool]]:
+    """Return the workers' node ids, and for each (consumer, producer) among them whether the producer is a filter."""
     workers: list[int] = []
     edges: dict[tuple[int, int], bool] = {}
-    maker: dict[int, int] = {}  # the worker whose tensor each node holds
-    for node in _sources_first(kernel.dataflow.sources):
+    worker_of: dict[int, int] = {}  # by node, the worker whose tensor it holds
+    for node in _topological_order(kernel.dataflow.sources):
         opcode = kernel.dataflow.nodes[node].opcode
-        makers = [maker[source] for source in kernel.dataflow.sources[node] if source in maker]
-        if opcode in _PASSING and len(makers) == 1:
-            maker[node] = makers[0]
-        elif node in kernel.views and (makers or opcode != "broadcast"):
-            maker[node] = len(workers)
-            filter_maker = maker.get(filter_node) if opcode == "convolution" else None
-            edges |= {(len(workers), source): source == filter_maker for source in makers}
-            workers.append(node)
+        producers = [worker_of[operand] for operand in kernel.dataflow.sources[node] if operand in worker_of]
+        if opcode in _PASS_THROUGH_OPS and len(producers) == 1:
+            worker_of[node] = producers[0]
+            continue
+        # Scalars and their broadcasts have no tile to speak of.
+        if node not in kernel.views or (opcode == "broadcast" and not producers):
+            continue
+        worker = len(workers)
+        workers.append(node)
+        worker_of[node] = worker
+        filter_worker = worker_of.get(filter_node) if opcode == "convolution" else None
+        for producer in producers:
+            edges[worker, producer] = producer == filter_worker
     return workers, dict(sorted(edges.items()))
 
 
-def _sources_first(sources: list[list[int]]) -> list[int]:
-    """Every node after its sources. A fusion's parameters come before what they are given in a file."""
-    order, seen = [], set()
-    waiting = [(node, False) for node in reversed(range(len(sources)))]
-    while waiting:
-        node, ready = waiting.pop()
-        if ready:
+def _topological_order(operands: list[list[int]]) -> list[int]:
+    """List every node after its operands. Ids will not do: in a file, a fusion's parameters precede its arguments."""
+    order = []
+    visited = set()
+    stack = [(node, False) for node in reversed(range(len(operands)))]
+    while stack:
+        node, operands_done = stack.pop()
+        if operands_done:
             order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            waiting += [(node, True), *((source, False) for source in sources[node])]
+        elif node not in visited:
+            visited.add(node)
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in operands[node])
     return order

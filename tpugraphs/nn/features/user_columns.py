@@ -1,4 +1,4 @@
-"""A user's `node_features`: calling it, and checking what it gives."""
+"""The user's columns: calling a user's `node_features`, and checking what it returns."""
 
 import copy
 from collections.abc import Callable
@@ -12,19 +12,28 @@ from tpugraphs.graph.graphs import Graph, Kind
 
 
 def no_columns() -> np.ndarray:
+    """Return the empty array that features hold if the user adds no columns."""
     return np.zeros((0, 0), np.float32)
 
 
 @dataclass
 class OwnColumns:
-    name: str  # as the user knows the function
+    """A user's function that adds features to each node, with the checks that name any mistake in it.
+
+    Attributes:
+        name: What the user knows the function as, such as "MyNet.node_features", for error messages.
+        function: It takes a graph, and returns an array or a tensor of shape (nodes, columns).
+        counts: By kind, how many columns the function must return, and what it first returned that many for.
+    """
+
+    name: str
     function: Callable[[Graph], object]
-    # By kind: how many columns it must give, and for what it gave that many.
     counts: dict[Kind, tuple[int, str]] = field(default_factory=dict)
-    _is_repeatable: set[Kind] = field(default_factory=set, init=False)
+    # The kinds for which the function has been seen to give the same result twice.
+    _deterministic_kinds: set[Kind] = field(default_factory=set, init=False)
 
     def of(self, graph: Graph) -> np.ndarray:
-        """The function's columns, checked. On the first graph of each kind it runs twice, and must give the same.
+        """Call the function and check its result. On the first graph of each kind it runs twice, and must agree.
 
         Args:
             graph: The function gets a copy with no configs, so it can neither read the labels nor make one config's
@@ -32,36 +41,48 @@ class OwnColumns:
 
         Returns:
             float32 (nodes, columns).
+
+        Raises:
+            InputError: If the function fails, is random, or returns anything but finite numbers of the right shape.
         """
         with naming(graph.name):
-            columns = self._computed(graph)
-            count, whose = self.counts.setdefault(graph.kind, (columns.shape[1], graph.name))
-            if columns.shape[1] != count:
+            columns = self._call(graph)
+            expected, first_graph = self.counts.setdefault(graph.kind, (columns.shape[1], graph.name))
+            if columns.shape[1] != expected:
                 raise InputError(
-                    f"{self.name} gives {counted(columns.shape[1], 'column')}, and gave {count} for {whose}; "
+                    f"{self.name} gives {counted(columns.shape[1], 'column')}, and gave {expected} for {first_graph}; "
                     f"a model reads as many of every {graph.kind} graph"
                 )
-            if graph.kind not in self._is_repeatable and not _are_same(self._computed(graph), columns):
+            if graph.kind not in self._deterministic_kinds and not _nearly_equal(self._call(graph), columns):
                 raise InputError(f"{self.name} gives other values each time, so scores would too; seed what it draws")
-        self._is_repeatable.add(graph.kind)
+        self._deterministic_kinds.add(graph.kind)
         return columns
 
-    def _computed(self, graph: Graph) -> np.ndarray:
+    def _call(self, graph: Graph) -> np.ndarray:
         try:
-            given = self.function(copy.deepcopy(graph.without_configs()))
+            result = self.function(copy.deepcopy(graph.without_configs()))
         except Exception as error:
-            raise InputError(f"{self.name} failed ({cause_of(error)}){_hint(error)}") from error
-        return self._checked(given, graph.num_nodes)
+            message = f"{self.name} failed ({cause_of(error)})"
+            if "config" in str(error):
+                message += "; its graph has the program alone, with no configs or runtimes"
+            raise InputError(message) from error
+        return self._to_float32(self._to_matrix(result, graph.num_nodes))
 
-    def _checked(self, given: object, nodes: int) -> np.ndarray:
-        # NumPy takes no sparse tensor, and none of bfloat16.
-        array = as_array(given.to_dense().double() if hasattr(given, "to_dense") else given)
-        wanted = f"{self.name} must return an array of numbers of shape ({nodes}, any)"
+    def _to_matrix(self, result: object, num_nodes: int) -> np.ndarray:
+        """Convert the function's result to an array, and check that it has a row of numbers for each node."""
+        # NumPy can convert neither a sparse tensor nor one of bfloat16.
+        array = as_array(result.to_dense().double() if hasattr(result, "to_dense") else result)
+        requirement = f"{self.name} must return an array of numbers of shape ({num_nodes}, any)"
         if array.dtype.kind not in "biuf":
-            raise InputError(f"{wanted}, not {type(given).__name__}{f' of {array.dtype}' * (array.ndim > 0)}")
-        if array.ndim != 2 or len(array) != nodes:
-            hint = "; `[:, None]` makes one column" * (array.shape == (nodes,))
-            raise InputError(f"{wanted}, with a row for each node, but it returned the shape {array.shape}{hint}")
+            of_type = f" of {array.dtype}" if array.ndim > 0 else ""
+            raise InputError(f"{requirement}, not {type(result).__name__}{of_type}")
+        if array.ndim != 2 or len(array) != num_nodes:
+            hint = "; `[:, None]` makes one column" if array.shape == (num_nodes,) else ""
+            raise InputError(f"{requirement}, with a row for each node, but it returned the shape {array.shape}{hint}")
+        return array
+
+    def _to_float32(self, array: np.ndarray) -> np.ndarray:
+        """Convert the columns to float32, and check that they are finite in that type."""
         with np.errstate(over="ignore"):
             columns = array.astype(np.float32)
         if not np.isfinite(columns).all():
@@ -73,10 +94,6 @@ class OwnColumns:
         return columns
 
 
-def _are_same(these: np.ndarray, those: np.ndarray) -> bool:
-    """But for rounding, which may follow the number of threads."""
-    return these.shape == those.shape and np.allclose(these, those, rtol=1e-6, atol=1e-7)
-
-
-def _hint(error: Exception) -> str:
-    return "; its graph has the program alone, with no configs or runtimes" * ("config" in str(error))
+def _nearly_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """Compare two results, allowing for rounding, which may depend on the number of threads."""
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=1e-7)
