@@ -1,4 +1,4 @@
-"""Pricing a graph's layouts by the revision of the rules that a run was trained with."""
+"""Selects the revision of the layout rules that a run was trained with."""
 
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.pricing import Pricing
@@ -7,15 +7,18 @@ from tpugraphs.graph.graphs import LayoutGraph
 
 
 def flow_and_pricing(graph: LayoutGraph, target: Target) -> tuple[ProgramAnalysis, Pricing]:
-    """What the analytical model finds in a program, and the tables that price its configs.
+    """Analyse a graph's program, and build the tables that price its configs.
 
     Args:
-        graph: Whose configs are to be priced.
-        target: The chip. Its `revision` chooses the rules.
+        graph: The program, and the options that are to be priced.
+        target: The chip. Its `revision` selects the rules.
+
+    Returns:
+        The analysis of the program, and the pricing of its configs.
     """
     if target.revision == 1:
         from tpugraphs.model.legacy import revision_1
 
-        return revision_1.flow_and_pricing(graph, target)
+        return revision_1.analyse_and_price(graph, target)
     analysis = ProgramAnalysis.of(graph, target)
     return analysis, Pricing.of(analysis, graph.knobs)

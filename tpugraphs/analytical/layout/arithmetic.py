@@ -1,4 +1,4 @@
-"""The time that each matmul and convolution computes for, by the layouts of its tensors."""
+"""The time that each matmul and convolution spends on the MXU or the VPU, by the layouts of its tensors."""
 
 import numpy as np
 
@@ -10,15 +10,17 @@ from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up
 
 
 def mxu_seconds(analysis: ProgramAnalysis) -> np.ndarray:
-    """Each site's time on the MXU in one run of the program.
+    """Return each site's time on the MXU in one execution of the program, for each layout of its output.
 
-    The operand that gives the output its lanes is stationary, and the rest of the output streams.
+    The operand that gives the output its most minor dimension is stationary, and the rest of the output streams past
+    it. `tpugraphs.analytical.mxu` explains these words, and the packing of a convolution's taps.
 
     Args:
-        analysis: Of the program.
+        analysis: The program's sites, and the chip.
 
     Returns:
-        (sites, 2, 36): without and with packed taps, by the cell of the output.
+        (sites, 2, 36) seconds without and with packed taps, for each cell of the output. They are 0 for a reshape and
+        for a depthwise convolution.
     """
     matmuls = analysis.matmuls
     side = analysis.target.matrix_unit
@@ -26,35 +28,37 @@ def mxu_seconds(analysis: ProgramAnalysis) -> np.ndarray:
     sizes = analysis.sizes(outputs).astype(np.float64)
     elements = sizes.prod(axis=1, keepdims=True)
     lanes = sizes[:, MINOR]
-    # A dimension of size 1 is no side of a matrix, and fills no tile.
+    # A dimension of size 1 is no side of a matrix, and is not padded to fill the sublanes.
     sublane_padding = np.where(sizes > 1, rounded_up(sizes, SUBLANES) / sizes, 1)[:, SECOND]
     streamed = elements / matmuls.batches[:, None] / lanes * sublane_padding
     depth = matmuls.contracted[:, None]
     window = matmuls.window[:, None]
 
-    unpacked = mxu_rows(lanes, streamed, depth, 1, side)
-    packed = mxu_rows(lanes, streamed, depth, window, side)
-    # Lanes that a dimension of size 1 would leave empty take further taps.
-    packed = np.minimum(np.where(lanes > 1, packed, packed / side), unpacked)
+    unpacked_rows = mxu_rows(lanes, streamed, depth, 1, side)
+    packed_rows = mxu_rows(lanes, streamed, depth, window, side)
+    # The lanes that a dimension of size 1 would leave empty take further taps.
+    packed_rows = np.minimum(np.where(lanes > 1, packed_rows, packed_rows / side), unpacked_rows)
     batch_in_lanes = analysis.regions.by_region(outputs, matmuls.roles[:, OUTPUT])[:, MINOR] == ROWS
-    unpacked = np.where(always_packs(matmuls.output_rows[:, None], depth, window, batch_in_lanes), packed, unpacked)
+    packs_anyway = always_packs(matmuls.output_rows[:, None], depth, window, batch_in_lanes)
+    unpacked_rows = np.where(packs_anyway, packed_rows, unpacked_rows)
 
     taps = matmuls.flops / (2 * elements[:, 0] * matmuls.contracted)
-    passes = np.where(matmuls.is_depthwise, 0, taps * matmuls.batches * analysis.site_runs)
+    repeats = np.where(matmuls.is_depthwise, 0, taps * matmuls.batches * analysis.site_runs)
     row_seconds = 2 * side**2 / analysis.target.flops_per_second
-    return np.stack([unpacked, packed], axis=1) * (passes * row_seconds)[:, None, None]
+    return np.stack([unpacked_rows, packed_rows], axis=1) * (repeats * row_seconds)[:, None, None]
 
 
-def vector_seconds(analysis: ProgramAnalysis) -> np.ndarray:
-    """The vector unit's time for depthwise convolutions in one run of the program, before padding.
+def vpu_seconds(analysis: ProgramAnalysis) -> np.ndarray:
+    """Return the time of depthwise convolutions on the VPU in one execution of the program, before padding.
 
     Args:
-        analysis: Of the program.
+        analysis: The program's sites, and the chip.
 
     Returns:
-        (tensors,): the time stands at the activation in whose layout the convolution works, and the rest are 0.
+        (tensors,) seconds. A convolution's time is entered at the activation in whose layout it works, and all other
+        entries are 0.
     """
-    register_ops = analysis.matmuls.flops / (SUBLANES * LANES) * analysis.site_runs
-    return (
-        analysis.matmuls.depthwise_activation * register_ops[:, None] / analysis.target.vector_ops_per_second
-    ).ravel()
+    matmuls = analysis.matmuls
+    register_ops = matmuls.flops / (SUBLANES * LANES) * analysis.site_runs
+    seconds = matmuls.depthwise_activation * register_ops[:, None] / analysis.target.vector_ops_per_second
+    return seconds.ravel()

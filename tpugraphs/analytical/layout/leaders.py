@@ -1,64 +1,74 @@
-"""The order in which the compiler takes up requests, and so which tensors **lead** each region."""
+"""The order in which the compiler considers forced layouts, and so which tensors decide a region's layout.
+
+A region's **leaders** are the first few of its tensors in that order. The region takes the layout of the first leader
+that has an accepted one. If none has, it takes its default.
+"""
 
 import numpy as np
 
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.matmuls import OUTPUT
-from tpugraphs.analytical.layout.sites import LEADERS
 
-# The compiler's passes over the requests. Each request spreads through its region before the next is looked at.
+MAX_LEADERS = 3
+
+# The compiler's phases, in order. Each forced layout spreads through its region before the next is considered.
 _MATMUL_OUTPUTS, _RESHAPE_OUTPUTS, _MATMUL_OPERANDS, _RESHAPE_OPERANDS = range(4)
 
 
 def find_leaders(analysis: ProgramAnalysis) -> np.ndarray:
-    """For each region, the tensors that have a say in its layout. Within a pass, costlier ops come first.
+    """Find the leaders of each region. Within a phase of the compiler, costlier ops come first.
 
     Args:
-        analysis: Of the program.
+        analysis: The program's sites and regions.
 
     Returns:
-        (regions, LEADERS): tensors, or -1.
+        (regions, MAX_LEADERS) tensors of configurable sites, filled up with -1.
     """
     matmuls = analysis.matmuls
-    holders = analysis.matmuls.holders.ravel()
-    # A depthwise convolution takes its small filter in any layout, and asks for none.
-    asks = (analysis.tensors.rank[holders] > 1) & ~matmuls.depthwise_filter.ravel()
-    tensors = np.flatnonzero(asks[: 3 * analysis.configurable])
+    holders = matmuls.holders.ravel()
+    # A depthwise convolution takes its small filter in any layout, and imposes none on it.
+    can_lead = (analysis.tensors.rank[holders] > 1) & ~matmuls.depthwise_filter.ravel()
+    tensors = np.flatnonzero(can_lead[: 3 * analysis.configurable])
     site = tensors // 3
     region = analysis.region[holders[tensors]]
+
     is_output = tensors % 3 == OUTPUT
-    of_matmuls = np.where(is_output, _MATMUL_OUTPUTS, _MATMUL_OPERANDS)
-    of_reshapes = np.where(is_output, _RESHAPE_OUTPUTS, _RESHAPE_OPERANDS)
-    passes = np.where(matmuls.flops[site] > 0, of_matmuls, of_reshapes)
+    matmul_phase = np.where(is_output, _MATMUL_OUTPUTS, _MATMUL_OPERANDS)
+    reshape_phase = np.where(is_output, _RESHAPE_OUTPUTS, _RESHAPE_OPERANDS)
+    phase = np.where(matmuls.flops[site] > 0, matmul_phase, reshape_phase)
 
-    order = np.lexsort((analysis.site_nodes[site], -matmuls.priority(analysis.target)[site], passes, region))
-    tensors, region, passes = tensors[order], region[order], passes[order]
+    # The last key sorts first.
+    order = np.lexsort((analysis.site_nodes[site], -matmuls.priority(analysis.target)[site], phase, region))
     if not analysis.mandatory:
-        tensors = tensors[_spreads(analysis, region, passes)]
-    return first_in_regions(analysis, tensors)
-
-
-def _spreads(analysis: ProgramAnalysis, region: np.ndarray, passes: np.ndarray) -> np.ndarray:
-    """Which hints spread through their regions. They are sorted by region, and then in the compiler's order."""
-    has_matmul = np.isin(region, analysis.region[analysis.matmuls.holders[analysis.matmuls.flops > 0]])
-    spreads = (passes != _RESHAPE_OPERANDS) | ~has_matmul
-    # Only a region's first reshape gives it a layout. The others have theirs by copies.
-    reshapes = np.flatnonzero(spreads & np.isin(passes, (_RESHAPE_OUTPUTS, _RESHAPE_OPERANDS)))
-    is_later = region[reshapes[1:]] == region[reshapes[:-1]]
-    spreads[reshapes[1:][is_later]] = False
-    return spreads
+        order = order[_hint_spreads(analysis, region[order], phase[order])]
+    return first_in_regions(analysis, tensors[order])
 
 
 def first_in_regions(analysis: ProgramAnalysis, tensors: np.ndarray) -> np.ndarray:
-    """A table of each region's first few tensors: (regions, LEADERS), filled up with -1.
+    """Tabulate the first few tensors of each region.
 
     Args:
-        analysis: Of the program.
-        tensors: Sorted by region, and within a region by precedence.
+        analysis: The program's sites and regions.
+        tensors: Tensors of sites, sorted by region, and within a region by precedence.
+
+    Returns:
+        (regions, MAX_LEADERS) tensors, filled up with -1.
     """
     region = analysis.region[analysis.matmuls.holders.ravel()[tensors]]
-    place = np.arange(len(tensors)) - np.searchsorted(region, region)
-    leaders = np.full((analysis.num_regions, LEADERS), -1)
-    kept = place < LEADERS
-    leaders[region[kept], place[kept]] = tensors[kept]
+    position = np.arange(len(tensors)) - np.searchsorted(region, region)
+    is_leader = position < MAX_LEADERS
+    leaders = np.full((analysis.num_regions, MAX_LEADERS), -1)
+    leaders[region[is_leader], position[is_leader]] = tensors[is_leader]
     return leaders
+
+
+def _hint_spreads(analysis: ProgramAnalysis, region: np.ndarray, phase: np.ndarray) -> np.ndarray:
+    """Mark the hints that spread through their regions. They are sorted by region, and then in the compiler's order."""
+    matmuls = analysis.matmuls
+    region_has_matmul = np.isin(region, analysis.region[matmuls.holders[matmuls.flops > 0]])
+    spreads = (phase != _RESHAPE_OPERANDS) | ~region_has_matmul
+    # Only a region's first reshape gives it a layout. The others get their layouts by copies.
+    reshapes = np.flatnonzero(spreads & np.isin(phase, (_RESHAPE_OUTPUTS, _RESHAPE_OPERANDS)))
+    follows_a_reshape = region[reshapes[1:]] == region[reshapes[:-1]]
+    spreads[reshapes[1:][follows_a_reshape]] = False
+    return spreads

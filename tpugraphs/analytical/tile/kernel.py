@@ -1,7 +1,10 @@
 """A kernel as a nest of loops, and which of them cut each dimension of each tensor. No config enters here.
 
-A config cuts one tensor, the anchor, into tiles, and a convolution's filter too. Every other tensor is cut as
-its neighbours are. An axis is one dimension of the anchor, of the filter or of the convolution's input.
+A config cuts one tensor into tiles, which is called the **anchor**, and it cuts a convolution's filter too. Every
+other tensor is cut as its neighbours are.
+
+An **axis** is one dimension of the anchor, of the filter or of the convolution's input. Its number is `ANCHOR`,
+`FILTER` or `INPUT`, plus the number of the dimension.
 """
 
 import math
@@ -17,40 +20,80 @@ from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.operands import named_tensors
 from tpugraphs.graph.program import ConvolutionDimensions, Node, Program, Window
 
-# The first axis of each tensor that has axes of its own.
-ANCHOR, FILTER, INPUT = 0, MAX_RANK, 2 * MAX_RANK
+# The first axis of each of the three tensors whose dimensions are axes.
+ANCHOR = 0
+FILTER = MAX_RANK
+INPUT = 2 * MAX_RANK
+
 _MAX_SIZE = 2**31
 _NO_WINDOW = Window((), (), (), (), (), (), ())
 
-Axes = tuple[tuple[int, ...], ...]  # for each dimension of a tensor, the axes that cut it
+# For each dimension of a tensor, the axes that cut it.
+_AxesByDimension = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
 class View:
-    """A tensor as the loops see it. Nodes with equal views are cut alike by every config."""
+    """A tensor as the loops see it. Nodes with equal views are cut alike by every config.
+
+    Attributes:
+        shape: The size of each logical dimension.
+        order: The logical dimensions in physical order, from major to minor.
+        axes: For each logical dimension, the axes that cut it. With none, it stays whole.
+    """
 
     shape: Shape
-    order: tuple[int, ...]  # its dimensions, major to minor
-    axes: Axes
+    order: tuple[int, ...]
+    axes: _AxesByDimension
 
     @classmethod
-    def of(cls, node: Node, axes: Axes) -> Self:
+    def of(cls, node: Node, axes: _AxesByDimension) -> Self:
+        """Build the view of a node's result.
+
+        Args:
+            node: Gives the shape and the layout, which is row-major if it has none.
+            axes: For each of its dimensions, the axes that cut it.
+
+        Returns:
+            The view, with each size clipped to between 1 and 2**31.
+        """
         order = node.layout.minor_to_major[::-1] if node.layout else range(len(node.shape))
-        return cls(tuple(min(max(size, 1), _MAX_SIZE) for size in node.shape), tuple(order), axes)
+        shape = tuple(min(max(size, 1), _MAX_SIZE) for size in node.shape)
+        return cls(shape, tuple(order), axes)
 
     @classmethod
-    def leading(cls, node: Node, first_axis: int) -> Self:
-        """The view of a tensor whose dimensions are axes themselves."""
+    def with_new_axes(cls, node: Node, first_axis: int) -> Self:
+        """Build the view of a tensor whose dimensions are axes themselves.
+
+        Args:
+            node: The anchor, the filter, or the convolution's input.
+            first_axis: `ANCHOR`, `FILTER` or `INPUT`, to match.
+
+        Returns:
+            A view with one axis for each dimension.
+        """
         return cls.of(node, tuple((first_axis + dimension,) for dimension in range(len(node.shape))))
 
     @property
-    def contracted(self) -> bool:
-        """Whether it feeds the convolution, and so is needed in every pass over an output tile."""
+    def feeds_convolution(self) -> bool:
+        """Whether the tensor feeds the convolution, and so is needed in every pass over an output tile."""
         return any(axis >= FILTER for axes in self.axes for axis in axes)
 
 
 @dataclass(frozen=True)
 class Convolution:
+    """The convolution whose output is a kernel's anchor.
+
+    Attributes:
+        input_node: The node that holds its input.
+        filter_node: The node that holds its filter.
+        input: The view of the input.
+        filter: The view of the filter.
+        roles: Its dimension numbers and group counts.
+        window: The sizes, strides and dilations of its window.
+        output_spatial: The spatial dimensions of its output.
+    """
+
     input_node: int
     filter_node: int
     input: View
@@ -61,119 +104,167 @@ class Convolution:
 
     @classmethod
     def of(cls, program: Program, node: Node) -> Self | None:
-        """None unless the node is a convolution whose dimension numbers fit its tensors."""
-        roles, (_, input_node, filter_node) = node.convolution, named_tensors(program, node.id)
+        """Describe a convolution.
+
+        Args:
+            program: The kernel's program.
+            node: One of its nodes.
+
+        Returns:
+            The description, or None unless the node is a convolution whose dimension numbers fit its tensors.
+        """
+        roles = node.convolution
+        _, input_node, filter_node = named_tensors(program, node.id)
         if roles is None or filter_node < 0:
             return None
-        views = View.leading(program.node(input_node), INPUT), View.leading(program.node(filter_node), FILTER)
-        # The columns do not list the output's spatial dimensions, which are taken to be in order.
-        spatial = tuple(sorted(set(range(len(node.shape))) - {roles.output_batch, roles.output_feature}))
-        listed = (
-            (node.shape, (roles.output_batch, roles.output_feature, *spatial)),
-            (views[0].shape, (roles.input_batch, roles.input_feature, *roles.input_spatial)),
-            (views[1].shape, (roles.kernel_input_feature, roles.kernel_output_feature, *roles.kernel_spatial)),
-        )
+        input_view = View.with_new_axes(program.node(input_node), INPUT)
+        filter_view = View.with_new_axes(program.node(filter_node), FILTER)
+        # The node features do not list the output's spatial dimensions, which are taken to be in order.
+        output_spatial = tuple(sorted(set(range(len(node.shape))) - {roles.output_batch, roles.output_feature}))
         window = node.window or _NO_WINDOW
-        every = list(range(len(window.size) + 2))
-        if any(len(shape) != len(every) or sorted(dimensions) != every for shape, dimensions in listed):
-            return None
-        return cls(input_node, filter_node, *views, roles, window, spatial)
+
+        rank = len(window.size) + 2
+        for shape, dimensions in (
+            (node.shape, (roles.output_batch, roles.output_feature, *output_spatial)),
+            (input_view.shape, (roles.input_batch, roles.input_feature, *roles.input_spatial)),
+            (filter_view.shape, (roles.kernel_input_feature, roles.kernel_output_feature, *roles.kernel_spatial)),
+        ):
+            if len(shape) != rank or sorted(dimensions) != list(range(rank)):
+                return None
+        return cls(input_node, filter_node, input_view, filter_view, roles, window, output_spatial)
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A fused kernel, with the view of each of its tensors.
+
+    Attributes:
+        dataflow: Its graph, with fusions inlined.
+        anchor: The view of the tensor that a config's output bounds cut.
+        convolution: The convolution that produces the anchor, or None.
+        views: The view of each node's result by node id, for all but scalars and tuples.
+    """
+
     dataflow: KernelDataflow
     anchor: View
     convolution: Convolution | None
-    views: dict[int, View]  # by node, for all but scalars and tuples
+    views: dict[int, View]
 
     @classmethod
     def of(cls, program: Program) -> Self:
+        """Find a kernel's anchor, and propagate its axes to the other tensors.
+
+        Args:
+            program: The program of a tile graph.
+
+        Returns:
+            The kernel, which holds for all the graph's configs.
+        """
         dataflow = KernelDataflow.of(program)
-        node = _anchor(dataflow)
-        anchor = View.leading(node, ANCHOR) if node.shape else View((1,), (0,), ((ANCHOR,),))
-        convolution = Convolution.of(program, node) if node.convolution else None
-        views = {node.id: anchor} if node.shape else {}
+        anchor_node = _find_anchor(dataflow)
+        views = {}
+        if anchor_node.shape:
+            anchor = View.with_new_axes(anchor_node, ANCHOR)
+            views[anchor_node.id] = anchor
+        else:
+            anchor = View(shape=(1,), order=(0,), axes=((ANCHOR,),))
+        convolution = Convolution.of(program, anchor_node) if anchor_node.convolution else None
         if convolution:
-            views |= {convolution.input_node: convolution.input, convolution.filter_node: convolution.filter}
-        _spread(views, dataflow, program.node_feat[:, DIMENSIONS.values])
-        for apart in dataflow.nodes:
-            if apart.shape and apart.id not in views:
-                views[apart.id] = View.of(apart, _by_size(anchor, apart.shape))
+            views[convolution.input_node] = convolution.input
+            views[convolution.filter_node] = convolution.filter
+
+        _propagate_views(views, dataflow, program.node_feat[:, DIMENSIONS.values])
+        # A tensor that no path joins to the anchor is matched to it by its sizes.
+        for node in dataflow.nodes:
+            if node.shape and node.id not in views:
+                views[node.id] = View.of(node, _match_by_size(anchor, node.shape))
         return cls(dataflow, anchor, convolution, views)
 
 
-def _anchor(dataflow: KernelDataflow) -> Node:
-    """The node whose result the output bounds tile: the convolution, a reduction's input, or the result."""
+def _find_anchor(dataflow: KernelDataflow) -> Node:
+    """Return the node that the output bounds tile: the largest convolution, else input of a reduce, else result."""
     convolutions = [node.id for node in dataflow.nodes if node.convolution]
     reduced = [source for node in dataflow.nodes if node.opcode == "reduce" for source in dataflow.sources[node.id]]
     for candidates in (convolutions, reduced, dataflow.results, range(len(dataflow.nodes))):
-        if tensors := [dataflow.nodes[node] for node in candidates if dataflow.nodes[node].shape]:
+        tensors = [dataflow.nodes[node] for node in candidates if dataflow.nodes[node].shape]
+        if tensors:
             return max(tensors, key=lambda node: (math.prod(node.shape), node.id))
     return dataflow.nodes[-1]
 
 
-def _spread(views: dict[int, View], dataflow: KernelDataflow, listed_dimensions: np.ndarray) -> None:
-    """Give a view to each tensor that is joined to one that has a view, the nearest first."""
-    links: list[list[tuple[int, Node]]] = [[] for _ in dataflow.nodes]
+def _propagate_views(views: dict[int, View], dataflow: KernelDataflow, listed_dimensions: np.ndarray) -> None:
+    """Add to `views` each tensor that is joined to one in it, by a breadth-first search in both directions.
+
+    `listed_dimensions` is the (nodes, 6) `dimensions` attribute of each node.
+    """
+    # For each node: its neighbours, each with the consuming end of their edge.
+    neighbours: list[list[tuple[int, Node]]] = [[] for _ in dataflow.nodes]
     for consumer, sources in zip(dataflow.nodes, dataflow.sources, strict=True):
         for source in sources:
-            links[consumer.id].append((source, consumer))
-            links[source].append((consumer.id, consumer))
-    waiting = deque(views)
-    while waiting:
-        known = waiting.popleft()
-        for other, consumer in links[known]:
-            node = dataflow.nodes[other]
-            if other in views or not node.shape:
+            neighbours[consumer.id].append((source, consumer))
+            neighbours[source].append((consumer.id, consumer))
+
+    queue = deque(views)
+    while queue:
+        current = queue.popleft()
+        view = views[current]
+        for neighbour, consumer in neighbours[current]:
+            node = dataflow.nodes[neighbour]
+            if neighbour in views or not node.shape:
                 continue
-            consumed = dataflow.nodes[known] if node is consumer else node
-            pairs = _paired(consumer, consumed, listed_dimensions[consumer.id])
-            if pairs is None:
-                axes = _by_size(views[known], node.shape)
+            source_node = dataflow.nodes[current] if node is consumer else node
+            mapping = _map_dimensions(consumer, source_node, listed_dimensions[consumer.id])
+            if mapping is None:
+                axes = _match_by_size(view, node.shape)
             else:
-                partner = pairs if node is consumer else {theirs: ours for ours, theirs in pairs.items()}
+                if node is not consumer:
+                    mapping = {source_dimension: dimension for dimension, source_dimension in mapping.items()}
                 axes = tuple(
-                    views[known].axes[partner[dimension]] if dimension in partner else ()
+                    view.axes[mapping[dimension]] if dimension in mapping else ()
                     for dimension in range(len(node.shape))
                 )
-            views[other] = View.of(node, axes)
-            waiting.append(other)
+            views[neighbour] = View.of(node, axes)
+            queue.append(neighbour)
 
 
-def _paired(consumer: Node, source: Node, listed: np.ndarray) -> dict[int, int] | None:
-    """Which of the source's dimensions each of the consumer's is, or None where only their sizes can tell."""
-    rank, source_rank = len(consumer.shape), len(source.shape)
+def _map_dimensions(consumer: Node, source: Node, listed: np.ndarray) -> dict[int, int] | None:
+    """Map the consumer's dimensions to the source's. Return None where only their sizes can tell."""
+    rank = len(consumer.shape)
+    source_rank = len(source.shape)
     if consumer.opcode == "broadcast":
-        pairs = {int(dimension): place for place, dimension in enumerate(listed[:source_rank])}
+        mapping = {int(dimension): position for position, dimension in enumerate(listed[:source_rank])}
     elif consumer.opcode == "transpose":
-        pairs = dict(enumerate(map(int, listed[:rank])))
+        mapping = dict(enumerate(map(int, listed[:rank])))
     elif consumer.opcode == "reduce":
         reduced = listed[: max(source_rank - rank, 0)].tolist()
-        pairs = dict(enumerate(dimension for dimension in range(source_rank) if dimension not in reduced))
+        mapping = dict(enumerate(dimension for dimension in range(source_rank) if dimension not in reduced))
     elif consumer.shape == source.shape or (rank == source_rank and consumer.opcode not in ("reshape", "bitcast")):
         return {dimension: dimension for dimension in range(rank)}
     else:
         return None
-    return pairs if all(0 <= ours < rank and 0 <= theirs < source_rank for ours, theirs in pairs.items()) else None
+    is_in_range = all(0 <= key < rank and 0 <= value < source_rank for key, value in mapping.items())
+    return mapping if is_in_range else None
 
 
-def _by_size(known: View, shape: Shape) -> Axes:
-    """Dimensions of equal size are cut alike. The largest of the rest takes the axes that are left.
+def _match_by_size(reference: View, shape: Shape) -> _AxesByDimension:
+    """Return the axes of a tensor whose dimensions can be matched to those of `reference` only by their sizes.
 
-    >>> _by_size(View((32, 5, 5, 256), (0, 1, 2, 3), ((0,), (1,), (2,), (3,))), (32, 6400))
+    Dimensions of equal size are cut alike. The largest of the rest takes all the axes that are left.
+
+    >>> _match_by_size(View((32, 5, 5, 256), (0, 1, 2, 3), ((0,), (1,), (2,), (3,))), (32, 6400))
     ((0,), (1, 2, 3))
     """
-    left = dict(enumerate(known.shape))
+    unused_sizes = dict(enumerate(reference.shape))
     axes: list[tuple[int, ...]] = [()] * len(shape)
     unmatched = []
     for dimension, size in enumerate(shape):
-        partner = next((theirs for theirs, their_size in left.items() if their_size == size), None)
-        if partner is None:
+        match = next((candidate for candidate, unused_size in unused_sizes.items() if unused_size == size), None)
+        if match is None:
             unmatched.append(dimension)
         else:
-            axes[dimension] = known.axes[partner]
-            del left[partner]
+            axes[dimension] = reference.axes[match]
+            del unused_sizes[match]
     if unmatched:
-        axes[max(unmatched, key=shape.__getitem__)] = tuple(axis for theirs in left for axis in known.axes[theirs])
+        largest = max(unmatched, key=lambda dimension: shape[dimension])
+        axes[largest] = tuple(axis for unused in unused_sizes for axis in reference.axes[unused])
     return tuple(axes)

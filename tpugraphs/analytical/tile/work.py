@@ -1,4 +1,4 @@
-"""The work that a tiling gives to memory, to the matrix unit and to the vector unit, before any TPU's rates."""
+"""The work that a tiling gives to HBM, to the MXU and to the VPU. No chip's rates enter here."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,105 +11,174 @@ from tpugraphs.analytical.tile.tiling import Tiling
 from tpugraphs.graph.opcodes import element_bytes
 from tpugraphs.graph.program import Node
 
-_FREE = {"parameter", "constant", "bitcast", "fusion", "call", "get-tuple-element", "convolution"}
-_SLOW = {
-    "atan2", "cbrt", "cosine", "divide", "exponential", "exponential-minus-one", "log", "log-plus-one", "logistic",
-    "power", "remainder", "rng", "rsqrt", "sine", "sqrt", "tan", "tanh",
-}  # fmt: skip
-# Vector ops for each register: of a slow function, of moving it row by row, and of adding to a partial sum.
-_SLOW_OPS, _SHUFFLE_OPS, _ACCUMULATE_OPS = 8, 8, 4
+_NO_VPU_WORK = {"parameter", "constant", "bitcast", "fusion", "call", "get-tuple-element", "convolution"}
+_SLOW_FUNCTIONS = {
+    "atan2",
+    "cbrt",
+    "cosine",
+    "divide",
+    "exponential",
+    "exponential-minus-one",
+    "log",
+    "log-plus-one",
+    "logistic",
+    "power",
+    "remainder",
+    "rng",
+    "rsqrt",
+    "sine",
+    "sqrt",
+    "tan",
+    "tanh",
+}
+# VPU ops for each register: to apply a slow function, to move it row by row, and to add it to a partial sum.
+_SLOW_FUNCTION_OPS = 8
+_SHUFFLE_OPS = 8
+_ACCUMULATE_OPS = 4
 
 
 @dataclass(frozen=True)
 class Transfers:
-    """Between memory and vector memory, over all of a kernel's parameters and results."""
+    """The traffic between HBM and VMEM, summed over a kernel's parameters and results.
 
-    data_bytes: float  # the tensors' own, each once
-    stored_bytes: float  # with their padding
-    moved_bytes: np.ndarray  # with what is fetched again: halos, registers that two tiles share, further passes
-    overhang_bytes: np.ndarray  # of ragged tiles, past the tensors' edges
-    held_bytes: np.ndarray  # in one iteration
-    jumps: np.ndarray  # between runs, each weighed by how far it goes and how short its run is
+    Attributes:
+        data_bytes: The bytes of the tensors, each counted once and without padding.
+        stored_bytes: The same with padding.
+        moved_bytes: (configs,) bytes moved. They include what is fetched again: halos, registers that two tiles share,
+            and further passes.
+        overhang_bytes: (configs,) bytes by which ragged tiles reach past the tensors' edges.
+        held_bytes: (configs,) bytes in VMEM during one iteration.
+        jumps: (configs,) jumps between contiguous runs, each weighted by how far it goes and how short its run is.
+    """
+
+    data_bytes: float
+    stored_bytes: float
+    moved_bytes: np.ndarray
+    overhang_bytes: np.ndarray
+    held_bytes: np.ndarray
+    jumps: np.ndarray
 
     @classmethod
     def of(cls, tiling: Tiling) -> Self:
-        kernel, dataflow = tiling.kernel, tiling.kernel.dataflow
-        streams = Counter(
-            (kernel.views[node], element_bytes(dataflow.nodes[node].element_type), written)
-            for nodes, written in ((dataflow.parameters, False), (dataflow.results, True))
+        """Count a kernel's transfers.
+
+        Args:
+            tiling: The kernel's loops under some configs.
+
+        Returns:
+            The transfers under each of those configs.
+        """
+        kernel = tiling.kernel
+        dataflow = kernel.dataflow
+        # Tensors that are tiled alike are computed together.
+        tensor_counts = Counter(
+            (kernel.views[node], element_bytes(dataflow.nodes[node].element_type), is_result)
+            for nodes, is_result in ((dataflow.parameters, False), (dataflow.results, True))
             for node in nodes
         )
-        data = stored = 0.0
-        moved, overhang, held, jumps = np.zeros((4, len(tiling.iterations)))
-        for (view, size, written), tensors in streams.items():
+        data_bytes = 0.0
+        stored_bytes = 0.0
+        moved_bytes, overhang_bytes, held_bytes, jumps = np.zeros((4, len(tiling.iterations)))
+        for (view, bytes_per_element, is_result), num_tensors in tensor_counts.items():
             tile = tiling.tiles[view]
-            register_bytes = tensors * tile.register_bytes(size)
+            register_bytes = num_tensors * tile.register_bytes(bytes_per_element)
             # A result that several iterations add to is written once.
-            registers = tile.clipped_registers * (tile.count if written else tile.fetches)
-            data += tensors * size * np.prod(view.shape, dtype=np.float64)
-            stored += register_bytes * tile.extent.prod()
-            moved += register_bytes * registers
-            overhang += register_bytes * registers * (tile.registers / tile.clipped_registers - 1)
-            held += register_bytes * tile.registers
-            # A jump is hidden behind a long run, and costs little if it skips little.
-            skipped = np.where(tile.registers > tile.run, 1 - tile.run / tile.stride, 0)
-            jumps += tensors * registers / tile.run * skipped / tile.run
-        return cls(float(data), float(stored), moved, overhang, held, jumps)
+            moved_registers = tile.clipped_registers * (tile.count if is_result else tile.fetches)
+            data_bytes += num_tensors * bytes_per_element * np.prod(view.shape, dtype=np.float64)
+            stored_bytes += register_bytes * tile.extent.prod()
+            moved_bytes += register_bytes * moved_registers
+            overhang_bytes += register_bytes * moved_registers * (tile.registers / tile.clipped_registers - 1)
+            held_bytes += register_bytes * tile.registers
+
+            # A jump costs little if it skips little, and is hidden behind a long run.
+            num_runs = num_tensors * moved_registers / tile.run
+            skipped_share = np.where(tile.registers > tile.run, 1 - tile.run / tile.stride, 0)
+            jumps += num_runs * skipped_share / tile.run
+        return cls(float(data_bytes), float(stored_bytes), moved_bytes, overhang_bytes, held_bytes, jumps)
 
 
 @dataclass(frozen=True)
-class MatrixWork:
-    """A convolution as the matrix unit does it: it loads a square of the filter, and streams rows past it."""
+class FilterLoads:
+    """A convolution as the MXU runs it: it loads a square of the filter, and streams rows of the input past it.
+
+    Attributes:
+        loads: (configs,) number of squares that are loaded.
+        rows: (configs,) rows that stream past each square.
+    """
 
     loads: np.ndarray
-    rows: np.ndarray  # for each load
+    rows: np.ndarray
 
     @classmethod
     def of(cls, tiling: Tiling, side: int) -> Self:
-        axes, convolution = tiling.axes, tiling.kernel.convolution
+        """Count a kernel's work on the MXU.
+
+        Args:
+            tiling: The kernel's loops under some configs.
+            side: The side of the MXU's square.
+
+        Returns:
+            The work under each of those configs, which is 0 for a kernel without a convolution.
+        """
+        convolution = tiling.kernel.convolution
         if convolution is None:
             return cls(np.zeros_like(tiling.iterations), np.zeros_like(tiling.iterations))
+        axes = tiling.axes
         roles = convolution.roles
-        depth, width = axes[FILTER + roles.kernel_input_feature], axes[ANCHOR + roles.output_feature]
-        loads = tiling.iterations * np.ceil(depth.span / side) * np.ceil(width.span / side)
+        input_features = axes[FILTER + roles.kernel_input_feature]
+        output_features = axes[ANCHOR + roles.output_feature]
+        loads = tiling.iterations * np.ceil(input_features.span / side) * np.ceil(output_features.span / side)
         rows = axes[ANCHOR + roles.output_batch].span
-        for place, dimension in enumerate(convolution.output_spatial):
-            taps = axes[FILTER + roles.kernel_spatial[place]]
+        for spatial, dimension in enumerate(convolution.output_spatial):
+            taps = axes[FILTER + roles.kernel_spatial[spatial]]
             # Taps that fall between dilated inputs, or cannot reach any input, are skipped.
-            inputs = convolution.input.shape[roles.input_spatial[place]]
-            meeting = min(1 / max(convolution.window.base_dilation[place], 1), inputs / taps.size)
-            loads = loads * taps.span * np.minimum(axes[ANCHOR + dimension].span * meeting, 1)
-            rows = rows * np.maximum(axes[ANCHOR + dimension].span * meeting, 1)
+            input_size = convolution.input.shape[roles.input_spatial[spatial]]
+            useful_share = min(1 / max(convolution.window.base_dilation[spatial], 1), input_size / taps.size)
+            outputs_per_tap = axes[ANCHOR + dimension].span * useful_share
+            loads = loads * taps.span * np.minimum(outputs_per_tap, 1)
+            rows = rows * np.maximum(outputs_per_tap, 1)
         return cls(loads, rows)
 
 
-def vector_ops(tiling: Tiling) -> np.ndarray:
-    """Ops on whole registers. A tile that overhangs its tensor's edge is worked on in full."""
+def vpu_ops(tiling: Tiling) -> np.ndarray:
+    """Count a kernel's work on the VPU. A tile that overhangs its tensor's edge is worked on in full.
+
+    Args:
+        tiling: The kernel's loops under some configs.
+
+    Returns:
+        (configs,) ops on whole registers.
+    """
     kernel = tiling.kernel
-    ops_by_view = Counter[View]()
+    ops_per_register = Counter[View]()
     for node in kernel.dataflow.nodes:
-        for view, ops in _node_ops(kernel, node):
-            ops_by_view[view] += ops
-    passes = tiling.iterations - tiling.output_tiles
-    total = _ACCUMULATE_OPS * tiling.tiles[kernel.anchor].registers * passes
-    for view, ops in ops_by_view.items():
-        total += ops * tiling.tiles[view].registers * (tiling.iterations if view.contracted else tiling.output_tiles)
+        for view, ops in _ops_per_register(kernel, node):
+            ops_per_register[view] += ops
+
+    # Each pass over an output tile after the first adds to a partial sum.
+    extra_passes = tiling.iterations - tiling.output_tiles
+    total = _ACCUMULATE_OPS * tiling.tiles[kernel.anchor].registers * extra_passes
+    for view, ops in ops_per_register.items():
+        repeats = tiling.iterations if view.feeds_convolution else tiling.output_tiles
+        total += ops * tiling.tiles[view].registers * repeats
     return total
 
 
-def _node_ops(kernel: Kernel, node: Node) -> list[tuple[View, int]]:
-    """The tensors that a node works through, each with the ops for one register of it."""
+def _ops_per_register(kernel: Kernel, node: Node) -> list[tuple[View, int]]:
+    """Return the tensors that a node works through, each with the VPU ops for one of its registers."""
     view = kernel.views.get(node.id)
     sources = [kernel.views[source] for source in kernel.dataflow.sources[node.id] if source in kernel.views]
     if node.opcode in ("reduce", "reduce-window", "select-and-scatter"):
         return [(source, 1) for source in sources]
-    if view is None or node.opcode in _FREE or (node.opcode == "broadcast" and not sources):
+    broadcasts_a_scalar = node.opcode == "broadcast" and not sources
+    if view is None or node.opcode in _NO_VPU_WORK or broadcasts_a_scalar:
         return []
-    if node.opcode in ("copy", "reshape", "transpose") and any(_minor(view) != _minor(other) for other in sources):
-        return [(side, _SHUFFLE_OPS) for side in (view, *sources)]
-    return [(view, _SLOW_OPS if node.opcode in _SLOW else 1)]
+    can_rearrange = node.opcode in ("copy", "reshape", "transpose")
+    if can_rearrange and any(_minor_dimensions(view) != _minor_dimensions(source) for source in sources):
+        return [(tensor, _SHUFFLE_OPS) for tensor in (view, *sources)]
+    return [(view, _SLOW_FUNCTION_OPS if node.opcode in _SLOW_FUNCTIONS else 1)]
 
 
-def _minor(view: View) -> list[tuple[int, tuple[int, ...]]]:
-    """What lies along a register's sublanes and lanes."""
+def _minor_dimensions(view: View) -> list[tuple[int, tuple[int, ...]]]:
+    """Return the size and the axes of the dimensions that lie along a register's sublanes and lanes."""
     return [(view.shape[dimension], view.axes[dimension]) for dimension in view.order[-2:]]

@@ -1,4 +1,4 @@
-"""What the trees read: one row of totals for each config."""
+"""The inputs of the `trees` baseline: one row for each config."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,21 +6,38 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
-from tpugraphs.nn.baselines.handmade.geometry import stack
+from tpugraphs.nn.baselines.handmade.geometry import stack_columns
 from tpugraphs.nn.baselines.handmade.layout import Forcings
 from tpugraphs.nn.baselines.handmade.tile import config_columns
 
 
 @dataclass(frozen=True)
 class ConfigTotals:
+    """What the trees read of a graph.
+
+    Attributes:
+        config_x: float32 (configs, columns). A tile graph has 31 columns: the inputs and log times of its configs. A
+            layout graph has 16: each of five costs summed over outputs, over inputs and over kernels, and then the
+            copies between nodes whose layouts disagree.
+    """
+
     config_x: np.ndarray
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
+        """Compute the inputs for a graph.
+
+        Args:
+            graph: A layout graph or a tile graph.
+
+        Returns:
+            One row for each of its configs.
+        """
         if isinstance(graph, TileGraph):
-            return cls(stack(list(config_columns(graph))))
+            return cls(stack_columns(list(config_columns(graph))))
         assert isinstance(graph, LayoutGraph)
-        it = Forcings.of(graph)
-        # Each kind of padding and copy, apart for outputs, inputs and kernels; then the copies between nodes.
-        totals = [it.totals(cost * (it.tensor % 3 == slot)) for cost in it.costs.values() for slot in range(3)]
-        return cls(stack([*totals, it.clash_totals(it.clash_copies)]))
+        layouts = Forcings.of(graph)
+        totals = [
+            layouts.totals(cost * (layouts.tensor % 3 == slot)) for cost in layouts.costs.values() for slot in range(3)
+        ]
+        return cls(stack_columns([*totals, layouts.clash_totals(layouts.clash_copies)]))
