@@ -1,1 +1,1 @@
-"""The times measured on TPUs that the timing model is fitted to and judged on."""
+"""The times measured on TPUs that the timing model is fitted to and evaluated on."""

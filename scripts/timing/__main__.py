@@ -9,11 +9,11 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results.recipes import markdown
-from scripts.timing import judging
+from scripts.timing import evaluation
 from scripts.timing.sources import CREDIT, DATASET, KERNELS, LAYERS, RECIPES, SMALL, SWEEPS, WHOLE, sources
-from tpugraphs.profiler.timing.chips import SHIPPED
+from tpugraphs.profiler.timing.chips import SHIPPED_RATES
 
-# The rows of the first table: a title, the source's table, and its chips.
+# The rows of the first table: a title, the source's table, and its chips. The titles are stored in rates.json.
 SETS = (
     ("20 programs", WHOLE, "v6e"),
     ("15 ops in f16, 3,714 shapes", SWEEPS, "v4"),
@@ -28,49 +28,57 @@ SETS = (
 )
 
 
-def _medians(rows, factors, chosen):
-    """Of the model and of each roofline."""
-    return [judging.median([rows[number] for number in chosen], each[chosen]) for each in factors]
+def _medians(rows, factors, indices):
+    """Return the median factor on some rows, for the model and for each roofline."""
+    chosen = [rows[index] for index in indices]
+    return [evaluation.median(chosen, estimator_factors[indices]) for estimator_factors in factors]
 
 
-def _by_op(rows, table, chips):
-    ops = defaultdict(list)
-    for number, row in enumerate(rows):
+def _indices_by_op(rows, table, chips):
+    indices = defaultdict(list)
+    for index, row in enumerate(rows):
         if row.source.table == table and row.source.chip in chips.split(", "):
-            ops[row.source.op].append(number)
-    return ops
+            indices[row.source.op].append(index)
+    return indices
+
+
+def _formatted(medians):
+    return [f"{median:.2f}" for median in medians]
 
 
 def report(rows, factors):
-    """The tables, and the checks of each chip."""
-    overall, each_op, checks = [], [], defaultdict(list)
+    """Return the tables as Markdown, and the accuracy checks of each chip."""
+    set_lines = []
+    op_lines = []
+    checks = defaultdict(list)
     for title, table, chips in SETS:
-        ops = _by_op(rows, table, chips)
-        by_op = {op: _medians(rows, factors, chosen) for op, chosen in ops.items()}
-        medians = _medians(rows, factors, np.concatenate(list(ops.values())))
+        ops = _indices_by_op(rows, table, chips)
+        by_op = {op: _medians(rows, factors, indices) for op, indices in ops.items()}
         if table in (WHOLE, SWEEPS, SMALL):
             medians = np.median(list(by_op.values()), axis=0)
+        else:
+            medians = _medians(rows, factors, np.concatenate(list(ops.values())))
         worst = max(by_op, key=lambda op: by_op[op][0])
-        overall.append([chips, title, *(f"{each:.2f}" for each in medians), f"{by_op[worst][0]:.2f}, {worst}"])
-        each_op += (", " not in chips) * [
-            [chips, table, op, len(ops[op]), *(f"{it:.2f}" for it in by_op[op])] for op in ops
-        ]
+        set_lines.append([chips, title, *_formatted(medians), f"{by_op[worst][0]:.2f}, {worst}"])
+        if ", " not in chips:
+            op_lines += [[chips, table, op, len(ops[op]), *_formatted(by_op[op])] for op in ops]
         checks[chips].append({"factor": round(float(medians[0]), 2), "of": title})
     names = "the model", "roofline of the program", "roofline of each kernel"
-    tables = markdown(["chip", "measured", *names, "the model's worst op"], overall)
-    return f"{tables}\n{markdown(['chip', 'table', 'op', 'rows', *names], each_op)}", checks
+    set_table = markdown(["chip", "measured", *names, "the model's worst op"], set_lines)
+    op_table = markdown(["chip", "table", "op", "rows", *names], op_lines)
+    return f"{set_table}\n{op_table}", checks
 
 
-def write(rates, kinds, checks):
+def write(rates_by_chip, folds, checks):
     chips = {
         chip: {
-            "measurements": sum(len(measured) for (theirs, _), measured in kinds.items() if theirs == chip),
+            "measurements": sum(len(measured) for (fold_chip, _), measured in folds.items() if fold_chip == chip),
             "checks": checks[chip],
-            "rates": {name: float(f"{rate:.4g}") for name, rate in own._asdict().items()},
+            "rates": {name: float(f"{rate:.4g}") for name, rate in rates._asdict().items()},
         }
-        for chip, own in rates.items()
+        for chip, rates in rates_by_chip.items()
     }
-    SHIPPED.write_text(json.dumps({"fitted_to": CREDIT, "chips": chips}, indent=1) + "\n", encoding="utf-8")
+    SHIPPED_RATES.write_text(json.dumps({"fitted_to": CREDIT, "chips": chips}, indent=1) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
@@ -78,12 +86,18 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="the real dataset, with the folder `timings`")
     parser.add_argument("--write", action="store_true", help="replace the rates that the package ships")
     arguments = parser.parse_args()
-    rows = list(map(judging.counted, sources(Path(tg.Dataset(arguments.data).root))))
-    kinds = judging.to_fit(rows)
-    rates = judging.rates_without(kinds)
-    left_out = {row.kind: rates for row in rows} | {kind: judging.rates_without(kinds, kind) for kind in kinds}
-    estimates = judging.estimates(rows, left_out), *np.array([(row.roofline, row.kernel_roofline) for row in rows]).T
-    tables, checks = report(rows, [judging.factors(rows, seconds) for seconds in estimates])
+    rows = [evaluation.count_source(source) for source in sources(Path(tg.Dataset(arguments.data).root))]
+    folds = evaluation.weighted_folds(rows)
+    rates = evaluation.fit_folds(folds)
+    # A row that is never fitted is held out of the fit to all folds.
+    held_out_rates = {row.fold: rates for row in rows}
+    held_out_rates |= {fold: evaluation.fit_folds(folds, held_out=fold) for fold in folds}
+    estimates = (
+        evaluation.estimates(rows, held_out_rates),
+        np.array([row.roofline for row in rows]),
+        np.array([row.kernel_roofline for row in rows]),
+    )
+    tables, checks = report(rows, [evaluation.factors(rows, seconds) for seconds in estimates])
     print(tables)
     if arguments.write:
-        write(rates, kinds, checks)
+        write(rates, folds, checks)

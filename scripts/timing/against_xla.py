@@ -1,4 +1,4 @@
-"""Set FLOPs and peak memory beside XLA's own figures on the CPU: python -m scripts.timing.against_xla
+"""Compare FLOPs and peak memory with XLA's own figures on the CPU: python -m scripts.timing.against_xla
 
 It compiles each program for the CPU, and runs none.
 """
@@ -15,9 +15,9 @@ import numpy as np
 from scripts.results.recipes import markdown
 from scripts.timing import xla_programs
 from scripts.timing.graphs import graph_of
+from tpugraphs.analytical.target import HARDWARE
 from tpugraphs.profiler.memory.peak import memory_of
 from tpugraphs.profiler.timing.counts import Counts
-from tpugraphs.profiler.timing.hardware import HARDWARE
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 
 # By default the CPU's compiler drops the barriers of `jax.checkpoint` and then undoes it, and orders ops for its
@@ -46,13 +46,13 @@ def unpadded_peak(*program):
     return memory_of(kernels).unpadded_peak(kernels)
 
 
-def outside(compiled):
+def io_bytes(compiled):
     stats = compiled.memory_analysis()
     return stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
 
 
 def peak(compiled):
-    return outside(compiled) + compiled.memory_analysis().temp_size_in_bytes
+    return io_bytes(compiled) + compiled.memory_analysis().temp_size_in_bytes
 
 
 def flops_row(*program):
@@ -60,23 +60,26 @@ def flops_row(*program):
     compiled = written.compile()
     before, after = (stage.cost_analysis()["flops"] for stage in (written, compiled))
     ours = flops(*program), flops(written.as_text()), flops(written.as_text("hlo"))
-    return before / 1e6, [*(it / before for it in ours), flops(compiled.as_text()) / after, after / before]
+    ratios = [count / before for count in ours]
+    return before / 1e6, [*ratios, flops(compiled.as_text()) / after, after / before]
 
 
 def memory_row(*program):
-    written, ours = lowered(*program), unpadded_peak(*program)
-    default, frugal = written.compile(), min(peak(written.compile(options)) for options in FRUGAL)
+    written = lowered(*program)
+    ours = unpadded_peak(*program)
+    default = written.compile()
+    frugal = min(peak(written.compile(options)) for options in FRUGAL)
     as_compiled = memory_of(kernels_of(default.as_text())).peak
-    return frugal / 1e6, [ours / frugal, outside(default) / frugal, ours / peak(default), as_compiled / peak(default)]
+    return frugal / 1e6, [ours / frugal, io_bytes(default) / frugal, ours / peak(default), as_compiled / peak(default)]
 
 
 def table(programs, row_of, *titles):
     """Each program's figure and ratios, and then how far the ratios are from 1."""
     rows = {name: row_of(*program) for name, program in programs.items()}
     errors = abs(np.array([ratios for _, ratios in rows.values()]) - 1)
-    lines = [[name, f"{figure:,.1f}", *(f"{it:.3f}" for it in ratios)] for name, (figure, ratios) in rows.items()]
+    lines = [[name, f"{figure:,.1f}", *(f"{ratio:.3f}" for ratio in ratios)] for name, (figure, ratios) in rows.items()]
     for name, summary in (("median error", np.median), ("worst error", np.max)):
-        lines.append([name, "", *(f"{it:.1%}" for it in summary(errors, axis=0))])
+        lines.append([name, "", *(f"{error:.1%}" for error in summary(errors, axis=0))])
     return markdown(["program", *titles], lines)
 
 
@@ -89,7 +92,7 @@ def main():
         print(table(xla_programs.FOR_FLOPS, flops_row, "XLA's MFLOPs, lowered", *ratios))
     if only != "flops":
         ratios = "ours", "arguments and results", "ours, over XLA's default", "ours of its compiled HLO, over that"
-        for programs in (xla_programs.FOR_MEMORY, xla_programs.LEFT_OUT):
+        for programs in (xla_programs.FOR_MEMORY, xla_programs.HELD_OUT):
             print(table(programs, memory_row, "XLA's MB, frugal", *ratios))
 
 

@@ -27,7 +27,7 @@ class _Line:
 
 
 def _parsed(text):
-    """The lines, each with those that are indented below it."""
+    """Return the lines, each with those that are indented below it."""
     levels = [[]]
     for row in text.splitlines():
         indent, name, type, opcode, operands, attributes = _LINE.match(row).groups()
@@ -42,20 +42,23 @@ def _shape(type):
 
 
 def _unlisted(lines):
-    """The parameters, which a listing leaves out: their types by their names."""
+    """Return the types of the parameters, which a listing omits, by name."""
     listed = {line.name for line in lines}
     return {name: type for line in lines for type, name in line.operands if name not in listed}
 
 
 def _computation(name, lines, parameters, results):
-    """Its text, after that of its fusions. The results are the last ops that have their shapes."""
+    """Return a computation's text, after that of its fusions. The results are the last ops that have their shapes."""
     by_name = {line.name: line for line in lines}
     order = TopologicalSorter({line.name: [name for _, name in line.operands] for line in lines}).static_order()
-    ordered, read = [by_name[it] for it in order if it in by_name], {it for line in lines for _, it in line.operands}
-    left, roots = sorted(ordered, key=lambda line: line.name not in read)[::-1], []
+    ordered = [by_name[line_name] for line_name in order if line_name in by_name]
+    read = {operand for line in lines for _, operand in line.operands}
+    candidates = sorted(ordered, key=lambda line: line.name not in read)[::-1]
+    roots = []
     for type in re.findall(_TYPE, results):
-        if found := next((line for line in left if _shape(line.type) == _shape(type)), None):
-            left.remove(found)
+        found = next((line for line in candidates if _shape(line.type) == _shape(type)), None)
+        if found:
+            candidates.remove(found)
             found.type = type
             roots.append(found)
     before = ""
@@ -63,10 +66,11 @@ def _computation(name, lines, parameters, results):
         if line.opcode == "fusion":
             line.attributes = f", kind=kLoop, calls=%{line.name}.body"
             before += _computation(f"{line.name}.body", line.inner, _matched(line), line.type)
-    body = [f"%{it} = {type} parameter({number})" for number, (it, type) in enumerate(parameters)]
+    body = [f"%{argument} = {type} parameter({number})" for number, (argument, type) in enumerate(parameters)]
     body += [line.text() for line in ordered]
     if roots and results.startswith("("):
-        types, names = ", ".join(root.type for root in roots), ", ".join(f"%{root.name}" for root in roots)
+        types = ", ".join(root.type for root in roots)
+        names = ", ".join(f"%{root.name}" for root in roots)
         body.append(f"ROOT %{name}.all = ({types}) tuple({names})")
     elif roots:
         body[len(parameters) + ordered.index(roots[0])] = f"ROOT {roots[0].text()}"
@@ -74,8 +78,9 @@ def _computation(name, lines, parameters, results):
 
 
 def _matched(fusion):
-    """A parameter for each of its operands: one of the same type, or else of the same shape."""
-    waiting, found = _unlisted(fusion.inner), {}
+    """Return a parameter for each of a fusion's operands: one of the same type, or else of the same shape."""
+    waiting = _unlisted(fusion.inner)
+    found = {}
     for same in (str, _shape):
         for place, (type, _) in enumerate(fusion.operands):
             name = next((name for name, theirs in waiting.items() if same(theirs) == same(type)), None)
@@ -85,7 +90,7 @@ def _matched(fusion):
 
 
 def module_of(instruction, body=""):
-    """`body` is a fusion's: whole computations in HLO, or a list of the instructions within it."""
+    """Return the HLO text. `body` is a fusion's: whole computations, or a list of the instructions within it."""
     (line,) = _parsed(instruction)
     line.operands = [(type, f"argument.{place}") for place, (type, _) in enumerate(line.operands)]
     parameters = [(name, type) for type, name in line.operands]

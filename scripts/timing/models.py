@@ -1,4 +1,4 @@
-"""Networks in plain JAX, of any size. Each is its parameters' shapes and a function of parameters and inputs."""
+"""Networks in pure JAX, of any size. Each is its parameters' shapes and a function of parameters and inputs."""
 
 import tpugraphs.xla  # noqa: F401  # Sets JAX's environment.
 
@@ -43,17 +43,17 @@ def attention(q, k, v, mask=None):
 
 
 def stack(shapes, layer, depth, scan=False, remat=False):
-    """So many of one layer, each with parameters of its own."""
+    """Repeat one layer `depth` times, each with separate parameters."""
     layer = jax.checkpoint(layer, prevent_cse=not scan) if remat else layer
 
     def apply(parameters, x):
         if scan:
-            return lax.scan(lambda x, own: (layer(own, x), None), x, parameters)[0]
-        for own in parameters:
-            x = layer(own, x)
+            return lax.scan(lambda x, weights: (layer(weights, x), None), x, parameters)[0]
+        for weights in parameters:
+            x = layer(weights, x)
         return x
 
-    return jax.tree.map(lambda it: f32(depth, *it.shape), shapes) if scan else [shapes] * depth, apply
+    return jax.tree.map(lambda leaf: f32(depth, *leaf.shape), shapes) if scan else [shapes] * depth, apply
 
 
 def mlp(width, depth, **options):
@@ -88,7 +88,8 @@ def resnet(depths=(3, 4, 6, 3)):
                 x = nn.relu(y + (normed(shortcut[0], x, stride) if shortcut else x))
         return x.mean((1, 2)) @ p["head"]
 
-    stages, inputs = [], 64
+    stages = []
+    inputs = 64
     for stage, depth in enumerate(depths):
         width = 64 << stage
         rest = [unit(3, width, width), unit(1, width, 4 * width)]
@@ -110,15 +111,20 @@ def vit(width, depth, heads, **options):
         return layers(p["layers"], patches).mean(1) @ p["head"]
 
     square = f32(width, width)
-    own = {"gains": [f32(width)] * 2, "qkv": [square] * 3, "out": square}
-    shapes, layers = stack(own | {"up": f32(width, 4 * width), "down": f32(4 * width, width)}, layer, depth, **options)
+    attention_shapes = {"gains": [f32(width)] * 2, "qkv": [square] * 3, "out": square}
+    shapes, layers = stack(
+        attention_shapes | {"up": f32(width, 4 * width), "down": f32(4 * width, width)}, layer, depth, **options
+    )
     return {"patches": f32(16, 16, 3, width), "layers": shapes, "head": f32(width, 1024)}, apply
 
 
 def rotated(x):
     half = x.shape[-1] // 2
     phase = jnp.outer(jnp.arange(x.shape[1]), 1e4 ** (-jnp.arange(half) / half))[:, None]
-    re, im, cos, sin = x[..., :half], x[..., half:], jnp.cos(phase), jnp.sin(phase)
+    re = x[..., :half]
+    im = x[..., half:]
+    cos = jnp.cos(phase)
+    sin = jnp.sin(phase)
     return jnp.concatenate([re * cos - im * sin, re * sin + im * cos], -1)
 
 
@@ -132,9 +138,10 @@ def llama_layer(p, x, attend=None):
 
 
 def llama_shapes(width):
-    square, wide = f32(width, width), f32(width, 3 * width)
-    own = {"gains": [f32(width)] * 2, "qkv": [square] * 3, "out": square}
-    return own | {"gate": wide, "up": wide, "down": f32(3 * width, width)}
+    square = f32(width, width)
+    wide = f32(width, 3 * width)
+    attention_shapes = {"gains": [f32(width)] * 2, "qkv": [square] * 3, "out": square}
+    return attention_shapes | {"gate": wide, "up": wide, "down": f32(3 * width, width)}
 
 
 def llama(width, depth, words, **options):
@@ -155,8 +162,8 @@ def decoding(width, depth, batch, length):
             return attention(q, *updated[-1], jnp.arange(length) <= place)
 
         updated = []
-        for own in parameters:
-            x = llama_layer(own, x, attend)
+        for weights in parameters:
+            x = llama_layer(weights, x, attend)
         return updated, x
 
     caches = [[f32(batch, length, width // 128, 128)] * 2] * depth
@@ -165,8 +172,8 @@ def decoding(width, depth, batch, length):
 
 def adam(state, gradients):
     parameters, means, squares = state
-    means = jax.tree.map(lambda mean, it: 0.9 * mean + 0.1 * it, means, gradients)
-    squares = jax.tree.map(lambda square, it: 0.999 * square + 0.001 * it * it, squares, gradients)
+    means = jax.tree.map(lambda mean, grad: 0.9 * mean + 0.1 * grad, means, gradients)
+    squares = jax.tree.map(lambda square, grad: 0.999 * square + 0.001 * grad * grad, squares, gradients)
     return jax.tree.map(lambda p, m, v: p - 1e-3 * m / (jnp.sqrt(v) + 1e-8), parameters, means, squares), means, squares
 
 
@@ -180,8 +187,8 @@ def training(model, inputs, clipped=False):
     def step(state, x, labels):
         value, gradients = jax.value_and_grad(loss)(state[0], x, labels)
         if clipped:
-            length = jnp.sqrt(sum((it * it).sum() for it in jax.tree.leaves(gradients)))
-            gradients = jax.tree.map(lambda it: it / jnp.maximum(length, 1), gradients)
+            length = jnp.sqrt(sum((grad * grad).sum() for grad in jax.tree.leaves(gradients)))
+            gradients = jax.tree.map(lambda grad: grad / jnp.maximum(length, 1), gradients)
         return adam(state, gradients), value
 
     return step, (shapes,) * 3, inputs, s32(*jax.eval_shape(apply, shapes, inputs).shape[:-1])

@@ -21,10 +21,14 @@ CREDIT = [
     "v6e and v7x: AI-Hypercomputer/tpu-recipes (Apache-2.0)",
     "v7x: vllm-project/tpu-inference (Apache-2.0)",
 ]
-WHOLE, SWEEPS, SMALL, RECIPES, KERNELS, LAYERS, DATASET = (
-    "whole programs", "sweeps", "small programs", "recipes", "kernels", "layers", "dataset",
-)  # fmt: skip
-_OF_PROGRAMS = "chip", "op", "dtype", "shapes"
+WHOLE = "whole programs"
+SWEEPS = "sweeps"
+SMALL = "small programs"
+RECIPES = "recipes"
+KERNELS = "kernels"
+LAYERS = "layers"
+DATASET = "dataset"
+_PROGRAM_COLUMNS = "chip", "op", "dtype", "shapes"
 NEVER_FITTED = (LAYERS, DATASET)
 # These wait for a copy that runs beside other kernels, or sum up rows that are listed too.
 _NO_KERNELS = ("copy-start", "copy-done", "async-start", "async-done", "megacore fusion")
@@ -38,7 +42,7 @@ class Source(NamedTuple):
     table: str
     chip: str
     op: str
-    kind: str  # those of one kind and chip are left out of a fit together
+    family: str  # the rows of one family and chip are held out of a fit together
     seconds: float
     graph: Callable[[], tg.Graph]
     is_program: bool = True
@@ -57,46 +61,50 @@ def _load_text(text):
 
 
 def _programs(table, file):
-    for row in rows_of(file, "microseconds", *_OF_PROGRAMS):
-        kind, function, arguments = spellings.program(row["op"], row["dtype"], row["shapes"])
-        seconds, op = row["seconds"], row["op"].partition("(")[0]
+    for row in rows_of(file, "microseconds", *_PROGRAM_COLUMNS):
+        family, function, arguments = spellings.program(row["op"], row["dtype"], row["shapes"])
+        seconds = row["seconds"]
+        op = row["op"].partition("(")[0]
         is_program = (table, row["chip"]) != (RECIPES, "v7x")
-        yield Source(table, row["chip"], op, kind, seconds, _traced(function, arguments), is_program)
+        yield Source(table, row["chip"], op, family, seconds, _traced(function, arguments), is_program)
 
 
 def _sweeps(file):
     for row in rows_of(file, "microseconds", "op", "shape"):
-        kind, function, arguments = spellings.sweep(row["op"], row["shape"])
-        yield Source(SWEEPS, "v4", row["op"], kind, row["seconds"], _traced(function, arguments))
+        family, function, arguments = spellings.sweep(row["op"], row["shape"])
+        yield Source(SWEEPS, "v4", row["op"], family, row["seconds"], _traced(function, arguments))
 
 
 def _gathers(file):
     """The table's other rows are among the kernels."""
-    for row in rows_of(file, "microseconds", *_OF_PROGRAMS, "source"):
+    for row in rows_of(file, "microseconds", *_PROGRAM_COLUMNS, "source"):
         if row["source"].startswith("tpu-recipes"):
-            (first, *others), group = row["shapes"].split("x"), int(re.search(r"group=(\d+)", row["op"])[1])
-            part, whole = (f"{row['dtype']}[{','.join([str(int(first) * it), *others])}]" for it in (1, group))
+            (first, *others) = row["shapes"].split("x")
+            group = int(re.search(r"group=(\d+)", row["op"])[1])
+            part, whole = (f"{row['dtype']}[{','.join([str(int(first) * parts), *others])}]" for parts in (1, group))
             text = listings.module_of(f"%whole = {whole} all-gather({part} %part), dimensions={{0}}")
-            seconds, graph = row["seconds"], functools.partial(_load_text, text)
+            seconds = row["seconds"]
+            graph = functools.partial(_load_text, text)
             yield Source(RECIPES, row["chip"], "all-gather", "collectives", seconds, graph, is_program=False)
 
 
 def _kernels(file):
     """A fusion whose body is not listed cannot be counted."""
     for row in rows_of(file, "mean_us", "chip", "category", "hlo", "fused_computation", "occurrences"):
-        category, body = row["category"], row["fused_computation"]
+        category = row["category"]
+        body = row["fused_computation"]
         instruction = row["hlo"] if body else _LOOKUP.sub(_GATHER, row["hlo"])
         is_hidden = " fusion(" in instruction and not body
         if category not in _NO_KERNELS and not is_hidden:
             graph = functools.partial(_load_text, listings.module_of(instruction, body))
-            kind = _kind(category, row["hlo"])
-            yield Source(KERNELS, row["chip"], category, kind, row["seconds"], graph, False, int(row["occurrences"]))
+            family = _family(category, row["hlo"])
+            yield Source(KERNELS, row["chip"], category, family, row["seconds"], graph, False, int(row["occurrences"]))
 
 
-def _kind(category, instruction):
+def _family(category, instruction):
     if category.startswith("all-") or instruction.startswith("%async-collective"):
         return "collectives"
-    return "products" if category == "convolution fusion" else category
+    return "matmuls" if category == "convolution fusion" else category
 
 
 def _default_run(file):

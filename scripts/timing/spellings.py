@@ -38,7 +38,7 @@ def _max_pool(x):
     return lax.reduce_window(x, np.array(-np.inf, x.dtype), lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
 
 
-# Each with its kind. The ops of one kind are left out of a fit together.
+# Each with its family. The ops of one family are held out of a fit together.
 SWEEPS = {
     "relu": ("activations", nn.relu),
     "tanh": ("activations", jnp.tanh),
@@ -54,16 +54,16 @@ SWEEPS = {
     "batch_norm": ("batch norm", _sweep_batch_norm),
     "layer_norm": ("layer norm", _sweep_layer_norm),
     "max_pool": ("pooling", _max_pool),
-    "matmul": ("products", jnp.matmul),
+    "matmul": ("matmuls", jnp.matmul),
 }
 
 
 def sweep(op, shape):
-    kind, function = SWEEPS[op]
+    family, function = SWEEPS[op]
     if op == "matmul":
         rows, columns, depth = shape.split("x")
         shape = f"{rows}x{depth};{depth}x{columns}"
-    return kind, function, arrays("f16", f"{shape};{shape}" if kind == "arithmetic" else shape)
+    return family, function, arrays("f16", f"{shape};{shape}" if family == "arithmetic" else shape)
 
 
 def _rms_norm(x, gains):
@@ -76,14 +76,14 @@ def _chain(x, *weights):
 
 
 def _gated(activation, x, weights):
-    """Its source takes both products as one, and then splits the result."""
+    """Its source takes both matmuls as one, and then splits the result."""
     both = jnp.einsum("...k,kjn->...jn", x, weights, preferred_element_type="float32")
     gate, values = jnp.split(lax.collapse(both, -2), 2, axis=-1)
     return (getattr(nn, activation)(gate) * values).astype(x.dtype)
 
 
 def _attention(mask, queries, keys, values):
-    keys, values = (each.repeat(queries.shape[2] // each.shape[2], axis=2) for each in (keys, values))
+    keys, values = (heads.repeat(queries.shape[2] // heads.shape[2], axis=2) for heads in (keys, values))
     logits = jnp.einsum("bqhd,bkhd->bhqk", queries, keys, preferred_element_type="float32") * queries.shape[-1] ** -0.5
     if mask == "causal":
         logits = jnp.where(jnp.tril(jnp.ones(logits.shape[-2:], bool)), logits, -1e30)
@@ -97,13 +97,13 @@ def _cross_entropy(reduction, x, labels, weights):
 
 def _layer_norm(setting, x, scale, offset):
     axis = int(setting.removeprefix("axis=")) % x.ndim
-    scale, offset = (jnp.expand_dims(each, set(range(x.ndim)) - {axis}) for each in (scale, offset))
+    scale, offset = (jnp.expand_dims(vector, set(range(x.ndim)) - {axis}) for vector in (scale, offset))
     return (_standardised(x.astype("float32"), axis) * scale + offset).astype(x.dtype)
 
 
-_PLAIN = {
-    "matmul": ("products", jnp.matmul),
-    "matmul_chain": ("chains of products", _chain),
+_SIMPLE_OPS = {
+    "matmul": ("matmuls", jnp.matmul),
+    "matmul_chain": ("chains of matmuls", _chain),
     "copy": ("arithmetic", jnp.copy),
     "add": ("arithmetic", jnp.add),
     "add_one": ("arithmetic", lambda x: x + 1),
@@ -120,11 +120,11 @@ _LAYERS = {
 
 
 def program(op, types, shapes):
-    """The kind, the function and its arguments. An op may have a setting, as in `matmul_chain(n=4)`."""
+    """The family, the function and its arguments. An op may have a setting, as in `matmul_chain(n=4)`."""
     name, _, setting = op.removesuffix(")").partition("(")
     arguments = arrays(types, shapes)
     if name in _LAYERS:
         return name, functools.partial(_LAYERS[name], setting), arguments
     if name == "matmul_chain":
         arguments += arguments[1:] * (int(setting.removeprefix("n=")) - 1)
-    return *_PLAIN[name], arguments
+    return *_SIMPLE_OPS[name], arguments

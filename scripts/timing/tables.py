@@ -5,7 +5,7 @@ import math
 
 
 def rows_of(file, time, *columns):
-    """Each row's cells in these columns, with the microseconds of the column `time` as "seconds".
+    """Return each row's cells in these columns, with the microseconds of the column `time` as "seconds".
 
     The first two columns say what was measured, and are never empty.
     """
@@ -13,10 +13,12 @@ def rows_of(file, time, *columns):
         with file.open(newline="", encoding="utf-8-sig") as stream:
             reader = csv.DictReader(stream, restval="", skipinitialspace=True)
             reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
-            if missing := [name for name in (time, *columns) if name not in reader.fieldnames]:
+            missing = [name for name in (time, *columns) if name not in reader.fieldnames]
+            if missing:
                 raise ValueError(f"its first line must name the columns, between commas, and lacks {missing}")
             rows = [{name: row[name].strip() for name in (time, *columns)} for row in reader]
-        for row in (rows := [row for row in rows if any(row.values())]):
+        rows = [row for row in rows if any(row.values())]
+        for row in rows:
             row["seconds"] = 1e-6 * float(row[time])
             if not 0 <= row["seconds"] < math.inf or not (row[columns[0]] and row[columns[1]]):
                 raise ValueError(f"this row is no measurement: {row}")

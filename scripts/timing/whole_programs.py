@@ -72,7 +72,7 @@ def standardise_by_hand(x, axes):
 def affine(x, gain, shift):
     """Along axis 1."""
     if x.ndim > 2:
-        gain, shift = (each.reshape(1, -1, *[1] * (x.ndim - 2)) for each in (gain, shift))
+        gain, shift = (vector.reshape(1, -1, *[1] * (x.ndim - 2)) for vector in (gain, shift))
     return x * gain + shift
 
 
@@ -106,11 +106,11 @@ def attend(q, k, v):
     return mix(nn.softmax(causal(scores, -1e9, "float32")), v)
 
 
-# Matrix products and their epilogues
+# Matmuls and their epilogues
 
 
 @timed(5.3218, array(8192, 8192), array(8192, 28672))
-def wide_product(x, w):
+def wide_matmul(x, w):
     return x @ w
 
 
@@ -130,7 +130,7 @@ def dense_mish_twice(x, w, b):
 
 
 @timed(0.6788, *LAYER[:2])
-def precise_product_row_sum(x, w):
+def precise_matmul_row_sum(x, w):
     return (jnp.matmul(x, w.T, precision="highest") / 2.0).sum(1, keepdims=True) * 1.5
 
 
@@ -192,15 +192,18 @@ def latent_attention(x, q_in, q_out, latent_in, k_out, v_out, w):
         return y.reshape(4, 2048, 128, -1)
 
     def with_position(content, pairs):
-        re, im = pairs[..., ::2], pairs[..., 1::2]
+        re = pairs[..., ::2]
+        im = pairs[..., 1::2]
         turned = jnp.stack([re * cos - im * sin, re * sin + im * cos], -1)
         return jnp.concatenate([content, heads(turned)], -1)
 
-    q, packed = heads(x @ q_in @ q_out), x @ latent_in
-    latent, common = packed[..., :512], packed[..., 512:]
+    q = heads(x @ q_in @ q_out)
+    packed = x @ latent_in
+    latent = packed[..., :512]
+    common = packed[..., 512:]
     q = with_position(q[..., :128], q[..., 128:])
     k = with_position(heads(latent @ k_out), jnp.broadcast_to(common[:, :, None], (4, 2048, 128, 64)))
-    y = attend(*(each.swapaxes(1, 2) for each in (q, k, heads(latent @ v_out))))
+    y = attend(*(tensor.swapaxes(1, 2) for tensor in (q, k, heads(latent @ v_out))))
     return y.swapaxes(1, 2).reshape(4, 2048, -1) @ w
 
 
@@ -214,7 +217,8 @@ def paged_decoding(tokens, k_pool, v_pool, lengths, table, starts):
     """Timed with every sequence full, and with its pages in order."""
 
     def step(row):
-        q, pages = lax.dynamic_slice(tokens, (starts[row], 0, 0), (1, 64, 128)), table[row]
+        q = lax.dynamic_slice(tokens, (starts[row], 0, 0), (1, 64, 128))
+        pages = table[row]
         k, v = (pool[pages].reshape(4096, 8, 128).repeat(8, 1) for pool in (k_pool, v_pool))
         scores = jnp.einsum("inc,jnc->nij", q, k) * 128**-0.5
         weights = nn.softmax(jnp.where((jnp.arange(4096) < lengths[row])[None, None], scores, -1e30))
@@ -227,7 +231,7 @@ def paged_decoding(tokens, k_pool, v_pool, lengths, table, starts):
 
 
 @timed(1.2445, array(8, 1024, 4096), array(8, 4096, 14336))
-def product_per_expert(x, w):
+def matmul_per_expert(x, w):
     return mix(x, w)
 
 

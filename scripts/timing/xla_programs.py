@@ -1,4 +1,4 @@
-"""The programs that are set beside XLA's own figures. Each is a function and its arguments, in f32."""
+"""The programs that are compared with XLA's own figures. Each is a function and its arguments, in f32."""
 
 import tpugraphs.xla  # noqa: F401  # Sets JAX's environment.
 
@@ -26,12 +26,13 @@ def donating(function, *arguments):
     return jax.jit(function, donate_argnums=0), *arguments
 
 
-IMAGE, ROWS = f32(8, 14, 14, 64), f32(512, 1024)
+IMAGE = f32(8, 14, 14, 64)
+ROWS = f32(512, 1024)
 FOR_FLOPS = {
-    "product": (jnp.matmul, f32(300, 500), f32(500, 70)),
-    "product at HIGHEST": (partial(jnp.matmul, precision="highest"), ROWS, f32(1024, 256)),
-    "product with a vector": (jnp.matmul, ROWS, f32(1024)),
-    "batched product": with_gradients(jnp.matmul, f32(12, 100, 64), f32(12, 64, 30)),
+    "matmul": (jnp.matmul, f32(300, 500), f32(500, 70)),
+    "matmul at HIGHEST": (partial(jnp.matmul, precision="highest"), ROWS, f32(1024, 256)),
+    "matmul with a vector": (jnp.matmul, ROWS, f32(1024)),
+    "batched matmul": with_gradients(jnp.matmul, f32(12, 100, 64), f32(12, 64, 30)),
     "convolution": with_gradients(conv, IMAGE, f32(3, 3, 64, 96)),
     "strided": with_gradients(partial(conv, stride=2), f32(8, 15, 15, 3), f32(7, 7, 3, 64)),
     "dilated": with_gradients(partial(conv, rhs_dilation=(4, 4)), IMAGE, f32(3, 3, 64, 64)),
@@ -55,7 +56,8 @@ FOR_FLOPS = {
     "Llama step": training(llama(2048, 4, 32_000), s32(4, 1024)),
 }
 
-PICTURES, TOKENS = f32(32, 256, 256, 3), s32(8, 1024)
+PICTURES = f32(32, 256, 256, 3)
+TOKENS = s32(8, 1024)
 # The model of memory was worked out on these.
 FOR_MEMORY = {
     "elementwise": (lambda x, y: (jnp.tanh(x) * y + 1, x - y), f32(4096, 4096), f32(4096, 4096)),
@@ -113,13 +115,13 @@ def recommender(p, items):
 
 
 def accumulated(parameters, batches):
-    """A step of plain descent on gradients that are summed over small batches."""
+    """A step of SGD on gradients that are summed over small batches."""
 
     def add(total, x):
         return jax.tree.map(jnp.add, total, jax.grad(lambda p: (DEEP[1](p, x) ** 2).mean())(parameters)), None
 
     total = lax.scan(add, jax.tree.map(jnp.zeros_like, parameters), batches)[0]
-    return jax.tree.map(lambda old, it: old - 0.1 * it, parameters, total)
+    return jax.tree.map(lambda old, grad: old - 0.1 * grad, parameters, total)
 
 
 def diffused(field):
@@ -129,9 +131,10 @@ def diffused(field):
     return lax.fori_loop(0, 100, sweep, field)
 
 
-DEEP, KERNEL = mlp(2048, 4), f32(3, 3, 128, 128)
-# These were first compared once the model was settled.
-LEFT_OUT = {
+DEEP = mlp(2048, 4)
+KERNEL = f32(3, 3, 128, 128)
+# These were first compared after the model was finished.
+HELD_OUT = {
     "LSTM step": donating(*training((f32(2048, 4096), recurrent), f32(64, 256, 1024))),
     "U-Net step": training((([KERNEL] * 3, [(KERNEL, f32(3, 3, 256, 128))] * 3), u_net), f32(16, 128, 128, 128)),
     "experts step": donating(*training(([f32(512, 8), f32(8, 512, 2048), f32(8, 2048, 512)], experts), f32(4096, 512))),

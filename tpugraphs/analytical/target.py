@@ -1,56 +1,252 @@
-"""The numbers of each TPU."""
+"""The published figures of each TPU generation, in one table.
+
+All figures are for what JAX calls one device: one of the two cores of a v2, v3 or v7x chip, and otherwise a whole chip.
+`HARDWARE` is the table. The `target` of each entry is the part that the analytical model reads and that a run stores.
+The rest is read only by the profiler.
+
+To add a TPU, add an entry to `HARDWARE` and run `python -m scripts.timing --write`, which gives it rates.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 from tpugraphs._base.errors import InputError
 
-# Of the rules. A new term, or a rule that changes one, raises it, and applies only to targets from that revision on.
+# The version of the analytical model's rules. A new term, or a rule that changes one, raises it, and applies only to
+# targets from that revision on.
 REVISION = 2
+
+_MIB = 2**20
+_V3_CLOCK_HZ = 0.94e9
+_V3_VECTOR_UNITS = 2
+# The share of VMEM that can hold intermediates. The rest holds the running kernel's tiles, and what is prefetched.
+_VMEM_SHARE_FOR_INTERMEDIATES = 0.4
+_INTEGER_SPEEDUPS = (("int8", 2), ("int4", 4))
 
 
 @dataclass(frozen=True)
 class Target:
-    """Peak rates of what JAX calls one device: one of the two cores of a v2, v3 or v7x chip, and else a chip.
+    """The figures of one device that the analytical model uses.
 
-    A run stores the target that it was trained with, and is scored with that one.
+    A run stores the target that it was trained with, under these field names, and is scored with that one. The
+    defaults are v3's, and stand in for those of the other TPUs. The three times were read off measured kernels.
+
+    Attributes:
+        name: The TPU generation, such as "v5e".
+        bytes_per_second: Peak HBM bandwidth.
+        flops_per_second: Peak throughput of all the MXUs, in bf16.
+        matrix_unit: The side of the MXU's square, in elements.
+        vector_ops_per_second: Peak throughput of the VPU, in ops on whole registers.
+        launch_seconds: The time to start a kernel.
+        iteration_seconds: The time to move on to a kernel's next tile.
+        stride_seconds: The time to jump to a distant register within a transfer.
+        revision: The version of the analytical model's rules to apply.
     """
 
     name: str
-    bytes_per_second: float  # to and from high-bandwidth memory
-    flops_per_second: float  # of the matrix units, in bf16
-    matrix_unit: int = 128  # the side of the square that one pass multiplies by
-    # The rest are v3's, and stand in for the other TPUs'. The three times are read off measured kernels.
-    vector_ops_per_second: float = 2 * 940e6  # on whole registers: two a cycle
-    launch_seconds: float = 0.5e-6  # to start a kernel
-    iteration_seconds: float = 0.15e-6  # to move on to the next tile
-    stride_seconds: float = 6e-9  # to jump to a distant register within a transfer
+    bytes_per_second: float
+    flops_per_second: float
+    matrix_unit: int = 128
+    vector_ops_per_second: float = _V3_VECTOR_UNITS * _V3_CLOCK_HZ
+    launch_seconds: float = 0.5e-6
+    iteration_seconds: float = 0.15e-6
+    stride_seconds: float = 6e-9
     revision: int = REVISION
 
+    @property
+    def flops_per_row(self) -> int:
+        """The FLOPs of streaming one row past one full square of the MXU."""
+        return 2 * self.matrix_unit**2
 
-# From Google's published figures for a chip. The dataset was measured on v3.
-V3 = Target("v3", 900e9 / 2, 123e12 / 2)
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("v2", 716e9 / 2, 46e12 / 2),
-        V3,
-        Target("v4", 1200e9, 275e12),
-        Target("v5e", 819e9, 197e12),
-        Target("v5p", 2765e9, 459e12),
-        Target("v6e", 1640e9, 918e12, matrix_unit=256),
-        Target("v7x", 7400e9 / 2, 2310e12 / 2, matrix_unit=256),
-    )
-}
+    @property
+    def row_seconds(self) -> float:
+        """The time of one MXU row at peak throughput. See `mxu.py` for what a row is."""
+        return self.flops_per_row / self.flops_per_second
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """All the published figures of one device.
+
+    Attributes:
+        target: The name, and the peaks of HBM and of the MXUs.
+        cores: The number of TensorCores.
+        clock_hz: The clock rate.
+        vector_units: How many ops on whole registers each core starts per cycle.
+        hbm_capacity_bytes: The size of HBM.
+        vmem_capacity_bytes: The size of the on-chip memory that whole operands can be fetched into: VMEM, or on v4
+            CMEM. It is 0 where there is too little for that.
+        ici_links: The number of inter-chip interconnect (ICI) links.
+        ici_bytes_per_second: The bandwidth of one link, in one direction.
+        mxu_speedups: Pairs of a family of types ("int8", "int4" or "fp8") and the MXU's speedup on it over bf16.
+        devices_per_chip: How many devices share one chip.
+        tile_words: The fewest 32-bit words that a tile holds in each lane.
+        emulates_f16: Whether f16 must be converted before it is computed on.
+        vmem_is_shared: Whether the cores share VMEM. If not, each makes half of a result, and the halves meet only
+            in HBM.
+    """
+
+    target: Target
+    cores: int
+    clock_hz: float
+    vector_units: int
+    memory_bytes: float
+    vmem_capacity_bytes: float
+    ici_links: int
+    ici_bytes_per_second: float
+    mxu_speedups: tuple[tuple[str, int], ...] = ()
+    devices_per_chip: int = 1
+    tile_words: int = 1
+    emulates_f16: bool = False
+    vmem_is_shared: bool = True
+
+    @property
+    def name(self) -> str:
+        """The TPU generation, such as "v5e"."""
+        return self.target.name
+
+    @property
+    def vmem_intermediate_bytes(self) -> float:
+        """The bytes of VMEM that can hold values from one kernel to the next."""
+        return _VMEM_SHARE_FOR_INTERMEDIATES * self.vmem_capacity_bytes if self.vmem_is_shared else 0.0
+
+    @property
+    def vmem_tile_bytes(self) -> float:
+        """The bytes of VMEM that a kernel may use for its tiles: 16 MiB, and twice that from v6e on."""
+        return 16 * _MIB * self.target.matrix_unit / 128
+
+    @property
+    def cycle_seconds(self) -> float:
+        """The time of one operation of a sort that each core completes once per cycle."""
+        return 1 / (self.cores * self.clock_hz)
+
+    @property
+    def vpu_op_seconds(self) -> float:
+        """The time of one VPU op on a whole register, at peak throughput."""
+        return self.cycle_seconds / self.vector_units
+
+
+# From Google's pages and papers, and JAX's table of chips. A clock rate that is not published follows from the peak.
+_TABLE = (
+    Hardware(
+        Target("v2", bytes_per_second=716e9 / 2, flops_per_second=46e12 / 2),
+        cores=1,
+        clock_hz=0.70e9,
+        vector_units=2,
+        memory_bytes=8e9,
+        vmem_capacity_bytes=0,
+        ici_links=4,
+        ici_bytes_per_second=62e9,
+        devices_per_chip=2,
+        tile_words=2,
+        emulates_f16=True,
+    ),
+    Hardware(
+        Target("v3", bytes_per_second=900e9 / 2, flops_per_second=123e12 / 2),
+        cores=1,
+        clock_hz=_V3_CLOCK_HZ,
+        vector_units=_V3_VECTOR_UNITS,
+        memory_bytes=17.2e9,
+        vmem_capacity_bytes=0,
+        ici_links=4,
+        ici_bytes_per_second=82e9,
+        devices_per_chip=2,
+        tile_words=2,
+        emulates_f16=True,
+    ),
+    Hardware(
+        Target("v4", bytes_per_second=1200e9, flops_per_second=275e12),
+        cores=2,
+        clock_hz=1.05e9,
+        vector_units=2,
+        memory_bytes=34.4e9,
+        vmem_capacity_bytes=128 * _MIB,
+        ici_links=6,
+        ici_bytes_per_second=50e9,
+        emulates_f16=True,
+    ),
+    Hardware(
+        Target("v5e", bytes_per_second=819e9, flops_per_second=197e12),
+        cores=1,
+        clock_hz=1.50e9,
+        vector_units=4,
+        memory_bytes=17.2e9,
+        vmem_capacity_bytes=128 * _MIB,
+        ici_links=4,
+        ici_bytes_per_second=50e9,
+        mxu_speedups=_INTEGER_SPEEDUPS,
+    ),
+    Hardware(
+        Target("v5p", bytes_per_second=2765e9, flops_per_second=459e12),
+        cores=2,
+        clock_hz=1.75e9,
+        vector_units=4,
+        memory_bytes=103e9,
+        vmem_capacity_bytes=64 * _MIB,
+        ici_links=6,
+        ici_bytes_per_second=100e9,
+        mxu_speedups=_INTEGER_SPEEDUPS,
+        vmem_is_shared=False,
+    ),
+    Hardware(
+        Target("v6e", bytes_per_second=1640e9, flops_per_second=918e12, matrix_unit=256),
+        cores=1,
+        clock_hz=1.75e9,
+        vector_units=4,
+        memory_bytes=34.4e9,
+        vmem_capacity_bytes=128 * _MIB,
+        ici_links=4,
+        ici_bytes_per_second=100e9,
+        mxu_speedups=_INTEGER_SPEEDUPS,
+    ),
+    Hardware(
+        Target("v7x", bytes_per_second=7400e9 / 2, flops_per_second=2310e12 / 2, matrix_unit=256),
+        cores=1,
+        clock_hz=2.20e9,
+        vector_units=4,
+        memory_bytes=103e9,
+        vmem_capacity_bytes=64 * _MIB,
+        ici_links=6,
+        ici_bytes_per_second=100e9,
+        mxu_speedups=(("fp8", 2),),
+        devices_per_chip=2,
+    ),
+)
+HARDWARE = {hardware.name: hardware for hardware in _TABLE}
+TARGETS = {hardware.name: hardware.target for hardware in _TABLE}
+V3 = TARGETS["v3"]  # the TPU that the dataset was measured on
 
 
 def target_named(name: str) -> Target:
+    """Look up a TPU generation's target.
+
+    Args:
+        name: A key of `TARGETS`, such as "v5e".
+
+    Returns:
+        The target, at the current revision.
+
+    Raises:
+        InputError: If there is no such TPU.
+    """
     if not isinstance(name, str) or name not in TARGETS:
         raise InputError(f"there is no TPU {name!r}: choose from {', '.join(TARGETS)}")
     return TARGETS[name]
 
 
-def stored_target(described: dict[str, Any]) -> Target:
-    if described["revision"] > REVISION:
-        raise InputError(f"its physics is of revision {described['revision']}, newer than this one; upgrade tpugraphs")
-    return Target(**described)
+def stored_target(fields: dict[str, Any]) -> Target:
+    """Rebuild the target that a run stored.
+
+    Args:
+        fields: The fields of a `Target` by name, as in run.json.
+
+    Returns:
+        A target with the stored figures, which may differ from those of `TARGETS`.
+
+    Raises:
+        InputError: If the run needs a newer revision of the analytical model than this release has.
+    """
+    revision = fields["revision"]
+    if revision > REVISION:
+        raise InputError(f"its analytical model is of revision {revision}, newer than this one; upgrade tpugraphs")
+    return Target(**fields)

@@ -1,4 +1,4 @@
-"""Ways to time a function or a text."""
+"""Helpers that estimate a JAX function, or the text of an HLO module."""
 
 import pytest
 
@@ -42,4 +42,6 @@ def totals(tpu, program, *args):
 
 
 def entry(*lines, header="", before=""):
-    return f"HloModule m{header}\n\n{before}ENTRY main {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+    """The text of an HLO module with these lines in its entry computation."""
+    body = "".join(f"  {line}\n" for line in lines)
+    return f"HloModule m{header}\n\n{before}ENTRY main {{\n{body}}}\n"

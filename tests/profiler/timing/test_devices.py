@@ -6,7 +6,8 @@ import pytest
 import tpugraphs as tg
 from tests.profiler.timing.programs import bf16, entry, f32, graph_of, jax, seconds, totals
 
-jnp, lax = jax.numpy, jax.lax
+jnp = jax.numpy
+lax = jax.lax
 PASS = 4 * 1024**2
 ADD = "add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b)\n}\n"
 
@@ -32,10 +33,10 @@ def split(*axes):
         (1024, "collective-permute(x), source_target_pairs={{0,1},{1,0}}", "", 1),
     ],
 )
-def test_written_collectives(result, instruction, header, sent):
+def test_an_explicit_collective_sends_its_share_over_ici(result, instruction, header, sent):
     lines = "x = f32[1024,1024] parameter(0)", f"ROOT y = f32[{result},1024] {instruction}"
     counts = totals("v5e", entry(*lines, header=header, before=ADD))
-    assert (counts.link_bytes, counts.unknown) == (sent * PASS, 0)
+    assert (counts.ici_bytes, counts.unknown) == (sent * PASS, 0)
 
 
 def test_a_collective_over_unstated_devices_is_unknown():
@@ -52,21 +53,21 @@ def test_a_collective_over_unstated_devices_is_unknown():
         (("d",), ("d",), ("d",), ["all-gather"], 3 / 4),
     ],
 )
-def test_collectives_that_shardings_imply(left, right, result, opcodes, sent):
-    def product(x, w):
+def test_shardings_imply_collectives(left, right, result, opcodes, sent):
+    def matmul(x, w):
         return lax.with_sharding_constraint(x @ w, split(*result))
 
     arguments = f32(1024, 1024, sharding=split(*left)), f32(1024, 1024, sharding=split(*right))
-    assert [exchange.opcode for exchange in graph_of(product, *arguments).program.exchanges] == opcodes
-    assert totals("v5e", product, *arguments).link_bytes == sent * PASS
+    assert [exchange.opcode for exchange in graph_of(matmul, *arguments).program.exchanges] == opcodes
+    assert totals("v5e", matmul, *arguments).ici_bytes == sent * PASS
 
 
 @pytest.mark.parametrize(
     ("function", "sent"),
     [(lambda x: x[::-1], 1), (lambda x: x[:, ::-1], 0), (lambda x: x[:1024], 1), (lambda x: x[:, :512], 0)],
 )
-def test_data_that_moves_along_a_split_dimension_crosses_the_links(function, sent):
-    assert totals("v5e", function, f32(4096, 1024, sharding=split("d"))).link_bytes == sent * PASS
+def test_data_that_moves_along_a_sharded_dimension_crosses_ici(function, sent):
+    assert totals("v5e", function, f32(4096, 1024, sharding=split("d"))).ici_bytes == sent * PASS
 
 
 @pytest.mark.parametrize("function", [lambda x: x, lambda x: x + 1])
@@ -75,12 +76,12 @@ def test_a_gathered_result_is_held_whole(function):
     assert tg.profile(jax.jit(function, out_shardings=split()), tensor).peak_bytes / PASS == pytest.approx(5, abs=0.01)
 
 
-def test_what_an_inner_jit_makes_is_gathered_at_every_trip():
+def test_an_inner_jits_result_is_gathered_in_every_iteration():
     def step(_, x):
         return lax.with_sharding_constraint(x @ jax.jit(jnp.tanh)(x), split("d"))
 
     counts = totals("v5e", lambda x: lax.fori_loop(0, 10, step, x), f32(1024, 1024, sharding=split("d")))
-    assert counts.link_bytes == 10 * 3 / 4 * PASS
+    assert counts.ici_bytes == 10 * 3 / 4 * PASS
 
 
 def test_a_loop_gathers_each_layers_weights_and_holds_only_its_share_of_them():
@@ -88,7 +89,7 @@ def test_a_loop_gathers_each_layers_weights_and_holds_only_its_share_of_them():
         return lax.scan(lambda x, w: (lax.with_sharding_constraint(x @ w, split("d")), None), x, weights)[0]
 
     arguments = f32(4096, 1024, sharding=split("d")), f32(40, 1024, 1024, sharding=split(None, "d"))
-    assert totals("v5e", layers, *arguments).link_bytes == 40 * 3 / 4 * PASS
+    assert totals("v5e", layers, *arguments).ici_bytes == 40 * 3 / 4 * PASS
     assert 11 * PASS < tg.profile(layers, *arguments).peak_bytes < 15 * PASS
 
 
@@ -111,32 +112,33 @@ def test_the_edges_of_a_shard_map_are_no_kernels():
 
     rows = split("d")
     mapped = jax.shard_map(body, mesh=rows.mesh, in_specs=rows.spec, out_specs=rows.spec)
-    whole, share = bf16(4096, 1024, sharding=rows), bf16(1024, 1024)
+    whole = bf16(4096, 1024, sharding=rows)
+    share = bf16(1024, 1024)
     assert seconds("v5e", lambda x, y: mapped(x + 1, y), whole, whole) == pytest.approx(
         seconds("v5e", lambda x, y: body(x + 1, y), share, share)
     )
 
 
-def test_a_mark_of_replication_on_one_device_adds_no_note():
+def test_a_replicated_sharding_on_one_device_changes_no_profile():
     text = """module @layer attributes {mhlo.num_partitions = 1 : i32} {
       func.func public @main(%x: tensor<100x200xf32> MARK) -> tensor<100x200xf32> {
         %y = stablehlo.negate %x : tensor<100x200xf32>
         return %y : tensor<100x200xf32>
       }
     }"""
-    marked, plain = (graph_of(text.replace("MARK", mark)) for mark in ('{mhlo.sharding = "{replicated}"}', ""))
-    assert tg.profile(marked).to_dict() == tg.profile(plain).to_dict()
+    marked, unmarked = (graph_of(text.replace("MARK", mark)) for mark in ('{mhlo.sharding = "{replicated}"}', ""))
+    assert tg.profile(marked).to_dict() == tg.profile(unmarked).to_dict()
 
 
 @pytest.mark.parametrize(
-    ("function", "side", "said"),
+    ("function", "side", "phrase"),
     [
         (lambda x: x + 1, 65_536, "arguments and results alone take 34.4 GB"),
         (lambda x: jax.nn.softmax(jnp.kron(x, x) @ jnp.kron(x, -x)).max(), 512, "As written it does not fit"),
         (lambda x: x + 1, 4096, "This is an estimate"),
     ],
 )
-def test_a_program_that_does_not_fit_is_called_that(function, side, said):
+def test_a_profile_says_when_a_program_does_not_fit_in_hbm(function, side, phrase):
     profile = tg.profile(function, f32(side, side), tpu="v5e")
-    assert said in profile.notes[0]
+    assert phrase in profile.notes[0]
     assert profile.fits == ("does not fit" not in profile.title) == (side == 4096)

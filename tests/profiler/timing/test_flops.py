@@ -13,7 +13,8 @@ from tpugraphs.profiler.timing.rules.windows import taps_on_data
 
 from scripts.timing import against_xla, xla_programs  # isort: skip  # It needs JAX.
 
-jnp, lax = jax.numpy, jax.lax
+jnp = jax.numpy
+lax = jax.lax
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ jnp, lax = jax.numpy, jax.lax
         (lambda x: lax.fori_loop(0, 7, lambda _, y: y * y, x), [f32(5)], 7 * (5 + 2)),
     ],
 )
-def test_values(function, arguments, flops):
+def test_flops_are_counted_on_the_data_alone(function, arguments, flops):
     assert totals("v5e", function, *arguments).flops == pytest.approx(flops)
 
 
@@ -50,7 +51,7 @@ def test_an_op_that_two_kernels_compute_counts_once():
 @pytest.mark.parametrize(
     "name", ["strided", "dilated", "depthwise", "transposed", "attention", "max pooling", "argmax"]
 )
-def test_against_xla(name):
+def test_flops_match_xlas_cost_analysis(name):
     program = xla_programs.FOR_FLOPS[name]
     expected = against_xla.lowered(*program).cost_analysis()["flops"]
     assert against_xla.flops(*program) == pytest.approx(expected, rel=1e-3)
@@ -61,15 +62,15 @@ def test_against_xla(name):
 
 
 @pytest.mark.parametrize("name", ["layer norm", "max pooling", "scatter"])
-def test_a_compiled_module_against_xla(name):
+def test_flops_of_a_compiled_module_match_xlas_cost_analysis(name):
     compiled = against_xla.lowered(*xla_programs.FOR_FLOPS[name]).compile()
     assert against_xla.flops(compiled.as_text()) == pytest.approx(compiled.cost_analysis()["flops"], rel=0.03)
 
 
-def test_taps_on_data_are_those_that_are_counted_one_by_one():
-    for taps, low, high, stride, dilation, spacing in itertools.product(
-        (1, 2, 5), (-1, 0, 4), (0, 3), *[(1, 2, 3)] * 3
-    ):
+def test_taps_on_data_match_a_brute_force_count():
+    steps = (1, 2, 3)
+    cases = itertools.product((1, 2, 5), (-1, 0, 4), (0, 3), steps, steps, steps)
+    for taps, low, high, stride, dilation, spacing in cases:
         data = range(0, 5 * spacing, spacing)
         starts = range(-low, data[-1] + high - (taps - 1) * dilation + 1, stride)
         hits = sum(start + tap * dilation in data for start in starts for tap in range(taps))

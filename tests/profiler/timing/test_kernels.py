@@ -1,4 +1,4 @@
-"""What is fused, by the bytes that pass through the memory of a v3, which keeps nothing on the chip."""
+"""What is fused, by the bytes that pass through the HBM of a v3, which keeps nothing in VMEM."""
 
 import pytest
 
@@ -8,7 +8,8 @@ from tpugraphs.profiler.timing.chips import chip_named
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.estimate import Estimate
 
-jnp, lax = jax.numpy, jax.lax
+jnp = jax.numpy
+lax = jax.lax
 SQUARE = f32(1024, 1024)
 PASS = 4 * 1024**2
 
@@ -18,8 +19,14 @@ def standardised(x):
     return centred * lax.rsqrt(jnp.square(centred).mean(1, keepdims=True))
 
 
+def before_and_after_update(x):
+    y = x + 1
+    return y, y.at[:8].set(0)
+
+
 def moments(gradient, first, second, weights):
-    first, second = 0.9 * first + gradient, 0.9 * second + gradient**2
+    first = 0.9 * first + gradient
+    second = 0.9 * second + gradient**2
     return first, second, weights - first / jnp.sqrt(second)
 
 
@@ -46,12 +53,12 @@ def moments(gradient, first, second, weights):
         (lambda x: x.T + 1, 1, 2, 2),
         (lambda x, w: x.T @ w.T, 2, 2, 1),
         (lambda x: [x + 1] * 2, 1, 2, 2),
-        (lambda x: (y := x + 1, y.at[:8].set(0)), 1, 2, 2),
+        (before_and_after_update, 1, 2, 2),
         (lambda x: jnp.zeros_like(x), 1, 0, 1),
         (lambda x: x.reshape(8, 128, 1024) + 1, 1, 1, 1),
     ],
 )
-def test_passes_over_memory(function, arguments, reads, writes):
+def test_fusion_leaves_the_expected_passes_over_hbm(function, arguments, reads, writes):
     counts = totals("v3", function, *[SQUARE] * arguments)
     assert (counts.read_bytes / PASS, counts.written_bytes / PASS) == pytest.approx((reads, writes), abs=0.02)
 
@@ -63,7 +70,7 @@ def test_a_reduction_over_broadcasts_stores_nothing_and_avoids_the_lanes():
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("int8", 1), ("float8_e4m3fn", 1), ("int4", 0.5)])
-def test_a_layer_of_quantised_weights_is_sliced_and_converted_within_its_product(dtype, size):
+def test_a_layer_of_quantised_weights_is_sliced_and_converted_within_its_matmul(dtype, size):
     def layers(x, weights):
         return lax.scan(lambda x, w: (x @ w.astype(x.dtype), None), x, weights)[0]
 
@@ -71,7 +78,7 @@ def test_a_layer_of_quantised_weights_is_sliced_and_converted_within_its_product
     assert counts.read_bytes == pytest.approx(6 * (size * 1024**2 + 2 * 8 * 1024), rel=1e-3)
 
 
-def test_a_broadcast_that_a_loop_only_hands_on_is_never_stored():
+def test_a_loop_invariant_broadcast_is_never_stored():
     def masked(x, row):
         mask = jnp.broadcast_to(row, x.shape)
         return lax.fori_loop(0, 5, lambda _, x: x * mask, x)
@@ -81,9 +88,11 @@ def test_a_broadcast_that_a_loop_only_hands_on_is_never_stored():
 
 
 @pytest.mark.parametrize(("tpu", "rows", "stays"), [("v5e", 1024, True), ("v5e", 32_768, False), ("v5p", 1024, False)])
-def test_what_fits_stays_on_the_chip_between_kernels(tpu, rows, stays):
+def test_an_intermediate_that_fits_stays_in_vmem_between_kernels(tpu, rows, stays):
     counts = totals(tpu, lambda x, w, v: jnp.tanh(x @ w) @ v, f32(rows, 1024), SQUARE, SQUARE)
-    assert (counts.near_bytes, counts.written_bytes) == (2 * 4096 * rows * stays, 4096 * rows * (2 - stays))
+    tensor_bytes = 4096 * rows
+    expected = (2 * tensor_bytes, tensor_bytes) if stays else (0, 2 * tensor_bytes)
+    assert (counts.near_bytes, counts.written_bytes) == expected
 
 
 @pytest.mark.parametrize(("donated", "copies"), [((), 1), (0, 0)])
@@ -102,12 +111,12 @@ def test_an_argument_is_updated_in_place_only_if_it_is_donated(donated, copies):
         lambda x: lax.cond(x[0, 0] > 0, lambda x: x.at[0].set(0), lambda x: x.at[1].set(0), x),
     ],
 )
-def test_so_is_one_within_a_loop_or_a_branch(function, donated):
+def test_an_argument_updated_in_a_loop_or_a_branch_is_copied_unless_donated(function, donated):
     counts = totals("v3", jax.jit(function, donate_argnums=donated), SQUARE)
     assert counts.written_bytes / PASS == pytest.approx(int(donated != 0), abs=0.01)
 
 
-def test_what_is_updated_in_place_and_returned_reaches_memory():
+def test_a_result_that_is_updated_in_place_is_written_to_hbm():
     assert totals("v5e", lambda x: jnp.tanh(x).at[0].set(0), SQUARE).written_bytes >= PASS
 
 
@@ -121,7 +130,7 @@ def test_layout_constraints_cost_what_their_config_does():
     configs = list(map(graph.config, range(0, 40, 8)))
     expected = [Estimate.of(graph, config, chip_named("v3")).seconds for config in configs]
     assert max(expected) > 1.1 * expected[0]
-    assert [seconds("v3", tg.xla.apply(network, it), *arguments) for it in configs] == pytest.approx(expected)
+    assert [seconds("v3", tg.xla.apply(network, config), *arguments) for config in configs] == pytest.approx(expected)
 
 
 COMPILED = entry(
@@ -143,8 +152,14 @@ def test_a_compiled_module_keeps_its_kernels_and_its_memory_spaces():
 
 
 def test_tiles_on_the_arguments_and_the_result_do_not_make_a_module_compiled():
-    plain, tiled = "f32[1024,1024]{1,0}", "f32[1024,1024]{1,0:T(8,128)}"
-    lines = f"x = {tiled} parameter(0)", f"y = {plain} negate(x)", f"z = {plain} abs(y)", f"ROOT r = {tiled} tanh(z)"
+    untiled = "f32[1024,1024]{1,0}"
+    tiled = "f32[1024,1024]{1,0:T(8,128)}"
+    lines = (
+        f"x = {tiled} parameter(0)",
+        f"y = {untiled} negate(x)",
+        f"z = {untiled} abs(y)",
+        f"ROOT r = {tiled} tanh(z)",
+    )
     assert totals("v3", entry(*lines)).written_bytes == PASS
 
 

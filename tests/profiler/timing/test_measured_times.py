@@ -1,4 +1,4 @@
-"""The shipped rates against times measured on TPUs. They were fitted to most, so this guards and does not judge."""
+"""The shipped rates against times measured on TPUs. They were fitted to most, so this only catches regressions."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,12 @@ import pytest
 pytest.importorskip("jax", reason='needs pip install ".[jax]"')
 
 import tpugraphs as tg
-from scripts.timing import judging, sources
+from scripts.timing import evaluation, sources
 from scripts.timing.whole_programs import PROGRAMS
 from tpugraphs.profiler.timing.chips import chip_named
 
 
-def test_whole_programs_on_v6e():
+def test_whole_programs_on_v6e_are_estimated_near_their_measured_times():
     ratios = np.array(
         [1e3 * tg.profile(function, *args, tpu="v6e").seconds / ms for ms, function, args in PROGRAMS.values()]
     )
@@ -27,7 +27,7 @@ def measured(real_data):
 
 
 @pytest.mark.parametrize(
-    ("table", "chip", "every", "most"),
+    ("table", "chip", "every", "max_factor"),
     [
         (sources.SWEEPS, "v4", 97, 1.15),
         (sources.SMALL, "v5e", 5, 1.15),
@@ -36,7 +36,8 @@ def measured(real_data):
         (sources.DATASET, "v3", 1, 1.1),
     ],
 )
-def test_the_tables_of_times(measured, table, chip, every, most):
-    rows = list(map(judging.counted, [it for it in measured if (it.table, it.chip) == (table, chip)][::every]))
-    seconds = judging.estimates(rows, {row.kind: {chip: chip_named(chip).rates} for row in rows})
-    assert judging.median(rows, judging.factors(rows, seconds)) < most
+def test_each_table_of_measured_times_has_a_small_median_error(measured, table, chip, every, max_factor):
+    chosen = [source for source in measured if (source.table, source.chip) == (table, chip)]
+    rows = [evaluation.count_source(source) for source in chosen[::every]]
+    seconds = evaluation.estimates(rows, {row.fold: {chip: chip_named(chip).rates} for row in rows})
+    assert evaluation.median(rows, evaluation.factors(rows, seconds)) < max_factor

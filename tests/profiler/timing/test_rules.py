@@ -1,13 +1,19 @@
+import doctest
+import re
+import textwrap
+
 import pytest
 
 import tpugraphs as tg
 from tests.profiler.timing.programs import array, bf16, entry, f32, graph_of, jax, s32, seconds, totals
 from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.opcodes import ELEMENT_BITS, NEWER_ELEMENTWISE, OPCODES
-from tpugraphs.profiler.timing.counts import RULES
+from tpugraphs.profiler.timing import rules
+from tpugraphs.profiler.timing.rules.registry import RULES
 
-jnp, lax = jax.numpy, jax.lax
-# The rows of a product of two squares of 1,024, through a matrix unit of 128.
+jnp = jax.numpy
+lax = jax.lax
+# The MXU rows of a matmul of two squares of 1,024, on an MXU of 128.
 ROWS = 8 * 8 * 1024
 
 
@@ -27,7 +33,7 @@ ROWS = 8 * 8 * 1024
         ("v7x", ("float8_e4m3fn", "float8_e5m2"), "default", 1 / 8),
     ],
 )
-def test_passes_of_the_matrix_unit(tpu, types, precision, passes):
+def test_mxu_passes_follow_from_the_types_and_the_precision(tpu, types, precision, passes):
     """A pass of v6e or v7x covers four times the square."""
     wide = "int32" if types[0].startswith("int") else "float32"
     operands = (array(name, 1024, 1024) for name in types)
@@ -46,30 +52,30 @@ def test_passes_of_the_matrix_unit(tpu, types, precision, passes):
         ((4096, 2, 2), (4096, 2, 2), 0),
     ],
 )
-def test_thin_products(left, right, rows):
+def test_a_thin_matmul_fills_whole_squares_or_runs_on_the_vpu(left, right, rows):
     counts = totals("v5e", jnp.matmul, bf16(*left), bf16(*right))
     assert (counts.rows, counts.vector > 0) == (rows, not rows)
 
 
 @pytest.mark.parametrize(("rows", "passes"), [(4096, 1), (8192, 8192 / 1672.2)])
-def test_operands_are_read_again_unless_one_stays_on_the_chip(rows, passes):
+def test_matmul_operands_are_read_again_unless_one_fits_in_vmem(rows, passes):
     counts = totals("v6e", jnp.matmul, bf16(rows, 8192), bf16(8192, 8192))
     assert counts.read_bytes == pytest.approx(passes * 2 * 8192 * (rows + 8192), rel=1e-3)
 
 
-def test_a_batch_of_products_of_vectors_is_a_multiply_and_a_sum():
+def test_a_batched_dot_of_vectors_is_a_multiply_and_a_sum():
     arguments = f32(32, 512, 128), f32(32, 512, 128)
-    product = seconds("v5e", lambda a, b: jnp.einsum("hsd,hsd->hs", a, b), *arguments)
-    assert product == pytest.approx(seconds("v5e", lambda a, b: (a * b).sum(2), *arguments), rel=0.01)
+    einsum = seconds("v5e", lambda a, b: jnp.einsum("hsd,hsd->hs", a, b), *arguments)
+    assert einsum == pytest.approx(seconds("v5e", lambda a, b: (a * b).sum(2), *arguments), rel=0.01)
 
 
-def test_a_ragged_product_and_its_gradient_multiply_each_row_once():
+def test_a_ragged_dot_and_its_gradient_multiply_each_row_once():
     arguments = bf16(1024, 1024), bf16(4, 1024, 1024), s32(4)
     gradient = jax.grad(lambda *arguments: lax.ragged_dot(*arguments).astype("float32").sum(), (0, 1))
-    assert [totals("v5e", it, *arguments).rows for it in (lax.ragged_dot, gradient)] == [ROWS, 2 * ROWS]
+    assert [totals("v5e", function, *arguments).rows for function in (lax.ragged_dot, gradient)] == [ROWS, 2 * ROWS]
 
 
-def test_a_ragged_product_of_few_rows_reads_as_many_matrices():
+def test_a_ragged_dot_of_few_rows_reads_as_many_matrices():
     counts = totals("v5e", lax.ragged_dot, bf16(8, 1024), bf16(256, 1024, 1024), s32(256))
     assert counts.read_bytes == pytest.approx(8 * 2 * 1024**2, rel=0.01)
 
@@ -101,8 +107,9 @@ def test_pooling_takes_a_step_for_each_element_of_its_window():
     def pool(window):
         return lambda x: lax.reduce_window(x, -jnp.inf, lax.max, window, (1,) * 4, "SAME")
 
-    images, registers = f32(8, 16, 16, 128), 256
-    across_images, across_lanes = (totals("v3", pool(it), images) for it in ((3, 3, 1, 1), (1, 1, 1, 5)))
+    images = f32(8, 16, 16, 128)
+    registers = 256
+    across_images, across_lanes = (totals("v3", pool(window), images) for window in ((3, 3, 1, 1), (1, 1, 1, 5)))
     assert (across_images.vector, across_images.shuffles) == (9 * registers, 0)
     assert across_lanes.shuffles == 5 * registers
 
@@ -131,7 +138,7 @@ def test_a_gather_reads_only_its_rows():
     assert (counts.read_bytes, counts.fetches) == (pytest.approx(1024 * 1024, rel=0.02), 4 * 1024)
 
 
-def test_a_convolution_reverses_its_kernel_for_nothing():
+def test_a_convolution_reverses_its_kernel_for_free():
     def loss(x, w):
         return jnp.square(lax.conv(x, w, (1, 1), "SAME")).sum()
 
@@ -194,10 +201,21 @@ def test_an_npz_gets_the_warning_that_its_profile_gives(model, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name, bits in ELEMENT_BITS.items() if bits and name != "invalid"])
-def test_each_type_has_its_size(name):
+def test_each_element_type_is_written_at_its_size(name):
     text = entry(f"a = {name}[1024,1024] parameter(0)", f"ROOT b = {name}[1024,1024] copy(a)")
     assert totals("v5e", text).written_bytes == 1024**2 * ELEMENT_BITS[name] / 8
     assert graph_of(text).program.origins[0].details.element_type == name
+
+
+def test_the_rule_in_the_guide_passes_the_test_in_the_guide(monkeypatch):
+    monkeypatch.setitem(RULES, "cholesky", RULES["unknown"])  # It is removed again after the test.
+    namespace = {"entry": entry, "totals": totals}
+    for example in doctest.DocTestParser().get_examples(rules.__doc__):
+        if example.source.startswith(("from ", "@register_rule")):
+            exec(example.source, namespace)
+    source, name = re.search(r"^( *def (test_\w+).*?)\n\n", rules.__doc__, re.MULTILINE | re.DOTALL).groups()
+    exec(textwrap.dedent(source), namespace)
+    namespace[name]()
 
 
 def test_only_ops_that_hide_their_work_have_no_rule():
@@ -216,7 +234,7 @@ def test_only_ops_that_hide_their_work_have_no_rule():
         ("v3", f32(*[2] * 16), 64),
     ],
 )
-def test_each_chip_has_its_tiles(tpu, tensor, padded):
+def test_padding_follows_each_chips_tiles(tpu, tensor, padded):
     assert totals(tpu, lambda x: x + x, tensor).read_bytes == padded * tensor.size * tensor.dtype.itemsize
 
 

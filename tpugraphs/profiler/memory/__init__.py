@@ -1,1 +1,10 @@
-"""How much HBM a program needs: a schedule of its steps, the liveness of its buffers, and their peak."""
+"""The memory model, which estimates how much HBM a program needs on one device.
+
+It starts from the kernels of the timing model, schedules them, finds when each value is live, and takes the peak.
+Read `peak.py` first.
+
+- `peak.py`: `estimate_memory`, the size of each value, and the nesting of loops and branches.
+- `steps.py`: each computation as steps that read and write values.
+- `scheduling.py`: an order of those steps that holds little memory.
+- `liveness.py`: the live range of each value, which values share a buffer, and which are live at the peak.
+"""

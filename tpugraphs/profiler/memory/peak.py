@@ -1,8 +1,8 @@
-"""How much of a device's memory a program needs.
+"""The peak HBM use of a program on one device.
 
 Arguments and results have their buffers for the whole run, and a donated argument shares one with a result of its size.
 Any other value is held from the step that writes it to the last that reads it, in one of those buffers if it is idle.
-A loop's body is such a program too, with the loop's state for its donated arguments.
+A loop's body is such a program too, with the loop's state as its donated arguments.
 """
 
 from collections import defaultdict
@@ -10,68 +10,84 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs.profiler.memory.liveness import Held, held_by
-from tpugraphs.profiler.memory.scheduling import order_of
-from tpugraphs.profiler.memory.steps import Computation, computations_of
-from tpugraphs.profiler.timing.counts import NO_COPY, Counts
+from tpugraphs.profiler.memory.liveness import PeakValues, values_at_peak
+from tpugraphs.profiler.memory.scheduling import schedule_for_memory
+from tpugraphs.profiler.memory.steps import Computation, running_computations
+from tpugraphs.profiler.timing.counts import NO_COPY, STILL_NEEDED, Counts
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
-from tpugraphs.profiler.timing.lowering.layouts import KEPT
 
-# In place of the step during which a copy is held.
-_UNREAD, _RETURNED = -1, -2
+# In place of the step during which a copy is held: nothing reads it, or it is a result.
+_UNREAD = -1
+_RETURNED = -2
+# In `Nesting.callers`, for the entry computation.
+_NO_CALLER = -1
 
 
 class Memory(NamedTuple):
-    """In bytes, with padding."""
+    """The HBM that a program needs. All sizes are in bytes, with padding.
 
-    least: float  # the arguments and the results, which no order of the kernels can make smaller
-    peak: float  # with the constants, and all that is stored between kernels
-    nodes: np.ndarray  # that make the buffers which are held at the peak, the largest first
-    bytes: np.ndarray  # of each of those. They add up to the peak
+    Attributes:
+        lower_bound: The size of the arguments and results, which no order of the kernels can reduce.
+        peak: The most that is held at once, including constants and all that is stored between kernels.
+        nodes: (buffers,) the node that makes each buffer that is held at the peak, the largest first.
+        bytes: (buffers,) the size of each of those. They add up to the peak.
+    """
+
+    least: float
+    peak: float
+    nodes: np.ndarray
+    bytes: np.ndarray
 
     def unpadded_peak(self, kernels: Kernels) -> float:
-        """The data in the buffers that are held at the peak."""
-        return float(np.minimum(self.bytes, kernels.ops.of_arrays("data_bytes")[self.nodes]).sum())
+        """Return the bytes of data, without padding, in the buffers that are held at the peak.
+
+        Args:
+            kernels: The program that this estimate was made for.
+
+        Returns:
+            A size no larger than `peak`.
+        """
+        return float(np.minimum(self.bytes, kernels.ops.array_attribute("data_bytes")[self.nodes]).sum())
 
 
 def memory_of(kernels: Kernels) -> Memory:
-    dataflow, copies = kernels.dataflow, _Copies.of(kernels)
-    # A value goes by its node's number, and the copies follow.
-    nodes, sizes = np.r_[np.arange(len(dataflow)), copies.node], np.r_[_sizes(kernels), copies.bytes]
-    size, during = sizes.tolist(), defaultdict[int, list[int]](list)
-    for value, step in enumerate(copies.step.tolist(), len(dataflow)):
-        during[step].append(value)
-    copy_of = {nodes.item(value): value for value in during[_RETURNED]}
+    """Estimate the HBM that a program needs.
 
-    def total(values: list[int]) -> float:
-        return sum(size[value] for value in values)
+    Args:
+        kernels: The lowered program. A compiled module runs in its own schedule, and any other is scheduled to hold
+            little.
 
-    # By their caller, or -1 for the program itself. A computation comes before its caller's.
-    called: dict[int, Held] = defaultdict(lambda: Held([], []))
-    for number, computation in sorted(computations_of(kernels).items()):
-        computation.results = [copy_of.get(value, value) for value in computation.results]
-        for node in computation.steps.keys() & called.keys():
-            during[node] += called[node].passing
-        order = _as_scheduled(computation, dataflow) if dataflow.is_compiled else order_of(computation, size)
-        held, caller = held_by(computation, order, size, during), dataflow.nesting.callers.item(number)
-        called[caller] = max(held, called[caller], key=lambda it: total(it.passing) + total(it.fixed) * (caller < 0))
+    Returns:
+        The peak, and the buffers that make it up.
+    """
+    dataflow = kernels.dataflow
+    copies = _CopyBuffers.of(kernels)
+    # A value is numbered as its node, and the copies follow the last node.
+    node_by_value = np.r_[np.arange(len(dataflow)), copies.node]
+    bytes_by_value = np.r_[_hbm_bytes_by_node(kernels), copies.bytes]
+    size = bytes_by_value.tolist()
 
-    fixed, passing = called[-1]
+    permanent, temporary = _program_peak(kernels, copies, size)
     constants = np.flatnonzero(dataflow.is_one_of("constant") & (dataflow.elements > 1) & (dataflow.runs > 0)).tolist()
-    values = sorted((it for it in fixed + constants + passing if size[it]), key=size.__getitem__, reverse=True)
-    return Memory(float(total(fixed)), float(total(values)), nodes[values], sizes[values])
+    values = [value for value in permanent + constants + temporary if size[value]]
+    values.sort(key=size.__getitem__, reverse=True)
+    return Memory(
+        least=float(sum(size[value] for value in permanent)),
+        peak=float(sum(size[value] for value in values)),
+        nodes=node_by_value[values],
+        bytes=bytes_by_value[values],
+    )
 
 
-def _as_scheduled(computation: Computation, dataflow: DataflowGraph) -> list[int]:
-    origins = dataflow.program.origins or ()
-    return sorted(computation.steps, key=lambda node: (origins[node].turn, node))
+class _CopyBuffers(NamedTuple):
+    """The extra buffers of copies into other layouts, and of copies of arguments that are returned.
 
-
-class _Copies(NamedTuple):
-    """The copies of arguments that are returned, and those into other layouts.
-
-    One of the latter is held while one kernel runs: the one that pays for it, or else its first reader.
+    Attributes:
+        node: (copies,) the node that each copy is charged to.
+        bytes: (copies,) its size.
+        step: (copies,) the one kernel during which it is held: the one that it is charged to, or else its first
+            reader. It may also be _UNREAD or _RETURNED.
     """
 
     node: np.ndarray
@@ -79,41 +95,91 @@ class _Copies(NamedTuple):
     step: np.ndarray
 
     @classmethod
-    def of(cls, kernels: Kernels) -> "_Copies":
-        dataflow, work, (members, crossings) = kernels.dataflow, kernels.work, kernels.fused
+    def of(cls, kernels: Kernels) -> "_CopyBuffers":
+        dataflow = kernels.dataflow
+        work = kernels.work
+        members, kernel_io = kernels.fused
         step = np.full(len(dataflow), _UNREAD)
-        step[crossings.read[::-1]] = members.leads[crossings.reader[::-1]]
+        # In reverse, so that the first reader is assigned last.
+        step[kernel_io.read[::-1]] = members.leads[kernel_io.reader[::-1]]
         step[members.node] = members.leads[members.kernel]
-        # A result has a buffer already, and so has what an update writes.
-        is_extra = ~np.isin(work.cause, (NO_COPY, KEPT)) & ~np.isin(work.node, dataflow.results)
-        turned, results = work.node[is_extra], dataflow.value[dataflow.results]
+
+        # A result has a buffer already, and so has the output of an update.
+        needs_buffer = ~np.isin(work.cause, (NO_COPY, STILL_NEEDED)) & ~np.isin(work.node, dataflow.results)
+        relaid = work.node[needs_buffer]
+        relaid_bytes = Counts(*work.counts[needs_buffer].T).written_bytes
+        results = dataflow.value[dataflow.results]
         returned = np.unique(results[dataflow.is_kept[results] & (not dataflow.is_compiled)])
         return cls(
-            np.r_[turned, returned],
-            np.r_[Counts(*work.counts[is_extra].T).written_bytes, kernels.ops.of_arrays("bytes")[returned]],
-            np.r_[step[dataflow.value[turned]], np.full(len(returned), _RETURNED)],
+            node=np.r_[relaid, returned],
+            bytes=np.r_[relaid_bytes, kernels.ops.array_attribute("bytes")[returned]],
+            step=np.r_[step[dataflow.value[relaid]], np.full(len(returned), _RETURNED)],
         )
 
 
-def _sizes(kernels: Kernels) -> np.ndarray:
-    """The bytes that each node takes of the main memory, if it is stored."""
-    dataflow, ops, nodes = kernels.dataflow, kernels.ops, np.arange(len(kernels.dataflow))
-    stated = np.array([(it.tuple_bytes, it.memory_space, len(it.tile)) for it in dataflow.details])
-    in_tuples, spaces, tile_ranks = stated[dataflow.detail].T
-    size = ops.of_arrays("bytes").copy()
+def _program_peak(kernels: Kernels, copies: _CopyBuffers, size: list[float]) -> PeakValues:
+    """Find the peak of each computation, innermost first, and hold it during the step that calls the computation."""
+    dataflow = kernels.dataflow
+    scratch: dict[int, list[int]] = defaultdict(list)
+    returned_copy = {}
+    for value, (node, step) in enumerate(zip(copies.node.tolist(), copies.step.tolist(), strict=True), len(dataflow)):
+        if step == _RETURNED:
+            returned_copy[node] = value
+        else:
+            scratch[step].append(value)
+
+    def added_bytes(peak: PeakValues, caller: int) -> float:
+        # The arguments and results of a called computation are values of its caller.
+        total = sum(size[value] for value in peak.temporary)
+        return total + sum(size[value] for value in peak.permanent) if caller == _NO_CALLER else total
+
+    peak_by_caller: dict[int, PeakValues] = {}
+    for number, computation in sorted(running_computations(kernels).items()):
+        computation.results = [returned_copy.get(value, value) for value in computation.results]
+        for node in computation.steps.keys() & peak_by_caller.keys():
+            scratch[node] += peak_by_caller[node].temporary
+        if dataflow.is_compiled:
+            order = _compiled_schedule(computation, dataflow)
+        else:
+            order = schedule_for_memory(computation, size)
+        peak = values_at_peak(computation, order, size, scratch)
+        # The branches of a conditional, and a loop's condition and body, run one at a time.
+        caller = dataflow.nesting.callers.item(number)
+        if caller not in peak_by_caller or added_bytes(peak, caller) >= added_bytes(peak_by_caller[caller], caller):
+            peak_by_caller[caller] = peak
+    return peak_by_caller.get(_NO_CALLER, PeakValues([], []))
+
+
+def _compiled_schedule(computation: Computation, dataflow: DataflowGraph) -> list[int]:
+    origins = dataflow.program.origins or ()
+    return sorted(computation.steps, key=lambda node: (origins[node].turn, node))
+
+
+def _hbm_bytes_by_node(kernels: Kernels) -> np.ndarray:
+    """Return the (nodes,) bytes that each node takes of HBM, if it is stored."""
+    dataflow = kernels.dataflow
+    stated = np.array([(details.tuple_bytes, details.memory_space, len(details.tile)) for details in dataflow.details])
+    tuple_bytes, memory_space, tile_rank = stated[dataflow.details_index].T
+    size = kernels.ops.array_attribute("bytes").copy()
     if dataflow.is_compiled:
-        # What has no tiles is not padded. A value that is copied between memories has a node in each.
-        is_main = (spaces == 0) & (size > 0) & (dataflow.fusion == nodes)
-        size = np.where(tile_ranks > 0, size, ops.of_arrays("data_bytes"))
-        size *= np.isin(nodes, dataflow.value[dataflow.stands_for[is_main]])
-    # The elements of a tuple are nodes of their own, unless it is only given or returned whole.
-    size += in_tuples * (~dataflow.is_opened & ~dataflow.is_one_of("tuple") & (dataflow.is_root | dataflow.is_argument))
-    # A weight that is gathered for a product has its whole shape here, but is held in shares. Any other
-    # tensor that is gathered is held whole.
-    for exchange in dataflow.program.exchanges:
-        if exchange.opcode == "all-gather" and dataflow.is_argument[exchange.node]:
-            size[exchange.node] = min(size[exchange.node], exchange.bytes)
-        elif exchange.opcode == "all-gather":
-            value = dataflow.value[dataflow.stands_for[exchange.node]]
-            size[value] = max(size[value], exchange.bytes * exchange.devices)
+        # A value that is copied between memories has a node in each, and takes HBM if any of those does.
+        in_hbm = (memory_space == 0) & (size > 0) & (dataflow.fusion == np.arange(len(dataflow)))
+        # An array without tiles is not padded.
+        size = np.where(tile_rank > 0, size, kernels.ops.array_attribute("data_bytes"))
+        size *= dataflow.mask_of(dataflow.value[dataflow.stands_for[in_hbm]])
+
+    # The elements of a tuple are nodes of their own, unless it is only passed in or returned whole.
+    is_whole_tuple = ~dataflow.is_unpacked & ~dataflow.is_one_of("tuple") & (dataflow.is_root | dataflow.is_argument)
+    size += tuple_bytes * is_whole_tuple
+
+    for collective in dataflow.program.exchanges:
+        if collective.opcode != "all-gather":
+            continue
+        if dataflow.is_argument[collective.node]:
+            # A weight that is gathered for a matmul has its whole shape here, but is held in shards.
+            size[collective.node] = min(size[collective.node], collective.bytes)
+        else:
+            # Any other tensor that is gathered is held whole.
+            value = dataflow.value[dataflow.stands_for[collective.node]]
+            size[value] = max(size[value], collective.bytes * collective.devices)
     return size

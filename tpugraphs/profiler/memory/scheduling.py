@@ -1,71 +1,93 @@
-"""An order of a computation's steps that holds little memory, as the compiler looks for one."""
+"""Scheduling: an order of a computation's steps that holds little memory, such as the compiler looks for."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from tpugraphs.profiler.memory.steps import Computation
 
-# A step that adds less than this share of the largest value adds nothing. No large step then waits for a scalar.
-_NEGLIGIBLE = 1e-3
+# A step that adds less than this share of the largest value counts as free, so no large step waits for a scalar.
+_NEGLIGIBLE_SHARE = 1e-3
 
 
-def order_of(computation: Computation, size: Sequence[float]) -> list[int]:
-    """Each step is put off until its result is needed, unless it frees as much as it takes, as an update does."""
-    steps, schedule = computation.steps, _Schedule(computation, size)
-    awaited = {earlier for step in steps.values() for earlier in step.after}
-    for node in sorted(steps, key=lambda node: (node in awaited, node)):
-        schedule.reach(node)
-    return list(schedule.done)
+def schedule_for_memory(computation: Computation, size: Sequence[float]) -> list[int]:
+    """Order the steps of a computation, depth first.
+
+    Each step is put off until its result is needed, unless it frees as much as it allocates, as an update does.
+
+    Args:
+        computation: The steps, arguments and results.
+        size: The bytes of each value.
+
+    Returns:
+        The nodes of all the steps, in the order in which they run.
+    """
+    scheduler = _MemoryScheduler(computation, size)
+    has_dependents = {dependency for step in computation.steps.values() for dependency in step.dependencies}
+    for node in sorted(computation.steps, key=lambda node: (node in has_dependents, node)):
+        scheduler.run_with_dependencies(node)
+    return list(scheduler.scheduled)
 
 
-class _Schedule:
+class _MemoryScheduler:
+    """A schedule in the making. `scheduled` holds the steps so far, as an ordered set."""
+
     def __init__(self, computation: Computation, size: Sequence[float]) -> None:
-        self.done: dict[int, None] = {}
-        self._steps, self._size = computation.steps, size
-        self._held = {*computation.kept, *computation.donated, *computation.results}
-        self._readers: dict[int, set[int]] = defaultdict(set)  # of each value that can be freed: those yet to run
-        self._followers: dict[int, list[int]] = defaultdict(list)
-        self._waits = {node: len(step.after) for node, step in self._steps.items()}
-        self._depth = dict.fromkeys(self._steps, 0)  # the longest chain of steps before each
+        self.scheduled: dict[int, None] = {}
+        self._steps = computation.steps
+        self._size = size
+        self._never_freed = {*computation.undonated, *computation.donated, *computation.results}
+        # For each value that can be freed, the readers that have yet to run.
+        self._pending_readers: dict[int, set[int]] = defaultdict(set)
+        self._dependents: dict[int, list[int]] = defaultdict(list)
+        self._unmet_dependencies = {node: len(step.dependencies) for node, step in self._steps.items()}
+        # The length of the longest chain of steps before each.
+        self._depth = dict.fromkeys(self._steps, 0)
         for node, step in sorted(self._steps.items()):
-            for value in step.reads - self._held:
-                self._readers[value].add(node)
-            for earlier in step.after:
-                self._followers[earlier].append(node)
-                self._depth[node] = max(self._depth[node], self._depth[earlier] + 1)
-        self._negligible = _NEGLIGIBLE * max((size[value] for value in self._readers), default=0)
-        self._run_if_free(sorted(self._steps, reverse=True))
+            for value in step.reads - self._never_freed:
+                self._pending_readers[value].add(node)
+            for dependency in step.dependencies:
+                self._dependents[dependency].append(node)
+                self._depth[node] = max(self._depth[node], self._depth[dependency] + 1)
+        self._negligible_bytes = _NEGLIGIBLE_SHARE * max((size[value] for value in self._pending_readers), default=0)
+        self._run_free_steps(sorted(self._steps, reverse=True))
 
-    def reach(self, target: int) -> None:
-        """Run a step after all that it waits for, the longest chain first. A circle of steps is run as it is met."""
-        stack, opened = [target], set[int]()
+    def run_with_dependencies(self, target: int) -> None:
+        """Run a step after all that it depends on, the longest chain first. A cycle of steps is run as it is met."""
+        stack = [target]
+        expanded: set[int] = set()
         while stack:
-            if (node := stack[-1]) in self.done:
+            node = stack[-1]
+            if node in self.scheduled:
                 stack.pop()
-            elif node in opened:
-                self._run_if_free(self._run(stack.pop()))
+            elif node in expanded:
+                self._run_free_steps(self._run(stack.pop()))
             else:
-                opened.add(node)
-                stack += sorted(self._steps[node].after - opened, key=lambda it: (self._depth[it], -it))
+                expanded.add(node)
+                dependencies = self._steps[node].dependencies - expanded
+                stack += sorted(dependencies, key=lambda dependency: (self._depth[dependency], -dependency))
 
-    def _run_if_free(self, nodes: list[int]) -> None:
-        while nodes:
-            if (node := nodes.pop()) not in self.done and not self._waits[node] and self._is_free(node):
-                nodes += self._run(node)
+    def _run_free_steps(self, candidates: list[int]) -> None:
+        """Run each candidate that is ready and adds no memory, and then likewise the steps that it affects."""
+        while candidates:
+            node = candidates.pop()
+            if node not in self.scheduled and not self._unmet_dependencies[node] and self._adds_no_memory(node):
+                candidates += self._run(node)
 
     def _run(self, node: int) -> list[int]:
-        """Gives the steps that wait for one less, or are now a value's last reader."""
-        self.done[node] = None
-        changed = list(self._followers[node])
-        for follower in changed:
-            self._waits[follower] -= 1
-        for value in self._steps[node].reads - self._held:
-            self._readers[value].remove(node)
-            if len(self._readers[value]) == 1:
-                changed += self._readers[value]
-        return changed
+        """Schedule a step, and return those that it affects: its dependents, and the new last readers of its inputs."""
+        self.scheduled[node] = None
+        affected = list(self._dependents[node])
+        for dependent in affected:
+            self._unmet_dependencies[dependent] -= 1
+        for value in self._steps[node].reads - self._never_freed:
+            readers = self._pending_readers[value]
+            readers.remove(node)
+            if len(readers) == 1:
+                affected += readers
+        return affected
 
-    def _is_free(self, node: int) -> bool:
+    def _adds_no_memory(self, node: int) -> bool:
         step = self._steps[node]
-        freed = sum(self._size[value] for value in step.reads if len(self._readers[value]) == 1)
-        return sum(self._size[value] for value in step.writes if value not in self._held) <= freed + self._negligible
+        freed = sum(self._size[value] for value in step.reads if len(self._pending_readers[value]) == 1)
+        allocated = sum(self._size[value] for value in step.writes if value not in self._never_freed)
+        return allocated <= freed + self._negligible_bytes

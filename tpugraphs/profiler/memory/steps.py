@@ -1,179 +1,229 @@
-"""Each computation as steps that read and write stored values: its kernels, and its loops, branches and barriers."""
+"""Each computation as steps that read and write stored values. A step is a kernel, a loop, a branch or a barrier."""
 
+import itertools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tpugraphs._base.arrays import followed
-from tpugraphs.profiler.timing.counts import Role
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
+from tpugraphs.profiler.timing.rules.registry import Role
 
 _BARRIERS = ("opt-barrier", "add-dependency", "domain")
+# These fuse like elementwise ops or reductions, but write an element to another position than they read it from.
 _REARRANGING = ("concatenate", "copy", "pad", "reduce-window", "reverse", "transpose")
 _IN_PLACE = ("all-reduce", "all-reduce-start", "sort")
 
 
 @dataclass
 class Step:
-    """Values and steps go by the numbers of their nodes."""
+    """One step of a computation. Values and steps are both identified by the numbers of their nodes.
 
-    after: set[int] = field(default_factory=set)  # the steps that it waits for
+    Attributes:
+        dependencies: The steps that must run before it.
+        reads: The values that it reads.
+        writes: The values that it allocates and writes.
+        may_overwrite: The values whose buffers it may reuse for its outputs, if nothing reads them later.
+    """
+
+    dependencies: set[int] = field(default_factory=set)
     reads: set[int] = field(default_factory=set)
     writes: list[int] = field(default_factory=list)
-    overwrites: set[int] = field(default_factory=set)  # what it may write over, if nothing reads that later
+    may_overwrite: set[int] = field(default_factory=set)
 
 
 @dataclass
 class Computation:
+    """The program itself, or the body, condition or branch of some control flow in it.
+
+    Attributes:
+        steps: The steps, by node.
+        undonated: The arguments that it must leave as they are.
+        donated: The arguments whose buffers it may reuse.
+        results: The values that it returns. One that is returned twice is listed twice.
+    """
+
     steps: dict[int, Step] = field(default_factory=lambda: defaultdict(Step))
-    kept: list[int] = field(default_factory=list)  # the arguments that it must leave as they are
-    donated: list[int] = field(default_factory=list)  # the other arguments
-    results: list[int] = field(default_factory=list)  # a value that is returned twice is listed twice
+    undonated: list[int] = field(default_factory=list)
+    donated: list[int] = field(default_factory=list)
+    results: list[int] = field(default_factory=list)
 
 
-def computations_of(kernels: Kernels) -> dict[int, Computation]:
-    """Those that run, by their numbers in the nesting."""
-    dataflow, (members, crossings) = kernels.dataflow, kernels.fused
-    stored, maker = _stored(dataflow), _makers(kernels)
-    found: dict[int, Computation] = defaultdict(Computation)
-    number = dataflow.nesting.computation[dataflow.fusion].tolist()
+def running_computations(kernels: Kernels) -> dict[int, Computation]:
+    """Describe each computation that runs as steps.
 
-    of_kernels = members.leads[crossings.reader], crossings.read, _is_overwritable(kernels)
-    for reader, node, may_overwrite in (
-        *zip(*(it.tolist() for it in of_kernels), strict=True),
-        *_taken_whole(dataflow),
-    ):
-        step = found[number[reader]].steps[reader]
-        step.reads.add(stored.item(node))
-        step.after.add(maker.item(node))
+    Args:
+        kernels: The lowered program.
+
+    Returns:
+        The computations by their numbers in `dataflow.nesting`, in which a computation comes before its caller's.
+    """
+    dataflow = kernels.dataflow
+    storage = _storage(dataflow)
+    maker = _making_steps(kernels)
+    computations: dict[int, Computation] = defaultdict(Computation)
+    computation_of = dataflow.nesting.computation[dataflow.fusion].tolist()
+
+    for reader, node, may_overwrite in itertools.chain(_kernel_inputs(kernels), _control_flow_inputs(dataflow)):
+        step = computations[computation_of[reader]].steps[reader]
+        step.reads.add(storage.item(node))
+        step.dependencies.add(maker.item(node))
         if may_overwrite:
-            step.overwrites.add(stored.item(node))
+            step.may_overwrite.add(storage.item(node))
 
-    is_value = _is_value(kernels, stored)
-    comes_in, is_donated = dataflow.is_one_of("parameter")[dataflow.holder], _is_donated(dataflow)
-    for node in np.flatnonzero(is_value & ~comes_in).tolist():
-        found[number[node]].steps[maker.item(node)].writes.append(node)
-    for node in np.flatnonzero(is_value & comes_in).tolist():
-        (found[number[node]].donated if is_donated[node] else found[number[node]].kept).append(node)
+    has_buffer = _has_buffer(kernels, storage)
+    is_parameter = dataflow.is_one_of("parameter")[dataflow.holder]
+    is_donated = _is_donated(dataflow)
+    for node in np.flatnonzero(has_buffer & ~is_parameter).tolist():
+        computations[computation_of[node]].steps[maker.item(node)].writes.append(node)
+    for node in np.flatnonzero(has_buffer & is_parameter).tolist():
+        computation = computations[computation_of[node]]
+        arguments = computation.donated if is_donated[node] else computation.undonated
+        arguments.append(node)
     for root in np.flatnonzero(dataflow.is_root).tolist():
-        found[number[root]].results += stored[_leaves(dataflow, root)].tolist()
-    for computation in found.values():
-        _keep_what_is_handed_on(computation)
+        computations[computation_of[root]].results += storage[_tuple_leaves(dataflow, root)].tolist()
+
+    for computation in computations.values():
+        _keep_passed_through_arguments(computation)
         for node, step in computation.steps.items():
-            step.after = {other for other in step.after if other in computation.steps and other != node}
-    return found
+            step.dependencies = {other for other in step.dependencies if other in computation.steps and other != node}
+    return computations
 
 
-def _keep_what_is_handed_on(computation: Computation) -> None:
-    """A donated argument that is returned as it came, such as a loop's weights, is that result already."""
-    unchanged, results = set(computation.donated).intersection(computation.results), Counter(computation.results)
+def _keep_passed_through_arguments(computation: Computation) -> None:
+    """Treat a donated argument that is returned unchanged, such as a loop's weights, as undonated and as no result."""
+    unchanged = set(computation.donated).intersection(computation.results)
+    results = Counter(computation.results)
     results.subtract(unchanged)
     computation.results = list(results.elements())
     computation.donated = [value for value in computation.donated if value not in unchanged]
-    computation.kept += sorted(unchanged)
+    computation.undonated += sorted(unchanged)
 
 
-def _is_value(kernels: Kernels, stored: np.ndarray) -> np.ndarray:
-    """Whether a node has memory of its own. A constant's is a part of the program, and not of a run."""
-    dataflow, nodes = kernels.dataflow, np.arange(len(stored))
-    is_stored = (
-        dataflow.has_role(Role.NAME, Role.OPAQUE) & ~dataflow.is_one_of("constant", "tuple") & (dataflow.runs > 0)
-    )
+def _has_buffer(kernels: Kernels, storage: np.ndarray) -> np.ndarray:
+    """Return the (nodes,) mask of nodes with memory of their own. A constant's belongs to the program, not to a run."""
+    dataflow = kernels.dataflow
+    nodes = np.arange(len(dataflow))
+    is_stored = dataflow.has_role(Role.REFERENCE, Role.OPAQUE) & ~dataflow.is_one_of("constant", "tuple")
+    is_stored &= dataflow.runs > 0
     is_stored[kernels.fused.crossings.written] = True
-    return is_stored & (stored == nodes) & (dataflow.stands_for == nodes)
+    return is_stored & (storage == nodes) & (dataflow.stands_for == nodes)
 
 
 def _is_donated(dataflow: DataflowGraph) -> np.ndarray:
-    """For each argument. A loop's body may write over the state, and a branch leaves its operands as they are."""
+    """Return a (nodes,) mask that is valid for parameters. A loop's body may overwrite its state, but a branch not."""
     callers = dataflow.nesting.callers[dataflow.nesting.computation]
     return np.where(callers < 0, ~dataflow.is_kept, dataflow.is_one_of("while")[callers])
 
 
-def _makers(kernels: Kernels) -> np.ndarray:
-    """For each node, the step after which it is there. An asynchronous op's result is held from its start."""
-    dataflow, (members, crossings) = kernels.dataflow, kernels.fused
+def _making_steps(kernels: Kernels) -> np.ndarray:
+    """Return the (nodes,) step after which each node exists. An asynchronous op's result is held from its start."""
+    dataflow = kernels.dataflow
+    members, kernel_io = kernels.fused
     maker = dataflow.fusion.copy()
-    maker[crossings.written] = members.leads[crossings.writer]
+    maker[kernel_io.written] = members.leads[kernel_io.writer]
     is_done = dataflow.is_one_of("all-gather-done", "all-reduce-done", "collective-permute-done")
-    return maker[dataflow.behind(is_done | dataflow.is_one_of("get-tuple-element"))[dataflow.value]]
+    return maker[dataflow.look_through(is_done | dataflow.is_one_of("get-tuple-element"))[dataflow.value]]
 
 
-def _stored(dataflow: DataflowGraph) -> np.ndarray:
-    """For each node, the value whose memory it is: past views, barriers, and loops that only hand it on."""
+def _storage(dataflow: DataflowGraph) -> np.ndarray:
+    """Return the (nodes,) value whose memory each node is: past views, barriers, and loops that only pass it on."""
     is_barrier = dataflow.is_one_of(*_BARRIERS)
-    pointers = np.where(is_barrier, dataflow.first_operand, dataflow.value)
-    if origins := dataflow.program.origins:
-        holders, is_loop = dataflow.first_operand, dataflow.is_one_of("while")
-        for node in np.flatnonzero(dataflow.is_one_of("get-tuple-element") & (is_barrier | is_loop)[holders]).tolist():
-            holder, index = holders.item(node), origins[node].tuple_index
-            given = _elements(dataflow, dataflow.first_operand.item(holder))
-            if 0 <= index < len(given) and (is_barrier[holder] or _is_handed_on(dataflow, holder, index)):
-                pointers[node] = given[index]
-    return followed(pointers)
-
-
-def _elements(dataflow: DataflowGraph, node: int) -> list[int]:
-    """Of a tuple in plain sight, in their order."""
+    alias = np.where(is_barrier, dataflow.first_operand, dataflow.value)
     origins = dataflow.program.origins
-    return (
-        dataflow.stands_for[list(origins[node].operands)].tolist()
-        if origins and origins[node].opcode == "tuple"
-        else []
-    )
+    if origins:
+        unpacks_barrier_or_loop = (is_barrier | dataflow.is_one_of("while"))[dataflow.first_operand]
+        for node in np.flatnonzero(dataflow.is_one_of("get-tuple-element") & unpacks_barrier_or_loop).tolist():
+            source = dataflow.first_operand.item(node)
+            index = origins[node].tuple_index
+            inputs = _tuple_elements(dataflow, dataflow.first_operand.item(source))
+            if 0 <= index < len(inputs) and (is_barrier[source] or _is_loop_invariant(dataflow, source, index)):
+                alias[node] = inputs[index]
+    return followed(alias)
 
 
-def _is_handed_on(dataflow: DataflowGraph, loop: int, index: int) -> bool:
-    """Whether a loop's body returns this element of its state as it came."""
+def _tuple_elements(dataflow: DataflowGraph, node: int) -> list[int]:
+    """Return the elements of a `tuple` op in order, or none for any other node and in an npz."""
+    origins = dataflow.program.origins
+    if not origins or origins[node].opcode != "tuple":
+        return []
+    return dataflow.stands_for[list(origins[node].operands)].tolist()
+
+
+def _is_loop_invariant(dataflow: DataflowGraph, loop: int, index: int) -> bool:
+    """Return whether a loop's body returns this element of its state unchanged."""
     origins = dataflow.program.origins or ()
-    returned = [element for body in origins[loop].called[:1] for element in origins[body].operands[index : index + 1]]
-    return any(
-        it.opcode == "get-tuple-element" and it.tuple_index == index and origins[it.operands[0]].opcode == "parameter"
-        for it in map(origins.__getitem__, dataflow.stands_for[returned].tolist())
-    )
+    if not origins[loop].called:
+        return False
+    next_state = origins[origins[loop].called[0]].operands
+    if index >= len(next_state):
+        return False
+    returned = origins[dataflow.stands_for[next_state[index]]]
+    is_same_element = returned.opcode == "get-tuple-element" and returned.tuple_index == index
+    return is_same_element and origins[returned.operands[0]].opcode == "parameter"
 
 
-def _leaves(dataflow: DataflowGraph, node: int) -> list[int]:
-    """A node, or if it is a tuple in plain sight all that is in it. One that is in it twice is opened once."""
-    leaves, opened = [node], set()
-    for leaf in leaves:
-        if dataflow.opcodes[dataflow.opcode[leaf]] == "tuple" and leaf not in opened:
-            opened.add(leaf)
-            leaves += dataflow.operands(leaf)
-    return [leaf for leaf in leaves if leaf not in opened]
+def _tuple_leaves(dataflow: DataflowGraph, node: int) -> list[int]:
+    """Flatten nested `tuple` ops. Any other node is its own leaf, and a tuple that occurs twice is unpacked once."""
+    queue = [node]
+    unpacked = set()
+    for item in queue:
+        if dataflow.opcode_of(item) == "tuple" and item not in unpacked:
+            unpacked.add(item)
+            queue += dataflow.operands(item)
+    return [item for item in queue if item not in unpacked]
 
 
-def _taken_whole(dataflow: DataflowGraph) -> list[tuple[int, int, bool]]:
-    """Each loop, branch and barrier with each node that it takes, and whether it may change that in place."""
+def _control_flow_inputs(dataflow: DataflowGraph) -> Iterator[tuple[int, int, bool]]:
+    """Yield each loop, branch and barrier with each node that it takes, and whether it may overwrite that node."""
+    is_step = dataflow.is_one_of("while", "conditional", "call", *_BARRIERS)
     # An npz does not say which element is taken from a tuple, so there a tuple is a step too.
-    is_step = (
-        dataflow.is_one_of("while", "conditional", "call", *_BARRIERS)
-        | dataflow.is_one_of("tuple") & dataflow.is_opened
-    )
-    taken = []
+    is_step |= dataflow.is_one_of("tuple") & dataflow.is_unpacked
     for node in np.flatnonzero(is_step & (dataflow.runs > 0)).tolist():
-        operands, is_loop = dataflow.operands(node), dataflow.opcodes[dataflow.opcode[node]] == "while"
-        state = _elements(dataflow, operands[0]) if is_loop and operands else []
-        kept = {element for index, element in enumerate(state) if _is_handed_on(dataflow, node, index)}
-        taken += [(node, leaf, leaf not in kept) for operand in operands for leaf in _leaves(dataflow, operand)]
-    return taken
+        operands = dataflow.operands(node)
+        state = _tuple_elements(dataflow, operands[0]) if dataflow.opcode_of(node) == "while" and operands else []
+        invariants = {element for index, element in enumerate(state) if _is_loop_invariant(dataflow, node, index)}
+        for operand in operands:
+            for leaf in _tuple_leaves(dataflow, operand):
+                yield node, leaf, leaf not in invariants
+
+
+def _kernel_inputs(kernels: Kernels) -> Iterator[tuple[int, int, bool]]:
+    """Return each kernel's lead node with each value that it reads, and whether it may overwrite that value."""
+    members, kernel_io = kernels.fused
+    readers = members.leads[kernel_io.reader]
+    return zip(readers.tolist(), kernel_io.read.tolist(), _is_overwritable(kernels).tolist(), strict=True)
 
 
 def _is_overwritable(kernels: Kernels) -> np.ndarray:
-    """For each read of a kernel: whether it updates that value, or reads each element only to write in its place."""
-    dataflow, (members, crossings) = kernels.dataflow, kernels.fused
-    edges, reads = dataflow.edges_of(members.node), kernels.reads
-    kernel, op = members.kernel.repeat(dataflow.operand_counts[members.node]), dataflow.consumers[edges]
-    # What a product reads, it reads many times, and so also all that goes into that.
-    product = np.full(len(members.leads), -1)
-    is_matmul = dataflow.role[members.node] == Role.PRODUCT
-    np.maximum.at(product, members.kernel[is_matmul], members.node[is_matmul])
-    is_stepwise = dataflow.has_role(Role.MAP, Role.REDUCE) & ~dataflow.is_one_of(*_REARRANGING)
-    in_step = (is_stepwise | dataflow.is_one_of(*_IN_PLACE))[op] & ~reads.is_indirect[edges] & (op > product[kernel])
-    updates = dataflow.has_role(Role.UPDATE, Role.SCATTER)[op] & (dataflow.position[edges] == 0)
-    for edge in np.flatnonzero(dataflow.role[op] == Role.OPAQUE).tolist():
-        updates[edge] = dataflow.position[edges[edge]] in dataflow.details[dataflow.detail[op[edge]]].aliased
-    pairs, asked = kernel * len(dataflow) + reads.value[edges], crossings.reader * len(dataflow) + crossings.read
-    is_read = reads.value[edges] >= 0
-    return np.isin(asked, pairs[updates]) | ~np.isin(asked, pairs[~in_step & is_read])
+    """Return for each read whether the kernel updates the value, or reads each element only to write in its place."""
+    dataflow = kernels.dataflow
+    reads = kernels.reads
+    members, kernel_io = kernels.fused
+    edges = dataflow.edges_of(members.node)
+    kernel = members.kernel.repeat(dataflow.operand_counts[members.node])
+    consumer = dataflow.consumers[edges]
+    position = dataflow.position[edges]
+    value = reads.value[edges]
+
+    # A matmul reads its operands many times, and so also the inputs of all that is fused before it.
+    last_matmul = np.full(len(members.leads), -1)
+    is_matmul = dataflow.role[members.node] == Role.MATMUL
+    np.maximum.at(last_matmul, members.kernel[is_matmul], members.node[is_matmul])
+    streams = dataflow.has_role(Role.ELEMENTWISE, Role.REDUCE) & ~dataflow.is_one_of(*_REARRANGING)
+    streams |= dataflow.is_one_of(*_IN_PLACE)
+    is_elementwise = streams[consumer] & ~reads.is_indirect[edges] & (consumer > last_matmul[kernel])
+
+    is_update = dataflow.has_role(Role.UPDATE, Role.SCATTER)[consumer] & (position == 0)
+    for index in np.flatnonzero(dataflow.role[consumer] == Role.OPAQUE).tolist():
+        is_update[index] = position[index] in dataflow.details_of(consumer[index]).aliased
+
+    # A pair of a kernel and a value is encoded as one number.
+    edge_pairs = kernel * len(dataflow) + value
+    read_pairs = kernel_io.reader * len(dataflow) + kernel_io.read
+    is_updated = np.isin(read_pairs, edge_pairs[is_update])
+    is_read_out_of_order = np.isin(read_pairs, edge_pairs[~is_elementwise & (value >= 0)])
+    return is_updated | ~is_read_out_of_order

@@ -1,4 +1,4 @@
-"""The chips that a program can be timed on, with their rates and how far to trust those."""
+"""The chips that a program can be timed on: their rates, how accurate those are, and their JSON files."""
 
 import json
 import math
@@ -6,104 +6,260 @@ import os
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from typing_extensions import override
 
 from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import Displayed, Table, some_names
+from tpugraphs._base.display import Displayed, Table, counted, some_names
 from tpugraphs._base.errors import InputError, naming, wrong_kind
 from tpugraphs._base.outputs import writing
-from tpugraphs.analytical.target import target_named
+from tpugraphs.analytical.target import HARDWARE, Hardware, target_named
 from tpugraphs.data.saved_configs import DAMAGE, check_header, stamp
-from tpugraphs.profiler.timing.calibrations import Calibration, Error
-from tpugraphs.profiler.timing.hardware import HARDWARE, Hardware
 from tpugraphs.profiler.timing.rates import Rates
 
-SHIPPED = Path(__file__).with_name("rates.json")
-_MAX_BYTES = 1 << 20
-# A chip without memory on it, or without a second core, spends no time on these.
+SHIPPED_RATES = Path(__file__).with_name("rates.json")
+_MAX_FILE_BYTES = 1 << 20
+# A chip with no VMEM for whole operands, or with no second core, spends no time on these.
 _MAY_BE_ZERO = ("prefetch", "one_core")
+# What each rate is the time of, for the table of a calibration.
+_RATE_MEANINGS = {
+    "read": "a byte read from HBM",
+    "write": "a byte written to HBM",
+    "near": "a byte to or from VMEM",
+    "row": "a row through the MXU",
+    "emulated_row": "converting such a row from f16",
+    "vector": "a VPU op",
+    "transcendental": "a transcendental op",
+    "shuffle": "a shuffle across lanes",
+    "conversion": "converting a register of f16",
+    "fetch": "a gather's small read",
+    "update": "a scatter's small write",
+    "link": "a byte over an ICI link",
+    "hop": "a wait for another device",
+    "launch": "starting a kernel",
+    "transfer": "starting a transfer",
+    "program": "starting a program",
+    "fill": "a kernel's first tiles",
+    "prefetch": "a program's first operand",
+    "one_core": "work before both cores share it",
+}
 
 
 @dataclass(frozen=True)
-class Check:
-    """The median factor between estimate and measurement, on programs or kernels that were left out of the fit."""
+class AccuracyCheck:
+    """The accuracy of the shipped rates on programs or kernels that were held out of their fit.
+
+    Attributes:
+        factor: The median factor between estimate and measurement: 1.08 is an error of 8%.
+        of: What was measured, such as "20 programs".
+    """
 
     factor: float
-    of: str  # what those were
+    of: str
+
+
+class ErrorComparison(NamedTuple):
+    """The error before and after a calibration.
+
+    An error is the geometric mean, over programs, of the factor between estimate and measurement, less 1.
+
+    Attributes:
+        of: "whole programs", or "kernels", which are weighted by their time within a program.
+        programs: How many programs the errors are means of.
+        before: The error at the rates that the calibration started from.
+        after: The error at the calibrated rates.
+    """
+
+    of: str
+    programs: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The record of one calibration of a chip.
+
+    Attributes:
+        start: The rates that it started from.
+        starts_from_shipped: Whether those were the shipped rates, and not an earlier calibration's.
+        programs: How many measured programs it used.
+        folds: The number of cross-validation folds. If it is 0, the errors are on the programs that were fitted.
+        errors: The error on whole programs, on kernels, or both in that order.
+        notes: Sentences for the user, such as which measurements were not used.
+    """
+
+    start: Rates
+    starts_from_shipped: bool
+    programs: int
+    folds: int
+    errors: tuple[ErrorComparison, ...]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, repr=False)
 class Chip(Displayed):
-    """A TPU's rates, as they are shipped or as `calibrate` has fitted them. `profile` takes it as `tpu`."""
+    """A TPU with the rates of its timing model, as shipped or as fitted by `tg.calibrate`.
+
+    Pass a chip, or the path of its saved file, to `tg.profile` as `tpu`. Print it to see what its calibration changed.
+
+    Attributes:
+        hardware: The TPU's published figures.
+        rates: The seconds per byte, per MXU row and so on. See `help(type(chip.rates))` for all 19.
+        measurements: How many measurements on this TPU the shipped rates were fitted to.
+        checks: The held-out accuracy of the shipped rates.
+        calibration: The record of its latest calibration, or None for a shipped chip.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graph = tg.load(min(DEMO_DATA.glob("**/layout/**/*.npz")))
+        >>> measured_seconds = 1.5 * tg.profile(graph, tpu="v5e").seconds
+        >>> chip = tg.calibrate([(graph, measured_seconds)], tpu="v5e")
+        >>> chip.name, max(chip.moved.values()) > 1, chip.error_after  # One program is too few to hold any out.
+        ('v5e', True, None)
+    """
 
     hardware: Hardware
     rates: Rates
-    measurements: int = 0  # on this chip, that the shipped rates were fitted to
-    checks: tuple[Check, ...] = ()  # of the shipped rates
+    measurements: int = 0
+    checks: tuple[AccuracyCheck, ...] = ()
     calibration: Calibration | None = None
 
     @property
     def name(self) -> str:
+        """The TPU generation, such as "v5e"."""
         return self.hardware.name
 
     @property
     def error_before(self) -> float | None:
-        """On programs that its calibration left out: 0.1 is a factor of 1.1. None if none could be left out."""
+        """The error of the starting rates on the programs that the calibration held out.
+
+        It is the geometric mean of the factor between estimate and measurement, less 1: 0.1 is a factor of 1.1. It is
+        None if the chip is not calibrated, or if there were too few programs to hold any out.
+        """
         return self.calibration.errors[0].before if self.calibration and self.calibration.folds else None
 
     @property
     def error_after(self) -> float | None:
+        """The cross-validated error of the calibrated rates, in the same terms as `error_before`."""
         return self.calibration.errors[0].after if self.calibration and self.calibration.folds else None
 
     @property
     def moved(self) -> dict[str, float]:
-        """By a rate's name: the factor by which its calibration changed its time."""
-        return self.calibration.moved(self.rates) if self.calibration else {}
+        """The factor on the time of each rate that the calibration changed, by name. Above 1 is slower."""
+        if not self.calibration:
+            return {}
+        rates = zip(Rates._fields, self.rates, self.calibration.start, strict=True)
+        return {name: after / before for name, after, before in rates if after != before}
 
     @property
     def basis(self) -> str:
-        """Where the rates come from and how well they do, in a sentence or two."""
-        name = self.name
-        if self.calibration:
-            return self.calibration.basis(name, self.rates)
-        if self.measurements:
-            origin = f"The rates of {name} are fitted to {self.measurements:,} measurements on it."
-        else:
-            origin = f"The rates of {name} are only its published ones, at the share that other chips reach of theirs."
-        if not self.checks:
-            return f"{origin} No program has been checked on it."
-        factors = ", and ".join(f"{check.factor:.2f} on {check.of}" for check in self.checks)
-        return f"{origin} Left out of the fit, the median factor between estimate and measurement was {factors}."
+        """A sentence or two on where the rates come from and how accurate they are."""
+        return self._calibrated_basis(self.calibration) if self.calibration else self._shipped_basis()
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"error_before": self.error_before, "error_after": self.error_after, "moved": self.moved}
-        return self._stored() | found | {"basis": self.basis}
+        """Return the chip as values that `json.dumps` accepts.
+
+        Returns:
+            What `save` writes ("tpu", "rates", "measurements", "checks" and "calibration"), and the properties
+            "error_before", "error_after", "moved" and "basis".
+        """
+        return self._stored_fields() | {
+            "error_before": self.error_before,
+            "error_after": self.error_after,
+            "moved": self.moved,
+            "basis": self.basis,
+        }
 
     def save(self, path: PathLike) -> None:
-        """Write it as JSON. The file's name then serves as `tpu`."""
-        with writing(path) as scratch:
-            scratch.write_text(json.dumps(stamp("chip") | self._stored(), indent=1) + "\n", encoding="utf-8")
+        """Write the chip to a JSON file, whose path then serves as `tpu` or `--tpu`.
 
-    def _stored(self) -> dict[str, Any]:
-        fit = self.calibration
+        Args:
+            path: The file to write. An existing file is replaced atomically.
+        """
+        text = json.dumps(stamp("chip") | self._stored_fields(), indent=1)
+        with writing(path) as scratch:
+            scratch.write_text(text + "\n", encoding="utf-8")
+
+    def _stored_fields(self) -> dict[str, Any]:
+        calibration = None
+        if self.calibration:
+            calibration = asdict(self.calibration) | {
+                "start": self.calibration.start._asdict(),
+                "errors": [error._asdict() for error in self.calibration.errors],
+                "notes": list(self.calibration.notes),
+            }
         return {
             "tpu": self.name,
             "rates": self.rates._asdict(),
             "measurements": self.measurements,
-            "checks": list(map(asdict, self.checks)),
-            "calibration": fit
-            and asdict(fit)
-            | {"start": fit.start._asdict(), "errors": [it._asdict() for it in fit.errors], "notes": list(fit.notes)},
+            "checks": [asdict(check) for check in self.checks],
+            "calibration": calibration,
         }
 
+    def _shipped_basis(self) -> str:
+        if self.measurements:
+            source = f"fitted to {self.measurements:,} measurements on it"
+        else:
+            source = "only its published ones, at the share that other chips reach of theirs"
+        origin = f"The rates of {self.name} are {source}."
+        if not self.checks:
+            return f"{origin} No program has been checked on it."
+        factors = ", and ".join(f"{check.factor:.2f} on {check.of}" for check in self.checks)
+        return f"{origin} Held out of the fit, the median factor between estimate and measurement was {factors}."
+
+    def _calibrated_basis(self, calibration: Calibration) -> str:
+        start = "the shipped ones" if calibration.starts_from_shipped else "those of an earlier calibration"
+        programs = counted(calibration.programs, "measured program")
+        moved = len(self.moved) or "none"
+        origin = f"The rates of {self.name} are {start}, of which a calibration on {programs} moved {moved}."
+        if not calibration.folds:
+            return f"{origin} Those were too few to hold any out, so the error on other programs is not known."
+        error = calibration.errors[0]
+        return f"{origin} On held-out {error.of}, the error went from {error.before:.1%} to {error.after:.1%}."
+
+    @override
     def _tables(self) -> list[Table]:
-        if self.calibration:
-            return self.calibration.tables(self.name, self.rates)
-        return [Table(self.name, notes=[self.basis], wraps=True)]
+        if not self.calibration:
+            return [Table(self.name, notes=[self.basis], wraps=True)]
+        return [
+            Table(f"{self.name}, calibrated on {counted(self.calibration.programs, 'program')}"),
+            _error_table(self.calibration),
+            _moved_table(self.moved, self.calibration),
+        ]
+
+
+def _error_table(calibration: Calibration) -> Table:
+    if calibration.folds:
+        title = f"Error on programs held out of the fit, in {calibration.folds} folds"
+    else:
+        title = "Error on the very programs that were fitted: they are too few to hold any out"
+    lines = [[error.of, error.programs, f"{error.before:.1%}", f"{error.after:.1%}"] for error in calibration.errors]
+    note = "An error is the geometric mean of the factor between estimate and measurement, less 1."
+    return Table(title, ["measured", "programs", "before", "after"], lines, [note], wraps=True)
+
+
+def _moved_table(moved: dict[str, float], calibration: Calibration) -> Table:
+    unchanged = len(Rates._fields) - len(moved)
+    title = f"Rates that moved; the other {unchanged} are the same" if moved else "No rate moved."
+    lines = [[name, _RATE_MEANINGS[name], f"x {factor:.3g}"] for name, factor in moved.items()]
+    return Table(title, ["rate", "is the time of", "change"], lines, calibration.notes, wraps=True)
 
 
 def chip_of(tpu: str | PathLike | Chip) -> Chip:
-    """From a chip's name, a saved chip's file, or a chip."""
+    """Resolve a user's `tpu` argument to a chip.
+
+    Args:
+        tpu: A TPU's name, the path of a saved chip, or a chip.
+
+    Returns:
+        The shipped chip of that name, the chip in that file, or the chip itself.
+
+    Raises:
+        InputError: If there is no such TPU, or the file is not a saved chip or is damaged.
+    """
     if isinstance(tpu, Chip):
         return tpu
     if not isinstance(tpu, str | os.PathLike):
@@ -111,53 +267,81 @@ def chip_of(tpu: str | PathLike | Chip) -> Chip:
     if tpu in HARDWARE:
         return chip_named(str(tpu))
     file = as_path(tpu)
-    if isinstance(tpu, str) and file.stem == tpu and not (tpu and os.path.lexists(file)):
+    is_bare_word = isinstance(tpu, str) and file.stem == tpu
+    if is_bare_word and not (tpu and os.path.lexists(file)):
         raise InputError(f"there is no TPU {tpu!r}: choose from {', '.join(HARDWARE)}, or give a saved chip's file")
     with naming(tpu):
-        return _read(file)
+        return _read_chip(file)
 
 
 def chip_named(name: str) -> Chip:
-    return _shipped()[target_named(name).name]
+    """Return a TPU with the rates that the package ships for it.
+
+    Args:
+        name: The TPU generation, such as "v5e".
+
+    Returns:
+        The chip, without a calibration.
+
+    Raises:
+        InputError: If there is no such TPU.
+    """
+    return _shipped_chips()[target_named(name).name]
 
 
 @cache
-def _shipped() -> dict[str, Chip]:
-    chips = json.loads(SHIPPED.read_text(encoding="utf-8"))["chips"]
-    return {name: _chip(content | {"tpu": name, "calibration": None}) for name, content in chips.items()}
+def _shipped_chips() -> dict[str, Chip]:
+    chips = json.loads(SHIPPED_RATES.read_text(encoding="utf-8"))["chips"]
+    return {name: _parse_chip(content | {"tpu": name, "calibration": None}) for name, content in chips.items()}
 
 
-def _read(file: Path) -> Chip:
+def _read_chip(file: Path) -> Chip:
     with file.open("rb") as stream:
-        data = stream.read(_MAX_BYTES)
+        data = stream.read(_MAX_FILE_BYTES)
+    # Without its zero bytes, the header is found in UTF-16 too.
+    has_header = b"tpugraphs chip" in data.replace(b"\0", b"")
     try:
-        content = json.loads(data) if b"tpugraphs chip" in data.replace(b"\0", b"") else None
+        content = json.loads(data) if has_header else None
         check_header(content, "chip", None)
-        return _chip(content)
+        return _parse_chip(content)
     except InputError:
         raise
     except (*DAMAGE, RecursionError) as error:
         raise InputError(f"the chip is damaged ({type(error).__name__}: {error})") from None
 
 
-def _chip(content: Any) -> Chip:
-    checks = tuple(Check(float(each["factor"]), str(each["of"])) for each in content["checks"])
-    hardware, rates, fit = HARDWARE[target_named(content["tpu"]).name], _rates(content["rates"]), content["calibration"]
-    return Chip(hardware, rates, int(content["measurements"]), checks, _calibration(fit) if fit else None)
-
-
-def _calibration(content: Any) -> Calibration:
-    first, *others = (
-        Error(str(it["of"]), int(it["programs"]), float(it["before"]), float(it["after"])) for it in content["errors"]
+def _parse_chip(content: Any) -> Chip:
+    return Chip(
+        checks=tuple(AccuracyCheck(float(check["factor"]), str(check["of"])) for check in content["checks"]),
+        hardware=HARDWARE[target_named(content["tpu"]).name],
+        rates=_parse_rates(content["rates"]),
+        measurements=int(content["measurements"]),
+        calibration=_parse_calibration(content["calibration"]) if content["calibration"] else None,
     )
-    counts, notes = (int(content["programs"]), int(content["folds"])), tuple(map(str, content["notes"]))
-    return Calibration(_rates(content["start"]), bool(content["starts_from_shipped"]), *counts, (first, *others), notes)
 
 
-def _rates(named: Any) -> Rates:
-    if odd := sorted(named.keys() ^ set(Rates._fields)):
-        raise InputError(f"the chip is damaged: these rates are missing or unknown: {some_names(odd)}")
-    for name, rate in named.items():
-        if type(rate) not in (int, float) or not 0 <= rate < math.inf or (rate == 0 and name not in _MAY_BE_ZERO):
+def _parse_calibration(content: Any) -> Calibration:
+    # The unpacking raises if there is no error at all, which a chip's properties could not report on.
+    first_error, *other_errors = (
+        ErrorComparison(str(error["of"]), int(error["programs"]), float(error["before"]), float(error["after"]))
+        for error in content["errors"]
+    )
+    return Calibration(
+        start=_parse_rates(content["start"]),
+        starts_from_shipped=bool(content["starts_from_shipped"]),
+        programs=int(content["programs"]),
+        folds=int(content["folds"]),
+        errors=(first_error, *other_errors),
+        notes=tuple(map(str, content["notes"])),
+    )
+
+
+def _parse_rates(content: Any) -> Rates:
+    mismatched = sorted(content.keys() ^ set(Rates._fields))
+    if mismatched:
+        raise InputError(f"the chip is damaged: these rates are missing or unknown: {some_names(mismatched)}")
+    for name, rate in content.items():
+        is_time = type(rate) in (int, float) and 0 <= rate < math.inf
+        if not is_time or (rate == 0 and name not in _MAY_BE_ZERO):
             raise InputError(f"the chip is damaged: its rate {name} must be a time in seconds, not {rate!r}")
-    return Rates(**{name: float(rate) for name, rate in named.items()})
+    return Rates(**{name: float(rate) for name, rate in content.items()})

@@ -1,20 +1,44 @@
-"""From a kernel's counts to its seconds."""
+"""A chip's rates, and the formula that converts a kernel's counts to seconds."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from tpugraphs.analytical.target import Hardware
 from tpugraphs.profiler.timing.counts import Counts
-from tpugraphs.profiler.timing.hardware import Hardware
 
-# Units that work side by side take this norm of their times: a fifth more than either where two are equally busy.
-_OVERLAP = 4
-# A prefetch is a copy, with a read and a write, and the product then waits for its other operand.
-_TRANSFERS_A_PREFETCH = 3
+# Units that work in parallel take this p-norm of their times: a fifth more than either if two are equally busy.
+_OVERLAP_NORM = 4
+# A prefetch is a copy, with a read and a write, and the matmul then waits for its other operand.
+_TRANSFERS_PER_PREFETCH = 3
 
 
 class Rates(NamedTuple):
-    """Seconds for one of each count, and then the times that are paid once."""
+    """A chip's seconds per unit of each count, followed by the times that are paid once.
+
+    The field names are the keys in `rates.json`, in saved chips and in `Chip.moved`.
+
+    Attributes:
+        read: Seconds per byte read from HBM.
+        write: Seconds per byte written to HBM.
+        near: Seconds per byte read from or written to VMEM.
+        row: Seconds per MXU row.
+        emulated_row: Extra seconds per MXU row that is converted from f16.
+        vector: Seconds per VPU op on a register.
+        transcendental: Seconds per transcendental op on a register.
+        shuffle: Seconds per register that moves across the lanes.
+        conversion: Seconds per register converted to or from f16.
+        fetch: Seconds per small read, as in a gather.
+        update: Seconds per small write, as in a scatter.
+        link: Seconds per byte over one ICI link.
+        hop: Seconds per wait for another device.
+        launch: Seconds to start a kernel.
+        transfer: Seconds to start a transfer to or from HBM.
+        program: Seconds to start a program.
+        fill: Seconds to fetch a kernel's first tiles, before it can compute on any.
+        prefetch: Seconds to fetch a whole operand of a matmul into VMEM, at a program's start.
+        one_core: Seconds of work that a kernel does on one core, before it is worth sharing with the other.
+    """
 
     read: float
     write: float
@@ -31,44 +55,60 @@ class Rates(NamedTuple):
     hop: float
     launch: float
     transfer: float
-    program: float  # to start a program
-    fill: float  # to fetch a kernel's first tiles, before it can work on any
-    prefetch: float  # to fetch a product's operand whole, at a program's start
-    one_core: float  # the work that a kernel does on one core, before it is worth sharing with the other
+    program: float
+    fill: float
+    prefetch: float
+    one_core: float
 
     @classmethod
     def published(cls, hardware: Hardware) -> "Rates":
-        """The peaks. What has none is a round figure in cycles or in seconds, from which a fit starts."""
-        byte, cycle = 1 / hardware.target.bytes_per_second, hardware.cycle_seconds
+        """Return the rates from which a fit starts.
+
+        Args:
+            hardware: The published figures of a TPU.
+
+        Returns:
+            The published peak for each rate that has one, and otherwise a round figure in cycles or in seconds.
+        """
+        hbm_byte_seconds = 1 / hardware.target.bytes_per_second
         return cls(
-            read=byte,
-            write=byte,
-            near=byte / 4,
-            row=hardware.row_seconds,
-            emulated_row=hardware.row_seconds,
-            vector=hardware.vector_seconds,
-            transcendental=2 * cycle,
-            shuffle=2 * cycle,
-            conversion=4 * cycle,
+            read=hbm_byte_seconds,
+            write=hbm_byte_seconds,
+            near=hbm_byte_seconds / 4,
+            row=hardware.target.row_seconds,
+            emulated_row=hardware.target.row_seconds,
+            vector=hardware.vpu_op_seconds,
+            transcendental=2 * hardware.cycle_seconds,
+            shuffle=2 * hardware.cycle_seconds,
+            conversion=4 * hardware.cycle_seconds,
             fetch=3e-9,
             update=15e-9,
-            link=1 / hardware.link_bytes_per_second,
+            link=1 / hardware.ici_bytes_per_second,
             hop=1e-6,
             launch=0.3e-6,
             transfer=0.3e-6,
             program=0.3e-6,
             fill=2e-6,
-            prefetch=0.4 * hardware.near_bytes * byte,
+            prefetch=0.4 * hardware.vmem_capacity_bytes * hbm_byte_seconds,
             one_core=2e-6 * (hardware.cores - 1),
         )
 
 
-# No fit makes these faster than they are published.
+# The rates that have a published peak, which bounds a fit.
 PEAKS = ("read", "write", "row", "vector", "link")
 
 
 class Times(NamedTuple):
-    """For each kernel, the seconds of one run that go to each cause. They add up to its time."""
+    """The time of each kernel, split by hardware unit. Each field is (kernels,) seconds, and they add up to the time.
+
+    Attributes:
+        memory: Traffic to and from HBM and VMEM.
+        matrix: The MXU.
+        vector: The VPU, with transcendentals and shuffles.
+        serial: Small reads and writes that happen one after another.
+        links: ICI traffic, and waits for other devices.
+        overhead: Starting the kernel and its transfers, and the work that is not shared between two cores.
+    """
 
     memory: np.ndarray
     matrix: np.ndarray
@@ -79,32 +119,48 @@ class Times(NamedTuple):
 
 
 def kernel_times(counts: Counts, rates: Rates) -> tuple[Times, np.ndarray]:
-    """The kernels' times, and what each would wait longer if it were the one that a program prefetches for.
+    """Convert the counts of kernels to the seconds of one run of each.
 
-    Memory and the units overlap, but for the first tiles. Their time together is shared out by how busy each is.
+    This is a smooth roofline. Memory and the other units work in parallel, so together they take the 4-norm of their
+    times, which is shared out by how busy each is. Only the fetch of the first tiles overlaps with nothing.
+
+    Args:
+        counts: Each field is a (kernels,) array.
+        rates: The chip's seconds per count.
+
+    Returns:
+        The times, and the (kernels,) extra seconds that each kernel would wait if it were the one that its program
+        prefetches for. That is 0 for a kernel that does not use the MXU.
     """
     memory = counts.read_bytes * rates.read + counts.written_bytes * rates.write + counts.near_bytes * rates.near
+    mxu = counts.rows * rates.row + counts.emulated_rows * rates.emulated_row
+    vpu = counts.vector * rates.vector + counts.conversions * rates.conversion
+    transcendentals = counts.transcendentals * rates.transcendental
+    shuffles = counts.shuffles * rates.shuffle
+    serial = np.maximum(counts.fetches * rates.fetch, counts.updates * rates.update)
+    ici = counts.ici_bytes * rates.link + counts.hops * rates.hop
+
+    # (5, kernels), in the order of Times. The VPU, transcendentals and shuffles are three units, reported as one.
     powers = np.array(
         [
-            memory**_OVERLAP,
-            (counts.rows * rates.row + counts.emulated_rows * rates.emulated_row) ** _OVERLAP,
-            # Plain ops, transcendentals and shuffles each have a unit of their own, and are told as one.
-            (counts.vector * rates.vector + counts.conversions * rates.conversion) ** _OVERLAP
-            + (counts.transcendentals * rates.transcendental) ** _OVERLAP
-            + (counts.shuffles * rates.shuffle) ** _OVERLAP,
-            np.maximum(counts.fetches * rates.fetch, counts.updates * rates.update) ** _OVERLAP,
-            (counts.link_bytes * rates.link + counts.hops * rates.hop) ** _OVERLAP,
+            memory**_OVERLAP_NORM,
+            mxu**_OVERLAP_NORM,
+            vpu**_OVERLAP_NORM + transcendentals**_OVERLAP_NORM + shuffles**_OVERLAP_NORM,
+            serial**_OVERLAP_NORM,
+            ici**_OVERLAP_NORM,
         ]
     )
-    total = powers.sum(axis=0)
-    together = total ** (1 / _OVERLAP)
-    hidden = (memory + powers[1:].sum(axis=0) ** (1 / _OVERLAP) - together).clip(0)
-    firsts = rates.fill, rates.fill + rates.prefetch
-    filling, prefetching = (hidden * first / np.maximum(memory, first) for first in firsts)
-    filling = filling * (counts.rows == 0)
-    busy = together + filling
+    total_power = powers.sum(axis=0)
+    overlapped = total_power ** (1 / _OVERLAP_NORM)
+    compute = powers[1:].sum(axis=0) ** (1 / _OVERLAP_NORM)
+    saved_by_overlap = (memory + compute - overlapped).clip(0)
+
+    def lost_overlap(first_fetch_seconds: float) -> np.ndarray:
+        return saved_by_overlap * first_fetch_seconds / np.maximum(memory, first_fetch_seconds)
+
+    fill = lost_overlap(rates.fill) * (counts.rows == 0)
+    busy = overlapped + fill
+    shares = powers / np.where(total_power > 0, total_power, 1)
     overhead = counts.launches * rates.launch + counts.transfers * rates.transfer + np.minimum(busy, rates.one_core)
-    shares = powers / np.where(total > 0, total, 1)
-    return Times._make([*shares * busy, overhead]), (prefetching - filling + _TRANSFERS_A_PREFETCH * rates.transfer) * (
-        counts.rows > 0
-    )
+    prefetch_wait = lost_overlap(rates.fill + rates.prefetch) - fill + _TRANSFERS_PER_PREFETCH * rates.transfer
+    return Times._make([*shares * busy, overhead]), prefetch_wait * (counts.rows > 0)

@@ -1,1 +1,18 @@
-"""From a program to the kernels that XLA would run: canonicalization, layouts, fusion and copy insertion."""
+"""Lowering: from a program to the kernels that XLA would run, each with its counts.
+
+The files imitate XLA's passes. A module that is compiled already skips most of them, and is taken as it is. Read
+`kernels.py` first, which calls the others in about this order:
+
+- `canonicalization.py`: finds each op's rule, and bypasses the ops that only stand for others.
+- `dataflow.py`: `DataflowGraph`, the canonical program as arrays, which every later step reads.
+- `simplified.py`: rewrites the program so that the analytical model resolves the layouts that XLA would.
+- `layouts.py`: the layout of each tensor under a config, and where two layouts meet.
+- `ops.py`: each node's array, and its counts from the rules.
+- `reads.py`: which value each op really reads, past views and broadcasts.
+- `fusion.py`: groups ops into loops. `multi_output_fusion.py` then merges and duplicates those loops.
+- `traffic.py`: the bytes that each kernel reads and writes, in HBM or VMEM.
+- `copy_insertion.py`: the copies between layouts, and those that protect a value from an update in place.
+- `collectives.py`: the collectives that shardings imply, and the combining of all-reduces.
+
+A **value** is a node that has memory of its own, unlike a view of it. Nodes keep their numbers in all steps.
+"""

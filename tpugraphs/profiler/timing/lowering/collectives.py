@@ -1,40 +1,67 @@
-"""The collectives that the compiler adds for shardings, and those that it joins."""
+"""The collectives that the compiler adds for shardings, and the all-reduces that it combines."""
 
 import numpy as np
 
 from tpugraphs._base.arrays import row_keys
-from tpugraphs.profiler.timing.counts import NO_COPY, Counts, Work, table_of
+from tpugraphs.profiler.timing.counts import NO_COPY, Counts, Work, stack_counts
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.lowering.ops import Ops
-from tpugraphs.profiler.timing.rules.collectives import exchanging
+from tpugraphs.profiler.timing.rules.collectives import collective_counts
 
 
-def exchange_work(ops: Ops) -> Work:
-    """A kernel for each exchange. In a resized program it grows with its tensor."""
-    dataflow, exchanges = ops.shapes.dataflow, ops.shapes.dataflow.program.exchanges
-    nodes = np.array([exchange.node for exchange in exchanges], dtype=np.int64)
-    growth = ops.of_arrays("elements")[nodes] / dataflow.elements[nodes].clip(1)
-    counts = [
-        exchanging(it.opcode, it.bytes * grown, it.devices, ops.shapes.hardware)._replace(launches=1)
-        for it, grown in zip(exchanges, growth.tolist(), strict=True)
-    ]
-    return Work(table_of(counts), dataflow.runs[nodes], nodes, np.full(len(nodes), NO_COPY))
+def implied_collectives(ops: Ops) -> Work:
+    """Return a kernel for each collective that a program's shardings imply.
+
+    Args:
+        ops: The program's arrays. If they have been resized, each collective grows with its tensor.
+
+    Returns:
+        One row for each collective, named after the tensor that is exchanged.
+    """
+    dataflow = ops.shapes.dataflow
+    collectives = dataflow.program.exchanges
+    nodes = np.array([collective.node for collective in collectives], dtype=np.int64)
+    growths = ops.array_attribute("elements")[nodes] / dataflow.elements[nodes].clip(1)
+    kernels = []
+    for collective, growth in zip(collectives, growths.tolist(), strict=True):
+        counts = collective_counts(
+            collective.opcode, collective.bytes * growth, collective.devices, ops.shapes.hardware
+        )
+        kernels.append(counts._replace(launches=1))
+    return Work(stack_counts(kernels), dataflow.runs[nodes], nodes, np.full(len(nodes), NO_COPY))
 
 
-def with_all_reduces_combined(dataflow: DataflowGraph, work: Work) -> Work:
-    """All-reduces that do not wait for one another, as those of a step's gradients, share one wait for the others."""
-    is_reduced = dataflow.is_one_of("all-reduce")
-    is_reduced[[it.node for it in dataflow.program.exchanges if it.opcode == "all-reduce"]] = True
+def combine_all_reduces(dataflow: DataflowGraph, work: Work) -> Work:
+    """Let all-reduces that do not depend on one another, such as those of a step's gradients, share one wait.
+
+    Args:
+        dataflow: The program.
+        work: All its kernels, including the implied collectives.
+
+    Returns:
+        The same kernels, with the hops and launches of each combined group divided between its members.
+    """
+    is_all_reduce = dataflow.is_one_of("all-reduce")
+    implied = [collective.node for collective in dataflow.program.exchanges if collective.opcode == "all-reduce"]
+    is_all_reduce[implied] = True
     hops = Counts(*work.counts.T).hops
-    rows = np.flatnonzero(is_reduced[work.node] & (hops > 0))
-    if len(rows) < 2 or dataflow.is_compiled:
+    kernels = np.flatnonzero(is_all_reduce[work.node] & (hops > 0))
+    if len(kernels) < 2 or dataflow.is_compiled:
         return work
-    earlier, adds = [0] * len(dataflow), is_reduced.tolist()
-    for consumer, producer in zip(dataflow.consumers.tolist(), dataflow.producers.tolist(), strict=True):
-        earlier[consumer] = max(earlier[consumer], earlier[producer] + adds[producer])
-    nodes, counts = work.node[rows], work.counts.copy()
-    rounds = row_keys(np.array(earlier)[nodes], dataflow.nesting.computation[nodes], hops[rows])
-    _, number, together = np.unique(rounds, return_inverse=True, return_counts=True)
+    nodes = work.node[kernels]
+    depths = _all_reduce_depths(dataflow, is_all_reduce)
+    group_keys = row_keys(depths[nodes], dataflow.nesting.computation[nodes], hops[kernels])
+    _, group, group_sizes = np.unique(group_keys, return_inverse=True, return_counts=True)
+    counts = work.counts.copy()
     for name in ("hops", "launches"):
-        counts[rows, Counts._fields.index(name)] /= together[number]
+        counts[kernels, Counts._fields.index(name)] /= group_sizes[group]
     return work._replace(counts=counts)
+
+
+def _all_reduce_depths(dataflow: DataflowGraph, is_all_reduce: np.ndarray) -> np.ndarray:
+    """Return the (nodes,) most all-reduces on any path to each node. Those of equal depth are independent."""
+    depths = [0] * len(dataflow)
+    increments = is_all_reduce.tolist()
+    for consumer, producer in zip(dataflow.consumers.tolist(), dataflow.producers.tolist(), strict=True):
+        depths[consumer] = max(depths[consumer], depths[producer] + increments[producer])
+    return np.array(depths)

@@ -1,9 +1,9 @@
-"""What each node of a program does and reads, once the ops that only stand for others are bypassed."""
+"""The canonical program as arrays: what each node does and reads, once aliases are bypassed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -14,164 +14,338 @@ from tpugraphs.graph.details import Details
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.operands import ordered_edges
 from tpugraphs.graph.program import Node, Program
-from tpugraphs.profiler.timing.counts import Role
-from tpugraphs.profiler.timing.lowering.canonical import FUSING, CanonicalHlo
+from tpugraphs.profiler.timing.lowering import canonicalization
 from tpugraphs.profiler.timing.rules import rule_for
+from tpugraphs.profiler.timing.rules.registry import Role
 
-_DATASET_OPCODES = ["unknown" if name in FUSING else name for name in OPCODES]
+# An npz is never a compiled module, so a fusion in it is of unknown cost.
+_NPZ_OPCODES = ["unknown" if opcode in canonicalization.FUSION_OPCODES else opcode for opcode in OPCODES]
+_Item = TypeVar("_Item", bound=Hashable)
 
 
 @dataclass(frozen=True)
 class DataflowGraph:
-    """The nodes keep their numbers. Edges lead to operands alone, and list each node's in their order."""
+    """A program after canonicalization, with the facts about its nodes and edges that lowering needs.
+
+    The nodes keep their numbers. Edges lead only to operands, not to called computations, and are sorted by consumer
+    and then by the operand's position.
+
+    Attributes:
+        program: The program as it was read.
+        nesting: Its computations, and how often each runs.
+        opcodes: The distinct canonical opcodes.
+        opcode_index: (nodes,) each node's index in `opcodes`.
+        details: The distinct details of the instructions. An npz has only the empty one.
+        details_index: (nodes,) each node's index in `details`.
+        consumers: (edges,) the node that reads.
+        producers: (edges,) the node that is read.
+        stands_for: (nodes,) what the readers of each node get in its place, which is mostly the node itself.
+        fusion: (nodes,) the outermost fusion that the compiler has put each node in, or the node itself.
+        is_compiled: Whether the module is compiled already, so that its fusions and layouts are final.
+    """
 
     program: Program
     nesting: Nesting
     opcodes: list[str]
-    opcode: np.ndarray  # of each node, in `opcodes`
+    opcode_index: np.ndarray
     details: list[Details]
-    detail: np.ndarray  # of each node, in `details`
+    details_index: np.ndarray
     consumers: np.ndarray
     producers: np.ndarray
-    stands_for: np.ndarray  # of each node: itself, or what its readers get in its place
-    fusion: np.ndarray  # of each node: the outermost fusion that the compiler put it in, or itself
+    stands_for: np.ndarray
+    fusion: np.ndarray
     is_compiled: bool = False
 
     @classmethod
     def of(cls, program: Program) -> Self:
-        nesting, nodes = Nesting.of(program), np.arange(len(program))
-        if not (origins := program.origins):
-            edges, opcode = ordered_edges(program, ~nesting.is_call), program.node_opcode.astype(np.int64)
-            return cls(program, nesting, _DATASET_OPCODES, opcode, [Details()], 0 * nodes, *edges, nodes, nodes)
-        settled, opcodes, details = CanonicalHlo.of(program, nesting), dict[str, int](), dict[Details, int]()
-        opcode = np.array([opcodes.setdefault(name, len(opcodes)) for name in settled.names])
-        detail = np.array([details.setdefault(origin.details, len(details)) for origin in origins])
-        rest = *settled.edges, settled.stands_for, settled.fusion, settled.is_compiled
-        return cls(program, nesting, list(opcodes), opcode, list(details), detail, *rest)
+        """Canonicalize a program.
+
+        Args:
+            program: A program that was read from HLO or from an npz.
+
+        Returns:
+            Its dataflow graph. An npz states too little to be canonicalized, so there only the operands are ordered.
+        """
+        nesting = Nesting.of(program)
+        return cls._from_hlo(program, nesting) if program.origins else cls._from_npz(program, nesting)
+
+    @classmethod
+    def _from_npz(cls, program: Program, nesting: Nesting) -> Self:
+        nodes = np.arange(len(program))
+        consumers, producers = ordered_edges(program, ~nesting.is_call)
+        return cls(
+            program,
+            nesting,
+            opcodes=_NPZ_OPCODES,
+            opcode_index=program.node_opcode.astype(np.int64),
+            details=[Details()],
+            details_index=np.zeros_like(nodes),
+            consumers=consumers,
+            producers=producers,
+            stands_for=nodes,
+            fusion=nodes,
+        )
+
+    @classmethod
+    def _from_hlo(cls, program: Program, nesting: Nesting) -> Self:
+        origins = program.origins or ()
+        is_compiled = canonicalization.looks_compiled(origins, nesting)
+        node_opcodes = canonicalization.canonical_opcodes(origins, is_compiled)
+        stands_for = canonicalization.resolve_aliases(program, nesting, node_opcodes)
+        operands = canonicalization.resolve_operands(program, stands_for)
+        if not is_compiled:
+            canonicalization.empty_unread_tuples(program, stands_for, node_opcodes, operands)
+            for loop in reversed(program.loops):
+                canonicalization.sink_broadcasts(loop, origins, node_opcodes, operands)
+        opcodes, opcode_index = _deduplicate(node_opcodes)
+        details, details_index = _deduplicate(origin.details for origin in origins)
+        return cls(
+            program,
+            nesting,
+            opcodes,
+            opcode_index,
+            details,
+            details_index,
+            consumers=np.arange(len(origins)).repeat(list(map(len, operands))),
+            producers=np.array([operand for listed in operands for operand in listed], dtype=np.int64),
+            stands_for=stands_for,
+            fusion=canonicalization.outermost_fusions(node_opcodes, nesting),
+            is_compiled=is_compiled,
+        )
 
     def __len__(self) -> int:
-        return len(self.opcode)
+        return len(self.opcode_index)
+
+    def opcode_of(self, node: int) -> str:
+        """Return the canonical opcode of one node.
+
+        Args:
+            node: The node's number.
+
+        Returns:
+            The name under which its rule is looked up.
+        """
+        return self.opcodes[self.opcode_index[node]]
+
+    def details_of(self, node: int) -> Details:
+        """Return the details of one node.
+
+        Args:
+            node: The node's number.
+
+        Returns:
+            What its HLO instruction states, or empty details for an npz.
+        """
+        return self.details[self.details_index[node]]
 
     def is_one_of(self, *opcodes: str) -> np.ndarray:
-        return np.array([opcode in opcodes for opcode in self.opcodes]).take(self.opcode)
+        """Select nodes by opcode.
+
+        Args:
+            *opcodes: Canonical opcodes.
+
+        Returns:
+            (nodes,) whether each node has one of them.
+        """
+        return np.array([opcode in opcodes for opcode in self.opcodes]).take(self.opcode_index)
+
+    def has_role(self, *roles: Role) -> np.ndarray:
+        """Select nodes by role.
+
+        Args:
+            *roles: The roles to select.
+
+        Returns:
+            (nodes,) whether each node has one of them.
+        """
+        return np.array([role in roles for role in Role]).take(self.role)
+
+    def mask_of(self, nodes: np.ndarray) -> np.ndarray:
+        """Convert a list of nodes to a mask.
+
+        Args:
+            nodes: Node numbers, which may repeat.
+
+        Returns:
+            (nodes,) whether each node of the program is listed.
+        """
+        mask = np.zeros(len(self), dtype=bool)
+        mask[nodes] = True
+        return mask
+
+    def operands(self, node: int) -> list[int]:
+        """Return the operands of one node.
+
+        Args:
+            node: The consumer.
+
+        Returns:
+            Their node numbers, in order.
+        """
+        start = self.first_edge.item(node)
+        return self.producers[start : start + self.operand_counts.item(node)].tolist()
+
+    def operands_of_all(self, is_consumer: np.ndarray) -> np.ndarray:
+        """Return the operands of many nodes.
+
+        Args:
+            is_consumer: (nodes,) a mask of the nodes whose operands are wanted.
+
+        Returns:
+            The producer of each of their edges, in the order of the edges.
+        """
+        return self.producers[is_consumer[self.consumers]]
+
+    def edges_of(self, nodes: np.ndarray) -> np.ndarray:
+        """Return the edges from some nodes to their operands.
+
+        Args:
+            nodes: The consumers, which may repeat.
+
+        Returns:
+            The indices of the first node's edges, then those of the second, and so on.
+        """
+        return spans(self.first_edge[nodes], self.operand_counts[nodes])
+
+    def look_through(self, is_skipped: np.ndarray) -> np.ndarray:
+        """Follow first operands past some nodes.
+
+        Args:
+            is_skipped: (nodes,) a mask of the nodes to pass through.
+
+        Returns:
+            (nodes,) the first node that is not skipped on the way up from each node, starting with itself.
+        """
+        return followed(np.where(is_skipped, self.first_operand, np.arange(len(self))))
 
     @cached_property
-    def decoded(self) -> Callable[[int], Node]:
+    def decode(self) -> Callable[[int], Node]:
+        """`program.node`, with a cache."""
         return cache(self.program.node)
 
     @cached_property
     def elements(self) -> np.ndarray:
+        """(nodes,) the number of elements of each node's output."""
         return self.program.node_feat[:, columns.SHAPE.product].astype(np.float64)
 
     @cached_property
     def role(self) -> np.ndarray:
-        role = np.array([rule_for(opcode).role for opcode in self.opcodes])[self.opcode]
-        role[(role == Role.MARK) | (self.stands_for != np.arange(len(self)))] = Role.NAME
+        """(nodes,) each node's `Role`: that of its rule, adjusted for its place in this program."""
+        nodes = np.arange(len(self))
+        role = np.array([rule_for(opcode).role for opcode in self.opcodes])[self.opcode_index]
+        role[(role == Role.ANNOTATION) | (self.stands_for != nodes)] = Role.REFERENCE
         if self.is_compiled:
-            return np.where((role == Role.VIEW) & ~self.is_one_of("bitcast"), Role.MAP, role)
-        # A broadcast to as many elements only adds dimensions of size 1. A convolution reverses its own kernel.
-        read_apart = np.bincount(self.producers[~self.is_one_of("convolution")[self.consumers]], minlength=len(self))
-        is_folded = self.is_one_of("reverse") & (read_apart == 0) & ~self.is_root
-        is_widened = self.is_one_of("broadcast") & (self.elements == self.elements[self.first_operand])
-        role[(is_folded | is_widened) & (self.first_operand != np.arange(len(self)))] = Role.VIEW
+            # Any copy, reshape or transpose that the compiler has left does move data.
+            return np.where((role == Role.VIEW) & ~self.is_one_of("bitcast"), Role.ELEMENTWISE, role)
+        # A convolution reverses its kernel for free, and a broadcast to as many elements only adds unit dimensions.
+        has_other_reader = self.mask_of(self.operands_of_all(~self.is_one_of("convolution")))
+        is_folded_reverse = self.is_one_of("reverse") & ~has_other_reader & ~self.is_root
+        adds_unit_dims = self.is_one_of("broadcast") & (self.elements == self.elements[self.first_operand])
+        role[(is_folded_reverse | adds_unit_dims) & (self.first_operand != nodes)] = Role.VIEW
         return role
-
-    def has_role(self, *roles: Role) -> np.ndarray:
-        return np.array([role in roles for role in Role]).take(self.role)
 
     @cached_property
     def is_root(self) -> np.ndarray:
-        """Whether a node is what a computation returns that runs as a program."""
-        is_root = np.zeros(len(self), dtype=bool)
-        is_root[self.stands_for[(self.program.node_feat[:, columns.IS_ROOT] > 0) & (self.nesting.runs > 0)]] = True
-        return is_root
+        """(nodes,) whether a node is returned by a computation that runs as a program, such as a loop's body."""
+        is_running_root = (self.program.node_feat[:, columns.IS_ROOT] > 0) & (self.nesting.runs > 0)
+        return self.mask_of(self.stands_for[is_running_root])
 
     @cached_property
     def runs(self) -> np.ndarray:
+        """(nodes,) how often each node runs in one run of the program. A fused op runs as often as its fusion."""
         return self.nesting.runs[self.fusion]
 
     @cached_property
     def operand_counts(self) -> np.ndarray:
+        """(nodes,) the number of operands of each node."""
         return np.bincount(self.consumers, minlength=len(self))
 
     @cached_property
-    def starts(self) -> np.ndarray:
-        """Each node's first edge."""
+    def first_edge(self) -> np.ndarray:
+        """(nodes,) the index of the edge to each node's first operand."""
         return starts_of(self.operand_counts)
 
     @cached_property
     def position(self) -> np.ndarray:
-        """Of each edge, among its consumer's operands."""
-        return np.arange(len(self.consumers)) - self.starts[self.consumers]
+        """(edges,) the position of each edge in its consumer's list of operands."""
+        return np.arange(len(self.consumers)) - self.first_edge[self.consumers]
 
     @cached_property
     def first_operand(self) -> np.ndarray:
-        """Of each node, or itself if it has none."""
-        first, leads = np.arange(len(self)), self.position == 0
-        first[self.consumers[leads]] = self.producers[leads]
+        """(nodes,) each node's first operand, or the node itself if it has none."""
+        first = np.arange(len(self))
+        is_first = self.position == 0
+        first[self.consumers[is_first]] = self.producers[is_first]
         return first
-
-    def edges_of(self, nodes: np.ndarray) -> np.ndarray:
-        return spans(self.starts[nodes], self.operand_counts[nodes])
-
-    def operands(self, node: int) -> list[int]:
-        start = self.starts.item(node)
-        return self.producers[start : start + self.operand_counts.item(node)].tolist()
-
-    def behind(self, passed: np.ndarray) -> np.ndarray:
-        """For each node, the first that is not `passed` on the way up through first operands."""
-        return followed(np.where(passed, self.first_operand, np.arange(len(self))))
 
     @cached_property
     def value(self) -> np.ndarray:
-        """For each node, the one whose memory it is a view of, or itself."""
-        return self.behind(self.role == Role.VIEW)
+        """(nodes,) the node whose memory each node is a view of, or the node itself."""
+        return self.look_through(self.role == Role.VIEW)
 
     @cached_property
-    def ends_in_broadcast(self) -> np.ndarray:
-        """Whether a node's last operand is one. An npz does not say which is last."""
-        lasts = (self.position == self.operand_counts[self.consumers] - 1) & bool(self.program.origins)
-        spread = lasts & (self.role[self.value] == Role.GENERATED)[self.producers]
-        return np.bincount(self.consumers[spread], minlength=len(self)) > 0
+    def last_operand_is_broadcast(self) -> np.ndarray:
+        """(nodes,) whether a node's last operand is generated. Never in an npz, which does not say which is last."""
+        if not self.program.origins:
+            return np.zeros(len(self), dtype=bool)
+        is_last = self.position == self.operand_counts[self.consumers] - 1
+        is_generated = self.role[self.value] == Role.GENERATED
+        return self.mask_of(self.consumers[is_last & is_generated[self.producers]])
 
     @cached_property
     def called_ops(self) -> np.ndarray:
-        """For each node, how many elementwise ops there are in the computations that it calls."""
+        """(nodes,) the number of elementwise ops in the computations that each node calls."""
         callers, roots = self.program.edge_index[self.nesting.is_call].T
         computation = self.nesting.computation
-        return np.bincount(callers, np.bincount(computation, self.role == Role.MAP)[computation[roots]], len(self))
+        ops_per_computation = np.bincount(computation, self.role == Role.ELEMENTWISE)
+        return np.bincount(callers, ops_per_computation[computation[roots]], len(self))
 
     @cached_property
     def holder(self) -> np.ndarray:
-        """For each node, the tuple that it is taken from, or itself."""
-        return self.behind(self.is_one_of("get-tuple-element"))
+        """(nodes,) the outermost tuple that each node is an element of, or the node itself."""
+        return self.look_through(self.is_one_of("get-tuple-element"))
 
     @cached_property
-    def is_opened(self) -> np.ndarray:
-        """Whether an element is taken from a node."""
-        return np.bincount(self.producers[self.is_one_of("get-tuple-element")[self.consumers]], minlength=len(self)) > 0
+    def is_unpacked(self) -> np.ndarray:
+        """(nodes,) whether a `get-tuple-element` reads the node."""
+        return self.mask_of(self.operands_of_all(self.is_one_of("get-tuple-element")))
 
     @cached_property
-    def is_wanted(self) -> np.ndarray:
-        """The values that computations return. An npz that is made by hand may name none, so there every end counts."""
-        ends = self.is_root | ((np.bincount(self.producers, minlength=len(self)) == 0) & (not self.program.origins))
-        return np.bincount(self.value[ends], minlength=len(self)) > 0
+    def is_live_out(self) -> np.ndarray:
+        """(nodes,) the values that computations return.
+
+        An npz that was made by hand may mark no root, so in an npz every node that nothing reads counts too.
+        """
+        is_returned = self.is_root if self.program.origins else self.is_root | ~self.mask_of(self.producers)
+        return self.mask_of(self.value[is_returned])
 
     @cached_property
     def is_argument(self) -> np.ndarray:
-        """The program's parameters, and the elements of one that is a tuple."""
+        """(nodes,) the program's parameters, and the elements of any that is a tuple."""
         is_parameter = self.is_one_of("parameter") & self.nesting.in_entry
         return is_parameter[self.holder]
 
     @cached_property
     def is_kept(self) -> np.ndarray:
-        """The arguments that the program must leave as they are. An npz does not say, and is of a step in place."""
-        is_donated = np.isin(self.program.node_feat[self.holder, columns.PARAMETER_NUMBER], list(self.program.donated))
-        return self.is_argument & ~is_donated & bool(self.program.origins)
+        """(nodes,) the arguments that are not donated, which the program must leave as they are.
+
+        An npz does not say which are donated. It is taken to be a training step that updates its state in place.
+        """
+        if not self.program.origins:
+            return np.zeros(len(self), dtype=bool)
+        parameter_numbers = self.program.node_feat[self.holder, columns.PARAMETER_NUMBER]
+        return self.is_argument & ~np.isin(parameter_numbers, list(self.program.donated))
 
     @cached_property
     def results(self) -> np.ndarray:
-        """The nodes that the program returns, as views or not."""
-        returned = self.is_root & self.nesting.in_entry[self.fusion]
-        held = self.producers[(returned & self.is_one_of("tuple"))[self.consumers]]
-        return np.concatenate([held, np.flatnonzero(returned & ~self.is_one_of("tuple"))])
+        """(results,) the nodes that the program returns, with its root tuple unpacked. They may be views."""
+        is_returned = self.is_root & self.nesting.in_entry[self.fusion]
+        is_tuple = self.is_one_of("tuple")
+        return np.concatenate([self.operands_of_all(is_returned & is_tuple), np.flatnonzero(is_returned & ~is_tuple)])
+
+
+def _deduplicate(items: Iterable[_Item]) -> tuple[list[_Item], np.ndarray]:
+    """Return the distinct items in order of appearance, and each item's index in that list."""
+    index_of: dict[_Item, int] = {}
+    indices = np.array([index_of.setdefault(item, len(index_of)) for item in items])
+    return list(index_of), indices

@@ -1,4 +1,4 @@
-"""A program under a config as a list of kernels, each with its counts. No rate comes into it."""
+"""A program under a config as a list of kernels, each with its counts. No rate enters into this."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,152 +12,196 @@ from scipy.sparse import csr_array
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.matmuls import Matmuls
 from tpugraphs.analytical.layout.pricing import Pricing
+from tpugraphs.analytical.target import Hardware
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import NodeLayouts
 from tpugraphs.graph.opcodes import OPCODES
-from tpugraphs.profiler.timing.counts import NO_COPY, Counts, Role, Work
-from tpugraphs.profiler.timing.hardware import Hardware
-from tpugraphs.profiler.timing.lowering.collectives import exchange_work, with_all_reduces_combined
-from tpugraphs.profiler.timing.lowering.copies import copy_work
+from tpugraphs.profiler.timing.counts import NO_COPY, Counts, Work, concatenate_work
+from tpugraphs.profiler.timing.lowering.collectives import combine_all_reduces, implied_collectives
+from tpugraphs.profiler.timing.lowering.copy_insertion import inserted_copies
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
-from tpugraphs.profiler.timing.lowering.fusion import Members, fuse
-from tpugraphs.profiler.timing.lowering.layouts import Layouts
+from tpugraphs.profiler.timing.lowering.fusion import KernelMembers, fuse
+from tpugraphs.profiler.timing.lowering.layouts import LayoutAssignment
 from tpugraphs.profiler.timing.lowering.ops import Ops, Shapes
 from tpugraphs.profiler.timing.lowering.reads import Reads
-from tpugraphs.profiler.timing.lowering.simplified import constrained, leaning_to_row_major, simplified
-from tpugraphs.profiler.timing.lowering.traffic import Crossings, moved_by, stays_near, weighed_by_place
+from tpugraphs.profiler.timing.lowering.simplified import apply_layout_constraints, prefer_row_major, simplify_program
+from tpugraphs.profiler.timing.lowering.traffic import KernelIO, VmemPlacement, hbm_equivalent_bytes, kernel_traffic
+from tpugraphs.profiler.timing.rules.registry import Role
 
 # The scalar unit works on single numbers between kernels, with no transfer to set up.
-_LAUNCHES_A_SCALAR = 0.05
-_VECTOR_OPS_A_TRANSCENDENTAL = 4
+_LAUNCHES_PER_SCALAR_KERNEL = 0.05
+_VPU_OPS_PER_TRANSCENDENTAL = 4
 
 
-class Fused(NamedTuple):
-    """What no layout and no size is taken to change."""
+class FusionPlan(NamedTuple):
+    """The outcome of fusion, which is assumed not to change when a program is resized.
 
-    members: Members
-    crossings: Crossings
+    Attributes:
+        members: The ops of each kernel.
+        kernel_io: The values that each kernel reads and writes.
+    """
+
+    members: KernelMembers
+    crossings: KernelIO
 
 
 @dataclass(frozen=True)
 class Kernels:
+    """A program lowered to kernels. Each step is computed when it is first read, and `work` is the final table.
+
+    Attributes:
+        dataflow: The canonical program.
+        shapes: The type and shape of each node, and the hardware.
+        graph: The simplified program, with the one config that is lowered.
+        base_analysis: The analytical model's analysis of that graph, or None for a compiled module, whose layouts
+            are final.
+        fixed_fusion: The fusion to keep, in a resized program.
+        rule_cache: The counts of each distinct op so far, which resized copies share.
+    """
+
     dataflow: DataflowGraph
     shapes: Shapes
-    graph: LayoutGraph  # as the compiler sees it, with the one config
-    written_flow: ProgramAnalysis | None  # None for a compiled module, whose layouts are settled
-    known: Fused | None = None
-    asked: dict[int, Counts] = field(default_factory=dict)
+    graph: LayoutGraph
+    base_analysis: ProgramAnalysis | None
+    fixed_fusion: FusionPlan | None = None
+    rule_cache: dict[int, Counts] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: LayoutGraph, config: Mapping[int, NodeLayouts], hardware: Hardware) -> Self:
+        """Lower a program.
+
+        Args:
+            graph: Holds the program. Its listed configs and runtimes are ignored.
+            config: The layouts to force, by node. It is ignored for a compiled module.
+            hardware: The TPU to lower for.
+
+        Returns:
+            The kernels, which are computed lazily.
+        """
         dataflow = DataflowGraph.of(graph.program)
         shapes = Shapes.of(dataflow, hardware)
         if dataflow.is_compiled:
             return cls(dataflow, shapes, graph, None)
-        single = replace(graph.alone(_with_constraints(dataflow, config)), program=simplified(dataflow))
-        return cls(dataflow, shapes, single, ProgramAnalysis.of(single, hardware.target))
+        config = apply_layout_constraints(dataflow, config)
+        simplified = replace(graph.alone(config), program=simplify_program(dataflow))
+        return cls(dataflow, shapes, simplified, ProgramAnalysis.of(simplified, hardware.target))
 
     def resized(self, sizes: np.ndarray) -> Self:
-        """With these in place of `analysis.tensors.sizes`. What is fused or shares a layout stays so."""
-        analysis = self.written_flow
+        """Lower the same program with other tensor sizes. It must not be a compiled module.
+
+        Args:
+            sizes: (nodes + 1, 6) the sizes of each node's dimensions, in place of `analysis.tensors.sizes`.
+
+        Returns:
+            New kernels, in which the same ops are fused and the same tensors share a layout.
+        """
+        analysis = self.base_analysis
         assert analysis is not None
-        before, size = analysis.tensors.sizes, analysis.tensors.bytes.copy()
-        nodes = np.unique(np.flatnonzero(sizes != before) // sizes.shape[1])
-        size[nodes] *= (sizes[nodes] / before[nodes].astype(np.float64)).prod(axis=1)
-        tensors = replace(analysis.tensors, sizes=sizes, bytes=size)
-        analysis = replace(
-            analysis, tensors=tensors, matmuls=Matmuls.of(self.graph.program, tensors, analysis.site_nodes)
+        old_sizes = analysis.tensors.sizes
+        nodes = np.unique(np.flatnonzero(sizes != old_sizes) // sizes.shape[1])
+        tensor_bytes = analysis.tensors.bytes.copy()
+        tensor_bytes[nodes] *= (sizes[nodes] / old_sizes[nodes].astype(np.float64)).prod(axis=1)
+        tensors = replace(analysis.tensors, sizes=sizes, bytes=tensor_bytes)
+        matmuls = Matmuls.of(self.graph.program, tensors, analysis.site_nodes)
+        return replace(
+            self,
+            shapes=self.shapes.resized(nodes, sizes[nodes]),
+            base_analysis=replace(analysis, tensors=tensors, matmuls=matmuls),
+            fixed_fusion=self.fused,
         )
-        shapes = self.shapes.resized(nodes, sizes[nodes])
-        return replace(self, shapes=shapes, written_flow=analysis, known=self.fused)
 
     @cached_property
     def analysis(self) -> ProgramAnalysis | None:
-        return self.written_flow and leaning_to_row_major(self.written_flow)
+        """The analysis from which layouts are resolved, or None for a compiled module."""
+        return None if self.base_analysis is None else prefer_row_major(self.base_analysis)
 
     @cached_property
-    def pricing(self) -> Pricing:
-        assert self.analysis is not None
-        return Pricing.of(self.analysis, self.graph.knobs)
-
-    @cached_property
-    def layouts(self) -> Layouts:
+    def layouts(self) -> LayoutAssignment:
+        """The layout of each tensor, and where two layouts meet."""
         if self.analysis is None:
-            return Layouts.as_compiled(self.dataflow)
-        return Layouts.under(self.dataflow, self.analysis, self.pricing, self.graph.knobs.options[0])
+            return LayoutAssignment.as_compiled(self.dataflow)
+        pricing = Pricing.of(self.analysis, self.graph.knobs)
+        return LayoutAssignment.resolve(self.dataflow, self.analysis, pricing, self.graph.knobs.options[0])
 
     @cached_property
     def ops(self) -> Ops:
-        return Ops.of(self.shapes, self.layouts.cells, self.asked)
+        """The array and the counts of each node."""
+        return Ops.of(self.shapes, self.layouts.cells, self.rule_cache)
 
     @cached_property
     def reads(self) -> Reads:
+        """The value that each edge reads."""
         return Reads.of(self.dataflow)
 
     @cached_property
-    def fused(self) -> Fused:
-        if self.known:
-            return self.known
-        ops, reads = self.ops, self.reads
-        steps = ops.counted("vector") + _VECTOR_OPS_A_TRANSCENDENTAL * ops.counted("transcendentals")
-        on_elements = (steps + ops.counted("useful_rows")) / ops.of_arrays("registers").clip(1) * self.dataflow.elements
-        size = weighed_by_place(self.dataflow, ops.of_arrays("data_bytes"), self.shapes.hardware.room_for_results)
-        members = fuse(self.dataflow, reads, size, on_elements)
-        return Fused(members, Crossings.of(self.dataflow, reads, members))
-
-    @cached_property
-    def _near(self) -> tuple[np.ndarray, np.ndarray]:
-        crossings = self.fused.crossings
-        if not self.dataflow.is_compiled:
-            return stays_near(
-                self.dataflow, crossings, self.ops.of_arrays("bytes"), self.shapes.hardware.room_for_results
-            )
-        is_near = self.ops.of_arrays("is_near") > 0
-        return is_near[crossings.read], is_near[crossings.written]
+    def fused(self) -> FusionPlan:
+        """The ops of each kernel, and the values that each reads and writes."""
+        if self.fixed_fusion:
+            return self.fixed_fusion
+        ops = self.ops
+        register_ops = (
+            ops.counted("vector")
+            + _VPU_OPS_PER_TRANSCENDENTAL * ops.counted("transcendentals")
+            + ops.counted("useful_rows")
+        )
+        element_ops = register_ops / ops.array_attribute("registers").clip(1) * self.dataflow.elements
+        value_bytes = hbm_equivalent_bytes(ops)
+        members = fuse(self.dataflow, self.reads, value_bytes, element_ops)
+        return FusionPlan(members, KernelIO.of(self.dataflow, self.reads, members))
 
     @cached_property
     def work(self) -> Work:
-        members = self.fused.members
-        own = Work(self._counts(), self.dataflow.runs[members.leads], members.leads, NO_COPY + 0 * members.leads)
-        copies = copy_work(self.ops, self.layouts, self.fused.crossings, self._near[1])
-        work = Work(*map(np.concatenate, zip(own, copies, exchange_work(self.ops), strict=True)))
-        return with_all_reduces_combined(self.dataflow, work)
+        """The table of all kernels: the fused ones in the order of `fused`, then copies, then implied collectives."""
+        members, kernel_io = self.fused
+        placement = VmemPlacement.of(self.ops, kernel_io)
+        fused_kernels = Work(
+            counts=self._fused_counts(placement),
+            runs=self.dataflow.runs[members.leads],
+            node=members.leads,
+            cause=np.full_like(members.leads, NO_COPY),
+        )
+        copies = inserted_copies(self.ops, self.layouts, kernel_io, placement)
+        work = concatenate_work(fused_kernels, copies, implied_collectives(self.ops))
+        return combine_all_reduces(self.dataflow, work)
 
     @cached_property
     def unknown(self) -> dict[str, list[int]]:
         """The nodes whose cost cannot be known, by their opcode or, for a custom call, its target."""
-        nodes, program, named = self.fused.members.node, self.dataflow.program, defaultdict(list)
-        for node in np.unique(nodes[self.ops.counted("unknown")[nodes] > 0]).tolist():
-            origin = program.origins[node] if program.origins else None
-            named[origin.details.target or origin.opcode if origin else OPCODES[program.node_opcode[node]]].append(node)
-        return dict(named)
+        program = self.dataflow.program
+        running = self.fused.members.node
+        by_name = defaultdict(list)
+        for node in np.unique(running[self.ops.counted("unknown")[running] > 0]).tolist():
+            if program.origins:
+                name = program.origins[node].details.target or program.origins[node].opcode
+            else:
+                name = OPCODES[program.node_opcode[node]]
+            by_name[name].append(node)
+        return dict(by_name)
 
-    def _counts(self) -> np.ndarray:
-        members, ops, dataflow = self.fused.members, self.ops, self.dataflow
-        count = len(members.leads)
-        holds = csr_array(
-            (np.ones(len(members.node)), (members.kernel, ops.op[members.node])), (count, len(ops.counts))
+    def _fused_counts(self, placement: VmemPlacement) -> np.ndarray:
+        """Return the (kernels, fields of Counts) sum of each fused kernel's ops, its traffic and its start."""
+        members, kernel_io = self.fused
+        ops = self.ops
+        kernels = len(members.leads)
+        # (kernels, distinct ops): how many of each op a kernel has.
+        op_multiplicity = csr_array(
+            (np.ones(len(members.node)), (members.kernel, ops.op[members.node])), (kernels, len(ops.counts))
         )
-        is_scalar = (dataflow.elements <= 1) & (dataflow.role == Role.MAP)
-        has_arrays = np.bincount(members.kernel, ~is_scalar[members.node], count) > 0
-        table = holds @ ops.counts + _columns(moved_by(self.ops, self.fused.crossings, self._near, count), count)
-        moved = Counts(*table.T)
-        # An op that several kernels compute anew is of use only once.
-        nodes, first = np.unique(members.node, return_index=True)
-        moved.flops[:] = np.bincount(members.kernel[first], ops.counted("flops")[nodes], count)
-        # What a product reads is on its way while the kernel before it runs.
-        transfers = np.sign(moved.read_bytes) * (moved.rows == 0) + np.sign(moved.written_bytes)
-        started = Counts(launches=np.where(has_arrays, 1, _LAUNCHES_A_SCALAR), transfers=transfers * has_arrays)
-        return table + _columns(started, count)
+        table = op_multiplicity @ ops.counts + _as_table(kernel_traffic(ops, kernel_io, placement, kernels), kernels)
+        counts = Counts(*table.T)  # views of the table's columns
+
+        # The FLOPs of an op that several kernels recompute are useful only once.
+        nodes, first_pair = np.unique(members.node, return_index=True)
+        counts.flops[:] = np.bincount(members.kernel[first_pair], ops.counted("flops")[nodes], kernels)
+
+        is_scalar_op = (self.dataflow.elements <= 1) & (self.dataflow.role == Role.ELEMENTWISE)
+        has_array_ops = np.bincount(members.kernel, ~is_scalar_op[members.node], kernels) > 0
+        # A matmul does not wait for its first read, which is on its way while the kernel before it runs.
+        transfers = np.sign(counts.read_bytes) * (counts.rows == 0) + np.sign(counts.written_bytes)
+        launches = np.where(has_array_ops, 1, _LAUNCHES_PER_SCALAR_KERNEL)
+        return table + _as_table(Counts(launches=launches, transfers=transfers * has_array_ops), kernels)
 
 
-def _with_constraints(dataflow: DataflowGraph, config: Mapping[int, NodeLayouts]) -> Mapping[int, NodeLayouts]:
-    """Where the config leaves a node to the compiler, the program's own constraints on it hold."""
-    own = {
-        node: layouts for node, layouts in constrained(dataflow).items() if config.get(node) in (None, NodeLayouts())
-    }
-    return {**config, **own} if own else config
-
-
-def _columns(counts: Counts, kernels: int) -> np.ndarray:
+def _as_table(counts: Counts, kernels: int) -> np.ndarray:
+    """Stack counts whose fields are scalars or (kernels,) arrays into (kernels, fields of Counts)."""
     return np.column_stack([np.broadcast_to(column, kernels) for column in counts])

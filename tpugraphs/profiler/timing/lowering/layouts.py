@@ -1,4 +1,8 @@
-"""The layout of each tensor under a config, as `physics` resolves it, and the copies where two layouts meet."""
+"""Layout assignment: the layout of each tensor under a config, and the places where two layouts meet.
+
+The analytical model resolves the layouts. As there, a **cell** numbers a layout by its two most minor dimensions, and a
+**region** is a set of nodes that share a layout.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -12,24 +16,29 @@ from tpugraphs.analytical.layout.pricing import Pricing
 from tpugraphs.analytical.layout.sites import Situations, first_forced
 from tpugraphs.analytical.layout.tensors import DIMENSIONS, MINOR, UNFORCED, Tensors, cheapest, padding, pairs_among
 from tpugraphs.graph import columns
-from tpugraphs.profiler.timing.counts import Role
+from tpugraphs.profiler.timing.counts import COPY_CAUSES as CAUSES  # noqa: F401  # MOVED
+from tpugraphs.profiler.timing.counts import OPERAND_LAYOUT, OUTPUT_LAYOUT, PINNED_LAYOUT, RESHAPE
+from tpugraphs.profiler.timing.counts import STILL_NEEDED as KEPT  # noqa: F401  # MOVED
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
+from tpugraphs.profiler.timing.rules.registry import Role
 
-CAUSES = (
-    "its layout is set outside",
-    "its readers want another layout",
-    "an operand comes in another layout",
-    "the reshape moves data",
-    "it is still needed as it is, or is not donated",
-)
-OUTSIDE, OF_OUTPUT, OF_OPERAND, RESHAPE, KEPT = range(len(CAUSES))
-_COST_OF_REDUCING_LANES = 4
+# How many times slower a reduction is along the lanes, where it must combine elements within a register.
+_LANE_REDUCTION_SLOWDOWN = 4
 
 
-class Moves(NamedTuple):
-    """From a tensor in one cell to a tensor in another. It is a copy, unless the two have the same tiles."""
+class CopyCandidates(NamedTuple):
+    """The places where data goes from one layout or shape to another. Each is a copy, unless both have the same tiles.
 
-    node: np.ndarray  # that pays for it
+    Attributes:
+        node: (candidates,) the node that the copy is charged to.
+        source: (candidates,) the node whose shape the data has before.
+        source_cell: (candidates,) its layout before.
+        result: (candidates,) the node whose shape the data has after.
+        result_cell: (candidates,) its layout after.
+        cause: (candidates,) an index in COPY_CAUSES.
+    """
+
+    node: np.ndarray
     source: np.ndarray
     source_cell: np.ndarray
     result: np.ndarray
@@ -37,80 +46,149 @@ class Moves(NamedTuple):
     cause: np.ndarray
 
     @classmethod
-    def joined(cls, *parts: tuple[np.ndarray | int, ...]) -> "Moves":
-        """Each part has the fields in order, with one cause for all its moves."""
-        fields = zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
+    def concatenate(cls, *groups: tuple[np.ndarray | int, ...]) -> "CopyCandidates":
+        """Join groups of candidates.
+
+        Args:
+            *groups: Tuples of the six fields in order. An integer, such as one cause, applies to its whole group.
+
+        Returns:
+            The candidates of all the groups, in order.
+        """
+        fields = zip(*(np.broadcast_arrays(*group) for group in groups), strict=True)
         return cls(*(np.concatenate(field).astype(np.int64) for field in fields))
+
+    def select(self, mask: np.ndarray) -> "CopyCandidates":
+        """Keep some of the candidates.
+
+        Args:
+            mask: (candidates,) which to keep.
+
+        Returns:
+            Those candidates, in order.
+        """
+        return CopyCandidates(*(field[mask] for field in self))
 
 
 @dataclass(frozen=True)
-class Layouts:
-    cells: np.ndarray  # of each node, in its own dimensions
-    moves: Moves
+class LayoutAssignment:
+    """The layouts of a program under one config.
+
+    Attributes:
+        cells: (nodes,) the layout of each node, in terms of the node's dimensions and not its region's.
+        copy_candidates: The places where two layouts meet, and the reshapes.
+    """
+
+    cells: np.ndarray
+    copy_candidates: CopyCandidates
 
     @classmethod
     def as_compiled(cls, dataflow: DataflowGraph) -> Self:
-        """Its layouts are in its details, and its copies are ops."""
-        return cls(np.zeros(len(dataflow), dtype=np.int64), Moves(*np.zeros((len(Moves._fields), 0), dtype=np.int64)))
+        """Return the empty assignment of a compiled module, whose details hold its layouts and whose copies are ops.
+
+        Args:
+            dataflow: The compiled module.
+
+        Returns:
+            Cells of 0, which are not used, and no candidates.
+        """
+        no_candidates = CopyCandidates(*np.zeros((len(CopyCandidates._fields), 0), dtype=np.int64))
+        return cls(np.zeros(len(dataflow), dtype=np.int64), no_candidates)
 
     @classmethod
-    def under(cls, dataflow: DataflowGraph, analysis: ProgramAnalysis, pricing: Pricing, options: np.ndarray) -> Self:
-        given = pricing.under(options)
-        outside = outside_cells(analysis, analysis.regions.pinned)
-        cells = _cells(analysis, pricing, given, outside)
-        unbound = _reduced_and_never_stored(dataflow, analysis)
-        cells[dataflow.first_operand[unbound]] = _away_from_the_lanes(dataflow, analysis.tensors, unbound)
-        return cls(cells, _moves(dataflow, analysis, cells, outside, given))
+    def resolve(cls, dataflow: DataflowGraph, analysis: ProgramAnalysis, pricing: Pricing, options: np.ndarray) -> Self:
+        """Assign a layout to every node.
+
+        Args:
+            dataflow: The program.
+            analysis: The analytical model's analysis of its simplified form.
+            pricing: The analytical model's tables for that analysis and the graph's knobs.
+            options: (knobs,) the config, as the option of each knob.
+
+        Returns:
+            The layouts, and the candidates for copies.
+        """
+        situations = pricing.under(options)
+        pinned_cells = outside_cells(analysis, analysis.regions.pinned)
+        cells = _node_cells(analysis, pricing, situations, pinned_cells)
+        reductions = _reductions_over_broadcasts(dataflow, analysis)
+        cells[dataflow.first_operand[reductions]] = _best_reduction_cells(dataflow, analysis.tensors, reductions)
+        return cls(cells, _copy_candidates(dataflow, analysis, cells, pinned_cells, situations))
 
 
-def _cells(analysis: ProgramAnalysis, pricing: Pricing, given: Situations, outside: np.ndarray) -> np.ndarray:
-    """A region in which `physics` sees no traffic takes its first pinned tensor's layout, or stays as written."""
-    regions, pinned = analysis.regions, analysis.regions.pinned
-    of_region = np.full(regions.region.max() + 1, UNFORCED)
-    of_region[regions.region[pinned[::-1]]] = regions.region_cells(pinned, outside)[::-1]
-    chosen = first_forced(np.append(given.accepted.T, UNFORCED)[pricing.regions.leaders.T], pricing.regions.default)
-    of_region[regions.region[analysis.region >= 0]] = chosen[analysis.region[analysis.region >= 0]]
-    cells = of_region[regions.region[:-1]]
+def _node_cells(
+    analysis: ProgramAnalysis, pricing: Pricing, situations: Situations, pinned_cells: np.ndarray
+) -> np.ndarray:
+    """Return the (nodes,) cells.
+
+    A region that the analytical model prices takes the layout that it resolves. Any other takes the layout of its
+    first pinned tensor, or else stays as written.
+    """
+    regions = analysis.regions
+    pinned = regions.pinned
+    cell_by_region = np.full(regions.region.max() + 1, UNFORCED)
+    # In reverse, so that the first pinned tensor is assigned last.
+    cell_by_region[regions.region[pinned[::-1]]] = regions.region_cells(pinned, pinned_cells)[::-1]
+
+    leader_cells = np.append(situations.accepted.T, UNFORCED)[pricing.regions.leaders.T]
+    priced_cells = first_forced(leader_cells, pricing.regions.default)
+    is_priced = analysis.region >= 0
+    cell_by_region[regions.region[is_priced]] = priced_cells[analysis.region[is_priced]]
+
+    cells = cell_by_region[regions.region[:-1]]
     return np.where(cells == UNFORCED, analysis.tensors.written[:-1], regions.own_cells(np.arange(len(cells)), cells))
 
 
-def _moves(
-    dataflow: DataflowGraph, analysis: ProgramAnalysis, cells: np.ndarray, outside: np.ndarray, given: Situations
-) -> Moves:
-    """Wherever two layouts meet. A broadcast is made in any."""
-    pinned, sites, holders = analysis.regions.pinned, analysis.site_nodes, analysis.matmuls.holders.T
-    arriving = analysis.regions.own_cells(holders, given.arriving)
-    used = analysis.regions.own_cells(holders, given.used)
+def _copy_candidates(
+    dataflow: DataflowGraph,
+    analysis: ProgramAnalysis,
+    cells: np.ndarray,
+    pinned_cells: np.ndarray,
+    situations: Situations,
+) -> CopyCandidates:
+    """List the reshapes, and the pinned tensors and tensors of sites whose layout differs from their region's."""
+    pinned = analysis.regions.pinned
+    sites = analysis.site_nodes
+    # Each of these is (3, sites), for the output, input and kernel.
+    tensors = analysis.matmuls.holders.T
+    arriving = analysis.regions.own_cells(tensors, situations.arriving)
+    used = analysis.regions.own_cells(tensors, situations.used)
+
     reshapes = np.flatnonzero((dataflow.role == Role.VIEW) & dataflow.is_one_of("reshape", "dynamic-reshape"))
-    before, after = cells[dataflow.first_operand], cells.copy()
-    before[sites], after[sites] = used[INPUT], used[OUTPUT]
-    moves = Moves.joined(
-        (pinned, pinned, outside, pinned, cells[pinned], OUTSIDE),
-        (sites, sites, used[OUTPUT], sites, cells[sites], OF_OUTPUT),
-        *((sites, holders[it], arriving[it], holders[it], used[it], OF_OPERAND) for it in (INPUT, KERNEL)),
-        (reshapes, dataflow.first_operand[reshapes], before[reshapes], reshapes, after[reshapes], RESHAPE),
+    input_cells = cells[dataflow.first_operand]
+    input_cells[sites] = used[INPUT]
+    output_cells = cells.copy()
+    output_cells[sites] = used[OUTPUT]
+
+    candidates = CopyCandidates.concatenate(
+        (pinned, pinned, pinned_cells, pinned, cells[pinned], PINNED_LAYOUT),
+        (sites, sites, used[OUTPUT], sites, cells[sites], OUTPUT_LAYOUT),
+        (sites, tensors[INPUT], arriving[INPUT], tensors[INPUT], used[INPUT], OPERAND_LAYOUT),
+        (sites, tensors[KERNEL], arriving[KERNEL], tensors[KERNEL], used[KERNEL], OPERAND_LAYOUT),
+        (reshapes, dataflow.first_operand[reshapes], input_cells[reshapes], reshapes, output_cells[reshapes], RESHAPE),
     )
-    is_turned = (moves.source_cell != moves.result_cell) & (
-        dataflow.role[dataflow.value[moves.source]] != Role.GENERATED
-    )
-    kept = (moves.source >= 0) & (is_turned | (moves.cause == RESHAPE))
-    return Moves(*(field[kept] for field in moves))
+    # A broadcast is generated in whichever layout its reader needs.
+    is_generated = dataflow.role[dataflow.value[candidates.source]] == Role.GENERATED
+    changes_layout = (candidates.source_cell != candidates.result_cell) & ~is_generated
+    return candidates.select((candidates.source >= 0) & (changes_layout | (candidates.cause == RESHAPE)))
 
 
-def _reduced_and_never_stored(dataflow: DataflowGraph, analysis: ProgramAnalysis) -> np.ndarray:
-    """The reductions over what is made from broadcasts alone, which can therefore have any layout."""
-    binds = ~dataflow.has_role(Role.MAP, Role.VIEW, Role.GENERATED) | dataflow.is_one_of("reshape")
-    binds[analysis.regions.pinned] = True
+def _reductions_over_broadcasts(dataflow: DataflowGraph, analysis: ProgramAnalysis) -> np.ndarray:
+    """Return the reductions whose operand is computed from broadcasts alone, so is never stored and has any layout."""
+    fixes_layout = ~dataflow.has_role(Role.ELEMENTWISE, Role.VIEW, Role.GENERATED) | dataflow.is_one_of("reshape")
+    fixes_layout[analysis.regions.pinned] = True
     region = analysis.regions.region[:-1]
-    is_free = (np.bincount(region, binds)[region] == 0) & (analysis.tensors.rank[:-1] > 1)
+    is_free = (np.bincount(region, fixes_layout)[region] == 0) & (analysis.tensors.rank[:-1] > 1)
     return np.flatnonzero(dataflow.is_one_of("reduce") & is_free[dataflow.first_operand])
 
 
-def _away_from_the_lanes(dataflow: DataflowGraph, tensors: Tensors, reductions: np.ndarray) -> np.ndarray:
-    """The cell for each one's operand in which it takes least, as combining within a register is slow."""
+def _best_reduction_cells(dataflow: DataflowGraph, tensors: Tensors, reductions: np.ndarray) -> np.ndarray:
+    """Return the fastest cell for each reduction's operand: one with little padding and no reduced lanes."""
     operands = dataflow.first_operand[reductions]
-    listed = dataflow.program.node_feat[reductions, columns.DIMENSIONS.values]
-    is_reduced = ((listed[:, :, None] == DIMENSIONS) & ((listed > 0) | (DIMENSIONS == 0))[:, :, None]).any(axis=1)
-    ratios = padding(tensors.sizes[operands], tensors.element_bytes[operands], tensors.rank[operands])
-    costs = ratios * np.where(is_reduced[:, MINOR], _COST_OF_REDUCING_LANES, 1)
+    listed_dims = dataflow.program.node_feat[reductions, columns.DIMENSIONS.values]  # (reductions, 6)
+    # The list is padded with 0, which means dimension 0 only in its first column.
+    is_listed = (listed_dims > 0) | (DIMENSIONS == 0)
+    is_reduced = ((listed_dims[:, :, None] == DIMENSIONS) & is_listed[:, :, None]).any(axis=1)
+    padding_ratios = padding(tensors.sizes[operands], tensors.element_bytes[operands], tensors.rank[operands])
+    costs = padding_ratios * np.where(is_reduced[:, MINOR], _LANE_REDUCTION_SLOWDOWN, 1)
     return cheapest(costs, pairs_among(tensors.sizes[operands] > 1), tensors.written[operands])

@@ -1,121 +1,223 @@
-"""What crosses the edges of the kernels, and whether it stays on the chip on its way."""
+"""Memory traffic: the values that each kernel reads and writes, and whether they are in HBM or in VMEM."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tpugraphs.profiler.timing.counts import Counts, Role
+from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
-from tpugraphs.profiler.timing.lowering.fusion import Members
+from tpugraphs.profiler.timing.lowering.fusion import KernelMembers
 from tpugraphs.profiler.timing.lowering.ops import Ops
 from tpugraphs.profiler.timing.lowering.reads import Reads
+from tpugraphs.profiler.timing.rules.registry import Role
 
-_NEAR_SPEEDUP = 3
+# How many times faster than HBM fusion assumes VMEM to be.
+_VMEM_SPEEDUP = 3
 
 
 @dataclass(frozen=True)
-class Crossings:
-    """Which kernel reads and writes which value. No size bears on that, once the kernels are known."""
+class KernelIO:
+    """The values that cross the boundary of each kernel. Once the kernels are known, no size bears on this.
 
-    reader: np.ndarray  # a kernel, for each value that it reads
+    Attributes:
+        reader: (reads,) the kernel, for each distinct pair of a kernel and a value that it reads.
+        read: (reads,) the value.
+        is_whole: (reads,) whether the kernel reads all of the value.
+        slice_read: (slices,) for each op that reads a part of a value, the read that it adds to.
+        slice_op: (slices,) that op.
+        writer: (writes,) the kernel, for each value that is written to memory.
+        written: (writes,) the value.
+        live: The values that some kernel computes or reads, with repeats.
+    """
+
+    reader: np.ndarray
     read: np.ndarray
     is_whole: np.ndarray
-    part_of: np.ndarray  # for each op that reads a part: which of those reads it adds to
-    part_op: np.ndarray
-    writer: np.ndarray  # a kernel, for each value that it writes
+    slice_read: np.ndarray
+    slice_op: np.ndarray
+    writer: np.ndarray
     written: np.ndarray
-    live: np.ndarray  # the values that some kernel makes or reads
+    live: np.ndarray
 
     @classmethod
-    def of(cls, dataflow: DataflowGraph, reads: Reads, members: Members) -> Self:
-        size, edges = len(dataflow), dataflow.edges_of(members.node)
-        kernel, value = members.kernel.repeat(dataflow.operand_counts[members.node]), reads.value[edges]
-        held = np.append(np.sort(members.kernel * size + members.node), -1)
-        crosses = (value >= 0) & (held[held[:-1].searchsorted(kernel * size + value)] != kernel * size + value)
-        edges, pairs = edges[crosses], (kernel * size + value)[crosses]
-        distinct, number = np.unique(pairs, return_inverse=True)
-        role, is_partial = dataflow.role[dataflow.consumers[edges]], reads.is_partial[edges]
-        is_whole = np.bincount(number, ~is_partial & (role != Role.OPAQUE), len(distinct)) > 0
-        takes_part = is_partial & ~np.isin(role, (Role.UPDATE, Role.SCATTER))
+    def of(cls, dataflow: DataflowGraph, reads: Reads, members: KernelMembers) -> Self:
+        """Find the inputs and outputs of each kernel.
 
-        is_needed = dataflow.is_wanted.copy()
-        is_needed[distinct % size] = True
-        is_needed[
-            reads.value[(dataflow.role[dataflow.consumers] == Role.NAME) & (dataflow.runs[dataflow.consumers] > 0)]
-        ] = True
-        written, first = np.unique(members.node, return_index=True)
-        writes = is_needed[written] & (dataflow.role[written] != Role.OPAQUE)
-        parts = number[takes_part], dataflow.consumers[edges[takes_part]]
-        writers, live = members.kernel[first[writes]], np.r_[written, distinct % size]
-        return cls(*np.divmod(distinct, size), is_whole, *parts, writers, written[writes], live)
+        Args:
+            dataflow: The program.
+            reads: The value that each edge reads.
+            members: The ops of each kernel.
+
+        Returns:
+            The reads sorted by kernel, and the writes sorted by value. An opaque op counts its bytes in its rule, so
+            its reads are not whole, and its writes are not listed.
+        """
+        num_nodes = len(dataflow)
+        edges = dataflow.edges_of(members.node)
+        kernel = members.kernel.repeat(dataflow.operand_counts[members.node])
+        value = reads.value[edges]
+        # A pair of a kernel and a node is encoded as one number. The -1 is for a search that ends beyond the last.
+        pairs = kernel * num_nodes + value
+        member_pairs = np.sort(members.kernel * num_nodes + members.node)
+        is_internal = np.append(member_pairs, -1)[member_pairs.searchsorted(pairs)] == pairs
+        is_input = (value >= 0) & ~is_internal
+        edges = edges[is_input]
+        distinct_pairs, read_index = np.unique(pairs[is_input], return_inverse=True)
+        reader, read = np.divmod(distinct_pairs, num_nodes)
+
+        role = dataflow.role[dataflow.consumers[edges]]
+        is_partial = reads.is_partial[edges]
+        is_whole = np.bincount(read_index, ~is_partial & (role != Role.OPAQUE), len(read)) > 0
+        is_slice = is_partial & ~np.isin(role, (Role.UPDATE, Role.SCATTER))
+
+        # A value is written if it is returned, read by another kernel, or passed to a tuple, a loop or the like.
+        is_needed = dataflow.is_live_out.copy()
+        is_needed[read] = True
+        is_running_reference = (dataflow.role == Role.REFERENCE) & (dataflow.runs > 0)
+        is_needed[reads.value[is_running_reference[dataflow.consumers]]] = True
+        computed, first_pair = np.unique(members.node, return_index=True)
+        is_written = is_needed[computed] & (dataflow.role[computed] != Role.OPAQUE)
+        return cls(
+            reader,
+            read,
+            is_whole,
+            slice_read=read_index[is_slice],
+            slice_op=dataflow.consumers[edges[is_slice]],
+            writer=members.kernel[first_pair[is_written]],
+            written=computed[is_written],
+            live=np.r_[computed, read],
+        )
 
 
-def weighed_by_place(dataflow: DataflowGraph, size: np.ndarray, room: float) -> np.ndarray:
-    """Each node's bytes, as many as would take as long from high-bandwidth memory, before the kernels are known."""
-    may_stay = (size <= room) & (dataflow.role != Role.NAME)
-    return np.where(may_stay, size / _NEAR_SPEEDUP, size)
+def hbm_equivalent_bytes(ops: Ops) -> np.ndarray:
+    """Estimate the cost of storing each node, before the kernels and so the use of VMEM are known.
 
+    Args:
+        ops: The program's arrays.
 
-def stays_near(
-    dataflow: DataflowGraph, crossings: Crossings, size: np.ndarray, room: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each read and each write, whether the value is in the memory on the chip. `size` is each node's bytes.
-
-    A value stays there while it fits beside all that is written before it is read. Arguments, results, and what is
-    updated in place never do.
+    Returns:
+        (nodes,) the HBM bytes that take as long to move as each node's data, which is assumed to be in VMEM if it fits.
     """
-    kernels = max(crossings.reader.max(initial=0), crossings.writer.max(initial=0))
-    may_stay = (size <= room) & ~dataflow.has_role(Role.UPDATE, Role.SCATTER)
-    may_stay[dataflow.value[dataflow.results]] = False
-    may_stay[dataflow.value[dataflow.first_operand[dataflow.has_role(Role.UPDATE, Role.SCATTER)]]] = False
-    writer = np.full(len(dataflow), -1)
-    writer[crossings.written] = crossings.writer
-    written_so_far = np.cumsum(np.bincount(crossings.writer, np.minimum(size, room)[crossings.written], kernels + 1))
-    between = (written_so_far[crossings.reader - 1] - written_so_far[writer[crossings.read]]).clip(0)
-    is_carried = _carried(dataflow, size * may_stay, room) & may_stay
-    is_fresh = (writer[crossings.read] >= 0) & (size[crossings.read] + between <= room)
-    reads = (may_stay[crossings.read] & is_fresh) | is_carried[crossings.read]
-
-    must_leave = np.zeros(len(dataflow), dtype=bool)
-    must_leave[dataflow.value[dataflow.producers[dataflow.is_one_of("tuple")[dataflow.consumers]]]] = True
-    must_leave &= ~is_carried
-    must_leave[crossings.read[~reads]] = True
-    return reads, (may_stay & ~must_leave)[crossings.written]
+    size = ops.array_attribute("data_bytes")
+    fits = size <= ops.shapes.hardware.vmem_intermediate_bytes
+    return np.where(fits & (ops.shapes.dataflow.role != Role.REFERENCE), size / _VMEM_SPEEDUP, size)
 
 
-def _carried(dataflow: DataflowGraph, size: np.ndarray, room: float) -> np.ndarray:
-    """What one trip of a loop hands to the next, as it leaves and as it arrives, if all of that fits."""
-    nesting, handed_on = dataflow.nesting, np.zeros(len(dataflow), dtype=bool)
-    handed_on[dataflow.value[dataflow.producers[(dataflow.is_root & (nesting.depth > 0))[dataflow.consumers]]]] = True
+class VmemPlacement(NamedTuple):
+    """Which reads and writes of a `KernelIO` go to VMEM, and not to HBM.
+
+    Attributes:
+        reads: (reads,) whether the value is read from VMEM.
+        writes: (writes,) whether the value is written only to VMEM.
+    """
+
+    reads: np.ndarray
+    writes: np.ndarray
+
+    @classmethod
+    def of(cls, ops: Ops, kernel_io: KernelIO) -> "VmemPlacement":
+        """Decide which values stay in VMEM between kernels. A compiled module states that itself.
+
+        A value stays if it fits beside all that is written before it is read. Arguments, results, and what is updated
+        in place never do.
+
+        Args:
+            ops: The program's arrays, and the hardware.
+            kernel_io: The values that each kernel reads and writes.
+
+        Returns:
+            A flag for each read and each write.
+        """
+        dataflow = ops.shapes.dataflow
+        if dataflow.is_compiled:
+            in_vmem = ops.array_attribute("in_vmem") > 0
+            return cls(in_vmem[kernel_io.read], in_vmem[kernel_io.written])
+
+        size = ops.array_attribute("bytes")
+        capacity = ops.shapes.hardware.vmem_intermediate_bytes
+        is_in_place = dataflow.has_role(Role.UPDATE, Role.SCATTER)
+        may_stay = (size <= capacity) & ~is_in_place
+        may_stay[dataflow.value[dataflow.results]] = False
+        may_stay[dataflow.value[dataflow.first_operand[is_in_place]]] = False
+        is_carried = _is_small_loop_state(dataflow, size * may_stay, capacity) & may_stay
+        still_fits = may_stay[kernel_io.read] & _fits_until_read(kernel_io, size, capacity)
+        reads_vmem = still_fits | is_carried[kernel_io.read]
+
+        in_tuples = dataflow.value[dataflow.operands_of_all(dataflow.is_one_of("tuple"))]
+        needs_hbm = dataflow.mask_of(in_tuples) & ~is_carried
+        needs_hbm[kernel_io.read[~reads_vmem]] = True
+        return cls(reads_vmem, (may_stay & ~needs_hbm)[kernel_io.written])
+
+
+def _fits_until_read(kernel_io: KernelIO, size: np.ndarray, capacity: float) -> np.ndarray:
+    """Return for each read whether a kernel wrote the value, and it fits beside all that was written in between."""
+    last_kernel = max(kernel_io.reader.max(initial=0), kernel_io.writer.max(initial=0))
+    writer_by_node = np.full(len(size), -1)
+    writer_by_node[kernel_io.written] = kernel_io.writer
+    writer = writer_by_node[kernel_io.read]
+    bytes_per_kernel = np.bincount(kernel_io.writer, np.minimum(size, capacity)[kernel_io.written], last_kernel + 1)
+    bytes_so_far = np.cumsum(bytes_per_kernel)
+    bytes_between = (bytes_so_far[kernel_io.reader - 1] - bytes_so_far[writer]).clip(0)
+    return (writer >= 0) & (size[kernel_io.read] + bytes_between <= capacity)
+
+
+def _is_small_loop_state(dataflow: DataflowGraph, size: np.ndarray, capacity: float) -> np.ndarray:
+    """Return the (nodes,) mask of each loop's changing state, as it arrives and leaves, if all of that fits in VMEM."""
+    nesting = dataflow.nesting
+    in_loop = nesting.depth > 0
+    leaves = dataflow.mask_of(dataflow.value[dataflow.operands_of_all(dataflow.is_root & in_loop)])
     arrives = dataflow.is_one_of("get-tuple-element") & dataflow.is_one_of("parameter")[dataflow.first_operand]
-    changes = (handed_on != arrives) & (nesting.depth > 0)
-    state = np.bincount(nesting.computation, size * (changes & handed_on))
-    return changes & (state <= room)[nesting.computation]
+    # A node that both arrives and leaves is loop-invariant.
+    changes = (leaves != arrives) & in_loop
+    state_bytes = np.bincount(nesting.computation, size * (changes & leaves))
+    return changes & (state_bytes <= capacity)[nesting.computation]
 
 
-def moved_by(ops: Ops, crossings: Crossings, near: tuple[np.ndarray, np.ndarray], kernels: int) -> Counts:
-    """The bytes of each kernel, and its conversions of them. `near` is what `stays_near` gives."""
-    dataflow, size, part = ops.shapes.dataflow, ops.of_arrays("bytes"), ops.counted("part_bytes")
-    # Slices that overlap are read once. A gather may fetch one row many times.
-    parts = np.bincount(crossings.part_of, part[crossings.part_op], len(crossings.read))
-    is_gathered = np.bincount(crossings.part_of, dataflow.role[crossings.part_op] == Role.GATHER, len(parts)) > 0
-    read = np.where(is_gathered, parts, np.minimum(parts, size[crossings.read]))
-    read = np.where(crossings.is_whole, size[crossings.read], read)
-    in_tuples = np.array([details.tuple_bytes for details in dataflow.details])[dataflow.detail]
-    written = np.where(dataflow.has_role(Role.UPDATE, Role.SCATTER), part, size + in_tuples)[crossings.written]
+def kernel_traffic(ops: Ops, kernel_io: KernelIO, placement: VmemPlacement, kernels: int) -> Counts:
+    """Count the bytes that each kernel moves.
 
-    def by_kernel(of_reads: np.ndarray | float, of_writes: np.ndarray | float) -> np.ndarray:
-        reading = np.bincount(crossings.reader, read * of_reads, kernels)
-        return reading + np.bincount(crossings.writer, written * of_writes, kernels)
+    Args:
+        ops: The program's arrays and counts.
+        kernel_io: The values that each kernel reads and writes.
+        placement: Which of those are in VMEM.
+        kernels: The number of kernels.
 
-    padding = (size - ops.of_arrays("data_bytes")) / size.clip(1)
-    is_f16 = np.array([array.type == "f16" for array in ops.arrays])[ops.array] & ops.shapes.hardware.emulates_f16
-    registers_a_byte = is_f16 * ops.of_arrays("registers") / size.clip(1)
+    Returns:
+        (kernels,) arrays of the HBM, VMEM and padding bytes, and of the f16 conversions of what is moved.
+    """
+    dataflow = ops.shapes.dataflow
+    size = ops.array_attribute("bytes")
+    slice_bytes = ops.counted("slice_bytes")
+    bytes_per_read = _bytes_per_read(dataflow, kernel_io, size, slice_bytes)
+    tuple_bytes = np.array([details.tuple_bytes for details in dataflow.details])[dataflow.details_index]
+    is_in_place = dataflow.has_role(Role.UPDATE, Role.SCATTER)
+    bytes_per_write = np.where(is_in_place, slice_bytes, size + tuple_bytes)[kernel_io.written]
+
+    def weighted_bytes(read_weights: np.ndarray | float, write_weights: np.ndarray | float) -> np.ndarray:
+        of_reads = np.bincount(kernel_io.reader, bytes_per_read * read_weights, kernels)
+        return of_reads + np.bincount(kernel_io.writer, bytes_per_write * write_weights, kernels)
+
+    padding_share = (size - ops.array_attribute("data_bytes")) / size.clip(1)
+    is_emulated = np.array([array.type == "f16" for array in ops.arrays])[ops.array] & ops.shapes.hardware.emulates_f16
+    conversions_per_byte = is_emulated * ops.array_attribute("registers") / size.clip(1)
     return Counts(
-        read_bytes=by_kernel(~near[0], 0),
-        written_bytes=by_kernel(0, ~near[1]),
-        near_bytes=by_kernel(*near),
-        conversions=by_kernel(registers_a_byte[crossings.read], registers_a_byte[crossings.written]),
-        padding_bytes=by_kernel(padding[crossings.read], padding[crossings.written]),
+        read_bytes=weighted_bytes(~placement.reads, 0),
+        written_bytes=weighted_bytes(0, ~placement.writes),
+        near_bytes=weighted_bytes(placement.reads, placement.writes),
+        conversions=weighted_bytes(conversions_per_byte[kernel_io.read], conversions_per_byte[kernel_io.written]),
+        padding_bytes=weighted_bytes(padding_share[kernel_io.read], padding_share[kernel_io.written]),
     )
+
+
+def _bytes_per_read(
+    dataflow: DataflowGraph, kernel_io: KernelIO, size: np.ndarray, slice_bytes: np.ndarray
+) -> np.ndarray:
+    """Return the (reads,) bytes that a kernel reads of a value: all of it, or the sum of its slices."""
+    num_reads = len(kernel_io.read)
+    whole = size[kernel_io.read]
+    sliced = np.bincount(kernel_io.slice_read, slice_bytes[kernel_io.slice_op], num_reads)
+    # Slices that overlap are read once, but a gather may fetch one row many times.
+    is_gathered = np.bincount(kernel_io.slice_read, dataflow.role[kernel_io.slice_op] == Role.GATHER, num_reads) > 0
+    sliced = np.where(is_gathered, sliced, np.minimum(sliced, whole))
+    return np.where(kernel_io.is_whole, whole, sliced)

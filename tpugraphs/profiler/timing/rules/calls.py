@@ -1,28 +1,32 @@
-"""Ops whose insides are hidden."""
+"""Rules for ops whose computation is hidden: Pallas kernels, and any op without a rule."""
 
 from tpugraphs.profiler.timing.arrays import REGISTER
-from tpugraphs.profiler.timing.counts import Counts, Op, Role, counts
+from tpugraphs.profiler.timing.counts import Counts
+from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 
 
-@counts(Role.OPAQUE, "unknown")
+@register_rule(Role.OPAQUE, "unknown")
 def _unknown(op: Op) -> Counts:
-    """It moves its operands and results, but for those that it changes in place, of which it may touch little."""
-    in_place = sum(op.operand(position).data_bytes for position in op.details.aliased)
-    read = sum(operand.bytes for position, operand in enumerate(op.operands) if position not in op.details.aliased)
-    written = max((op.details.tuple_bytes or op.result.data_bytes) - in_place, 0)
-    return Counts(read_bytes=read, written_bytes=written, unknown=1)
+    """Count the bytes of the operands and results, except those updated in place, of which the op may touch little."""
+    aliased = op.details.aliased
+    in_place = sum(op.operand(position).data_bytes for position in aliased)
+    read = sum(operand.bytes for position, operand in enumerate(op.operands) if position not in aliased)
+    results = op.details.tuple_bytes or op.result.data_bytes
+    return Counts(read_bytes=read, written_bytes=max(results - in_place, 0), unknown=1)
 
 
-@counts(Role.OPAQUE, "tpu_custom_call")
+@register_rule(Role.OPAQUE, "tpu_custom_call")
 def _pallas(op: Op) -> Counts:
-    """A Pallas kernel costs what it declares. Its FLOPs are taken to be the matrix unit's."""
-    moved = _unknown(op)
-    if not (declared := op.details.estimate):
-        # It may read little of a large operand, as of a pool of pages.
-        read = sum(min(operand.bytes, moved.written_bytes) for operand in op.operands)
-        return moved._replace(read_bytes=min(read, moved.read_bytes))
-    accessed = declared.bytes_accessed or moved.read_bytes + moved.written_bytes
-    written, rows = min(moved.written_bytes, accessed), declared.flops / (2 * op.hardware.target.matrix_unit**2)
+    """Count what a Pallas kernel declares in its `cost_estimate`. Its FLOPs are assumed to run on the MXU."""
+    traffic = _unknown(op)
+    declared = op.details.estimate
+    if not declared:
+        # The kernel may read little of a large operand, such as a pool of pages.
+        read = sum(min(operand.bytes, traffic.written_bytes) for operand in op.operands)
+        return traffic._replace(read_bytes=min(read, traffic.read_bytes))
+    accessed = declared.bytes_accessed or traffic.read_bytes + traffic.written_bytes
+    written = min(traffic.written_bytes, accessed)
+    rows = declared.flops / op.hardware.target.flops_per_row
     return Counts(
         read_bytes=accessed - written,
         written_bytes=written,
@@ -30,5 +34,5 @@ def _pallas(op: Op) -> Counts:
         useful_rows=rows,
         flops=declared.flops,
         transcendentals=declared.transcendentals / REGISTER,
-        link_bytes=declared.remote_bytes_transferred,
+        ici_bytes=declared.remote_bytes_transferred,
     )

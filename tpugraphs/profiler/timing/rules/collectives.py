@@ -1,51 +1,68 @@
-"""Collectives, which pass data round a ring of devices."""
+"""Rules for collectives, which pass data around a ring of devices."""
 
 import math
 
-from tpugraphs.profiler.timing.counts import Counts, Op, Role, counts
-from tpugraphs.profiler.timing.hardware import Hardware
+from tpugraphs.analytical.target import Hardware
+from tpugraphs.profiler.timing.counts import Counts
+from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 
-# The bridge between a chip's two cores is about this much faster than a link, as all-reduces on v7x show.
-_WITHIN_A_CHIP = 6
+# The bridge between a chip's two cores is about this much faster than an ICI link, as all-reduces on v7x show.
+_ON_CHIP_SPEEDUP = 6
 _COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-broadcast", "ragged-all-to-all", "reduce-scatter")
 
 
-def exchanging(opcode: str, operand_bytes: float, devices: int, hardware: Hardware) -> Counts:
-    """Each device's share comes from every other. An all-reduce is a reduce-scatter and then an all-gather."""
+def collective_counts(opcode: str, operand_bytes: float, devices: int, hardware: Hardware) -> Counts:
+    """Count the ICI traffic and the waits of a collective, on one device.
+
+    Each device receives a share from every other. An all-reduce is a reduce-scatter followed by an all-gather.
+
+    Args:
+        opcode: The collective's HLO opcode, without "-start".
+        operand_bytes: The size of one device's operands, without padding.
+        devices: How many devices take part.
+        hardware: The TPU, for its number of links.
+
+    Returns:
+        Counts with only `ici_bytes` and `hops`. Both are 0 for fewer than two devices.
+    """
     if devices < 2:
         return Counts()
     if opcode == "collective-permute":
-        return Counts(link_bytes=operand_bytes, hops=1)
+        return Counts(ici_bytes=operand_bytes, hops=1)
     rounds = 2 if opcode == "all-reduce" else 1
-    received = rounds * (devices - 1) * (operand_bytes if opcode == "all-gather" else operand_bytes / devices)
-    return Counts(link_bytes=received / _links(devices, hardware), hops=math.log2(devices))
+    share_bytes = operand_bytes if opcode == "all-gather" else operand_bytes / devices
+    received = rounds * (devices - 1) * share_bytes
+    return Counts(ici_bytes=received / _parallel_links(devices, hardware), hops=math.log2(devices))
 
 
-def _links(devices: int, hardware: Hardware) -> float:
-    """How many links a device uses at once. Four devices form one ring, and each doubling opens another way."""
-    if devices <= hardware.devices_a_chip:
-        return _WITHIN_A_CHIP
-    return min(max(math.log2(devices) - 1, 1), hardware.links)
+def _parallel_links(devices: int, hardware: Hardware) -> float:
+    """Return how many links a device uses at once. Four devices form one ring, and each doubling adds a link."""
+    if devices <= hardware.devices_per_chip:
+        return _ON_CHIP_SPEEDUP
+    return min(max(math.log2(devices) - 1, 1), hardware.ici_links)
 
 
-@counts(Role.ALONE, *_COLLECTIVES, "all-gather-start", "all-reduce-start")
+@register_rule(Role.STANDALONE, *_COLLECTIVES, "all-gather-start", "all-reduce-start")
 def _collective(op: Op) -> Counts:
-    opcode, devices = op.opcode.removesuffix("-start"), op.details.devices
+    opcode = op.opcode.removesuffix("-start")
     operands = op.operands[:1] if opcode == "ragged-all-to-all" else op.operands
-    sent, result = sum(operand.data_bytes for operand in operands), op.details.tuple_bytes or op.result.data_bytes
-    if opcode in ("all-gather", "reduce-scatter") and opcode == op.opcode and sent * result:
-        devices = round(max(sent / result, result / sent))
+    sent_bytes = sum(operand.data_bytes for operand in operands)
+    result_bytes = op.details.tuple_bytes or op.result.data_bytes
+    devices = op.details.devices
+    if op.opcode in ("all-gather", "reduce-scatter") and sent_bytes and result_bytes:
+        # The shapes give the number of devices, even where the module does not state it.
+        devices = round(max(sent_bytes / result_bytes, result_bytes / sent_bytes))
     if not devices:
         return Counts(unknown=1)
     if op.is_fused and opcode == "all-gather":
-        # The compiler spreads it over several kernels, each of which takes one step round the ring.
-        return Counts(link_bytes=sent / _links(devices, op.hardware), hops=1)
-    # It fuses an all-reduce only with the slice that each device keeps of it.
-    return exchanging(
-        "reduce-scatter" if op.is_fused and opcode == "all-reduce" else opcode, sent, devices, op.hardware
-    )
+        # The compiler spreads it over several kernels, each of which takes one step around the ring.
+        return Counts(ici_bytes=sent_bytes / _parallel_links(devices, op.hardware), hops=1)
+    if op.is_fused and opcode == "all-reduce":
+        # The compiler fuses an all-reduce only with the slice that each device keeps of it.
+        opcode = "reduce-scatter"
+    return collective_counts(opcode, sent_bytes, devices, op.hardware)
 
 
-@counts(Role.ALONE, "collective-permute", "collective-permute-start")
+@register_rule(Role.STANDALONE, "collective-permute", "collective-permute-start")
 def _permute(op: Op) -> Counts:
-    return exchanging("collective-permute", op.operand(0).data_bytes, 2, op.hardware)
+    return collective_counts("collective-permute", op.operand(0).data_bytes, 2, op.hardware)

@@ -1,4 +1,4 @@
-"""Dots and convolutions, as batches of matrix products."""
+"""Rules for dots and convolutions, which are both counted as batches of matmuls."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,157 +7,215 @@ from tpugraphs.analytical.mxu import always_packs, layouts_allow_packing, mxu_ro
 from tpugraphs.graph.operands import dot_dimensions
 from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up
 from tpugraphs.profiler.timing.arrays import REGISTER, Array
-from tpugraphs.profiler.timing.counts import Counts, Op, Role, counts
-from tpugraphs.profiler.timing.rules.elementwise import emulation
-from tpugraphs.profiler.timing.rules.reductions import SHUFFLES_A_SUM
+from tpugraphs.profiler.timing.counts import Counts
+from tpugraphs.profiler.timing.rules.elementwise import emulation_factor
+from tpugraphs.profiler.timing.rules.reductions import SHUFFLES_PER_LANE_SUM
+from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 from tpugraphs.profiler.timing.rules.windows import taps_on_data
 
-# A 32-bit float is three pieces of bf16, of which HIGH takes two. Products of the smallest pieces are left out.
-_PASSES_WITH_ONE_WIDE_OPERAND = {1: 1, 3: 2, 6: 3, 9: 3}
-# Integers multiply byte by byte. Doubles are pairs of floats, and a complex product is four real ones.
-_PASSES_OF_TYPE = {"s16": 3, "u16": 3, "s32": 10, "u32": 10, "s64": 36, "u64": 36, "f64": 24, "c64": 4, "c128": 96}
-# A sum in f32, and two buffers for each operand in bf16.
-_BYTES_A_TILES_ELEMENT = 12
-_KINDS = {"s8": "int8", "u8": "int8", "s4": "int4", "u4": "int4"}
+# The passes if only one operand is f32, by the passes that two would take. An f32 is three bf16 pieces, of which HIGH
+# precision uses two. The smallest pieces are not multiplied with each other.
+_PASSES_WITH_ONE_F32_OPERAND = {1: 1, 3: 2, 6: 3, 9: 3}
+# Integers multiply byte by byte. Doubles are pairs of floats, and a complex multiplication is four real ones.
+_PASSES_BY_TYPE = {"s16": 3, "u16": 3, "s32": 10, "u32": 10, "s64": 36, "u64": 36, "f64": 24, "c64": 4, "c128": 96}
+# An f32 accumulator, and a double buffer for each bf16 operand.
+_VMEM_BYTES_PER_TILE_ELEMENT = 12
+_INTEGER_FAMILIES = {"s8": "int8", "u8": "int8", "s4": "int4", "u4": "int4"}
 
 
 @dataclass(frozen=True)
-class _Product:
-    """`batch` products of [rows, depth] by [depth, columns], each summed over the `taps` of a window."""
+class _MatmulSizes:
+    """A batch of (m, k) by (k, n) matmuls, each summed over the taps of a window.
+
+    Attributes:
+        batch: The number of independent matmuls.
+        m: The rows of the result.
+        n: The columns of the result.
+        k: The size of the contracted dimension.
+        taps: The number of positions in a convolution's window.
+        packed_taps: How many of the taps can lie beside each other along the depth of one MXU square.
+    """
 
     batch: float
-    rows: float
-    columns: float
-    depth: float
+    m: float
+    n: float
+    k: float
     taps: float = 1
-    packed_taps: float = 1  # how many of the taps can lie beside each other along the depth of one square
+    packed_taps: float = 1
 
     @property
     def multiplications(self) -> float:
-        return self.batch * self.rows * self.columns * self.depth * self.taps
+        return self.batch * self.m * self.n * self.k * self.taps
 
-    def streamed_rows(self, side: int) -> float:
-        """Either operand can be the one that stands in the matrix unit, cut into squares, while the other streams."""
-        each_way = (
-            mxu_rows(stationary, rounded_up(streamed, SUBLANES), self.depth, self.packed_taps, side)
-            for stationary, streamed in ((self.columns, self.rows), (self.rows, self.columns))
-        )
-        return self.batch * self.taps * float(min(each_way))
+    def streamed_rows(self, mxu_size: int) -> float:
+        """Return the MXU rows of one pass, with whichever operand stationary that takes fewer."""
+        right_stationary = mxu_rows(self.n, rounded_up(self.m, SUBLANES), self.k, self.packed_taps, mxu_size)
+        left_stationary = mxu_rows(self.m, rounded_up(self.n, SUBLANES), self.k, self.packed_taps, mxu_size)
+        return self.batch * self.taps * float(min(right_stationary, left_stationary))
 
 
-@counts(Role.PRODUCT, "dot", "scaled-dot")
+@register_rule(Role.MATMUL, "dot", "scaled-dot")
 def _dot(op: Op) -> Counts:
-    left, right = op.operand(0), op.operand(1)
-    stated = op if op.batch else dot_dimensions(op.result.shape, left.shape, right.shape)
-    batch = stated.batch[0] if stated and stated.batch else ()
-    product = _from_sizes(op, math.prod(map(left.size, batch)))
-    # The compiler writes every product with a vector as a multiply and a sum.
-    on_its_unit = _on_the_vector_unit if min(product.rows, product.columns) == 1 else _on_the_best_unit
-    return on_its_unit(op, product)._replace(flops=2 * product.multiplications)
+    left = op.operand(0)
+    # An npz does not state the batch dimensions, so they are inferred from the shapes.
+    dimensions = op if op.batch else dot_dimensions(op.result.shape, left.shape, op.operand(1).shape)
+    batch_dims = dimensions.batch[0] if dimensions and dimensions.batch else ()
+    sizes = _sizes_from_elements(op, batch=math.prod(map(left.size, batch_dims)))
+    # The compiler writes every matmul with a vector as a multiply and a sum.
+    has_vector = min(sizes.m, sizes.n) == 1
+    counts = _on_vpu(op, sizes) if has_vector else _on_faster_unit(op, sizes)
+    return counts._replace(flops=2 * sizes.multiplications)
 
 
-@counts(Role.PRODUCT, "ragged-dot")
+@register_rule(Role.MATMUL, "ragged-dot")
 def _ragged_dot(op: Op) -> Counts:
-    """A product for each group, of the mean size. With fewer rows than groups, the rest are empty and are not read."""
-    product = _from_sizes(op, op.operand(2).elements)
-    used = min(product.rows, 1) or 1
-    filled = replace(product, batch=product.batch * used, rows=product.rows / used)
-    return _on_the_best_unit(op, filled)._replace(
-        part_bytes=used * op.operand(1).bytes, flops=2 * product.multiplications
-    )
+    """Count a matmul of the mean size for each group. With fewer rows than groups, the rest are empty and unread."""
+    sizes = _sizes_from_elements(op, batch=op.operand(2).elements)
+    used_share = min(sizes.m, 1) or 1
+    used_sizes = replace(sizes, batch=sizes.batch * used_share, m=sizes.m / used_share)
+    counts = _on_faster_unit(op, used_sizes)
+    return counts._replace(slice_bytes=used_share * op.operand(1).bytes, flops=2 * sizes.multiplications)
 
 
-def _from_sizes(op: Op, batch: float) -> _Product:
-    """The operands hold batch x rows x depth and batch x depth x columns, and the result batch x rows x columns."""
-    left, right, result = op.operand(0).elements, op.operand(1).elements, op.result.elements
+def _sizes_from_elements(op: Op, batch: float) -> _MatmulSizes:
+    """Solve for m, n and k: the operands hold batch * m * k and batch * k * n, and the result batch * m * n."""
+    left = op.operand(0).elements
+    right = op.operand(1).elements
+    result = op.result.elements
     if not left * right * result * batch:
-        return _Product(0, 0, 0, 0)
-    depth = math.sqrt(left / result * right / batch)
-    return _Product(batch, *(round(size, 6) for size in (left / batch / depth, right / batch / depth, depth)))
+        return _MatmulSizes(0, 0, 0, 0)
+    k = math.sqrt(left / result * right / batch)
+    return _MatmulSizes(batch, m=round(left / batch / k, 6), n=round(right / batch / k, 6), k=round(k, 6))
 
 
-@counts(Role.PRODUCT, "convolution")
+@register_rule(Role.MATMUL, "convolution")
 def _convolution(op: Op) -> Counts:
+    """Count one matmul for each group and tap: positions by input features, times input by output features."""
     assert op.convolution is not None
-    roles, image = op.convolution, op.operand(0)
-    groups, features = max(roles.feature_group_count, roles.batch_group_count, 1), op.result.size(roles.output_feature)
-    depth = image.size(roles.input_feature) / max(roles.feature_group_count, 1)
-    # The zeros of a dilated input are skipped, and so are the taps that can only meet padding.
-    sides = zip(op.window.size, op.window.base_dilation, roles.input_spatial, strict=False) if op.window else ()
-    taps = [min(max(size / max(dilation, 1), 1), image.size(dimension)) for size, dilation, dimension in sides]
-    rows = op.result.elements / max(features, 1)
-    packed_taps = _packed_taps(op, depth, max(taps, default=1))
-    product = _Product(groups, rows, features / groups, depth, math.prod(taps), packed_taps)
-    # Narrow groups share a square, along its diagonal.
-    together = min(max(op.hardware.target.matrix_unit // max(product.columns, depth, 1), 1), groups)
-    # The result's tiles are filled whole, as where a batch of 2 lies along the sublanes.
-    tiled = (op.result.lanes, LANES), (op.result.rows, op.result.tile_height)
-    sizes = [(op.result.size(it), unit) for it, unit in tiled if it != roles.output_feature and op.result.size(it) > 1]
-    rows *= math.prod(rounded_up(size, unit) / size for size, unit in sizes)
-    squares = replace(
-        product, batch=groups / together, rows=rows, columns=product.columns * together, depth=depth * together
+    dims = op.convolution
+    image = op.operand(0)
+    groups = max(dims.feature_group_count, dims.batch_group_count, 1)
+    output_features = op.result.size(dims.output_feature)
+    depth = image.size(dims.input_feature) / max(dims.feature_group_count, 1)
+    taps = _taps_per_side(op)
+    sizes = _MatmulSizes(
+        batch=groups,
+        m=op.result.elements / max(output_features, 1),
+        n=output_features / groups,
+        k=depth,
+        taps=math.prod(taps),
+        packed_taps=_packed_taps(op, depth, max(taps, default=1)),
     )
-    flops = 2 * op.result.elements * depth * taps_on_data(op.window, tuple(map(image.size, roles.input_spatial)))
-    return _on_the_best_unit(op, product, squares)._replace(flops=flops)
+    # Narrow groups share a square of the MXU, along its diagonal.
+    groups_per_square = min(max(op.hardware.target.matrix_unit // max(sizes.n, depth, 1), 1), groups)
+    mxu_sizes = replace(
+        sizes,
+        batch=groups / groups_per_square,
+        m=sizes.m * _position_padding(op.result, dims.output_feature),
+        n=sizes.n * groups_per_square,
+        k=depth * groups_per_square,
+    )
+    image_sides = tuple(map(image.size, dims.input_spatial))
+    flops = 2 * op.result.elements * depth * taps_on_data(op.window, image_sides)
+    return _on_faster_unit(op, sizes, mxu_sizes)._replace(flops=flops)
 
 
-def _packed_taps(op: Op, depth: float, window: float) -> float:
-    """The taps along the window's longest side, if the layouts let them share a square, and else 1."""
+def _taps_per_side(op: Op) -> list[float]:
+    """Return the taps along each side, without the zeros of a dilated input and taps that can only meet padding."""
     assert op.convolution is not None
-    roles = op.convolution
-    batch_in_lanes = op.result.lanes == roles.output_batch
-    input_depth_in_lanes = op.operand(0).lanes == roles.input_feature
-    kernel_depth_in_lanes = op.operand(1).lanes == roles.kernel_input_feature
-    if always_packs(op.result.size(roles.output_batch), depth, window, batch_in_lanes):
-        return window
-    return window if layouts_allow_packing(batch_in_lanes, input_depth_in_lanes, kernel_depth_in_lanes) else 1
+    if not op.window:
+        return []
+    image = op.operand(0)
+    sides = zip(op.window.size, op.window.base_dilation, op.convolution.input_spatial, strict=False)
+    return [min(max(size / max(dilation, 1), 1), image.size(dim)) for size, dilation, dim in sides]
 
 
-def _on_the_best_unit(op: Op, product: _Product, squares: _Product | None = None) -> Counts:
-    """A product that is too thin for the matrix unit is a multiply and an add on the vector unit."""
-    if not product.multiplications:
+def _position_padding(result: Array, feature_dim: int) -> float:
+    """Return the factor by which filling whole tiles adds positions, as when a batch of 2 lies along the sublanes."""
+    factor = 1.0
+    for dim, tile_size in ((result.lane_dim, LANES), (result.sublane_dim, result.tile_height)):
+        size = result.size(dim)
+        if dim != feature_dim and size > 1:
+            factor *= rounded_up(size, tile_size) / size
+    return factor
+
+
+def _packed_taps(op: Op, depth: float, longest_side: float) -> float:
+    """Return the taps along the window's longest side if the layouts let them share a square, and otherwise 1."""
+    assert op.convolution is not None
+    dims = op.convolution
+    batch_in_lanes = op.result.lane_dim == dims.output_batch
+    input_depth_in_lanes = op.operand(0).lane_dim == dims.input_feature
+    kernel_depth_in_lanes = op.operand(1).lane_dim == dims.kernel_input_feature
+    if always_packs(op.result.size(dims.output_batch), depth, longest_side, batch_in_lanes):
+        return longest_side
+    return longest_side if layouts_allow_packing(batch_in_lanes, input_depth_in_lanes, kernel_depth_in_lanes) else 1
+
+
+def _on_faster_unit(op: Op, sizes: _MatmulSizes, mxu_sizes: _MatmulSizes | None = None) -> Counts:
+    """Count a matmul on the MXU, or on the VPU if it is too thin. `mxu_sizes` is how the MXU would pad and group it."""
+    if not sizes.multiplications:
         return Counts()
-    hardware, operands = op.hardware, (op.operand(0), op.operand(1))
-    side, passes = hardware.target.matrix_unit, _passes(op, *operands)
-    rows = (squares or product).streamed_rows(side) * passes
-    plain = _on_the_vector_unit(op, product)
-    if plain.vector * hardware.vector_seconds + plain.shuffles * hardware.cycle_seconds < rows * hardware.row_seconds:
-        return plain
+    hardware = op.hardware
+    mxu_size = hardware.target.matrix_unit
+    operands = (op.operand(0), op.operand(1))
+    passes = _mxu_passes(op, *operands)
+    rows = (mxu_sizes or sizes).streamed_rows(mxu_size) * passes
+
+    on_vpu = _on_vpu(op, sizes)
+    vpu_seconds = on_vpu.vector * hardware.vpu_op_seconds + on_vpu.shuffles * hardware.cycle_seconds
+    if vpu_seconds < rows * hardware.target.row_seconds:
+        return on_vpu
     is_emulated = hardware.emulates_f16 and any(operand.type == "f16" for operand in operands)
-    useful = product.multiplications / side**2 * passes
-    return Counts(read_bytes=_read_again(op, product), rows=rows, emulated_rows=rows * is_emulated, useful_rows=useful)
+    return Counts(
+        read_bytes=_reread_bytes(op, sizes),
+        rows=rows,
+        emulated_rows=rows if is_emulated else 0.0,
+        useful_rows=sizes.multiplications / mxu_size**2 * passes,
+    )
 
 
-def _read_again(op: Op, product: _Product) -> float:
-    """Unless one operand can stay on the chip, each is fetched anew for every tile along the other's side."""
-    hardware, element_bytes = op.hardware, min(op.operand(0).bits, op.operand(1).bits, 16) / 8
-    sides = product.rows, product.columns
-    if min(sides) * product.depth * element_bytes <= max(hardware.near_bytes, hardware.tile_bytes) / 2:
+def _reread_bytes(op: Op, sizes: _MatmulSizes) -> float:
+    """Count the extra HBM reads: unless one operand fits in VMEM, each is read again for every tile of the other."""
+    hardware = op.hardware
+    element_bytes = min(op.operand(0).bits, op.operand(1).bits, 16) / 8
+    smaller_operand_bytes = min(sizes.m, sizes.n) * sizes.k * element_bytes
+    if smaller_operand_bytes <= max(hardware.vmem_capacity_bytes, hardware.vmem_tile_bytes) / 2:
         return 0.0
-    tile = math.sqrt(hardware.tile_bytes / _BYTES_A_TILES_ELEMENT)
-    elements = sum(ours * max(theirs / tile - 1, 0) for ours, theirs in (sides, sides[::-1]))
-    return product.batch * elements * product.depth * element_bytes
+    tile_side = math.sqrt(hardware.vmem_tile_bytes / _VMEM_BYTES_PER_TILE_ELEMENT)
+    left_rereads = max(sizes.n / tile_side - 1, 0)
+    right_rereads = max(sizes.m / tile_side - 1, 0)
+    return sizes.batch * (sizes.m * left_rereads + sizes.n * right_rereads) * sizes.k * element_bytes
 
 
-def _on_the_vector_unit(op: Op, product: _Product) -> Counts:
-    """It runs over the largest tensor, in its layout. A sum along the lanes ends within each register."""
-    arrays = op.operand(0), op.operand(1), op.result
-    largest, summed = max(zip(arrays, (*op.contracting, ()), strict=True), key=lambda pair: pair[0].elements)
-    registers = product.multiplications / REGISTER * largest.padded_elements / largest.elements
-    shuffles = registers / math.ceil(largest.size(largest.lanes) / LANES) * (largest.lanes in summed)
-    return Counts(vector=2 * registers * emulation(*arrays), shuffles=SHUFFLES_A_SUM * shuffles)
+def _on_vpu(op: Op, sizes: _MatmulSizes) -> Counts:
+    """Count a matmul as a multiply and an add that run over its largest tensor, in that tensor's layout."""
+    arrays = (op.operand(0), op.operand(1), op.result)
+    with_summed_dims = zip(arrays, (*op.contracting, ()), strict=True)
+    largest, summed_dims = max(with_summed_dims, key=lambda pair: pair[0].elements)
+    registers = sizes.multiplications / REGISTER * largest.padded_elements / largest.elements
+    lane_sums = 0.0
+    if largest.lane_dim in summed_dims:
+        # The registers of a row are added first, and what is left is summed within each register.
+        lane_sums = registers / math.ceil(largest.size(largest.lane_dim) / LANES)
+    return Counts(vector=2 * registers * emulation_factor(*arrays), shuffles=SHUFFLES_PER_LANE_SUM * lane_sums)
 
 
-def _passes(op: Op, left: Array, right: Array) -> float:
-    """In units of a product in bf16. Narrow types gain only where both are of a kind that the chip multiplies."""
-    wide = sum(operand.type in ("f32", "c64") for operand in (left, right))
-    precision = (1, _PASSES_WITH_ONE_WIDE_OPERAND[op.details.precision], op.details.precision)[wide]
-    speedups = dict(op.hardware.speedups)
+def _mxu_passes(op: Op, left: Array, right: Array) -> float:
+    """Return the MXU time relative to bf16. Narrow types gain only if the chip has a speedup for both operands."""
+    f32_operands = sum(operand.type in ("f32", "c64") for operand in (left, right))
+    precision = op.details.precision
+    precision_passes = (1, _PASSES_WITH_ONE_F32_OPERAND[precision], precision)[f32_operands]
     if left.is_integer != right.is_integer:
-        return precision
-    slowest = max(_PASSES_OF_TYPE.get(it.type) or 1 / speedups.get(_kind(it), 1) for it in (left, right))
-    return precision * slowest
+        return precision_passes
+    speedups = dict(op.hardware.mxu_speedups)
+
+    def type_passes(array: Array) -> float:
+        return _PASSES_BY_TYPE.get(array.type) or 1 / speedups.get(_type_family(array), 1)
+
+    return precision_passes * max(type_passes(left), type_passes(right))
 
 
-def _kind(array: Array) -> str:
-    return "fp8" if array.type.startswith(("f8", "f4")) else _KINDS.get(array.type, "")
+def _type_family(array: Array) -> str:
+    """Return an array's key in `Hardware.mxu_speedups`, or "" if its type can have none."""
+    return "fp8" if array.type.startswith(("f8", "f4")) else _INTEGER_FAMILIES.get(array.type, "")

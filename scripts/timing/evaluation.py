@@ -1,0 +1,110 @@
+"""Counting each measured program, fitting with each family held out in turn, and the errors that remain."""
+
+import warnings
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from scripts.timing.sources import KERNELS, NEVER_FITTED, Source
+from tpugraphs._base.errors import RankingWarning
+from tpugraphs.analytical.target import HARDWARE
+from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.timing.counts import Counts, Work
+from tpugraphs.profiler.timing.fitting import Batch, Measured, fit_all_chips
+from tpugraphs.profiler.timing.lowering.kernels import Kernels
+
+# A thousand shapes of one op say little more than 25 do.
+_MAX_EFFECTIVE_ROWS = 25
+
+
+class CountedSource(NamedTuple):
+    source: Source
+    work: Work
+    roofline: float  # seconds for the whole program's FLOPs, or for its arguments and results, at the peak
+    kernel_roofline: float  # the same for each of the model's kernels, summed
+
+    @property
+    def fold(self):
+        """The rows of one chip and family are held out together."""
+        return self.source.chip, self.source.family
+
+    @property
+    def share(self):
+        """The kernels of a trace are weighted by their time, and all other rows equally."""
+        return self.source.seconds * self.source.occurrences if self.source.table == KERNELS else 1.0
+
+    def measured(self, weight=1.0):
+        return Measured(self.source.chip, self.work, self.source.seconds, weight, self.source.is_program)
+
+
+def count_source(source):
+    with warnings.catch_warnings(action="ignore", category=RankingWarning):
+        graph = source.graph()
+    hardware = HARDWARE[source.chip]
+    kernels = Kernels.of(graph, graph.as_written, hardware)
+    counts = Counts(*kernels.work.counts.T)
+    runs = kernels.work.runs
+    byte_seconds = 1 / hardware.target.bytes_per_second
+    mxu_seconds = counts.useful_rows * hardware.target.row_seconds
+    memory_seconds = (counts.read_bytes + counts.written_bytes + counts.near_bytes) * byte_seconds
+    io_seconds = memory_seconds @ runs if kernels.dataflow.is_compiled else memory_of(kernels).least * byte_seconds
+    return CountedSource(
+        source._replace(graph=None),
+        kernels.work,
+        roofline=max(mxu_seconds @ runs, io_seconds),
+        kernel_roofline=np.maximum(mxu_seconds, memory_seconds) @ runs,
+    )
+
+
+def weighted_folds(rows):
+    """Return the measurements to fit, by fold.
+
+    The programs of a fold together weigh the root of their number, and kernels the root of their share of the time.
+    """
+    groups = defaultdict(list)
+    table_shares = defaultdict(float)
+    for row in rows:
+        counts = Counts(*row.work.counts.T)
+        if row.source.table not in NEVER_FITTED and counts.launches.any() and not counts.unknown.any():
+            groups[row.fold, row.source.table].append(row)
+            table_shares[row.source.chip, row.source.table] += row.share
+    folds = defaultdict(list)
+    for (fold, table), group in groups.items():
+        chip, _ = fold
+        total = sum(row.share for row in group)
+        if table == KERNELS:
+            effective_rows = _MAX_EFFECTIVE_ROWS * total / table_shares[chip, table]
+        else:
+            effective_rows = min(total, _MAX_EFFECTIVE_ROWS)
+        folds[fold] += [row.measured(np.sqrt(effective_rows) * row.share / total) for row in group]
+    return dict(folds)
+
+
+def fit_folds(folds, held_out=None):
+    """Return the rates of every chip, fitted to all folds but the one that is held out."""
+    return fit_all_chips([sample for fold, measured in folds.items() if fold != held_out for sample in measured])
+
+
+def estimates(rows, rates_by_fold):
+    """Return the seconds of each row. `rates_by_fold` has the rates by chip to use for each row's fold."""
+    indices_by_fold = defaultdict(list)
+    for index, row in enumerate(rows):
+        indices_by_fold[row.fold].append(index)
+    seconds = np.zeros(len(rows))
+    for fold, indices in indices_by_fold.items():
+        chip, _ = fold
+        batch = Batch.of([rows[index].measured() for index in indices])
+        seconds[indices] = batch.seconds(rates_by_fold[fold][chip])
+    return seconds
+
+
+def factors(rows, seconds):
+    """Return the factor, of 1 or more, between each estimate and its measurement."""
+    ratios = np.maximum(seconds, 1e-12) / [row.source.seconds for row in rows]
+    return np.maximum(ratios, 1 / ratios)
+
+
+def median(rows, values):
+    """Return the median of one value per row, weighted by the rows' shares."""
+    return float(np.quantile(values, 0.5, weights=[row.share for row in rows], method="inverted_cdf"))
