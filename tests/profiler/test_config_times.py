@@ -53,8 +53,10 @@ def test_an_op_that_the_config_leaves_alone_keeps_its_time():
 
     graph = tg.from_jax(two_parts, *arrays((16, 1024), (1024, 1024), (64, 512)))
     slowest = int(np.argmax(tg.physical_totals(graph)["seconds"]))
-    before, after = ([op.seconds for op in tg.profile(graph, it).ops if op.op == "sort"] for it in (0, slowest))
-    assert before and after == pytest.approx(before)
+    before = [op.seconds for op in tg.profile(graph, 0).ops if op.op == "sort"]
+    after = [op.seconds for op in tg.profile(graph, slowest).ops if op.op == "sort"]
+    assert before
+    assert after == pytest.approx(before)
 
 
 @pytest.mark.parametrize("tpu", ["v3", "v6e"])
@@ -62,7 +64,8 @@ def test_no_config_takes_a_profile_past_the_chips_peak(convnet, tpu):
     default = tg.profile(convnet, tpu=tpu)
     for index in range(1, 40, 2):
         profile = tg.profile(convnet, index, tpu=tpu)
-        assert profile.bandwidth_utilization <= 1 and profile.flops == pytest.approx(default.flops)
+        assert profile.bandwidth_utilization <= 1
+        assert profile.flops == pytest.approx(default.flops)
         assert profile.useful_seconds == pytest.approx(default.useful_seconds, rel=0.5)
 
 
@@ -79,11 +82,12 @@ def test_a_profile_without_another_config_imports_no_torch():
     assert output.strip() == "False"
 
 
-def test_the_shipped_weights_doubt_a_program_unlike_any_of_the_corpus(model):
+def test_the_shipped_gate_closes_on_a_program_unlike_any_of_the_corpus(model):
     einsum = tg.from_jax(
         lambda a, b: jax.numpy.einsum("abcdef,fgdh->abcegh", a, b), *arrays((3, 5, 7, 11, 13, 170), (170, 9, 11, 300))
     )
-    assert model.doubt(einsum) > 0.95 and model.network_share(einsum) < 0.2
+    assert model.doubt(einsum) > 0.95
+    assert model.network_share(einsum) < 0.2
 
 
 @pytest.mark.parametrize("batch", [1, 128])

@@ -1,4 +1,27 @@
-"""Plots. Each function draws on `ax`, or on a new figure, and returns the matplotlib figure."""
+"""Plots of graphs, models and profiles, drawn with matplotlib.
+
+Each function draws on the `ax` that it is given, or on a new pyplot figure, and returns the figure.
+
+- style.py: colours, titles and the setup of axes that all plots share. Read it first.
+- tensors.py: one tensor under a layout or a tile config (`layout`, `tile`).
+- graphs.py: what a graph holds (`neighbourhood`, `runtimes`, `knob_effects`).
+- results.py: how a model, a training run or a tuner did (`ranks`, `top_k`, `training`, `explanation`, `tuning`).
+- profiles.py: where a program's time goes (`profile`).
+- rooflines.py: each kernel's speed beside the chip's peaks (`roofline`).
+- page.py: an evaluation or a profile as one HTML page (`write_report`).
+
+To add a plot, start it with `prepare_axes` from style.py, and list it in `__all__` here and in docs/api.md.
+
+Example:
+    >>> import tpugraphs as tg
+    >>> from matplotlib.figure import Figure
+    >>> from tpugraphs.data.dataset import DEMO_DATA
+    >>> graph = tg.load(DEMO_DATA / "npz/layout/jax/random/train/mlp_00.npz")
+    >>> left, right = Figure(figsize=(12, 4)).subplots(1, 2)
+    >>> figure = tg.plots.runtimes(graph, ax=left)
+    >>> tg.plots.profile(tg.profile(graph), ax=right) is figure
+    True
+"""
 
 from tpugraphs.plots.graphs import knob_effects, neighbourhood, runtimes
 from tpugraphs.plots.page import write_report

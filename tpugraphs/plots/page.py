@@ -1,4 +1,4 @@
-"""A report as one HTML page that needs no other file."""
+"""An evaluation or a profile as one HTML page that needs no other file, and a profile's plot as an image file."""
 
 import base64
 import html
@@ -7,6 +7,7 @@ import math
 import warnings
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tpugraphs._base.atomic import PathLike
@@ -14,14 +15,17 @@ from tpugraphs._base.display import number, printable
 from tpugraphs._base.errors import wrong_kind
 from tpugraphs._base.outputs import writing
 from tpugraphs.evaluation.report import Report
-from tpugraphs.plots import profiles, rooflines
+from tpugraphs.plots import profiles
 from tpugraphs.plots.results import draw_ranks
+from tpugraphs.plots.rooflines import ROOFLINE_SIZE, roofline
 from tpugraphs.profiler.changes import Changes
 from tpugraphs.profiler.result import Profile
 from tpugraphs.profiler.tables import ops_table
 
-_MOST_PLOTS = 24
-_MOST_ROWS, _MOST_OPS = 20, 5000
+_MAX_RANK_PLOTS = 24
+_MAX_NAME_LETTERS = 38
+_MAX_TABLE_ROWS = 20
+_MAX_LISTED_OPS = 5000
 # Nothing but the page's own style and images may load or run.
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -44,70 +48,115 @@ summary { margin: 1.8em 0 0; font-weight: bold; cursor: pointer }
 .profile :is(th, td) { text-align: left }
 </style>
 """
-_EVALUATION = """<title>tpugraphs evaluation</title>
+_EVALUATION_INTRO = """<title>tpugraphs evaluation</title>
 <h1>Evaluation</h1>
 <p>Submitted tau is Kendall's tau of the ranking that would be submitted. Tau-b is that of the scores, and ties lift
 it. Pairs is the share of pairs in the right order. Top-k is the slowdown of the fastest of the k best-scored configs,
 over the fastest of all. The shortlist has k configs that are chosen to be measured together.</p>
 """
-_PROFILE = '<title>tpugraphs profile</title><body class="profile"><h1>{}</h1>'
+_PROFILE_INTRO = '<title>tpugraphs profile</title><body class="profile"><h1>{heading}</h1>'
 
 
 def write_report(report: Report | Profile | Changes, path: PathLike) -> None:
-    """A profile's plots and tables, the changes between two, or an evaluation with the ranks of its 24 worst graphs."""
+    """Write an evaluation, a profile or a comparison of profiles as one self-contained HTML page.
+
+    An evaluation's page has its tables, and the ranks of its 24 worst graphs. A profile's has its tables, its bar chart
+    and its roofline. A comparison's has the changes, and then the later profile.
+
+    Args:
+        report: What `tg.evaluate`, `tg.profile` or `profile.against` returned.
+        path: The HTML file to write. One that exists is replaced.
+
+    Raises:
+        InputError: `report` is none of those, or the file cannot be written.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> profile = tg.profile(DEMO_DATA / "npz/layout/jax/random/train/mlp_00.npz")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     page = pathlib.Path(folder) / "profile.html"
+        ...     tg.plots.write_report(profile, page)
+        ...     "By opcode" in page.read_text(encoding="utf-8")
+        True
+    """
     if isinstance(report, Report):
-        body = _evaluation(report)
+        sections = _evaluation_sections(report)
     elif isinstance(report, Profile):
-        body = [_PROFILE.format("Profile"), *_profile(report)]
+        sections = [_PROFILE_INTRO.format(heading="Profile"), *_profile_sections(report)]
     elif isinstance(report, Changes):
-        body = [_PROFILE.format("What changed"), *(table.html() for table in report._tables(_MOST_ROWS))]
-        body += ["<h1>The profile after the change</h1>", *_profile(report.after)]
+        sections = _changes_sections(report)
     else:
         raise wrong_kind("a report, as `evaluate` or `profile` returns", report)
     with writing(path) as scratch:
-        scratch.write_text("\n".join([_HEAD, *body, "</html>\n"]), encoding="utf-8")
+        scratch.write_text("\n".join([_HEAD, *sections, "</html>\n"]), encoding="utf-8")
 
 
 def write_plot(profile: Profile, path: Path) -> None:
-    """In the format that the suffix names."""
+    """Write a profile's bar chart as an image.
+
+    Args:
+        profile: What `tg.profile` returned.
+        path: The file to write. Its suffix, such as .png, .svg or .pdf, chooses the format.
+    """
+    image_format = path.suffix[1:].lower()
     with writing(path) as scratch:
-        scratch.write_bytes(_rendered(_profile_figure(profile), path.suffix[1:].lower()))
+        scratch.write_bytes(_render(_profile_figure(profile), image_format))
 
 
-def _evaluation(report: Report) -> list[str]:
+def _evaluation_sections(report: Report) -> list[str]:
+    # A graph whose tau is undefined comes last.
     by_tau = sorted(report.graphs, key=lambda result: (math.isnan(result.submitted_tau), result.submitted_tau))
-    worst = by_tau[:_MOST_PLOTS]
     images = []
-    for result in worst:
+    for result in by_tau[:_MAX_RANK_PLOTS]:
         assert result._ranks is not None
-        title = f"{printable(result.name)[:38]}\n{result.collection}, tau {number(result.submitted_tau)}"
-        figure = draw_ranks(result._ranks, title, Figure((4, 4), layout="constrained").subplots())
-        images.append(_image(figure, result.name))
-    heading = f"<h2>Predicted against true rank</h2><p>{len(worst)} graphs, lowest tau first.</p>"
+        name = printable(result.name)[:_MAX_NAME_LETTERS]
+        title = f"{name}\n{result.collection}, tau {number(result.submitted_tau)}"
+        images.append(_image_tag(draw_ranks(result._ranks, title, _new_axes((4, 4))), result.name))
+    heading = f"<h2>Predicted against true rank</h2><p>{len(images)} graphs, lowest tau first.</p>"
     effects = report.option_effects
     misses = f"<h2>Where the model is wrong</h2>{effects._repr_html_()}" if effects.options else ""
-    return [_EVALUATION, report._repr_html_(), misses, heading, *images]
+    return [_EVALUATION_INTRO, report._repr_html_(), misses, heading, *images]
 
 
-def _profile(profile: Profile) -> list[str]:
-    summary, advice, *tables, notes = (table.html() for table in profile._tables(_MOST_ROWS))
-    roofline = rooflines.roofline(profile, Figure(rooflines.SIZE, layout="constrained").subplots())
-    images = _image(_profile_figure(profile), "The time of the costliest parts"), _image(roofline, "The roofline")
-    listing = ops_table(profile, _MOST_OPS, together=False).html()
-    every_op = f"<details><summary>Each op alone</summary>{listing}</details>" * (len(profile.ops) > _MOST_ROWS)
-    return [summary, advice, *images, *tables, every_op, notes]
+def _profile_sections(profile: Profile) -> list[str]:
+    summary, advice, *listings, notes = (table.html() for table in profile._tables(_MAX_TABLE_ROWS))
+    bar_chart = _image_tag(_profile_figure(profile), "The time of the costliest parts")
+    roofline_plot = _image_tag(roofline(profile, _new_axes(ROOFLINE_SIZE)), "The roofline")
+    every_op = ""
+    if len(profile.ops) > _MAX_TABLE_ROWS:
+        table = ops_table(profile, _MAX_LISTED_OPS, fold_layers=False)
+        every_op = f"<details><summary>Each op alone</summary>{table.html()}</details>"
+    return [summary, advice, bar_chart, roofline_plot, *listings, every_op, notes]
+
+
+def _changes_sections(changes: Changes) -> list[str]:
+    assert isinstance(changes.after, Profile)
+    return [
+        _PROFILE_INTRO.format(heading="What changed"),
+        *(table.html() for table in changes._tables(_MAX_TABLE_ROWS)),
+        "<h1>The profile after the change</h1>",
+        *_profile_sections(changes.after),
+    ]
+
+
+def _new_axes(size: tuple[float, float]) -> Axes:
+    """Return axes on a figure that pyplot does not know of, so that no window opens and none needs closing."""
+    return Figure(size, layout="constrained").subplots()
 
 
 def _profile_figure(profile: Profile) -> Figure:
-    return profiles.profile(profile, Figure(profiles.figure_size(profile), layout="constrained").subplots())
+    return profiles.profile(profile, _new_axes(profiles.profile_figure_size(profile)))
 
 
-def _image(figure: Figure, description: str) -> str:
-    source = base64.b64encode(_rendered(figure, "png")).decode()
-    return f'<img alt="{html.escape(printable(description))}" src="data:image/png;base64,{source}">'
+def _image_tag(figure: Figure, description: str) -> str:
+    """Return an HTML image that holds the figure as a PNG."""
+    encoded = base64.b64encode(_render(figure, "png")).decode()
+    return f'<img alt="{html.escape(printable(description))}" src="data:image/png;base64,{encoded}">'
 
 
-def _rendered(figure: Figure, image_format: str) -> bytes:
+def _render(figure: Figure, image_format: str) -> bytes:
     image = io.BytesIO()
     # A name may have letters that matplotlib's font lacks. The tables still show them.
     with warnings.catch_warnings(action="ignore", category=UserWarning):

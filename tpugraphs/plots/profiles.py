@@ -1,4 +1,4 @@
-"""Where a program's time goes."""
+"""A bar chart of where a program's time goes."""
 
 import textwrap
 
@@ -7,15 +7,14 @@ from matplotlib.figure import Figure
 
 from tpugraphs._base.display import duration, printable
 from tpugraphs._base.errors import wrong_kind
-from tpugraphs.plots.axes import BLUE, GREY, ORANGE, prepare, text
-from tpugraphs.profiler.costs import Cost, total
-from tpugraphs.profiler.op_costs import SPENT_ON
+from tpugraphs.plots.style import BLUE, GREY, ORANGE, escape_text, prepare_axes
+from tpugraphs.profiler.op_costs import TIME_FIELDS
 from tpugraphs.profiler.result import Profile
-from tpugraphs.profiler.tables import place
+from tpugraphs.profiler.rows import Cost, location_of, sum_costs
+from tpugraphs.profiler.tables import display_name
 
-_BARS = 10
-_LONGEST_LABEL = 44
-COLOURS = {
+# By the values of `Cost.bound`, and "padding". Bars are stacked in this order.
+PART_COLOURS = {
     "memory": BLUE,
     "matrix unit": "#8fbfe0",
     "vector unit": "#5aae8b",
@@ -25,61 +24,112 @@ COLOURS = {
     "copies": "#b2182b",
     "overhead": GREY,
 }
+_MAX_BARS = 10
+_MAX_LABEL_LETTERS = 44
+_MS_PER_SECOND = 1e3
 
 
 def profile(profile: Profile, ax: Axes | None = None) -> Figure:
-    """The ten costliest source lines and the rest as one, split by what the time is spent on.
+    """Plot a profile's ten costliest source lines and the rest as one, split by what the time is spent on.
 
-    Repeated layers are together, and without source lines it shows opcodes. Memory and the matrix unit are drawn
-    without their padding.
+    Repeated layers share a bar. A program without source lines is shown by opcode. Padding has a separate colour, so
+    the HBM/VMEM and MXU parts are drawn without it. For a trace, a diamond marks each measured time.
+
+    Args:
+        profile: What `tg.profile` returned.
+        ax: The axes to draw on. Default: a new figure.
+
+    Returns:
+        The figure that holds the plot.
     """
-    rows = checked(profile).folded_lines or profile.opcodes
-    bars = [(_shortened(place(row) if profile.lines else row.op), row) for row in rows[:_BARS]]
-    if rest := rows[_BARS:]:
-        bars.append((f"{len(rest):,} others", total(rest)))
-    title = (
-        f"{_shortened(printable(profile.name))}, {profile.setting}\n{textwrap.fill(printable(profile.estimate), 80)}"
-    )
-    figure, ax = prepare(ax, title, figure_size(profile))
-    ends = [0.0] * len(bars)
-    for name, colour in COLOURS.items():
-        if any(widths := [1e3 * _parts(row)[name] for _, row in bars]):
-            ax.barh(range(len(bars)), widths, left=ends, color=colour, label=name)
-            ends = [end + width for end, width in zip(ends, widths, strict=True)]
-    if measured := [(1e3 * row.known_seconds, at) for at, (_, row) in enumerate(bars) if row.measured_seconds]:
-        ax.plot(*zip(*measured, strict=True), "D", markersize=4, color="black", label="measured")
-    ends = [max(end, 1e3 * row.known_seconds) for end, (_, row) in zip(ends, bars, strict=True)]
-    for position, (end, (_, row)) in enumerate(zip(ends, bars, strict=True)):
-        ax.text(end, position, f"  {duration(row.known_seconds)}", va="center", fontsize=8)
-    ax.set_yticks(range(len(bars)), [text(name) for name, _ in bars], fontsize=8)
+    check_profile(profile)
+    labels, costs = _bars(profile)
+    name = _shorten(printable(profile.name))
+    title = f"{name}, {profile.setting}\n{textwrap.fill(printable(profile.time_in_words), 80)}"
+    figure, ax = prepare_axes(ax, title, profile_figure_size(profile))
+
+    bar_ends = _draw_stacked_bars(ax, costs)
+    known_ms = [_MS_PER_SECOND * cost.known_seconds for cost in costs]
+    measured_rows = [row for row, cost in enumerate(costs) if cost.measured_seconds]
+    if measured_rows:
+        measured_ms = [known_ms[row] for row in measured_rows]
+        ax.plot(measured_ms, measured_rows, "D", markersize=4, color="black", label="measured")
+    text_starts = list(map(max, bar_ends, known_ms))
+    for row, cost in enumerate(costs):
+        ax.text(text_starts[row], row, f"  {duration(cost.known_seconds)}", va="center", fontsize=8)
+
+    ax.set_yticks(range(len(costs)), list(map(escape_text, labels)), fontsize=8)
     ax.set(
-        xlabel="milliseconds" if measured else "estimated milliseconds",
-        xlim=(0, 1.18 * max(ends)),
-        ylim=(len(bars) - 0.4, -1.6),
+        xlabel="milliseconds" if measured_rows else "estimated milliseconds",
+        xlim=(0, 1.18 * max(text_starts)),
+        ylim=(len(costs) - 0.4, -1.6),
     )
-    ax.legend(loc="upper left", ncols=len(COLOURS) + 1, fontsize=8, frameon=False, handlelength=1, columnspacing=1)
+    ax.legend(loc="upper left", ncols=len(PART_COLOURS) + 1, fontsize=8, frameon=False, handlelength=1, columnspacing=1)
     return figure
 
 
-def checked(profile: Profile) -> Profile:
+def check_profile(profile: object) -> None:
+    """Check a plot's argument.
+
+    Args:
+        profile: What the user passed as a profile.
+
+    Raises:
+        InputError: It is not a `Profile`.
+    """
     if not isinstance(profile, Profile):
         raise wrong_kind("a profile, as `profile` returns", profile)
-    return profile
 
 
-def figure_size(profile: Profile) -> tuple[float, float]:
-    return 8, 1.6 + 0.27 * min(len(profile.folded_lines or profile.opcodes), _BARS + 1)
+def profile_figure_size(profile: Profile) -> tuple[float, float]:
+    """Return the size of a figure that has room for a profile's bars.
+
+    Args:
+        profile: The profile to be plotted.
+
+    Returns:
+        The width and the height, in inches.
+    """
+    num_bars = min(len(profile.folded_lines or profile.opcodes), _MAX_BARS + 1)
+    return 8, 1.6 + 0.27 * num_bars
 
 
-def _parts(row: Cost) -> dict[str, float]:
-    return {name: getattr(row, field) for name, field in SPENT_ON.items()} | {
-        "memory": row.memory_seconds - row.memory_padding_seconds,
-        "matrix unit": row.matrix_seconds - row.matrix_padding_seconds,
-        "padding": row.padding_seconds,
-    }
+def _bars(profile: Profile) -> tuple[list[str], list[Cost]]:
+    """Return the label and the cost of each bar."""
+    rows = profile.folded_lines or profile.opcodes
+    costs = rows[:_MAX_BARS]
+    labels = [_shorten(str(location_of(cost)) if profile.lines else cost.op) for cost in costs]
+    others = rows[_MAX_BARS:]
+    if others:
+        labels.append(f"{len(others):,} others")
+        costs.append(sum_costs(others))
+    return labels, costs
 
 
-def _shortened(name: str) -> str:
-    """A scope ends with its most telling part."""
-    half = _LONGEST_LABEL // 2
-    return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 3]}...{name[-half:]}"
+def _draw_stacked_bars(ax: Axes, costs: list[Cost]) -> list[float]:
+    """Return where each bar ends, in milliseconds, after drawing its parts."""
+    seconds_by_part = list(map(_seconds_by_part, costs))
+    ends = [0.0 for _ in costs]
+    for part, colour in PART_COLOURS.items():
+        widths = [_MS_PER_SECOND * seconds[part] for seconds in seconds_by_part]
+        if any(widths):
+            ax.barh(range(len(costs)), widths, left=ends, color=colour, label=display_name(part))
+            ends = [end + width for end, width in zip(ends, widths, strict=True)]
+    return ends
+
+
+def _seconds_by_part(cost: Cost) -> dict[str, float]:
+    """Return a row's seconds for each key of `PART_COLOURS`."""
+    seconds = {part: getattr(cost, name) for part, name in TIME_FIELDS.items()}
+    seconds["memory"] -= cost.memory_padding_seconds
+    seconds["matrix unit"] -= cost.matrix_padding_seconds
+    seconds["padding"] = cost.padding_seconds
+    return seconds
+
+
+def _shorten(label: str) -> str:
+    """Return a long label without its middle, because a scope ends with its most telling part."""
+    if len(label) <= _MAX_LABEL_LETTERS:
+        return label
+    half = _MAX_LABEL_LETTERS // 2
+    return f"{label[: half - 3]}...{label[-half:]}"

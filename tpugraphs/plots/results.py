@@ -1,4 +1,4 @@
-"""How a model, a training run or a tuner did."""
+"""Plots of how a model, a training run or a tuner did."""
 
 from typing import Any
 
@@ -13,40 +13,88 @@ from tpugraphs.evaluation.metrics import sampled_ranks, submitted_tau, top_k_slo
 from tpugraphs.evaluation.predictors import check_scores
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.plots.axes import BLUE, GREY, ORANGE, labels_of, percent_labels, prepare, text
+from tpugraphs.plots.style import BLUE, GREY, ORANGE, describe_labels, escape_text, percent_labels, prepare_axes
 from tpugraphs.tuning.explain import Explanation
 from tpugraphs.tuning.tuner import Tuner
 
-_PARTS = 10
-_TAUS = {"valid_tau": ("validation tau-b", ":"), "valid_submitted_tau": ("validation tau, as submitted", "--")}
-_HELD_OUT = {"selection_tau": ("held-out tau", "--")}
+_MAX_K = 1000
+_MAX_BARS = 10
+_MAX_LABEL_LETTERS = 60
+# The label and the line style of each key of a metrics log.
+_LOSS_CURVE = {"loss": ("training loss", "-")}
+_VALIDATION_CURVES = {
+    "valid_tau": ("validation tau-b", ":"),
+    "valid_submitted_tau": ("validation tau, as submitted", "--"),
+}
+_HELD_OUT_CURVES = {"selection_tau": ("held-out tau", "--")}
 
 
 def ranks(graph: Graph, scores: np.ndarray, ax: Axes | None = None) -> Figure:
-    """Predicted against true rank, for up to 1,500 configs. Tied scores share a rank, and form a row."""
-    labels, scores = labels_of(graph), check_scores(scores, graph)
+    """Plot the predicted rank of up to 1,500 configs against their true rank.
+
+    A perfect ranking lies on the diagonal. Tied scores share a rank, and form a row.
+
+    Args:
+        graph: A labelled graph of either kind.
+        scores: (configs,) predicted costs, as from `model.predict(graph)`. Lower is faster.
+        ax: The axes to draw on. Default: a new figure.
+
+    Returns:
+        The figure that holds the plot.
+
+    Raises:
+        InputError: The graph has no labels, or there is not one score for each config.
+    """
+    labels = describe_labels(graph)
+    scores = check_scores(scores, graph)
     title = f"{graph.name}\nsubmitted tau {number(submitted_tau(graph, scores))}, {labels}"
     return draw_ranks(sampled_ranks(scores, graph.runtimes), title, ax)
 
 
 def draw_ranks(points: np.ndarray, title: str, ax: Axes | None) -> Figure:
-    figure, ax = prepare(ax, title, (4.5, 4.5))
+    """Draw the plot of `ranks` from ranks that were sampled before, as an evaluation's report holds them.
+
+    Args:
+        points: (2, configs) the ranks by runtime and by score, from 0 to 1.
+        title: The title, which may have several lines.
+        ax: The axes to draw on, or None for a new figure.
+
+    Returns:
+        The figure that holds the plot.
+    """
+    true_ranks, predicted_ranks = points
+    figure, ax = prepare_axes(ax, title, (4.5, 4.5))
     ax.plot((0, 1), (0, 1), color=GREY, linewidth=0.8)
-    ax.scatter(points[0], points[1], s=8 if points.shape[1] > 200 else 24, color=BLUE, alpha=0.5, linewidths=0)
+    dot_area = 8 if len(true_ranks) > 200 else 24
+    ax.scatter(true_ranks, predicted_ranks, s=dot_area, color=BLUE, alpha=0.5, linewidths=0)
     ax.set(xlabel="rank by runtime, fastest first", ylabel="rank by score", xlim=(0, 1), ylim=(0, 1))
     return figure
 
 
 def top_k(graph: Graph, scores: np.ndarray, ax: Axes | None = None) -> Figure:
-    """The slowdown left after measuring the k best-scored configs, beside a random pick of k."""
-    labels, scores = labels_of(graph), check_scores(scores, graph)
-    figure, ax = prepare(ax, f"{graph.name}, {labels}")
-    ks = np.unique(np.geomspace(1, min(graph.num_configs, 1000), 25).round().astype(int))
-    for values, label, colour in (
-        (scores, "model", BLUE),
-        (np.zeros(graph.num_configs), "random pick", GREY),
-    ):
-        ax.plot(ks, [top_k_slowdown(values, graph.runtimes, k) for k in ks], ".-", label=label, color=colour)
+    """Plot the top-k slowdown for k up to 1,000, beside that of a random pick of k configs.
+
+    The top-k slowdown is how much slower the best of the k best-scored configs is than the fastest of all.
+
+    Args:
+        graph: A labelled graph of either kind.
+        scores: (configs,) predicted costs, as from `model.predict(graph)`. Lower is faster.
+        ax: The axes to draw on. Default: a new figure.
+
+    Returns:
+        The figure that holds the plot.
+
+    Raises:
+        InputError: The graph has no labels, or there is not one score for each config.
+    """
+    labels = describe_labels(graph)
+    scores = check_scores(scores, graph)
+    figure, ax = prepare_axes(ax, f"{graph.name}, {labels}")
+    ks = np.unique(np.geomspace(1, min(graph.num_configs, _MAX_K), 25).round().astype(int))
+    tied_scores = np.zeros(graph.num_configs)
+    for curve_scores, label, colour in ((scores, "model", BLUE), (tied_scores, "random pick", GREY)):
+        slowdowns = [top_k_slowdown(curve_scores, graph.runtimes, k) for k in ks]
+        ax.plot(ks, slowdowns, ".-", label=label, color=colour)
     ax.set_yscale("symlog", linthresh=1e-3)
     ax.set(xscale="log", xlabel="k", ylabel="top-k slowdown", ylim=(0, None))
     ax.xaxis.set_major_formatter("{x:g}")
@@ -56,66 +104,70 @@ def top_k(graph: Graph, scores: np.ndarray, ax: Axes | None = None) -> Figure:
 
 
 def training(model: CostModel, ax: Axes | None = None) -> Figure:
-    """The training loss by step, tau on the validation graphs if there were any, and the step that was kept.
+    """Plot the training loss by step, Kendall's tau on any validation or held-out graphs, and the step that was kept.
 
-    Tau has a panel of its own, or on a given `ax` an axis of its own.
+    Args:
+        model: A model that `train` fitted in steps, with its `metrics` log.
+        ax: The axes to draw on, which get a second y axis for tau. Default: a new figure, with a second panel for tau.
+
+    Returns:
+        The figure that holds the plot.
+
+    Raises:
+        InputError: The model has no metrics log.
     """
     if not isinstance(model, CostModel):
         raise wrong_kind("a model, as `train` returns", model)
-    curves: dict[tuple[str, int], list[dict[str, Any]]] = {}
+    records_by_network: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for record in model.metrics:
-        curves.setdefault((record["kind"], record.get("member", 0)), []).append(record)
-    if not curves:
+        records_by_network.setdefault((record["kind"], record.get("member", 0)), []).append(record)
+    if not records_by_network:
         raise InputError("this model has no metrics log: only one that `train` fitted in steps has")
-    validated = any(record.keys() & (_TAUS | _HELD_OUT) for record in model.metrics)
-    figure, loss_ax, tau_ax = _training_axes(ax, validated)
-    for (kind, _), records in curves.items():
-        colour = BLUE if kind == "layout" else ORANGE
-        taus = _TAUS if any("valid_tau" in record for record in records) else _HELD_OUT
-        for key, (label, style) in {"loss": ("training loss", "-"), **taus}.items():
-            if points := [(record["step"], record[key]) for record in records if record.get(key) is not None]:
-                panel = loss_ax if key == "loss" else tau_ax
-                panel.plot(*zip(*points, strict=True), style, color=colour, label=f"{kind}: {label}")
-        for step in (record["step"] for record in records if record.get("chosen")):
-            for panel in dict.fromkeys((loss_ax, tau_ax)):
-                panel.axvspan(step, step, color=colour, alpha=0.3, linewidth=3, label=f"{kind}: chosen step {step:,}")
-    marks = {str(mark.get_label()): mark for panel in (loss_ax, tau_ax) for mark in (*panel.lines, *panel.patches)}
+
+    has_tau = any(record.keys() & (_VALIDATION_CURVES | _HELD_OUT_CURVES) for record in model.metrics)
+    figure, loss_ax, tau_ax = _training_axes(ax, has_tau)
+    for (kind, _), records in records_by_network.items():
+        _draw_training_curves(loss_ax, tau_ax, kind, records)
+
+    # The members of an ensemble share their labels, and so one entry of the legend.
+    handles = {
+        str(artist.get_label()): artist for panel in (loss_ax, tau_ax) for artist in (*panel.lines, *panel.patches)
+    }
     if ax is None:
-        figure.legend(marks.values(), marks.keys(), fontsize=8, loc="outside lower center", ncols=2)
+        figure.legend(handles.values(), handles.keys(), fontsize=8, loc="outside lower center", ncols=2)
     else:
-        tau_ax.legend(marks.values(), marks.keys(), fontsize=8)
+        tau_ax.legend(handles.values(), handles.keys(), fontsize=8)
     return figure
 
 
-def _training_axes(ax: Axes | None, validated: bool) -> tuple[Figure, Axes, Axes]:
-    tau_ax = None
-    if ax is None and validated:
-        from matplotlib import pyplot
-
-        ax, tau_ax = pyplot.subplots(2, sharex=True, figsize=(7, 5.5), layout="constrained")[1]
-        prepare(tau_ax, "")
-    figure, ax = prepare(ax, "Training")
-    (tau_ax or ax).set_xlabel("step")
-    ax.set_ylabel("loss")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if validated:
-        tau_ax = tau_ax or ax.twinx()
-        tau_ax.set_ylabel("tau")
-    return figure, ax, tau_ax or ax
-
-
 def explanation(explanation: Explanation, ax: Axes | None = None) -> Figure:
-    """The ten largest parts of an explanation, and the rest as one."""
+    """Plot the ten largest parts of an explanation, and the rest as one. Bars to the right make the config slower.
+
+    Args:
+        explanation: What `tg.explain` returned.
+        ax: The axes to draw on. Default: a new figure.
+
+    Returns:
+        The figure that holds the plot.
+    """
     if not isinstance(explanation, Explanation):
         raise wrong_kind("an explanation, as `explain` returns", explanation)
     parts = [part for part in explanation.parts if part.cost]
-    bars = [(f"{' and '.join(map(str, part.nodes))} {part.what}"[:60].strip(), part.cost) for part in parts[:_PARTS]]
-    if rest := parts[_PARTS:]:
-        bars.append((f"{len(rest):,} others", sum(part.cost for part in rest)))
-    figure, ax = prepare(ax, explanation.title.replace(", ", "\n", 1), (8, 1.6 + 0.3 * len(bars)))
-    ax.barh(range(len(bars)), [cost for _, cost in bars], color=[ORANGE if cost > 0 else BLUE for _, cost in bars])
-    ax.set_yticks(range(len(bars)), [text(name) for name, _ in bars], fontsize=8)
-    if bars:
+    labels = []
+    costs = []
+    for part in parts[:_MAX_BARS]:
+        nodes = " and ".join(map(str, part.nodes))
+        labels.append(f"{nodes} {part.what}"[:_MAX_LABEL_LETTERS].strip())
+        costs.append(part.cost)
+    others = parts[_MAX_BARS:]
+    if others:
+        labels.append(f"{len(others):,} others")
+        costs.append(sum(part.cost for part in others))
+
+    figure, ax = prepare_axes(ax, explanation.title.replace(", ", "\n", 1), (8, 1.6 + 0.3 * len(costs)))
+    ax.barh(range(len(costs)), costs, color=[ORANGE if cost > 0 else BLUE for cost in costs])
+    ax.set_yticks(range(len(costs)), list(map(escape_text, labels)), fontsize=8)
+    if costs:
         ax.axvline(0, color=GREY, linewidth=0.8)
     else:
         ax.text(0.5, 0.5, "no difference", ha="center", va="center", transform=ax.transAxes)
@@ -126,24 +178,78 @@ def explanation(explanation: Explanation, ax: Axes | None = None) -> Figure:
 
 
 def tuning(tuner: Tuner, ax: Axes | None = None) -> Figure:
-    """Each trial's runtime and the best so far, over the default's, or else over the first that succeeded."""
+    """Plot each trial's runtime and the best so far. A cross marks a failed trial.
+
+    Runtimes are relative to the default config's, or else to that of the first trial that succeeded.
+
+    Args:
+        tuner: A `Tuner` with its trials so far.
+        ax: The axes to draw on. Default: a new figure.
+
+    Returns:
+        The figure that holds the plot.
+
+    Raises:
+        InputError: No trial has succeeded yet.
+    """
     if not isinstance(tuner, Tuner):
         raise wrong_kind("a `Tuner`", tuner)
     if tuner.best is None:
         raise InputError(f"{tuner.graph.name}: the tuner has no successful trial yet")
-    times = np.array([trial.runtime or np.nan for trial in tuner.trials])
-    default = tuner.default and tuner.default.runtime
-    change, trials = times / (default or times[~np.isnan(times)][0]) - 1, np.arange(1, len(times) + 1)
-    figure, ax = prepare(ax, f"Tuning {tuner.graph.name}")
+    runtimes = np.array([trial.runtime or np.nan for trial in tuner.trials])
+    has_failed = np.isnan(runtimes)
+    default_runtime = tuner.default.runtime if tuner.default else None
+    slowdowns = runtimes / (default_runtime or runtimes[~has_failed][0]) - 1
+    trial_numbers = np.arange(1, len(runtimes) + 1)
+
+    figure, ax = prepare_axes(ax, f"Tuning {tuner.graph.name}")
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.plot(trials, change, "o", color=GREY, label="trial")
-    ax.step(trials, np.fmin.accumulate(change), where="post", color=BLUE, label="best so far")
-    if (failed := np.isnan(times)).any():
-        ax.plot(trials[failed], 0 * trials[failed], "x", color=ORANGE, label="failed")
-    if np.nanmax(change) > 10 * max(-np.nanmin(change), 1e-3):
+    ax.plot(trial_numbers, slowdowns, "o", color=GREY, label="trial")
+    ax.step(trial_numbers, np.fmin.accumulate(slowdowns), where="post", color=BLUE, label="best so far")
+    if has_failed.any():
+        ax.plot(trial_numbers[has_failed], np.zeros(has_failed.sum()), "x", color=ORANGE, label="failed")
+    # On a linear scale, a very slow trial would hide the gain.
+    if np.nanmax(slowdowns) > 10 * max(-np.nanmin(slowdowns), 1e-3):
         ax.set_yscale("symlog", linthresh=1e-3)
-    ax.set(xlabel="measurements", ylabel=f"runtime against the {'default' if default else 'first'}")
+    ax.set(xlabel="measurements", ylabel=f"runtime against the {'default' if default_runtime else 'first'}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     percent_labels(ax.yaxis)
     ax.legend()
     return figure
+
+
+def _training_axes(ax: Axes | None, has_tau: bool) -> tuple[Figure, Axes, Axes]:
+    """Return the figure, the axes for the loss, and the axes for tau, which are the same if there is no tau."""
+    tau_ax = None
+    if ax is None and has_tau:
+        from matplotlib import pyplot
+
+        _, (ax, tau_ax) = pyplot.subplots(2, sharex=True, figsize=(7, 5.5), layout="constrained")
+        prepare_axes(tau_ax, "")
+    figure, loss_ax = prepare_axes(ax, "Training")
+    (tau_ax or loss_ax).set_xlabel("step")
+    loss_ax.set_ylabel("loss")
+    loss_ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if has_tau:
+        tau_ax = tau_ax or loss_ax.twinx()
+        tau_ax.set_ylabel("tau")
+    return figure, loss_ax, tau_ax or loss_ax
+
+
+def _draw_training_curves(loss_ax: Axes, tau_ax: Axes, kind: str, records: list[dict[str, Any]]) -> None:
+    """Draw the curves of one network, and mark its chosen step."""
+    colour = BLUE if kind == "layout" else ORANGE
+    tau_curves = _VALIDATION_CURVES if any("valid_tau" in record for record in records) else _HELD_OUT_CURVES
+    for panel, curves in ((loss_ax, _LOSS_CURVE), (tau_ax, tau_curves)):
+        for key, (label, line_style) in curves.items():
+            logged = [record for record in records if record.get(key) is not None]
+            if logged:
+                steps = [record["step"] for record in logged]
+                values = [record[key] for record in logged]
+                panel.plot(steps, values, line_style, color=colour, label=f"{kind}: {label}")
+
+    panels = [loss_ax] if tau_ax is loss_ax else [loss_ax, tau_ax]
+    chosen_steps = [record["step"] for record in records if record.get("chosen")]
+    for step in chosen_steps:
+        for panel in panels:
+            panel.axvspan(step, step, color=colour, alpha=0.3, linewidth=3, label=f"{kind}: chosen step {step:,}")

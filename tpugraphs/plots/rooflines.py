@@ -1,4 +1,4 @@
-"""Each kernel's speed beside the most that the chip allows for its traffic."""
+"""The roofline plot: each kernel's speed beside the most that the chip allows for its HBM traffic."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -6,60 +6,83 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from tpugraphs._base.display import byte_count, flop_count
-from tpugraphs.plots.axes import GREY, prepare
-from tpugraphs.plots.profiles import COLOURS, checked
-from tpugraphs.profiler.costs import Cost, summed
+from tpugraphs.plots.profiles import PART_COLOURS, check_profile
+from tpugraphs.plots.style import GREY, prepare_axes
 from tpugraphs.profiler.result import Profile
+from tpugraphs.profiler.rows import Cost, sum_costs_by
+from tpugraphs.profiler.tables import display_name
 
-SIZE = 8, 4.4
-# In square points: of a dot that has all the time, and of the smallest.
-_WHOLE_AREA, _LEAST_AREA = 3000, 6
-# Kernels with less of the time are drawn only if they lie within the range of the others.
-_LEAST_SHARE = 0.001
+# In inches.
+ROOFLINE_SIZE = (8, 4.4)
+# In square points: the area of a dot that has all the time, and of the smallest dot.
+_MAX_DOT_AREA = 3000
+_MIN_DOT_AREA = 6
+# Kernels with a smaller fraction of the time are seen only if they lie within the range of the others.
+_MIN_FRACTION_IN_VIEW = 0.001
+# A smaller fraction rounds to 0%.
+_MIN_FRACTION_IN_TITLE = 0.005
 _TERA = 1e12
 
 
 def roofline(profile: Profile, ax: Axes | None = None) -> Figure:
-    """FLOPs a second against FLOPs a byte. Like kernels share a dot, whose area is their share of the time."""
-    alike = summed(checked(profile).ops, lambda op: (op.flops, op.bytes_moved, op.bound))
-    rows = [row for row in alike if row.flops and row.bytes_moved and row.known_seconds]
-    hidden = 1 - sum(row.known_seconds for row in rows) / sum(row.known_seconds for row in alike)
+    """Plot each kernel's FLOP/s against its FLOPs per byte of HBM traffic, under the chip's peaks.
+
+    Like kernels share a dot, whose area is their share of the time and whose colour is their `bound`. A cross marks
+    the whole program. Times are measured if the profile is of a trace. See Williams et al., "Roofline: An Insightful
+    Visual Performance Model for Multicore Architectures" (2009).
+
+    Args:
+        profile: What `tg.profile` returned.
+        ax: The axes to draw on. Default: a new figure.
+
+    Returns:
+        The figure that holds the plot.
+    """
+    check_profile(profile)
+    groups = sum_costs_by(profile.ops, lambda op: (op.flops, op.bytes_moved, op.bound))
+    shown = [cost for cost in groups if cost.flops and cost.bytes_moved and cost.known_seconds]
+    hidden_fraction = 1 - sum(cost.known_seconds for cost in shown) / sum(cost.known_seconds for cost in groups)
     title = f"Roofline on TPU {profile.tpu}, from {'measured' if profile.program else 'estimated'} times"
-    title += f"\nKernels with no FLOPs or no traffic, which take {hidden:.0%} of the time, are not shown" * (
-        hidden >= 0.005
-    )
-    figure, ax = prepare(ax, title, SIZE)
-    points = np.array(list(map(_point, rows))).reshape(-1, 2)
+    if hidden_fraction >= _MIN_FRACTION_IN_TITLE:
+        title += f"\nKernels with no FLOPs or no traffic, which take {hidden_fraction:.0%} of the time, are not shown"
+    figure, ax = prepare_axes(ax, title, ROOFLINE_SIZE)
+
+    points = np.array(list(map(_roofline_point, shown))).reshape(-1, 2)
     intensities, speeds = points.T
-    shares = np.array([row.known_seconds for row in rows]) / profile.known_seconds
-    colours = [COLOURS[row.bound] for row in rows]
-    ax.scatter(intensities, speeds, (_WHOLE_AREA * shares).clip(_LEAST_AREA), colours, alpha=0.6, linewidths=0)
-    keys = [
-        Line2D([], [], ls="", marker="o", color=COLOURS[it], label=it)
-        for it in dict.fromkeys(row.bound for row in rows)
+    fractions = np.array([cost.known_seconds for cost in shown]) / profile.known_seconds
+    areas = (_MAX_DOT_AREA * fractions).clip(_MIN_DOT_AREA)
+    ax.scatter(intensities, speeds, areas, [PART_COLOURS[cost.bound] for cost in shown], alpha=0.6, linewidths=0)
+    handles = [
+        Line2D([], [], ls="", marker="o", color=PART_COLOURS[bound], label=display_name(bound))
+        for bound in dict.fromkeys(cost.bound for cost in shown)
     ]
-    in_view = points[shares >= _LEAST_SHARE]
+    in_view = points[fractions >= _MIN_FRACTION_IN_VIEW]
     if profile.flops and profile.bytes_moved:
-        whole = profile.flops / profile.bytes_moved, profile.flops / profile.known_seconds / _TERA
-        keys += ax.plot(*whole, ls="", marker="+", ms=12, mew=2, color="black", label="the whole program")
-        in_view = np.vstack([in_view, whole])
-    _draw_roof(profile, ax, *in_view.T)
-    if keys:
-        ax.legend(handles=keys, title="bound by", loc="lower right", fontsize=8, title_fontsize=8, frameon=False)
+        program_point = _roofline_point(profile)
+        handles += ax.plot(*program_point, ls="", marker="+", ms=12, mew=2, color="black", label="the whole program")
+        in_view = np.vstack([in_view, program_point])
+
+    _draw_roof(ax, profile, *in_view.T)
+    if handles:
+        ax.legend(handles=handles, title="bound by", loc="lower right", fontsize=8, title_fontsize=8, frameon=False)
     return figure
 
 
-def _point(row: Cost) -> tuple[float, float]:
-    return row.flops / row.bytes_moved, row.flops / row.known_seconds / _TERA
+def _roofline_point(cost: Cost | Profile) -> tuple[float, float]:
+    """Return the FLOPs per byte and the TFLOP/s."""
+    return cost.flops / cost.bytes_moved, cost.flops / cost.known_seconds / _TERA
 
 
-def _draw_roof(profile: Profile, ax: Axes, intensities: np.ndarray, speeds: np.ndarray) -> None:
-    """And set the axes, so that they hold its ridge and these points."""
-    peak, bandwidth = profile.peak_flops, profile.hardware.target.bytes_per_second
+def _draw_roof(ax: Axes, profile: Profile, intensities: np.ndarray, speeds: np.ndarray) -> None:
+    """Draw the roof, and set the limits so that the axes hold its ridge and these points."""
+    peak = profile.peak_flops
+    bandwidth = profile.hardware.target.bytes_per_second
     ridge = peak / bandwidth
-    corners = np.array([intensities.min(initial=ridge / 30) / 3, ridge, intensities.max(initial=ridge * 3) * 3])
+    left = intensities.min(initial=ridge / 30) / 3
+    right = intensities.max(initial=ridge * 3) * 3
+    corners = np.array([left, ridge, right])
     roof = np.minimum(corners * bandwidth, peak) / _TERA
     ax.plot(corners, roof, color=GREY)
-    ax.text(corners[2], 1.2 * roof[2], f"{flop_count(peak)}/s, {byte_count(bandwidth)}/s", ha="right", fontsize=8)
-    ax.set(xscale="log", yscale="log", xlabel="FLOPs for each byte to or from memory", ylabel="TFLOP/s")
-    ax.set(xlim=corners[[0, 2]], ylim=(speeds.min(initial=roof[0]) / 2, 3 * roof[2]))
+    ax.text(right, 1.2 * roof[-1], f"{flop_count(peak)}/s, {byte_count(bandwidth)}/s", ha="right", fontsize=8)
+    ax.set(xscale="log", yscale="log", xlabel="FLOPs per byte of HBM traffic", ylabel="TFLOP/s")
+    ax.set(xlim=(left, right), ylim=(speeds.min(initial=roof[0]) / 2, 3 * roof[-1]))

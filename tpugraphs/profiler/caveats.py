@@ -1,86 +1,138 @@
-"""What must be said beside an estimate of a program's time."""
+"""The notes of a profile: what its estimate assumes or omits, and whether the program fits in HBM."""
 
 from tpugraphs._base.display import byte_count, duration, some_names
 from tpugraphs.analytical.target import V3, Target
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.graph.opcodes import opcode_mask
-from tpugraphs.graph.program import Program
 from tpugraphs.profiler.memory.peak import Memory
 from tpugraphs.profiler.timing.estimate import Estimate
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 from tpugraphs.profiler.traces.recordings import Recording
 
-_COLLECTIVES = opcode_mask("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
-_AN_ESTIMATE = "This is an estimate for one device, not a measurement."
-_A_TRACE = "Measured times are those of the trace's first device, and all else is estimated."
-_LEAST_IDLE = 0.02
-# The most that XLA was seen to hold on a CPU, over the estimate.
-_PEAK_ERROR = 2
-# The largest group whose collectives were measured.
-_MEASURED_DEVICES = 4
+_ESTIMATE_NOTE = "This is an estimate for one device, not a measurement."
+_TRACE_NOTE = "Measured times are those of the trace's first device, and all else is estimated."
+# The fraction of a measured run that must be idle to get a note.
+_MIN_IDLE_FRACTION = 0.02
+# The most that XLA was seen to store between kernels on a CPU, as a multiple of the estimate.
+_MAX_PEAK_ERROR = 2
+# The largest group of devices whose collectives were measured.
+_MAX_MEASURED_DEVICES = 4
 
 
-def program_caveats(graph: Graph, estimate: Estimate, is_measured: bool = False) -> list[str]:
-    notes = _loop_notes(graph)
+def estimate_notes(graph: Graph, estimate: Estimate, is_measured: bool) -> list[str]:
+    """Return the notes on what the timing model assumes about a program.
+
+    Args:
+        graph: The profiled graph.
+        estimate: The timing model's estimate of it.
+        is_measured: Whether the profile also has times from a trace.
+
+    Returns:
+        The notes. The last says how accurate the chip's rates are.
+    """
+    notes = []
     kernels = estimate.kernels
-    if unknown := kernels.unknown:
-        hint = " A Pallas kernel's `cost_estimate` gives it one." * ("tpu_custom_call" in unknown)
-        hint += " Such a `copy-done` waits for a transfer to or from the host's memory." * ("copy-done" in unknown)
-        named = "; ".join(f"{name} ({_named(nodes)})" for name, nodes in unknown.items())
-        notes.append(f"Of these ops only the memory traffic counts, as their cost cannot be known: {named}.{hint}")
-    if (
-        kernels.dataflow.is_compiled
-        and not is_measured
-        and not any(details.tile for details in kernels.dataflow.details)
-    ):
+    if graph.program.unknown_loops:
+        loops = _name_nodes(graph.program.unknown_loops)
+        notes.append(f"Each loop of unknown trip count counts once ({loops}); `trips` or --trips sets the count.")
+    if kernels.unknown:
+        notes.append(_unknown_cost_note(kernels.unknown))
+    if kernels.dataflow.is_compiled and not is_measured and not _has_tpu_tiles(kernels):
         notes.append("It is not compiled for a TPU, whose kernels can be far faster. Profile it from before compiling.")
     if estimate.times.links.any():
-        devices = [it.devices for it in graph.program.exchanges] + [it.devices for it in kernels.dataflow.details]
-        unmeasured = f" No group of over {_MEASURED_DEVICES} devices was measured." * (max(devices) > _MEASURED_DEVICES)
-        notes.append(f"Sizes are one device's. Collectives are taken to run within one slice.{unmeasured}")
-    return [*notes, f"{_A_TRACE if is_measured else _AN_ESTIMATE} {estimate.chip.basis}"]
+        notes.append(_collectives_note(graph, kernels))
+    notes.append(f"{_TRACE_NOTE if is_measured else _ESTIMATE_NOTE} {estimate.chip.basis}")
+    return notes
 
 
 def trace_notes(recording: Recording) -> list[str]:
-    idle = recording.program.seconds - sum(recording.op_seconds.values())
-    is_large = recording.op_seconds and idle > _LEAST_IDLE * recording.program.seconds
-    note = f"No op runs in {duration(idle)} of a run, as when it waits to start, so no row has that time."
-    return recording.notes + [note] * bool(is_large)
+    """Return the notes on a trace's measured times.
+
+    Args:
+        recording: What the trace measured of the profiled program.
+
+    Returns:
+        The recording's notes, and one on the time in which no op runs, if that is significant.
+    """
+    notes = list(recording.notes)
+    idle_seconds = recording.program.seconds - sum(recording.op_seconds.values())
+    if recording.op_seconds and idle_seconds > _MIN_IDLE_FRACTION * recording.program.seconds:
+        notes.append(
+            f"No op runs in {duration(idle_seconds)} of a run, as when it waits to start, so no row has that time."
+        )
+    return notes
 
 
-def kernel_caveats(target: Target) -> list[str]:
-    rests = "." if target == V3 else f": {target.name} rests on its published peak rates alone."
-    return [f"{_AN_ESTIMATE} Tiles are checked against hardware only on v3{rests}"]
+def tile_accuracy_note(target: Target) -> str:
+    """Return the note on how accurate the profile of a tile graph is.
+
+    Args:
+        target: The chip that the kernel was priced for.
+
+    Returns:
+        One note.
+    """
+    note = f"{_ESTIMATE_NOTE} Tiles are checked against hardware only on v3"
+    if target == V3:
+        return f"{note}."
+    return f"{note}: {target.name} rests on its published peak rates alone."
 
 
 def memory_notes(memory: Memory, kernels: Kernels) -> list[str]:
+    """Return a warning if a program does not fit in HBM, or may not.
+
+    Args:
+        memory: The program's estimated use of HBM.
+        kernels: Its kernels, which know the chip and the tensors' sizes without padding.
+
+    Returns:
+        One note, or none if the program fits with room to spare.
+    """
     hardware = kernels.shapes.hardware
-    room = f"the {byte_count(hardware.memory_bytes)} of a {hardware.name} device"
-    if memory.peak <= hardware.memory_bytes:
-        highest = memory.least + _PEAK_ERROR * (memory.peak - memory.least)
-        is_close = highest > hardware.memory_bytes and not kernels.dataflow.is_compiled
-        return [f"It may not fit in {room}, as the compiler can store twice as much between kernels."] * is_close
-    if memory.least > hardware.memory_bytes:
-        return [f"It does not fit in {room}: its arguments and results alone take {byte_count(memory.least)}."]
-    held = f"As written it does not fit in {room}: it holds about {byte_count(memory.peak)} at once."
-    if (data := memory.unpadded_peak(kernels)) <= hardware.memory_bytes:
-        return [f"{held} Only {byte_count(data)} is not padding, so it may run if the compiler packs it more tightly."]
-    return [
-        f"{held} It runs only if the compiler computes some tensors twice, which takes longer. A smaller batch holds "
-        "less, and so does a gradient with `jax.checkpoint` around the layers that hold most at the peak."
-    ]
+    capacity = hardware.memory_bytes
+    hbm = f"the {byte_count(capacity)} of HBM of a {hardware.name} device"
+    if memory.peak <= capacity:
+        worst_peak = memory.least + _MAX_PEAK_ERROR * (memory.peak - memory.least)
+        if worst_peak > capacity and not kernels.dataflow.is_compiled:
+            return [f"It may not fit in {hbm}, as the compiler can store twice as much between kernels."]
+        return []
+    if memory.least > capacity:
+        return [f"It does not fit in {hbm}: its arguments and results alone take {byte_count(memory.least)}."]
+
+    problem = f"As written it does not fit in {hbm}: it holds about {byte_count(memory.peak)} at once."
+    data_bytes = memory.unpadded_peak(kernels)
+    if data_bytes <= capacity:
+        outlook = f"Only {byte_count(data_bytes)} is not padding, so it may run if the compiler packs it more tightly."
+    else:
+        outlook = (
+            "It runs only if the compiler computes some tensors twice, which takes longer. A smaller batch holds "
+            "less, and so does a gradient with `jax.checkpoint` around the layers that hold most at the peak."
+        )
+    return [f"{problem} {outlook}"]
 
 
-def _named(nodes: list[int]) -> str:
-    return f"node{'s' * (len(nodes) > 1)} {some_names(nodes)}"
+def _unknown_cost_note(nodes_by_op: dict[str, list[int]]) -> str:
+    ops = "; ".join(f"{op} ({_name_nodes(nodes)})" for op, nodes in nodes_by_op.items())
+    note = f"Of these ops only the HBM traffic counts, as their cost cannot be known: {ops}."
+    if "tpu_custom_call" in nodes_by_op:
+        note += " A Pallas kernel's `cost_estimate` gives it one."
+    if "copy-done" in nodes_by_op:
+        note += " Such a `copy-done` waits for a transfer to or from the host's memory."
+    return note
 
 
-def is_sharded(program: Program) -> bool:
-    return bool(program.devices > 1 or _COLLECTIVES[program.node_opcode].any())
+def _has_tpu_tiles(kernels: Kernels) -> bool:
+    """Return whether any tensor has a tiled layout, which shows that a module was compiled for a TPU."""
+    return any(details.tile for details in kernels.dataflow.details)
 
 
-def _loop_notes(graph: Graph) -> list[str]:
-    unknown = graph.program.unknown_loops
-    return [f"Each loop of unknown trips counts once ({_named(unknown)}); `trips` or --trips gives them."] * bool(
-        unknown
-    )
+def _collectives_note(graph: Graph, kernels: Kernels) -> str:
+    group_sizes = [collective.devices for collective in graph.program.exchanges]
+    group_sizes += [details.devices for details in kernels.dataflow.details]
+    note = "Sizes are one device's. Collectives are taken to run over the ICI, within one slice."
+    if max(group_sizes) > _MAX_MEASURED_DEVICES:
+        note += f" No group of over {_MAX_MEASURED_DEVICES} devices was measured."
+    return note
+
+
+def _name_nodes(nodes: list[int]) -> str:
+    return f"{'nodes' if len(nodes) > 1 else 'node'} {some_names(nodes)}"

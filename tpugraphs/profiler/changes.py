@@ -1,27 +1,38 @@
-"""What changed between two programs, by module and by line."""
+"""The comparison of two profiles: what got faster or slower, by module, by source line and by opcode."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from typing_extensions import override
 
 from tpugraphs._base.display import Displayed, Table, byte_count, duration, flop_count, some_names
-from tpugraphs.profiler.costs import Cost, grouped
-from tpugraphs.profiler.folding import Folding
-from tpugraphs.profiler.matching import matched_lines
-from tpugraphs.profiler.places import NO_MODULE, Place
-from tpugraphs.profiler.tables import part_of
+from tpugraphs.profiler.folding import LayerFolding
+from tpugraphs.profiler.line_matching import match_lines
+from tpugraphs.profiler.profile_data import ProfileData
+from tpugraphs.profiler.rows import Cost, group_by, location_of
+from tpugraphs.profiler.source_map import CodeLocation
+from tpugraphs.profiler.tables import NO_MODULE, truncation_suffix
 
-if TYPE_CHECKING:
-    from tpugraphs.profiler.result import Profile
+_Key = TypeVar("_Key", bound=Hashable)
+# A line's location before and after an edit. It is None in the version that lacks the line.
+_LinePair = tuple[CodeLocation | None, CodeLocation | None]
 
-# Sums of the same times in another order differ by less than this share.
-_ROUNDING = 1e-9
-_LEAST_SHOWN = 0.001  # of the largest change
+# Sums of the same times in another order differ by less than this fraction.
+_TOLERANCE = 1e-9
+# A table omits changes that are smaller than this fraction of its largest.
+_MIN_SHOWN_FRACTION = 0.001
 
 
 class Change(NamedTuple):
-    """Of a module, a line or an opcode. The seconds are 0 on a side that lacks it."""
+    """The time of a module, a source line or an opcode, before and after an edit.
+
+    Attributes:
+        name: The module, line or opcode. A line may be marked as "(new)", "(gone)" or "(was file:line)".
+        before: Its seconds in one run of the earlier program, or 0 if that lacks it.
+        after: Its seconds in one run of the later program, or 0 if that lacks it.
+    """
 
     name: str
     before: float
@@ -29,148 +40,189 @@ class Change(NamedTuple):
 
     @property
     def difference(self) -> float:
+        """The change in seconds. It is negative where the program got faster."""
         return self.after - self.before
 
 
 @dataclass(frozen=True, repr=False)
 class Changes(Displayed):
-    """Each list has what changed, the most first. Two traces are compared by their measured times."""
+    """What changed from one profile to another, as `Profile.against` returns. Print it for the tables.
 
-    before: "Profile"
-    after: "Profile"
+    The lists `scopes`, `lines` and `opcodes` hold only what changed, the largest change first. Two traces are compared
+    by their measured times, and any other pair by their estimates.
+
+    Attributes:
+        before: The profile of the earlier program.
+        after: The profile of the later program.
+    """
+
+    before: ProfileData
+    after: ProfileData
 
     @property
     def is_measured(self) -> bool:
+        """Whether both profiles are of traces, so that measured times are compared."""
         return bool(self.before.program and self.after.program)
 
     @property
-    def whole(self) -> Change:
-        times = (side.known_seconds if self.is_measured else side.seconds for side in (self.before, self.after))
-        return Change("time", *times)
+    def total(self) -> Change:
+        """The `Change` in the time of a whole run."""
+        if self.is_measured:
+            return Change("time", self.before.known_seconds, self.after.known_seconds)
+        return Change("time", self.before.seconds, self.after.seconds)
 
     @property
     def difference(self) -> float:
-        """In seconds. It is negative where the program got faster."""
-        return self.whole.difference
+        """The change in the time of a run, in seconds. It is negative if the program got faster."""
+        return self.total.difference
 
     @cached_property
-    def _folding(self) -> Folding:
-        return Folding.of(self.before.places, self.after.places)
+    def scopes(self) -> list[Change]:
+        """A `Change` for each module, with repeated layers together. Empty unless both programs have source lines."""
+        if not self._has_lines:
+            return []
+
+        def scope(op: Cost) -> str:
+            return self._folding.names[op.scope]
+
+        return self._compare(scope, scope, lambda name: name or NO_MODULE)
+
+    @cached_property
+    def lines(self) -> list[Change]:
+        """A `Change` for each source line, even one that the edit moved. Empty unless both programs have lines."""
+        if not self._has_lines:
+            return []
+        old_to_new = match_lines(self.before.source_map, self.after.source_map, self._folding)
+        new_to_old = {new: old for old, new in old_to_new.items()}
+
+        def old_key(op: Cost) -> _LinePair:
+            old = self._folding.fold(location_of(op))
+            return old, old_to_new.get(old)
+
+        def new_key(op: Cost) -> _LinePair:
+            new = self._folding.fold(location_of(op))
+            return new_to_old.get(new), new
+
+        return self._compare(old_key, new_key, _line_name)
+
+    @cached_property
+    def opcodes(self) -> list[Change]:
+        """A `Change` for each opcode."""
+        return self._compare(lambda op: op.op, lambda op: op.op, str)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return both profiles' totals, `is_measured`, `difference` and the three lists, as values for JSON."""
+        return {
+            "before": self.before.summary(),
+            "after": self.after.summary(),
+            "is_measured": self.is_measured,
+            "difference": self.difference,
+            "scopes": list(map(_change_to_dict, self.scopes)),
+            "lines": list(map(_change_to_dict, self.lines)),
+            "opcodes": list(map(_change_to_dict, self.opcodes)),
+        }
+
+    @cached_property
+    def _folding(self) -> LayerFolding:
+        return LayerFolding.of(self.before.source_map, self.after.source_map)
 
     @property
     def _has_lines(self) -> bool:
         return bool(self.before.lines and self.after.lines)
 
-    @cached_property
-    def scopes(self) -> list[Change]:
-        def scope(op: Cost) -> str:
-            return self._folding.names[op.scope]
+    def _is_beyond_rounding(self, change: Change) -> bool:
+        return abs(change.difference) > _TOLERANCE * self.total.before
 
-        return self._changes(scope, scope, lambda name: name or NO_MODULE) if self._has_lines else []
-
-    @cached_property
-    def lines(self) -> list[Change]:
-        """A line that an edit has moved is still one row."""
-        if not self._has_lines:
-            return []
-        now = matched_lines(self.before.places, self.after.places, self._folding)
-        was = {new: old for old, new in now.items()}
-
-        def old_key(op: Cost) -> tuple[Place | None, Place | None]:
-            return (old := self._folding(op.source, op.scope)), now.get(old)
-
-        def new_key(op: Cost) -> tuple[Place | None, Place | None]:
-            return was.get(new := self._folding(op.source, op.scope)), new
-
-        return self._changes(old_key, new_key, lambda pair: _line_name(*pair))
-
-    @cached_property
-    def opcodes(self) -> list[Change]:
-        return self._changes(lambda op: op.op, lambda op: op.op, str)
-
-    def _changes(
-        self, old_key: Callable[[Cost], Hashable], new_key: Callable[[Cost], Hashable], name: Callable[[Any], str]
+    def _compare(
+        self, old_key: Callable[[Cost], _Key], new_key: Callable[[Cost], _Key], name_of: Callable[[_Key], str]
     ) -> list[Change]:
-        before, after = self._seconds(self.before, old_key), self._seconds(self.after, new_key)
-        changes = (Change(name(key), before.get(key, 0.0), after.get(key, 0.0)) for key in {**before, **after})
-        real = (change for change in changes if abs(change.difference) > _ROUNDING * self.whole.before)
-        return sorted(real, key=lambda change: -abs(change.difference))
+        """Return the changes in the time of the ops that share a key, largest first."""
+        before = self._seconds_by(self.before, old_key)
+        after = self._seconds_by(self.after, new_key)
+        changes = (Change(name_of(key), before.get(key, 0.0), after.get(key, 0.0)) for key in before | after)
+        return sorted(filter(self._is_beyond_rounding, changes), key=lambda change: -abs(change.difference))
 
-    def _seconds(self, profile: "Profile", key: Callable[[Cost], Hashable]) -> dict[Hashable, float]:
-        groups = grouped(profile.ops, key).items()
+    def _seconds_by(self, profile: ProfileData, key: Callable[[Cost], _Key]) -> dict[_Key, float]:
+        groups = group_by(profile.ops, key)
         if self.is_measured:
-            return {name: sum(op.measured_seconds or 0.0 for op in ops) for name, ops in groups}
-        return {name: sum(op.seconds for op in ops) for name, ops in groups}
+            return {group: sum(op.measured_seconds or 0.0 for op in ops) for group, ops in groups.items()}
+        return {group: sum(op.seconds for op in ops) for group, ops in groups.items()}
 
-    def to_dict(self) -> dict[str, Any]:
-        lists = {"scopes": self.scopes, "lines": self.lines, "opcodes": self.opcodes}
-        return {
-            "before": self.before.figures(),
-            "after": self.after.figures(),
-            "is_measured": self.is_measured,
-            "difference": self.difference,
-        } | {name: [it._asdict() | {"difference": it.difference} for it in rows] for name, rows in lists.items()}
-
+    @override
     def _tables(self, top: int = 10) -> list[Table]:
-        has_modules = any(op.scope for side in (self.before, self.after) for op in side.ops)
-        listed = {"module": self.scopes * has_modules, "source line": self.lines}
-        tables = [
-            self._table(what, rows, top)
-            for what, rows in (listed if self._has_lines else {"opcode": self.opcodes}).items()
-            if rows
-        ]
-        notes = [note for note in self.after.notes if note in self.before.notes]
-        notes += [f"Before: {note}" for note in self.before.notes if note not in notes]
-        notes += [f"After: {note}" for note in self.after.notes if note not in notes]
-        return [self._summary(), *tables, Table("Notes", notes=notes, wraps=True)]
+        if not self._has_lines:
+            listings = {"opcode": self.opcodes}
+        elif any(op.scope for op in (*self.before.ops, *self.after.ops)):
+            listings = {"module": self.scopes, "source line": self.lines}
+        else:
+            listings = {"source line": self.lines}
+        tables = [_changes_table(grouping, changes, top) for grouping, changes in listings.items() if changes]
+        return [self._summary_table(), *tables, self._notes_table()]
 
-    def _summary(self) -> Table:
-        before, after, whole = self.before, self.after, self.whole
-        figures: list[tuple[str, Callable[[float], str], float, float]] = [
-            ("time", duration, whole.before, whole.after),
-            ("work", flop_count, before.flops, after.flops),
-            ("traffic", byte_count, before.bytes_moved, after.bytes_moved),
-            ("memory at the peak", byte_count, before.peak_bytes, after.peak_bytes),
-        ]
+    def _summary_table(self) -> Table:
+        before = self.before
+        after = self.after
+        total = self.total
+        utilization_before = before.flops / total.before / before.peak_flops
+        utilization_after = after.flops / total.after / after.peak_flops
+        points = 100 * (utilization_after - utilization_before)
         rows = [
-            (name, shown(old), shown(new), f"{new / old - 1:+.1%}" if old else "-") for name, shown, old, new in figures
+            _summary_row("time", duration, total.before, total.after),
+            _summary_row("work", flop_count, before.flops, after.flops),
+            _summary_row("HBM traffic", byte_count, before.bytes_moved, after.bytes_moved),
+            _summary_row("HBM at the peak", byte_count, before.peak_bytes, after.peak_bytes),
+            ("utilization", f"{utilization_before:.1%}", f"{utilization_after:.1%}", f"{points:+.1f} points"),
         ]
-        old, new = before.flops / whole.before / before.peak_flops, after.flops / whole.after / after.peak_flops
-        rows.append(("utilization", f"{old:.1%}", f"{new:.1%}", f"{100 * (new - old):+.1f} points"))
-        sides = [f"Before: {before.title}.", f"After: {after.title}."]
-        return Table(
-            f"{after.name} against {before.name}: {self._outcome}",
-            ("", "before", "after", "change"),
-            rows,
-            sides,
-            wraps=True,
-        )
+        title = f"{after.name} against {before.name}: {self._difference_in_words()}"
+        notes = [f"Before: {before.title}.", f"After: {after.title}."]
+        return Table(title, ("", "before", "after", "change"), rows, notes, wraps=True)
 
-    @property
-    def _outcome(self) -> str:
-        change = f"{duration(abs(self.difference))} {'less' if self.difference < 0 else 'more'}"
-        change = change if abs(self.difference) > _ROUNDING * self.whole.before else "the same time"
+    def _difference_in_words(self) -> str:
+        if self._is_beyond_rounding(self.total):
+            change = f"{duration(abs(self.difference))} {'less' if self.difference < 0 else 'more'}"
+        else:
+            change = "the same time"
         if self.is_measured:
             return f"{change}, measured"
-        if unknown := list(dict.fromkeys(self.before.unknown_costs + self.after.unknown_costs)):
-            return f"the change is not known, as the cost of {some_names(unknown)} is not. Without that, {change}"
+        unknown_ops = list(dict.fromkeys(self.before.unknown_costs + self.after.unknown_costs))
+        if unknown_ops:
+            return f"the change is not known, as the cost of {some_names(unknown_ops)} is not. Without that, {change}"
         return f"{change}, by the estimates"
 
-    def _table(self, what: str, changes: list[Change], top: int) -> Table:
-        rows = [
-            (
-                f"{'-' if it.difference < 0 else '+'}{duration(abs(it.difference))}",
-                duration(it.before) if it.before else "-",
-                duration(it.after) if it.after else "-",
-                it.name,
-            )
-            for it in changes[:top]
-            if abs(it.difference) >= _LEAST_SHOWN * abs(changes[0].difference)
-        ]
-        return Table(f"By {what}{part_of(changes, len(rows))}", ("change", "before", "after", what), rows, wraps=True)
+    def _notes_table(self) -> Table:
+        shared = [note for note in self.after.notes if note in self.before.notes]
+        only_before = [f"Before: {note}" for note in self.before.notes if note not in shared]
+        only_after = [f"After: {note}" for note in self.after.notes if note not in shared]
+        return Table("Notes", notes=shared + only_before + only_after, wraps=True)
 
 
-def _line_name(old: Place | None, new: Place | None) -> str:
-    if old is None or new is None:
-        return f"{new} (new)" if old is None else f"{old} (gone)"
-    return f"{new}" + f" (was {Place(old.source)})" * (str(old) != str(new))
+def _change_to_dict(change: Change) -> dict[str, Any]:
+    return change._asdict() | {"difference": change.difference}
+
+
+def _line_name(pair: _LinePair) -> str:
+    old, new = pair
+    if old is None:
+        return f"{new} (new)"
+    if new is None:
+        return f"{old} (gone)"
+    if str(old) != str(new):
+        return f"{new} (was {CodeLocation(old.source)})"
+    return str(new)
+
+
+def _summary_row(name: str, formatter: Callable[[float], str], old: float, new: float) -> tuple[str, str, str, str]:
+    return name, formatter(old), formatter(new), f"{new / old - 1:+.1%}" if old else "-"
+
+
+def _changes_table(grouping: str, changes: list[Change], top: int) -> Table:
+    min_shown = _MIN_SHOWN_FRACTION * abs(changes[0].difference)
+    rows = []
+    for change in changes[:top]:
+        if abs(change.difference) >= min_shown:
+            sign = "-" if change.difference < 0 else "+"
+            before = duration(change.before) if change.before else "-"
+            after = duration(change.after) if change.after else "-"
+            rows.append((sign + duration(abs(change.difference)), before, after, change.name))
+    title = f"By {grouping}{truncation_suffix(len(changes), len(rows))}"
+    return Table(title, ("change", "before", "after", grouping), rows, wraps=True)

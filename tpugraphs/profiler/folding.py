@@ -1,4 +1,4 @@
-"""One name for a model's repeated layers: `layers_0` to `layers_31` are `layers_*`."""
+"""One name for a model's repeated layers: `layers_0` to `layers_31` are folded into `layers_*`."""
 
 import itertools
 import re
@@ -7,80 +7,132 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from tpugraphs.profiler.costs import grouped
-from tpugraphs.profiler.places import Place, Places
+from tpugraphs.profiler.rows import group_by
+from tpugraphs.profiler.source_map import CodeLocation, SourceMap
 
-_PRODUCTS = ("dot", "convolution", "ragged-dot")
-# Two of several that are alike, as a gated unit's `w1` and `w3`, are so by chance.
-_FEWEST_REPEATS = 3
+_MATMUL_OPS = ("dot", "convolution", "ragged-dot")
+# If only two of several siblings are alike, such as a gated unit's `w1` and `w3`, that is by chance.
+_MIN_REPEATS = 3
 
 
 @dataclass(frozen=True)
-class Folding:
-    names: dict[str, str]  # for each scope, and each that encloses one
-    repeats: Counter[str]  # how many scopes have each such name
+class LayerFolding:
+    """The folded name of each scope of one or more programs.
+
+    Attributes:
+        names: The folded name of each scope, and of each scope that encloses one.
+        repeats: How many scopes have each folded name.
+    """
+
+    names: dict[str, str]
+    repeats: Counter[str]
 
     @classmethod
-    def of(cls, *programs: Places) -> Self:
-        """One for several programs gives a module the same name in each."""
+    def of(cls, *source_maps: SourceMap) -> Self:
+        """Find the repeated layers, by their names and the shapes of their matmuls and convolutions.
+
+        Args:
+            *source_maps: One for each program. A module gets the same name in all of them, so they can be compared.
+
+        Returns:
+            The folding of all their scopes.
+        """
         matmuls: dict[str, set[Hashable]] = defaultdict(set)
-        for number, places in enumerate(programs):
-            for place, written in places.written.items():
-                for scope in enclosing(place.scope):
-                    matmuls[scope].update((number, shape) for opcode, shape in written if opcode in _PRODUCTS)
-        names = folded({scope: frozenset(found) for scope, found in matmuls.items()})
+        for program_index, source_map in enumerate(source_maps):
+            for location, ops in source_map.forward_ops.items():
+                shapes = [(program_index, shape) for opcode, shape in ops if opcode in _MATMUL_OPS]
+                for scope in enclosing_scopes(location.scope):
+                    matmuls[scope].update(shapes)
+        names = fold_scopes({scope: frozenset(shapes) for scope, shapes in matmuls.items()})
         return cls(names, Counter(names.values()))
 
-    def __call__(self, source: str, scope: str) -> Place:
-        return Place(source, self.names[scope])
+    def fold(self, location: CodeLocation) -> CodeLocation:
+        """Fold the scope of a location.
+
+        Args:
+            location: A location in one of the programs.
+
+        Returns:
+            The same line, in the folded scope.
+        """
+        return CodeLocation(location.source, self.names[location.scope])
 
 
-def enclosing(scope: str) -> list[str]:
-    """
-    >>> enclosing("Net/Block_0"), enclosing("")
-    (['Net', 'Net/Block_0'], [])
+def enclosing_scopes(scope: str) -> list[str]:
+    """Return a scope and all that enclose it.
+
+    Args:
+        scope: A path of modules, joined by slashes.
+
+    Returns:
+        The paths, outermost first. There are none for the empty scope.
+
+    Example:
+        >>> enclosing_scopes("Net/Block_0")
+        ['Net', 'Net/Block_0']
+        >>> enclosing_scopes("")
+        []
     """
     return list(itertools.accumulate(scope.split("/"), "{}/{}".format)) if scope else []
 
 
-def folded(matmuls: Mapping[str, Hashable]) -> dict[str, str]:
-    """A name for each scope, from something that is equal for scopes whose products are alike.
+def fold_scopes(matmuls: Mapping[str, Hashable]) -> dict[str, str]:
+    """Give repeated layers one name, with `*` for the number in which they differ.
 
-    >>> names = folded({"Dense_0": "wide", "Dense_1": "square", "Dense_2": "square", "Dense_3": "square"})
-    >>> names["Dense_0"], names["Dense_2"]
-    ('Dense_0', 'Dense_*')
+    Args:
+        matmuls: For each scope and each that encloses one, a value that is equal where the matmuls are alike.
+
+    Returns:
+        The folded name of each scope, and of the empty scope.
+
+    Example:
+        >>> names = fold_scopes({"Dense_0": "wide", "Dense_1": "square", "Dense_2": "square", "Dense_3": "square"})
+        >>> names["Dense_0"], names["Dense_2"]
+        ('Dense_0', 'Dense_*')
     """
-    names, parents = {"": ""}, {scope.rpartition("/")[0] for scope in matmuls}
-    for _, level in itertools.groupby(sorted(matmuls, key=_depth), key=_depth):
-        # Siblings differ only in their numbers. Below a repeated layer, each stands for several scopes.
+    folded_names = {"": ""}
+    parents = {scope.rpartition("/")[0] for scope in matmuls}
+    for _, scopes_at_depth in itertools.groupby(sorted(matmuls, key=_depth), key=_depth):
+        # A family is the siblings whose names differ only in their numbers. Below a folded parent, each sibling's
+        # name stands for several scopes.
         families: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for scope in level:
+        for scope in scopes_at_depth:
             parent, _, name = scope.rpartition("/")
-            families[names[parent], *re.split(r"\d+", name)][name].append(scope)
-        for (parent, *_), siblings in families.items():
-            are_blocks = not parents.isdisjoint(itertools.chain(*siblings.values()))
-            contents = {name: frozenset(map(matmuls.get, scopes)) for name, scopes in siblings.items()}
-            for together in _repeated(contents, are_blocks):
-                name = "/".join(filter(None, (parent, _common_name(together))))
-                names.update((scope, name) for sibling in together for scope in siblings[sibling])
-    return names
+            families[folded_names[parent], *re.split(r"\d+", name)][name].append(scope)
+
+        for (folded_parent, *_), scopes_of_name in families.items():
+            are_blocks = not parents.isdisjoint(itertools.chain(*scopes_of_name.values()))
+            contents = {name: frozenset(map(matmuls.get, scopes)) for name, scopes in scopes_of_name.items()}
+            for names in _repeated_groups(contents, are_blocks):
+                folded_name = "/".join(part for part in (folded_parent, _common_name(names)) if part)
+                folded_names.update((scope, folded_name) for name in names for scope in scopes_of_name[name])
+    return folded_names
 
 
 def _depth(scope: str) -> int:
     return scope.count("/")
 
 
-def _repeated(contents: Mapping[str, Hashable], are_blocks: bool) -> Iterator[list[str]]:
-    """Blocks of layers go together whatever their sizes, as a ResNet's do. Single layers must be alike."""
-    all_together = are_blocks and len(contents) >= _FEWEST_REPEATS
-    for group in grouped(contents, lambda name: None if all_together else contents[name]).values():
-        yield from [group] if len(group) >= min(_FEWEST_REPEATS, len(contents)) else ([name] for name in group)
+def _repeated_groups(contents: Mapping[str, Hashable], are_blocks: bool) -> Iterator[list[str]]:
+    """Yield the groups of siblings that fold into one name, and each other sibling alone.
+
+    Blocks of layers fold whatever their sizes, as a ResNet's do. Single layers must have equal contents.
+    """
+    if are_blocks and len(contents) >= _MIN_REPEATS:
+        yield list(contents)
+        return
+    for names in group_by(contents, contents.__getitem__).values():
+        if len(names) >= min(_MIN_REPEATS, len(contents)):
+            yield names
+        else:
+            yield from ([name] for name in names)
 
 
 def _common_name(names: list[str]) -> str:
-    """
+    """Return the name with `*` for each number that differs.
+
     >>> _common_name(["conv2d_1", "conv2d_12"])
     'conv2d_*'
     """
-    columns = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
-    return "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in columns)
+    split_names = [re.split(r"(\d+)", name) for name in names]
+    return "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in zip(*split_names, strict=True))

@@ -1,7 +1,8 @@
-"""An estimate's time, charged to the ops that its kernels are named after."""
+"""The timing model's estimate for each node. A kernel's cost is charged to the op that the kernel is named after."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from tpugraphs.profiler.timing.counts import NO_COPY, Counts
 from tpugraphs.profiler.timing.estimate import Estimate
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 
-# What time is spent on, and the field of `Cost` that holds it.
-SPENT_ON = {
+# The parts that a time is split into: each value of `Cost.bound`, and the field of `Cost` that holds its seconds.
+TIME_FIELDS = {
     "memory": "memory_seconds",
     "matrix unit": "matrix_seconds",
     "vector unit": "vector_seconds",
@@ -21,81 +22,104 @@ SPENT_ON = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OpCosts:
-    estimate: Estimate
+    """The seconds, FLOPs and bytes of each node, in one run of a program.
 
-    def of(self, kernels: Kernels) -> "OpCosts":
-        """For other kernels on the same chip."""
-        return OpCosts(Estimate(kernels, self.estimate.chip))
+    Attributes:
+        estimate: The timing model's estimate that the costs come from.
+        seconds: The time of the run, which the nodes' times add up to.
+        by_node: A (nodes,) array for each of the timing model's fields of `Cost`, by the field's name.
+        copy_seconds: (kernels,) the time of each kernel that is a copy, and 0 for the others.
+    """
+
+    estimate: Estimate
+    seconds: float
+    by_node: dict[str, np.ndarray]
+    copy_seconds: np.ndarray
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> Self:
+        """Charge the cost of each kernel to its node.
+
+        Args:
+            estimate: The kernels of a program, with their times on a chip.
+
+        Returns:
+            Costs that add up to `estimate.seconds`.
+        """
+        work = estimate.kernels.work
+        num_nodes = len(estimate.kernels.dataflow)
+        by_kernel = _costs_by_kernel(estimate)
+        by_node = {
+            name: np.bincount(work.node, column, num_nodes).astype(np.float64) for name, column in by_kernel.items()
+        }
+        # The time to start the program is charged to its first kernel.
+        first_node = work.node[work.runs > 0].min(initial=num_nodes - 1)
+        by_node["overhead_seconds"][first_node] += estimate.chip.rates.program
+        return cls(estimate, estimate.seconds, by_node, by_kernel["copy_seconds"])
 
     @property
     def kernels(self) -> Kernels:
+        """The kernels that were priced."""
         return self.estimate.kernels
-
-    @property
-    def seconds(self) -> float:
-        return self.estimate.seconds
-
-    @cached_property
-    def by_node(self) -> dict[str, np.ndarray]:
-        """The numbers of a `Cost` for each node, in one run of the program."""
-        work, times = self.kernels.work, self.estimate.times
-        counts, is_copy = Counts(*work.counts.T), work.cause != NO_COPY
-        moved = counts.read_bytes + counts.written_bytes + counts.near_bytes
-        own = {
-            "memory_seconds": times.memory,
-            "matrix_seconds": times.matrix,
-            "vector_seconds": times.vector,
-            "serial_seconds": times.serial,
-            "link_seconds": times.links,
-            "overhead_seconds": times.overhead,
-            "padding_bytes": counts.padding_bytes * work.runs,
-            "memory_padding_seconds": times.memory * _share(counts.padding_bytes, moved),
-            "matrix_padding_seconds": times.matrix * _share(counts.rows - counts.useful_rows, counts.rows),
-        }
-        columns = {name: column * ~is_copy for name, column in own.items()}
-        columns["copy_seconds"] = np.sum(times, axis=0) * is_copy
-        columns["flops"] = counts.flops * work.runs
-        columns["bytes_moved"] = (counts.read_bytes + counts.written_bytes) * work.runs
-        size = len(self.kernels.dataflow)
-        by_node = {name: np.bincount(work.node, column, size).astype(np.float64) for name, column in columns.items()}
-        # The program's own start goes to its first kernel.
-        by_node["overhead_seconds"][work.node[work.runs > 0].min(initial=size - 1)] += self.estimate.chip.rates.program
-        return by_node
 
     @cached_property
     def node_seconds(self) -> np.ndarray:
-        return np.sum([column for name, column in self.by_node.items() if name in SPENT_ON.values()], axis=0)
-
-    @property
-    def copy_seconds(self) -> np.ndarray:
-        """The time of each kernel that is a copy, and 0 for the others."""
-        return np.sum(self.estimate.times, axis=0) * (self.kernels.work.cause != NO_COPY)
-
-    @property
-    def flops(self) -> float:
-        return float(self.by_node["flops"].sum())
-
-    @cached_property
-    def peak_flops(self) -> float:
-        """The chip's FLOPs a second on this program's types: more than in bf16 where it multiplies int8 or fp8."""
-        ops, hardware = self.kernels.ops, self.estimate.chip.hardware
-        flops, rows = ops.counted("flops") * self.kernels.dataflow.runs, ops.counted("useful_rows")
-        in_bf16 = 2 * hardware.target.matrix_unit**2 * rows
-        speedups = np.round(ops.counted("flops") / np.where(rows > 0, in_bf16, np.inf)).clip(1)
-        return hardware.target.flops_per_second * float(flops.sum() / (flops / speedups).sum() if flops.any() else 1)
+        """(nodes,) the whole time of each node."""
+        return np.sum([column for name, column in self.by_node.items() if name in TIME_FIELDS.values()], axis=0)
 
     @cached_property
     def padding_seconds(self) -> np.ndarray:
+        """(nodes,) the part of each node's time in which padding is moved or multiplied."""
         return self.by_node["memory_padding_seconds"] + self.by_node["matrix_padding_seconds"]
 
-    @cached_property
-    def useful_seconds(self) -> float:
-        """All but padding, copies and overhead. It measures the program's work."""
-        lost = self.padding_seconds + self.by_node["copy_seconds"] + self.by_node["overhead_seconds"]
-        return self.seconds - float(lost.sum())
+
+def peak_flops(estimate: Estimate) -> float:
+    """Return the chip's peak speed on the element types of a program.
+
+    Args:
+        estimate: The program's kernels and the chip.
+
+    Returns:
+        FLOP/s. It is above the bf16 peak where the MXU multiplies int8 or fp8.
+    """
+    ops = estimate.kernels.ops
+    target = estimate.chip.hardware.target
+    flops = ops.counted("flops") * estimate.kernels.dataflow.runs
+    if not flops.any():
+        return float(target.flops_per_second)
+    # An op's speedup is its FLOPs over those that its MXU rows would do in bf16.
+    mxu_rows = ops.counted("useful_rows")
+    bf16_flops = 2 * target.matrix_unit**2 * mxu_rows
+    speedups = np.round(ops.counted("flops") / np.where(mxu_rows > 0, bf16_flops, np.inf)).clip(1)
+    return target.flops_per_second * float(flops.sum() / (flops / speedups).sum())
 
 
-def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def _costs_by_kernel(estimate: Estimate) -> dict[str, np.ndarray]:
+    """Return a (kernels,) array for each field of `Cost`. All the time of a copy counts as `copy_seconds`."""
+    work = estimate.kernels.work
+    times = estimate.times
+    counts = Counts(*work.counts.T)
+    is_copy = work.cause != NO_COPY
+    hbm_and_vmem_bytes = counts.read_bytes + counts.written_bytes + counts.near_bytes
+    unless_copy = {
+        "memory_seconds": times.memory,
+        "matrix_seconds": times.matrix,
+        "vector_seconds": times.vector,
+        "serial_seconds": times.serial,
+        "link_seconds": times.links,
+        "overhead_seconds": times.overhead,
+        "padding_bytes": counts.padding_bytes * work.runs,
+        "memory_padding_seconds": times.memory * _fraction(counts.padding_bytes, hbm_and_vmem_bytes),
+        "matrix_padding_seconds": times.matrix * _fraction(counts.rows - counts.useful_rows, counts.rows),
+    }
+    columns = {name: column * ~is_copy for name, column in unless_copy.items()}
+    columns["copy_seconds"] = np.sum(times, axis=0) * is_copy
+    columns["flops"] = counts.flops * work.runs
+    columns["bytes_moved"] = (counts.read_bytes + counts.written_bytes) * work.runs
+    return columns
+
+
+def _fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return (part / np.where(whole > 0, whole, 1)).clip(0, 1)

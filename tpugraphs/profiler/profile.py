@@ -1,9 +1,8 @@
-"""From a program and a config to its profile."""
+"""`tg.profile`: from a graph, a file, a JAX function or a trace to a `Profile`."""
 
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,16 @@ from tpugraphs.data.load import from_jax, load
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.graph.tiles import TileConfig
-from tpugraphs.profiler.advice.advising import advice_on, on_the_measured_run
+from tpugraphs.profiler.advice.advisor import advise, reprice_with_trace
 from tpugraphs.profiler.advice.donation import donation_notes
-from tpugraphs.profiler.advice.rewrites import Subject
-from tpugraphs.profiler.caveats import memory_notes, program_caveats, trace_notes
+from tpugraphs.profiler.advice.rewrites import ProfiledProgram
+from tpugraphs.profiler.caveats import estimate_notes, memory_notes, trace_notes
 from tpugraphs.profiler.config_times import ConfigTimes
-from tpugraphs.profiler.costs import buffers_at_the_peak, costs_by_op, likely_copies
 from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.op_costs import peak_flops
 from tpugraphs.profiler.result import Profile
-from tpugraphs.profiler.tiles import kernel_profile
+from tpugraphs.profiler.rows import buffer_rows, copy_rows, op_rows
+from tpugraphs.profiler.tile_profile import profile_tile_graph
 from tpugraphs.profiler.timing.chips import Chip, chip_of
 from tpugraphs.profiler.timing.estimate import Estimate
 from tpugraphs.profiler.traces.recordings import Recording, is_trace, recorded
@@ -39,41 +39,116 @@ def profile(
     trips: Mapping[int, int] | int | None = None,
     **kwargs: Any,
 ) -> Profile:
-    """Where a program's time goes, and what would save some. Nothing is run.
+    """Estimate a program's time and HBM use on a TPU, by module, line and op, and say what would make it faster.
 
-    Call it as `profile(graph, config)`, with a file in place of the graph, or as `profile(function, *args)` with
-    what `from_jax` takes. `config` is an index or a config, and without it the compiler chooses. `tpu` is a chip's
-    name, or a calibrated chip or its file; the default is v3.
+    Nothing is run, and no TPU is needed. There are four forms:
 
-    `profile(trace, program=None)` takes an XProf trace or its log folder, and a program's name or id in it. It sets
-    the measured times beside the estimates, for the trace's chip.
+    - `profile(graph, config=None)` profiles a layout graph or a tile graph.
+    - `profile(path, config=None)` does the same for a file that `load` reads.
+    - `profile(function, *args, **kwargs)` profiles a JAX function, which `from_jax` traces on those arguments.
+    - `profile(trace, program=None)` reads an XProf trace, and sets its measured times beside the estimates. The chip,
+      the layouts and the trip counts come from the trace.
+
+    Args:
+        graph: A graph, a graph's file, a JAX function, or a trace's `*.xplane.pb` file or log folder.
+        *args: For a function, its arguments, in which arrays may be `jax.ShapeDtypeStruct`s. For a graph or its file,
+            at most one, which is the config. A trace takes none.
+        config: A config's index in the graph, or a config. By default the compiler chooses, and for a tile graph whose
+            default is unknown the best listed config stands in. Pricing another layout config on v3 imports torch.
+        tpu: v2, v3, v4, v5e, v5p, v6e or v7x, or a chip from `calibrate` or its file. Default: the trace's chip, and
+            otherwise v3. Figures are for one device: a core of a v2, v3 or v7x, and else a chip.
+        trips: Trip counts of loops, by `while` node, or one number for every loop. A loop whose trip count stays
+            unknown counts as one iteration.
+        **kwargs: For a function, its keyword arguments and the options of `from_jax`. Bind a keyword that is called
+            `config`, `tpu` or `trips` with `functools.partial`. For a trace, only `program`: the name or id of one of
+            its programs, by default the one with the greatest total time.
+
+    Returns:
+        A `Profile`, which prints as tables. `help()` on it lists its attributes.
+
+    Raises:
+        InputError: An argument does not suit the form, the config is not the graph's, or the file cannot be read.
+
+    Example:
+        A graph, as written and under its config 3:
+
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> path = DEMO_DATA / "npz/layout/jax/random/train/mlp_00.npz"
+        >>> graph = tg.load(path)
+        >>> tg.profile(graph, tpu="v5e").setting, tg.profile(graph, 3, tpu="v5e").setting
+        ('as written', 'config 3')
+
+        A file:
+
+        >>> result = tg.profile(path)
+        >>> result.tpu, result.fits
+        ('v3', True)
+
+        A JAX function, for which shapes are enough:
+
+        >>> import jax  # doctest: +SKIP
+        >>> x = jax.ShapeDtypeStruct((4096, 4096), "bfloat16")  # doctest: +SKIP
+        >>> tg.profile(jax.numpy.dot, x, x, tpu="v5e").ops[0].bound  # doctest: +SKIP
+        'matrix unit'
+
+        A trace that `jax.profiler.trace("logs")` recorded on a TPU:
+
+        >>> worst = tg.profile("logs", program="jit_step").misses[0]  # doctest: +SKIP
+        >>> print(worst.source, worst.measured_seconds, worst.seconds)  # doctest: +SKIP
     """
     chip = None if tpu is None else chip_of(tpu)
     if isinstance(graph, str | os.PathLike) and is_trace(graph):
         if args or config is not None or trips is not None or kwargs.keys() - {"program"}:
-            raise InputError(f"{graph}: a trace has its layouts and trips already, and takes only `program` and `tpu`")
-        with naming(graph):
-            return _of_trace(recorded(graph, kwargs.get("program")), chip)
-    chip = chip or chip_of(V3.name)
+            raise InputError(
+                f"{graph}: a trace has its layouts and trip counts already, and takes only `program` and `tpu`"
+            )
+        return _profile_trace(graph, kwargs.get("program"), chip)
+    if callable(graph):
+        return _profile_graph(_graph_of_function(graph, args, kwargs), config, chip, trips)
+    if isinstance(graph, Graph):
+        return _profile_graph(graph, _config_argument(args, kwargs, config), chip, trips)
+    if isinstance(graph, str | os.PathLike):
+        config = _config_argument(args, kwargs, config)
+        return _profile_graph(_graph_of_file(graph), config, chip, trips)
+    raise wrong_kind("a graph, a file or a JAX function", graph)
+
+
+def _config_argument(args: tuple[Any, ...], kwargs: dict[str, Any], config: int | Config | None) -> int | Config | None:
+    """Return the config of a graph or a file, which may come by position or by keyword."""
+    if kwargs or len(args) > 1 or (args and config is not None):
+        raise InputError("a graph or a file takes one config; only a function takes other arguments")
+    return args[0] if args else config
+
+
+def _graph_of_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
+    """Trace a function, without the warnings that only concern ranking."""
     with warnings.catch_warnings(action="ignore", category=RankingWarning):
-        if callable(graph):
-            graph = from_jax(graph, *args, **kwargs)
-        elif not isinstance(graph, Graph | str | os.PathLike):
-            raise wrong_kind("a graph, a file or a JAX function", graph)
-        elif kwargs or len(args) + (config is not None) > 1:
-            raise InputError("a graph or a file takes one config; only a function takes other arguments")
-        else:
-            graph, config = graph if isinstance(graph, Graph) else load(graph), args[0] if args else config
+        return from_jax(function, *args, **kwargs)
+
+
+def _graph_of_file(path: PathLike) -> Graph:
+    """Read a file, without the warnings that only concern ranking."""
+    with warnings.catch_warnings(action="ignore", category=RankingWarning):
+        return load(path)
+
+
+def _profile_graph(
+    graph: Graph, config: int | Config | None, chip: Chip | None, trips: Mapping[int, int] | int | None
+) -> Profile:
+    """Profile a graph of either kind."""
+    chip = chip or chip_of(V3.name)
     if trips is not None:
         graph = graph.with_trips(trips)
-    chosen, setting = _chosen(graph, config, chip.hardware.target)
-    if isinstance(graph, TileGraph) and isinstance(chosen, TileConfig):
-        return kernel_profile(graph, chosen, setting, chip.hardware)
-    assert isinstance(graph, LayoutGraph) and isinstance(chosen, LayoutConfig)
-    return _of_program(graph, chosen, setting, chip)
+    config, setting = _resolve_config(graph, config, chip.hardware.target)
+    if isinstance(graph, TileGraph) and isinstance(config, TileConfig):
+        return profile_tile_graph(graph, config, setting, chip.hardware)
+    assert isinstance(graph, LayoutGraph) and isinstance(config, LayoutConfig)
+    return _profile_layout_graph(graph, config, setting, chip)
 
 
-def _chosen(graph: Graph, config: object, target: Target) -> tuple[Config, str]:
+def _resolve_config(graph: Graph, config: object, target: Target) -> tuple[Config, str]:
+    """Return the config that an index, a config or None stands for, and words for it."""
     if isinstance(config, int | np.integer) and not isinstance(config, bool):
         return graph.config(int(config)), f"config {config}"
     if config is not None:
@@ -88,43 +163,53 @@ def _chosen(graph: Graph, config: object, target: Target) -> tuple[Config, str]:
     return graph.config(best), f"config {best} (the best; the default is unknown)"
 
 
-def _of_trace(recording: Recording, chip: Chip | None) -> Profile:
-    chip = chip or chip_of(recording.tpu)
-    if chip.hardware.name != recording.tpu:
-        raise InputError(
-            f"the trace is of a program that was compiled for {recording.tpu} and ran there, not on "
-            f"{chip.hardware.name}: leave `tpu` out, or profile the function itself"
-        )
-    setting = f"the mean of {counted(recording.program.runs, 'run')}"
-    found = _of_program(recording.graph, recording.graph.as_written, setting, chip, recording)
-    return replace(found, program=recording.program, programs=recording.programs)
+def _profile_trace(path: PathLike, program: str | int | None, chip: Chip | None) -> Profile:
+    """Profile one program of a trace, on the chip that it ran on."""
+    with naming(path):
+        recording = recorded(path, program)
+        chip = chip or chip_of(recording.tpu)
+        if chip.hardware.name != recording.tpu:
+            raise InputError(
+                f"the trace is of a program that was compiled for {recording.tpu} and ran there, not on "
+                f"{chip.hardware.name}: leave `tpu` out, or profile the function itself"
+            )
+        setting = f"the mean of {counted(recording.program.runs, 'run')}"
+        return _profile_layout_graph(recording.graph, recording.graph.as_written, setting, chip, recording)
 
 
-def _of_program(
+def _profile_layout_graph(
     graph: LayoutGraph, config: LayoutConfig, setting: str, chip: Chip, recording: Recording | None = None
 ) -> Profile:
-    subject = Subject(graph, config, Estimate.of(graph, config, chip))
-    times = ConfigTimes(graph, config, subject.estimate)
-    op_costs = times.op_costs
-    places = subject.places
+    """Profile a whole program, with the times that `recording` measured if there is one."""
+    profiled = ProfiledProgram(graph, config, Estimate.of(graph, config, chip))
+    config_times = ConfigTimes(graph, config, profiled.op_costs)
+    op_costs = config_times.op_costs
     memory = memory_of(op_costs.kernels)
-    advice, notes = advice_on(subject, times, memory.peak)
+    advice, advice_notes = advise(profiled, config_times, memory.peak)
+
     if recording:
-        advice, notes = on_the_measured_run(advice, op_costs, recording), trace_notes(recording) + notes
+        advice = reprice_with_trace(advice, op_costs, recording)
+        notes = trace_notes(recording) + advice_notes
     else:
-        notes = memory_notes(memory, op_costs.kernels) + donation_notes(subject, memory) + notes + times.notes
+        notes = memory_notes(memory, op_costs.kernels) + donation_notes(profiled, memory)
+        notes += advice_notes + config_times.notes
+    notes += estimate_notes(graph, profiled.estimate, is_measured=recording is not None)
+
+    source_map = profiled.source_map
     return Profile(
-        graph.name,
-        setting,
-        chip.hardware,
-        places,
-        costs_by_op(places, op_costs, recording.op_seconds if recording else {}),
-        advice,
-        notes + program_caveats(graph, op_costs.estimate, is_measured=bool(recording)),
-        peak_flops=op_costs.peak_flops,
+        name=graph.name,
+        setting=setting,
+        hardware=chip.hardware,
+        source_map=source_map,
+        ops=op_rows(source_map, op_costs, recording.op_seconds if recording else {}),
+        advice=advice,
+        notes=notes,
+        peak_flops=peak_flops(profiled.estimate),
         peak_bytes=memory.peak,
-        buffers=buffers_at_the_peak(places, op_costs, memory),
-        copies=likely_copies(places, op_costs),
+        buffers=buffer_rows(source_map, op_costs, memory),
+        copies=copy_rows(source_map, op_costs),
         loops_counted_once=graph.program.unknown_loops,
         unknown_costs=list(op_costs.kernels.unknown),
+        program=recording.program if recording else None,
+        programs=recording.programs if recording else [],
     )

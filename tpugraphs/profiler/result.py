@@ -1,161 +1,87 @@
-"""A profile: what a run of a program takes, and where."""
+"""`Profile`, which `tg.profile` returns: a profile's data, with printing, export and comparison."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tpugraphs._base.display import Displayed, Table, duration, some_names
+from typing_extensions import override
+
+from tpugraphs._base.display import Displayed, Table
 from tpugraphs._base.errors import wrong_kind
 from tpugraphs.data.saved_configs import config_to_json
 from tpugraphs.profiler.advice.proposals import Advice
 from tpugraphs.profiler.changes import Changes
-from tpugraphs.profiler.costs import Buffer, Copy, Cost, summed, total
-from tpugraphs.profiler.folding import Folding
-from tpugraphs.profiler.places import Places
-from tpugraphs.profiler.tables import tables_of
-from tpugraphs.profiler.timing.hardware import Hardware
-from tpugraphs.profiler.traces.recordings import ProgramTime
+from tpugraphs.profiler.profile_data import ProfileData
+from tpugraphs.profiler.rows import Cost
+from tpugraphs.profiler.tables import profile_tables
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_DERIVED_COST_KEYS = ("seconds", "forward_seconds", "padding_seconds", "bound")
+
 
 @dataclass(frozen=True, repr=False)
-class Profile(Displayed):
-    """The estimate for one run, and what a trace measured of it. Every list has its largest first."""
+class Profile(ProfileData, Displayed):
+    """The estimated time and HBM use of one run of a program on one TPU device, and what a trace measured of it.
 
-    name: str
-    setting: str  # the config, in words
-    hardware: Hardware
-    places: Places = field(compare=False)
-    ops: list[Cost]
-    advice: list[Advice]
-    notes: list[str]
-    peak_flops: float  # a second, on this program's types
-    peak_bytes: float  # of the device's memory, with padding
-    buffers: list[Buffer] = field(default_factory=list)  # that add up to that
-    copies: list[Copy] = field(default_factory=list)
-    terms: dict[str, float] = field(default_factory=dict)  # a kernel's seconds in more detail, as it is one op
-    loops_counted_once: list[int] = field(default_factory=list)  # the nodes of those whose trips are unknown
-    unknown_costs: list[str] = field(default_factory=list)  # the ops of which only the memory traffic counts
-    program: ProgramTime | None = None  # of a trace
-    programs: list[ProgramTime] = field(default_factory=list)  # all in that trace
+    Print it for the tables, or read its attributes. The totals, such as `seconds`, `flops` and `fits`, and the
+    groupings `lines`, `scopes`, `opcodes` and `misses` are properties. For the fields of a row, see
+    `help(profile.ops[0])`.
 
-    @cached_property
-    def whole(self) -> Cost:
-        return total(self.opcodes)
+    Attributes:
+        name: The name of the program.
+        setting: The config in words, such as "as written" or "config 3".
+        hardware: The chip's published figures.
+        source_map: The source line and the module of each node.
+        ops: A `Cost` for each kernel, named after one of its ops. The slowest is first.
+        advice: An `Advice` for each change that would save at least 1% of the time. The best is first.
+        notes: Sentences on what the estimate assumes, and on how accurate it is.
+        peak_flops: The chip's peak in FLOP/s: that of bf16, or more where the matmuls are in int8 or fp8.
+        peak_bytes: The most HBM that is in use at once, with padding. It can be far too low, so leave room.
+        buffers: A `Buffer` for each tensor in HBM at the peak, largest first. They add up to `peak_bytes`. Empty for
+            a tile graph.
+        copies: A `LayoutCopy` for each copy that the compiler is likely to insert, slowest first.
+        terms: For a tile graph, which is one kernel, the seconds of each of the analytical model's terms. They add up
+            to `seconds`. "memory" is HBM traffic, "matrix unit" the MXU and "vector work" the VPU. Otherwise empty.
+        loops_counted_once: The node ids of the loops whose trip count is unknown. Each counts as one iteration.
+        unknown_costs: The opcodes and custom-call targets whose cost is unknown. Only their HBM traffic counts.
+        program: For a trace, the profiled program's `name`, `id`, number of `runs` and mean `seconds`. Otherwise None.
+        programs: The same for every program in the trace, the greatest total time first.
 
-    @property
-    def tpu(self) -> str:
-        return self.hardware.name
-
-    @property
-    def seconds(self) -> float:
-        return self.whole.seconds
-
-    @property
-    def measured_seconds(self) -> float | None:
-        return self.program.seconds if self.program else None
-
-    @property
-    def known_seconds(self) -> float:
-        return self.measured_seconds or self.seconds
-
-    @property
-    def padding_bytes(self) -> float:
-        return self.whole.padding_bytes
-
-    @property
-    def useful_seconds(self) -> float:
-        """The time without padding, copies and overhead: a measure of the program's work."""
-        whole = self.whole
-        return whole.seconds - whole.padding_seconds - whole.copy_seconds - whole.overhead_seconds
-
-    @property
-    def flops(self) -> float:
-        return self.whole.flops
-
-    @property
-    def bytes_moved(self) -> float:
-        return self.whole.bytes_moved
-
-    @property
-    def utilization(self) -> float:
-        """The share of the device's peak that the FLOPs take up, over the measured time if there is one."""
-        return self.flops / self.known_seconds / self.peak_flops
-
-    @property
-    def bandwidth_utilization(self) -> float:
-        return self.bytes_moved / self.known_seconds / self.hardware.target.bytes_per_second
-
-    @property
-    def fits(self) -> bool:
-        return self.peak_bytes <= self.hardware.memory_bytes
-
-    @cached_property
-    def folding(self) -> Folding:
-        return Folding.of(self.places)
-
-    @cached_property
-    def lines(self) -> list[Cost]:
-        """By source line and scope. It is empty for a program that names neither, as in an npz."""
-        named = any(op.source or op.scope for op in self.ops)
-        return summed(self.ops, lambda op: (op.source, op.scope)) if named else []
-
-    @cached_property
-    def folded_lines(self) -> list[Cost]:
-        """With repeated layers together."""
-        lines = (line._replace(scope=self.folding.names[line.scope]) for line in self.lines)
-        return summed(lines, lambda line: (line.source, line.scope))
-
-    @cached_property
-    def scopes(self) -> list[Cost]:
-        """Each module's own time, without that of the modules within it, and with repeated layers together."""
-        return summed(self.folded_lines, lambda line: line.scope)
-
-    @cached_property
-    def opcodes(self) -> list[Cost]:
-        return summed(self.ops, lambda op: op.op)
-
-    @cached_property
-    def misses(self) -> list[Cost]:
-        """The ops that were measured, by how many seconds the estimate is off."""
-        measured = (op for op in self.ops if op.measured_seconds is not None)
-        return sorted(measured, key=lambda op: -abs(op.known_seconds - op.seconds))
+    Example:
+        >>> import math
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> profile = tg.profile(DEMO_DATA / "npz/layout/jax/random/train/mlp_00.npz")
+        >>> math.isclose(profile.seconds, sum(op.seconds for op in profile.ops))
+        True
+        >>> profile.against(profile).difference
+        0.0
+    """
 
     def against(self, before: "Profile") -> Changes:
-        """What changed from `before` to this program, by module and by line."""
+        """Compare this profile with that of an earlier version of the program.
+
+        Args:
+            before: The profile from before the change.
+
+        Returns:
+            The changes in time, in all and by module, line and opcode. They print as tables.
+
+        Raises:
+            InputError: `before` is not a profile.
+        """
         if not isinstance(before, Profile):
             raise wrong_kind("a profile to compare with, as `profile` returns", before)
         return Changes(before, self)
 
-    @property
-    def estimate(self) -> str:
-        part = ", for one trip of each loop of unknown trips" * bool(self.loops_counted_once)
-        kind = "an estimate of at least" if self.unknown_costs else "an estimated"
-        part += f", as the cost of {some_names(self.unknown_costs)} is unknown" * bool(self.unknown_costs)
-        estimated, chip = f"{kind} {duration(self.seconds)}", f"on TPU {self.tpu}"
-        if self.program:
-            return f"a measured {duration(self.program.seconds)} {chip}, against {estimated}{part}"
-        return f"{estimated} {chip}{part}" + ", but it does not fit in memory" * (not self.fits)
-
-    @property
-    def title(self) -> str:
-        return f"{self.name}, {self.setting}: {self.estimate}"
-
-    def figures(self) -> dict[str, Any]:
-        """Those of the whole program."""
-        return {name: getattr(self, name) for name in _FIGURES}
-
     def to_dict(self) -> dict[str, Any]:
-        return self.figures() | {
-            "advice": [
-                vars(advice) | {"config": None if advice.config is None else config_to_json(advice.config)}
-                for advice in self.advice
-            ],
-            "scopes": list(map(_facts, self.scopes)),
-            "lines": list(map(_facts, self.lines)),
-            "ops": list(map(_facts, self.ops)),
+        """Return the totals and the rows as values that JSON can hold, under the names of their attributes."""
+        return self.summary() | {
+            "advice": list(map(_advice_to_dict, self.advice)),
+            "scopes": list(map(_cost_to_dict, self.scopes)),
+            "lines": list(map(_cost_to_dict, self.lines)),
+            "ops": list(map(_cost_to_dict, self.ops)),
             "copies": [copy._asdict() for copy in self.copies],
             "buffers": [buffer._asdict() for buffer in self.buffers],
             # An id has 64 bits, of which most readers of JSON keep 53.
@@ -165,21 +91,20 @@ class Profile(Displayed):
         }
 
     def to_arrow(self) -> "pa.Table":
-        """A row for each op."""
+        """Return `ops` as an Arrow table, with a row for each op and the attributes of `Cost` as columns."""
         import pyarrow as pa
 
-        return pa.Table.from_pylist(list(map(_facts, self.ops)))
+        return pa.Table.from_pylist(list(map(_cost_to_dict, self.ops)))
 
+    @override
     def _tables(self, top: int = 10) -> list[Table]:
-        return tables_of(self, top)
+        return profile_tables(self, top)
 
 
-_FIGURES = (
-    "name", "tpu", "setting", "seconds", "measured_seconds", "loops_counted_once", "unknown_costs", "flops",
-    "utilization", "bytes_moved", "bandwidth_utilization", "peak_bytes", "fits", "useful_seconds", "padding_bytes",
-)  # fmt: skip
+def _cost_to_dict(cost: Cost) -> dict[str, Any]:
+    return cost._asdict() | {key: getattr(cost, key) for key in _DERIVED_COST_KEYS}
 
 
-def _facts(cost: Cost) -> dict[str, Any]:
-    derived = ("seconds", "forward_seconds", "padding_seconds", "bound")
-    return cost._asdict() | {name: getattr(cost, name) for name in derived}
+def _advice_to_dict(advice: Advice) -> dict[str, Any]:
+    config = None if advice.config is None else config_to_json(advice.config)
+    return vars(advice) | {"config": config}

@@ -1,93 +1,295 @@
-"""How a profile is shown."""
+"""The tables that a profile prints as."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tpugraphs._base.display import Table, byte_count, counted, duration, flop_count
-from tpugraphs.profiler.advice.proposals import LEAST_GAIN
-from tpugraphs.profiler.costs import Buffer, Copy, Cost, grouped, summed, total
-from tpugraphs.profiler.folding import enclosing
-from tpugraphs.profiler.op_costs import SPENT_ON
-from tpugraphs.profiler.places import NO_MODULE, Place
+from tpugraphs.profiler.advice.proposals import MIN_GAIN, Advice
+from tpugraphs.profiler.folding import enclosing_scopes
+from tpugraphs.profiler.op_costs import TIME_FIELDS
+from tpugraphs.profiler.profile_data import ProfileData
+from tpugraphs.profiler.rows import Buffer, Cost, LayoutCopy, group_by, location_of, sum_costs, sum_costs_by
 
-if TYPE_CHECKING:
-    from tpugraphs.profiler.result import Profile
+NO_MODULE = "(no module)"
 
-_MOST_PLACES = 3
-_LEAST_HELD, _LARGEST_RATIO = 0.001, 1000
-# A module's row comes with those of the modules around it, so their table is longer.
-_MODULES_A_ROW = 2
+# The hardware's names for values of `Cost.bound` and keys of `Profile.terms`.
+_DISPLAY_NAMES = {
+    "memory": "HBM/VMEM",
+    "matrix unit": "MXU",
+    "vector unit": "VPU",
+    "vector work": "VPU",
+    "links": "ICI",
+}
+_MAX_ADVICE_LOCATIONS = 3
+# Less of the time rounds to 0%.
+_MIN_TIME_FRACTION = 0.005
+_MIN_BUFFER_FRACTION = 0.001
+# Of an estimate to a measurement.
+_MAX_SHOWN_RATIO = 1000
+# A module's row comes with those of the modules around it, so that table is this many times as long as the others.
+_MODULE_ROWS_FACTOR = 2
 
 
-def tables_of(profile: "Profile", top: int) -> list[Table]:
-    """Each lists its `top` rows. Those that have nothing to list are left out."""
-    parts = _programs, _misses, _modules, _lines, ops_table, _buffers, _copies
-    listings = [table for part in parts if (table := part(profile, top)).rows]
-    return [_summary(profile), _advice(profile), *listings, Table("Notes", notes=profile.notes, wraps=True)]
+def profile_tables(profile: ProfileData, top: int) -> list[Table]:
+    """Return all the tables of a profile, in the order in which they are printed.
 
+    Args:
+        profile: The numbers to show.
+        top: The most rows that a listing has.
 
-def _summary(profile: "Profile") -> Table:
-    whole, target, room = profile.whole, profile.hardware.target, byte_count(profile.hardware.memory_bytes)
-    shares = {name: getattr(whole, part) / whole.seconds for name, part in SPENT_ON.items()}
-    spent = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
-    arguments = sum(buffer.bytes for buffer in profile.buffers if buffer.is_argument)
-    notes = [
-        f"Work: {flop_count(profile.flops)}, at {profile.utilization:.1%} of the peak of "
-        f"{flop_count(profile.peak_flops)}/s.",
-        f"Traffic: {byte_count(profile.bytes_moved)}, at {profile.bandwidth_utilization:.1%} of the peak of "
-        f"{byte_count(target.bytes_per_second)}/s.",
-        f"Memory: about {byte_count(profile.peak_bytes)} at the peak, of {room}."
-        + f" The arguments take {byte_count(arguments)}." * bool(arguments),
-        f"{'The estimate is spent' if profile.program else 'Spent'} on: {spent}."
-        + f" The backward pass takes {whole.backward_seconds / whole.seconds:.0%}." * bool(whole.backward_seconds),
-        f"Lost to padding: {whole.padding_seconds / whole.seconds:.0%} of the time, and "
-        f"{byte_count(whole.padding_bytes)} moved.",
+    Returns:
+        The summary, the advice, each listing that has rows, and the notes.
+    """
+    listings = [
+        _programs_table(profile, top),
+        _misses_table(profile, top),
+        _modules_table(profile, top),
+        _lines_table(profile, top),
+        ops_table(profile, top),
+        _buffers_table(profile, top),
+        _copies_table(profile, top),
     ]
-    return Table(profile.title, notes=notes, wraps=True)
+    notes = Table("Notes", notes=profile.notes, wraps=True)
+    return [_summary_table(profile), _advice_table(profile), *(table for table in listings if table.rows), notes]
 
 
-def _advice(profile: "Profile") -> Table:
+def ops_table(profile: ProfileData, top: int, fold_layers: bool = True) -> Table:
+    """Return the table of the slowest ops.
+
+    Args:
+        profile: The numbers to show.
+        top: The most rows to list.
+        fold_layers: Whether the like ops of repeated layers share a row. They never do for a trace, where each op has
+            its measured time.
+
+    Returns:
+        The table "By op".
+    """
+    if profile.program or not profile.lines or not fold_layers:
+        rows = [(op, _op_label(op, op.name if profile.program else op.node)) for op in profile.ops[:top]]
+        return _cost_table(profile, "op", rows, len(profile.ops))
+    folded = (op._replace(scope=profile.folding.names[op.scope]) for op in profile.ops)
+    groups = sum_costs_by(folded, lambda op: (op.op, op.type, op.source, op.scope, op.flops, bool(op.backward_seconds)))
+    rows = [(op, _with_count(_op_label(op, op.node), op.num_ops)) for op in groups[:top]]
+    return _cost_table(profile, "op", rows, len(groups))
+
+
+def display_name(part: str) -> str:
+    """Return the name that tables and plots show for a part of the time.
+
+    Args:
+        part: A value of `Cost.bound`, or a key of `Profile.terms`.
+
+    Returns:
+        The hardware's name, such as "MXU" for "matrix unit". A part that has none is returned as it is.
+    """
+    return _DISPLAY_NAMES.get(part, part)
+
+
+def truncation_suffix(num_rows: int, num_shown: int) -> str:
+    """Return the end of a title that says how many rows a table omits.
+
+    Args:
+        num_rows: How many rows there are in all.
+        num_shown: The most rows that the table lists.
+
+    Returns:
+        Text such as ": the largest 10 of 25 rows". Empty if all rows are listed.
+    """
+    return f": the largest {num_shown:,} of {counted(num_rows, 'row')}" if num_rows > num_shown else ""
+
+
+def _summary_table(profile: ProfileData) -> Table:
+    total = profile.total
+    hardware = profile.hardware
+    work = (
+        f"Work: {flop_count(profile.flops)}, at {profile.utilization:.1%} of the peak of "
+        f"{flop_count(profile.peak_flops)}/s."
+    )
+    traffic = (
+        f"HBM traffic: {byte_count(profile.bytes_moved)}, at {profile.bandwidth_utilization:.1%} of the peak of "
+        f"{byte_count(hardware.target.bytes_per_second)}/s."
+    )
+
+    memory = f"HBM use: about {byte_count(profile.peak_bytes)} at the peak, of {byte_count(hardware.memory_bytes)}."
+    argument_bytes = sum(buffer.bytes for buffer in profile.buffers if buffer.is_argument)
+    if argument_bytes:
+        memory += f" The arguments take {byte_count(argument_bytes)}."
+
+    fractions = {part: getattr(total, name) / total.seconds for part, name in TIME_FIELDS.items()}
+    parts = [
+        f"{display_name(part)} {fraction:.0%}" for part, fraction in fractions.items() if fraction >= _MIN_TIME_FRACTION
+    ]
+    spent = f"{'The estimate is spent' if profile.program else 'Spent'} on: {', '.join(parts)}."
+    if total.backward_seconds:
+        spent += f" The backward pass takes {total.backward_seconds / total.seconds:.0%}."
+
+    padding = (
+        f"Lost to padding: {total.padding_seconds / total.seconds:.0%} of the time, and "
+        f"{byte_count(total.padding_bytes)} moved."
+    )
+    return Table(profile.title, notes=[work, traffic, memory, spent, padding], wraps=True)
+
+
+def _advice_table(profile: ProfileData) -> Table:
     if not profile.advice:
-        return Table(f"There is no advice that gains {LEAST_GAIN:.0%}.", wraps=True)
-    rows = []
-    for advice in profile.advice:
-        places = [profile.folding(*profile.places.of_node[node]) for node in advice.nodes]
-        named = [str(place) if any(place) else f"node {node}" for node, place in zip(advice.nodes, places, strict=True)]
-        see = "; ".join(list(dict.fromkeys(named))[:_MOST_PLACES]) * (not advice.is_rewrite)
-        rows.append((advice.change + f". See {see}" * bool(see), advice.outcome))
+        return Table(f"There is no advice that gains {MIN_GAIN:.0%}.", wraps=True)
+    rows = [(_change_with_locations(profile, advice), advice.outcome) for advice in profile.advice]
     return Table("What would help, each alone", ("change", "estimated gain"), rows, wraps=True)
 
 
-def _programs(profile: "Profile", top: int) -> Table:
-    others = profile.programs * (len(profile.programs) > 1)
-    rows = [
-        (duration(it.seconds), f"{it.runs:,}", it.id, it.name + " (shown)" * (it == profile.program))
-        for it in others[:top]
-    ]
-    title = f"The trace's programs{part_of(others, top)}. `program` or --program chooses one by its name or id"
+def _change_with_locations(profile: ProfileData, advice: Advice) -> str:
+    """Return the advised change, and the lines to look at. A rewrite names its lines already."""
+    if advice.is_rewrite or not advice.nodes:
+        return advice.change
+    names = []
+    for node in advice.nodes:
+        location = profile.folding.fold(profile.source_map.locations[node])
+        names.append(str(location) if location.is_known else f"node {node}")
+    distinct_names = list(dict.fromkeys(names))
+    return f"{advice.change}. See {'; '.join(distinct_names[:_MAX_ADVICE_LOCATIONS])}"
+
+
+def _programs_table(profile: ProfileData, top: int) -> Table:
+    """Return the list of a trace's programs, which is empty unless there is a choice."""
+    programs = profile.programs if len(profile.programs) > 1 else []
+    rows = []
+    for program in programs[:top]:
+        name = f"{program.name} (shown)" if program == profile.program else program.name
+        rows.append((duration(program.seconds), f"{program.runs:,}", program.id, name))
+    suffix = truncation_suffix(len(programs), top)
+    title = f"The trace's programs{suffix}. `program` or --program chooses one by its name or id"
     return Table(title, ("a run", "runs", "id", "program"), rows, wraps=True)
 
 
-def _misses(profile: "Profile", top: int) -> Table:
-    rows = [
-        (
-            duration(op.known_seconds),
-            duration(op.seconds),
-            f"{op.seconds / op.known_seconds:.2f}" if 0 < op.seconds < _LARGEST_RATIO * op.known_seconds else "-",
-            label(op, op.name),
-        )
-        for op in profile.misses[:top]
-    ]
-    title = f"Measured beside estimated, worst miss first{part_of(profile.misses, top)}"
+def _misses_table(profile: ProfileData, top: int) -> Table:
+    rows = []
+    for op in profile.misses[:top]:
+        has_ratio = 0 < op.seconds < _MAX_SHOWN_RATIO * op.known_seconds
+        ratio = f"{op.seconds / op.known_seconds:.2f}" if has_ratio else "-"
+        rows.append((duration(op.known_seconds), duration(op.seconds), ratio, _op_label(op, op.name)))
+    title = f"Measured beside estimated, worst miss first{truncation_suffix(len(profile.misses), top)}"
     return Table(title, ("measured", "estimated", "ratio", "op"), rows, wraps=True)
 
 
-def _time_headers(profile: "Profile") -> tuple[str, ...]:
+def _modules_table(profile: ProfileData, top: int) -> Table:
+    """Return the modules as a tree, in which a row includes those indented below it."""
+    costs = _inclusive_module_costs(profile)
+    max_rows = _MODULE_ROWS_FACTOR * top
+    largest = sorted(costs, key=lambda scope: (-costs[scope].known_seconds, len(scope)))[:max_rows]
+    ranks = {scope: rank for rank, scope in enumerate(largest)}
+    tree_order = sorted(largest, key=lambda scope: [ranks.get(outer, 0) for outer in _tree_path(scope)])
+    has_gradient = bool(profile.total.backward_seconds)
+
+    rows = []
+    for scope in tree_order:
+        cost = costs[scope]
+        name = scope.rpartition("/")[2] or NO_MODULE
+        if "*" in name:
+            name = _with_count(name, profile.folding.repeats[scope])
+        indent = "  " * scope.count("/")
+        passes = (duration(cost.forward_seconds), duration(cost.backward_seconds)) if has_gradient else ()
+        rows.append((*_time_cells(profile, cost), *passes, _utilization_cell(profile, cost), indent + name))
+    pass_headers = ("forward", "backward") if has_gradient else ()
+    headers = (*_time_headers(profile), *pass_headers, "of peak", "module")
+    return Table(f"By module{truncation_suffix(len(costs), max_rows)}", headers, rows, wraps=True)
+
+
+def _inclusive_module_costs(profile: ProfileData) -> dict[str, Cost]:
+    """Return the cost of each module with all that it encloses. There are none if no op has a module."""
+    if not any(row.scope for row in profile.scopes):
+        return {}
+    rows_within = defaultdict(list)
+    for row in profile.scopes:
+        for scope in _tree_path(row.scope):
+            rows_within[scope].append(row)
+    return {scope: sum_costs(rows) for scope, rows in rows_within.items()}
+
+
+def _tree_path(scope: str) -> list[str]:
+    """Return the rows of the module tree from the root to a scope. The empty scope is a root like any other."""
+    return enclosing_scopes(scope) or [""]
+
+
+def _lines_table(profile: ProfileData, top: int) -> Table:
+    """Return the time by source line, or by what stands in for lines: a tile graph's terms, or opcodes."""
+    if profile.terms:
+        return _terms_table(profile)
+    if profile.lines:
+        lines = [(line, str(location_of(line))) for line in profile.folded_lines[:top]]
+        return _cost_table(profile, "source line", lines, len(profile.folded_lines))
+    opcodes = [(row, f"{row.op} ({row.num_ops:,})") for row in profile.opcodes[:top]]
+    return _cost_table(profile, "opcode", opcodes, len(profile.opcodes))
+
+
+def _terms_table(profile: ProfileData) -> Table:
+    rows = [
+        (duration(seconds), f"{seconds / profile.seconds:.1%}", display_name(term))
+        for term, seconds in sorted(profile.terms.items(), key=lambda item: -item[1])
+        if seconds
+    ]
+    return Table("By term", ("time", "share", "term"), rows, wraps=True)
+
+
+def _buffers_table(profile: ProfileData, top: int) -> Table:
+    """Return the buffers at the peak, by the line that makes them or else by their type. Arguments share a row."""
+
+    def made_by(buffer: Buffer) -> str:
+        if buffer.is_argument:
+            return "the arguments"
+        location = profile.folding.fold(location_of(buffer))
+        return str(location) if location.is_known else f"{buffer.op} {buffer.type}"
+
+    groups = group_by(profile.buffers, made_by)
+    sizes = {name: sum(buffer.bytes for buffer in buffers) for name, buffers in groups.items()}
+    rows = [
+        (byte_count(size), f"{size / profile.peak_bytes:.1%}", f"{len(groups[name]):,}", groups[name][0].type, name)
+        for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:top]
+        if size >= _MIN_BUFFER_FRACTION * profile.peak_bytes
+    ]
+    headers = ("bytes", "share", "buffers", "the largest", "made by")
+    return Table(f"In HBM at the peak{truncation_suffix(len(groups), len(rows))}", headers, rows, wraps=True)
+
+
+def _copies_table(profile: ProfileData, top: int) -> Table:
+    """Return the likely copies. Those that differ only in their node, their time or a repeated layer share a row."""
+
+    def total_seconds(copies: list[LayoutCopy]) -> float:
+        return sum(copy.seconds for copy in copies)
+
+    folded = (copy._replace(scope=profile.folding.names[copy.scope]) for copy in profile.copies)
+    groups = group_by(folded, lambda copy: (copy.op, copy.type, copy.source, copy.scope, copy.cause))
+    rows = []
+    for copies in sorted(groups.values(), key=total_seconds, reverse=True)[:top]:
+        seconds = total_seconds(copies)
+        label = _with_count(_op_label(copies[0], copies[0].node), len(copies))
+        rows.append((duration(seconds), f"{seconds / profile.seconds:.1%}", label, copies[0].cause))
+    title = f"Likely copies{truncation_suffix(len(groups), top)}"
+    return Table(title, ("time", "share", "op", "why"), rows, wraps=True)
+
+
+def _cost_table(profile: ProfileData, grouping: str, labelled_costs: list[tuple[Cost, str]], num_rows: int) -> Table:
+    """Return the table "By `grouping`", which lists `labelled_costs` out of `num_rows` rows."""
+    # For a trace, the column of measured times takes the room of the column of padding.
+    shows_padding = not profile.program
+    rows = []
+    for cost, label in labelled_costs:
+        cells = [*_time_cells(profile, cost), _utilization_cell(profile, cost)]
+        cells.append(display_name(cost.bound) if cost.seconds else "-")
+        if shows_padding:
+            cells.append(f"{cost.padding_seconds / cost.seconds:.0%}" if cost.seconds else "-")
+        rows.append((*cells, label))
+    headers = [*_time_headers(profile), "of peak", "bound"]
+    if shows_padding:
+        headers.append("padding")
+    return Table(f"By {grouping}{truncation_suffix(num_rows, len(rows))}", (*headers, grouping), rows, wraps=True)
+
+
+def _time_headers(profile: ProfileData) -> tuple[str, ...]:
     return ("measured", "share", "estimated") if profile.program else ("time", "share")
 
 
-def _time(profile: "Profile", cost: Cost) -> tuple[str, ...]:
+def _time_cells(profile: ProfileData, cost: Cost) -> tuple[str, ...]:
+    """Return a row's cells under `_time_headers`."""
     if not profile.program:
         return duration(cost.seconds), f"{cost.seconds / profile.seconds:.1%}"
     if cost.measured_seconds is None:
@@ -95,114 +297,21 @@ def _time(profile: "Profile", cost: Cost) -> tuple[str, ...]:
     return duration(cost.known_seconds), f"{cost.known_seconds / profile.known_seconds:.1%}", duration(cost.seconds)
 
 
-def _utilization(profile: "Profile", cost: Cost) -> str:
+def _utilization_cell(profile: ProfileData, cost: Cost) -> str:
     return f"{cost.flops / cost.known_seconds / profile.peak_flops:.0%}" if cost.known_seconds else "-"
 
 
-def _modules(profile: "Profile", top: int) -> Table:
-    """A tree, in which a module's row includes those below it."""
-    within = defaultdict(list)
-    for row in profile.scopes if any(row.scope for row in profile.scopes) else ():
-        for scope in enclosing(row.scope) or [""]:
-            within[scope].append(row)
-    costs = {scope: total(rows) for scope, rows in within.items()}
-    largest = sorted(costs, key=lambda scope: (-costs[scope].known_seconds, len(scope)))[: _MODULES_A_ROW * top]
-    rank, has_gradient = {scope: place for place, scope in enumerate(largest)}, bool(profile.whole.backward_seconds)
-    rows = []
-    for scope in sorted(largest, key=lambda scope: [rank.get(outer, 0) for outer in enclosing(scope) or [""]]):
-        cost, name = costs[scope], scope.rpartition("/")[2] or NO_MODULE
-        passes = (duration(cost.forward_seconds), duration(cost.backward_seconds)) * has_gradient
-        repeats = f" ({profile.folding.repeats[scope]:,})" * ("*" in name and profile.folding.repeats[scope] > 1)
-        rows.append(
-            (*_time(profile, cost), *passes, _utilization(profile, cost), "  " * scope.count("/") + name + repeats)
-        )
-    headers = (*_time_headers(profile), *("forward", "backward") * has_gradient, "of peak", "module")
-    return Table(f"By module{part_of(list(costs), _MODULES_A_ROW * top)}", headers, rows, wraps=True)
+def _op_label(row: Cost | LayoutCopy, name: str | int) -> str:
+    """Return an op's name or id, its opcode unless the name has it already, its type, and its location."""
+    parts = [str(name)]
+    if row.op not in str(name):
+        parts.append(row.op)
+    parts.append(row.type)
+    location = location_of(row)
+    if location.is_known:
+        parts.append(str(location))
+    return " ".join(part for part in parts if part)
 
 
-def _lines(profile: "Profile", top: int) -> Table:
-    """Or what stands in for lines: a kernel's terms, or opcodes."""
-    if profile.terms:
-        terms = sorted(profile.terms.items(), key=lambda term: -term[1])
-        rows = [(duration(seconds), f"{seconds / profile.seconds:.1%}", name) for name, seconds in terms if seconds]
-        return Table("By term", ("time", "share", "term"), rows, wraps=True)
-    if profile.lines:
-        return _costs(
-            profile,
-            "source line",
-            [(line, place(line)) for line in profile.folded_lines[:top]],
-            len(profile.folded_lines),
-        )
-    kinds = [(row, f"{row.op} ({row.num_ops:,})") for row in profile.opcodes[:top]]
-    return _costs(profile, "opcode", kinds, len(profile.opcodes))
-
-
-def ops_table(profile: "Profile", top: int, together: bool = True) -> Table:
-    """Like ops of repeated layers are `together` in a row, but not in a trace, where each has a time of its own."""
-    if profile.program or not profile.lines or not together:
-        rows = [(op, label(op, op.name if profile.program else op.node)) for op in profile.ops[:top]]
-        return _costs(profile, "op", rows, len(profile.ops))
-    folded = (op._replace(scope=profile.folding.names[op.scope]) for op in profile.ops)
-    alike = summed(folded, lambda op: (op.op, op.type, op.source, op.scope, op.flops, bool(op.backward_seconds)))
-    rows = [(op, label(op, op.node) + f" ({op.num_ops:,})" * (op.num_ops > 1)) for op in alike[:top]]
-    return _costs(profile, "op", rows, len(alike))
-
-
-def _costs(profile: "Profile", what: str, named: list[tuple[Cost, str]], count: int) -> Table:
-    """A trace's column of measured times takes the room of that of padding."""
-    shows_padding, rows = not profile.program, []
-    for cost, name in named:
-        bound, padding = (cost.bound, f"{cost.padding_seconds / cost.seconds:.0%}") if cost.seconds else ("-", "-")
-        rows.append((*_time(profile, cost), _utilization(profile, cost), bound, *[padding] * shows_padding, name))
-    headers = (*_time_headers(profile), "of peak", "bound", *["padding"] * shows_padding, what)
-    return Table(f"By {what}{part_of(range(count), len(named))}", headers, rows, wraps=True)
-
-
-def _buffers(profile: "Profile", top: int) -> Table:
-    """By the line that makes them, or without lines by their type. Arguments share a row."""
-
-    def owner(buffer: Buffer) -> str:
-        if buffer.is_argument:
-            return "the arguments"
-        where = profile.folding(buffer.source, buffer.scope)
-        return str(where) if any(where) else f"{buffer.op} {buffer.type}"
-
-    groups = grouped(profile.buffers, owner)
-    sizes = {name: sum(buffer.bytes for buffer in buffers) for name, buffers in groups.items()}
-    rows = [
-        (byte_count(size), f"{size / profile.peak_bytes:.1%}", f"{len(groups[name]):,}", groups[name][0].type, name)
-        for name, size in sorted(sizes.items(), key=lambda pair: -pair[1])[:top]
-        if size >= _LEAST_HELD * profile.peak_bytes
-    ]
-    headers = "bytes", "share", "buffers", "the largest", "made by"
-    return Table(f"In memory at the peak{part_of(list(groups), len(rows))}", headers, rows, wraps=True)
-
-
-def _copies(profile: "Profile", top: int) -> Table:
-    folded = (copy._replace(scope=profile.folding.names[copy.scope]) for copy in profile.copies)
-    groups = grouped(folded, lambda copy: copy._replace(node=0, seconds=0.0)).values()
-    alike = sorted(((sum(it.seconds for it in group), group) for group in groups), key=lambda pair: -pair[0])
-    rows = [
-        (
-            duration(seconds),
-            f"{seconds / profile.seconds:.1%}",
-            label(first, first.node) + f" ({1 + len(rest):,})" * bool(rest),
-            first.cause,
-        )
-        for seconds, (first, *rest) in alike[:top]
-    ]
-    return Table(f"Likely copies{part_of(alike, top)}", ("time", "share", "op", "why"), rows, wraps=True)
-
-
-def place(row: Cost | Copy) -> str:
-    return str(Place(row.source, row.scope))
-
-
-def label(row: Cost | Copy, name: object) -> str:
-    """An instruction's name often has its opcode."""
-    parts = name, row.op * (row.op not in str(name)), row.type, place(row) * bool(row.source or row.scope)
-    return " ".join(filter(None, map(str, parts)))
-
-
-def part_of(rows: Sequence[object], top: int) -> str:
-    return f": the largest {top:,} of {counted(len(rows), 'row')}" * (len(rows) > top)
+def _with_count(label: str, count: int) -> str:
+    return f"{label} ({count:,})" if count > 1 else label

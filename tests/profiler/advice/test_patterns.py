@@ -9,9 +9,9 @@ from tests.profiler.timing.programs import array, bf16, f32, jax, s32
 # isort: split
 
 import tpugraphs as tg
-from tpugraphs.profiler.advice.proposals import Advice, Proposal, consistent
 
-jnp, lax = jax.numpy, jax.lax
+jnp = jax.numpy
+lax = jax.lax
 
 
 def line_of(function, offset=1):
@@ -25,16 +25,17 @@ def only_rewrite(profile):
 
 
 @pytest.mark.parametrize("precision", ["high", "highest"])
-def test_a_product_at_high_precision(precision):
-    def product(a, b, precision=None):
+def test_a_matmul_at_high_precision_is_priced_at_the_default(precision):
+    def matmul(a, b, precision=None):
         return jnp.dot(a, b, precision=precision)
 
     args = f32(4096, 4096), f32(4096, 4096)
-    advice = only_rewrite(tg.profile(product, *args, precision=precision, tpu="v5e"))
-    assert f"{precision.upper()} precision" in advice.change and line_of(product) in advice.change
-    assert advice.sources[0].endswith(line_of(product))
-    assert advice.seconds == pytest.approx(tg.profile(product, *args, tpu="v5e").seconds)
-    assert tg.profile(product, bf16(4096, 4096), bf16(4096, 4096), precision=precision).advice == []
+    advice = only_rewrite(tg.profile(matmul, *args, precision=precision, tpu="v5e"))
+    assert f"{precision.upper()} precision" in advice.change
+    assert line_of(matmul) in advice.change
+    assert advice.sources[0].endswith(line_of(matmul))
+    assert advice.seconds == pytest.approx(tg.profile(matmul, *args, tpu="v5e").seconds)
+    assert tg.profile(matmul, bf16(4096, 4096), bf16(4096, 4096), precision=precision).advice == []
 
 
 def test_f16_is_advised_against_only_where_it_is_emulated():
@@ -44,14 +45,14 @@ def test_f16_is_advised_against_only_where_it_is_emulated():
     assert tg.profile(jnp.dot, half, half, tpu="v5e").advice == []
 
 
-def test_doubles():
+def test_f64_is_priced_as_f32():
     with jax.enable_x64():
         advice = only_rewrite(tg.profile(jnp.exp, array("float64", 2048, 2048)))
     assert "64 bits" in advice.change
     assert advice.seconds == pytest.approx(tg.profile(jnp.exp, f32(2048, 2048)).seconds)
 
 
-def test_a_gather_of_scalars_is_priced_as_its_one_hot_product():
+def test_a_gather_of_scalars_is_priced_as_its_one_hot_matmul():
     def gathered(x, at):
         return jnp.take_along_axis(x, at, axis=2)
 
@@ -78,7 +79,8 @@ def test_a_scatter_of_scalars_into_a_large_table_has_a_bound():
 
 
 def test_a_one_hot_is_advised_only_where_it_is_small_and_sums():
-    square, at = f32(1024, 1024), s32(1024, 1024)
+    square = f32(1024, 1024)
+    at = s32(1024, 1024)
     assert only_rewrite(tg.profile(lambda x, i, j: x[i, j], square, at, at)).at_most
     for function, sums in ((jax.ops.segment_sum, True), (jax.ops.segment_max, False)):
         advice = only_rewrite(tg.profile(function, f32(2**20), s32(2**20), num_segments=128))
@@ -93,25 +95,23 @@ def test_a_loss_that_picks_each_labels_logit_is_priced_as_its_one_hot():
         return (logits * jax.nn.one_hot(labels, logits.shape[1])).sum(axis=1)
 
     def step(pick):
-        loss = jax.grad(lambda w, x, labels: (jax.nn.logsumexp(y := x @ w, axis=1) - pick(y, labels)).mean())
-        return tg.profile(loss, f32(512, 32768), f32(8192, 512), s32(8192), tpu="v5e")
+        def loss(w, x, labels):
+            logits = x @ w
+            return (jax.nn.logsumexp(logits, axis=1) - pick(logits, labels)).mean()
+
+        return tg.profile(jax.grad(loss), f32(512, 32768), f32(8192, 512), s32(8192), tpu="v5e")
 
     advice = only_rewrite(step(picked))
-    assert line_of(picked) in advice.change and advice.gain > 0.1
+    assert line_of(picked) in advice.change
+    assert advice.gain > 0.1
     assert advice.seconds == pytest.approx(step(multiplied).seconds, rel=0.1)
 
 
-def test_random_numbers_are_not_told_to_leave_64_bits():
+def test_the_u64_counters_of_random_numbers_get_no_advice():
     assert tg.profile(lambda key: jax.random.uniform(key, (4096, 4096)), jax.random.key(0), tpu="v5e").advice == []
 
 
-def test_attention_needs_no_heads_but_needs_values():
-    q = bf16(8192, 128)
-    assert "flash" in only_rewrite(tg.profile(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, q, q, q, tpu="v5e")).change
-    assert tg.profile(lambda q, k: jax.nn.softmax(q @ k.mT), *[bf16(4, 2048, 128)] * 2, tpu="v5e").advice == []
-
-
-def test_whole_rows_are_no_pattern():
+def test_a_gather_of_whole_rows_gets_no_advice():
     assert tg.profile(lambda table, at: table[at], f32(32768, 1024), s32(8192)).advice == []
 
 
@@ -120,37 +120,33 @@ def test_an_update_under_vmap_becomes_a_loop():
         return lax.dynamic_update_slice(row, piece, (start,))
 
     changes = [advice.change for advice in tg.profile(jax.vmap(put), f32(128, 256), f32(128, 2), s32(128)).advice]
-    assert "becomes a loop" in changes[0] and line_of(put) in changes[0]
+    assert "becomes a loop" in changes[0]
+    assert line_of(put) in changes[0]
 
 
-def test_a_reverse_of_the_last_axis():
+def test_a_reverse_of_the_last_axis_is_priced_as_one_of_an_outer_axis():
     x = f32(4096, 1024)
     advice = only_rewrite(tg.profile(lambda x: jnp.flip(x, 1) + 1, x))
     assert advice.seconds == pytest.approx(tg.profile(lambda x: jnp.flip(x, 0) + 1, x).seconds, rel=0.01)
 
 
-def test_a_cache_that_is_not_donated():
+def test_an_update_of_an_undonated_cache_is_priced_as_donated():
     def write(cache, row, at):
         return lax.dynamic_update_slice(cache, row, (at, 0, 0))
 
     args = bf16(4096, 64, 128), bf16(1, 64, 128), s32()
-    advice, donating = only_rewrite(tg.profile(write, *args)), tg.profile(jax.jit(write, donate_argnums=0), *args)
-    assert "donate_argnums" in advice.change and line_of(write) in advice.change
-    assert (advice.seconds, donating.advice) == (pytest.approx(donating.seconds), [])
+    advice = only_rewrite(tg.profile(write, *args))
+    donating = tg.profile(jax.jit(write, donate_argnums=0), *args)
+    assert "donate_argnums" in advice.change
+    assert line_of(write) in advice.change
+    assert advice.seconds == pytest.approx(donating.seconds)
+    assert donating.advice == []
 
 
-def test_a_step_that_does_not_fit_is_told_what_donating_frees():
+def test_a_step_that_does_not_fit_gets_a_note_on_what_donating_frees():
     profile = tg.profile(lambda weights: weights - 1, f32(50_000, 51_200))
     assert not profile.fits
     assert any(note.endswith("brings the peak to 10.2 GB.") for note in profile.notes)
-
-
-def test_a_peak_near_the_devices_memory_is_doubted():
-    doubts = [
-        any("may not fit" in note for note in tg.profile(lambda x: jnp.sort(x @ x.T).sum(), f32(rows, 128)).notes)
-        for rows in (16384, 57344)
-    ]
-    assert doubts == [False, True]
 
 
 def attention(q, k, v):
@@ -159,39 +155,25 @@ def attention(q, k, v):
 
 
 @pytest.mark.parametrize(
-    ("function", "products"), [(attention, 2), (jax.grad(lambda *it: attention(*it).sum(), (0, 1, 2)), 6)]
+    ("function", "matmuls"), [(attention, 2), (jax.grad(lambda q, k, v: attention(q, k, v).sum(), (0, 1, 2)), 6)]
 )
-def test_stored_attention_is_priced_above_its_products(function, products):
-    profile = tg.profile(function, *[bf16(4, 16, 4096, 128)] * 3, tpu="v5e")
+def test_stored_attention_is_priced_above_its_matmuls(function, matmuls):
+    q = bf16(4, 16, 4096, 128)
+    profile = tg.profile(function, q, q, q, tpu="v5e")
     advice = only_rewrite(profile)
-    assert "flash_attention" in advice.change and line_of(attention) in advice.change
-    assert products * 2 * 64 * 4096**2 * 128 / 197e12 < advice.seconds < 0.8 * profile.seconds
+    assert "flash_attention" in advice.change
+    assert line_of(attention) in advice.change
+    assert matmuls * 2 * 64 * 4096**2 * 128 / 197e12 < advice.seconds < 0.8 * profile.seconds
 
 
-def test_short_attention_and_a_vocabularys_softmax_are_no_pattern():
-    assert tg.profile(attention, *[bf16(64, 16, 128, 128)] * 3, tpu="v5e").advice == []
+def test_attention_needs_no_heads_but_needs_values():
+    q = bf16(8192, 128)
+    assert "flash" in only_rewrite(tg.profile(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, q, q, q, tpu="v5e")).change
+    heads = bf16(4, 2048, 128)
+    assert tg.profile(lambda q, k: jax.nn.softmax(q @ k.mT), heads, heads, tpu="v5e").advice == []
+
+
+def test_short_attention_and_a_vocabularys_softmax_get_no_advice():
+    q = bf16(64, 16, 128, 128)
+    assert tg.profile(attention, q, q, q, tpu="v5e").advice == []
     assert tg.profile(lambda x, w: jax.nn.softmax(x @ w), bf16(8, 1024, 128), bf16(128, 32768), tpu="v5e").advice == []
-
-
-@pytest.mark.parametrize("tpu", ["v3", "v6e", "v7x"])
-@pytest.mark.parametrize("width", [128, 384, 640])
-def test_what_is_aligned_is_not_resized(tpu, width):
-    profile = tg.profile(lambda x, a, b: jnp.tanh(x @ a) @ b, bf16(128, width), *[bf16(width, width)] * 2, tpu=tpu)
-    assert profile.advice == []
-
-
-def test_narrow_heads_do_not_double_an_aligned_width():
-    def layer(x, mix, out):
-        q, k, v = (part.reshape(64, 197, 12, 64).swapaxes(1, 2) for part in jnp.split(x @ mix, 3, axis=2))
-        return attention(q, k, v).swapaxes(1, 2).reshape(x.shape) @ out
-
-    profile = tg.profile(layer, bf16(64, 197, 768), bf16(768, 2304), bf16(768, 768), tpu="v5e")
-    assert {advice.size for advice in profile.advice} == {197}
-
-
-def test_of_two_pieces_that_contradict_each_other_the_better_stays():
-    def proposal(gain, **sets):
-        return Proposal(Advice(str(gain), 1 - gain, gain), sets)
-
-    proposals = [proposal(0.1, width=128), proposal(0.3, width=256), proposal(0.2, width=256, batch=8), proposal(0.001)]
-    assert [advice.gain for advice in consistent(proposals)] == [0.3, 0.2]

@@ -1,11 +1,17 @@
-"""Which dimensions of a program's tensors are one size by necessity, and what else changes with it."""
+"""Which dimensions of a program's tensors must have one size, and which others change with it.
+
+An **axis** is a set of dimensions, across the whole program, that must be equal. A batch of 32 and 32 channels are two
+axes. Axes are the connected components of the equalities that each op implies (pairing.py).
+
+A dimension has the **flat index** `MAX_RANK * node + dimension`, its position in a raveled (nodes, MAX_RANK) array.
+"""
 
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,174 +21,282 @@ from tpugraphs.analytical.layout.matmuls import COLUMNS, CONTRACTED, INPUT, KERN
 from tpugraphs.analytical.layout.tuples import tuple_links
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
+from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.opcodes import ELEMENTWISE, OPCODE_IDS, OPCODES
 from tpugraphs.graph.program import Program
-from tpugraphs.profiler.advice.pairing import LONGEST_SHIFT, Dimensions, Pairing, matched, pairing
+from tpugraphs.profiler.advice.pairing import MAX_SHIFT, Dimensions, Pairing, match_by_size, pair_dimensions
 
-_ALL_EQUAL = Pairing([(dimension, dimension) for dimension in range(MAX_RANK)])
+_ALL_EQUAL = Pairing([(dim, dim) for dim in range(MAX_RANK)])
+# A pairing, and the (edges,) result nodes and (edges,) operand nodes that it holds for.
+_PairedEdges = tuple[Pairing, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Tie:
-    """Two lists of axes that change together: in proportion, or by the same amount."""
+class AxisTie:
+    """Two groups of axes that change together.
 
-    results: Dimensions
-    operands: Dimensions
+    Attributes:
+        results: The axes on the side of an op's result.
+        operands: The axes on the side of its operand.
+        in_proportion: Whether the groups change by the same factor. If not, each has one axis, and they change by the
+            same amount.
+    """
+
+    results: tuple[int, ...]
+    operands: tuple[int, ...]
     in_proportion: bool
 
 
-@dataclass
-class _Links:
-    """Pairings as they apply to nodes. A **place** numbers a dimension: six times its node, plus its index."""
-
-    equal: list[np.ndarray] = field(default_factory=lambda: [np.zeros((2, 0), dtype=np.int64)])
-    fixed: list[np.ndarray] = field(default_factory=lambda: [np.zeros(0, dtype=np.int64)])
-    ties: list[tuple[np.ndarray, int, bool]] = field(default_factory=list)  # places, and how many are a result's
-
-    def add(self, found: Pairing, results: np.ndarray, operands: np.ndarray) -> None:
-        results, operands = MAX_RANK * results, MAX_RANK * operands
-
-        def places(ours: Dimensions, theirs: Dimensions) -> np.ndarray:
-            sides = ((results, ours), (operands, theirs))
-            return np.array([firsts + dimension for firsts, side in sides for dimension in side])
-
-        if found.equal:
-            self.equal.append(
-                (np.array([results, operands])[:, None] + np.array(found.equal).T[..., None]).reshape(2, -1)
-            )
-        self.fixed += [places((one,), (other,)).ravel() for one, other in found.fixed]
-        self.ties += [(places(ours, theirs), len(ours), True) for ours, theirs in found.scaled]
-        self.ties += [(places((one,), (other,)), 1, False) for one, other in found.shifted]
-
-
 @dataclass(frozen=True)
-class Axes:
-    """An **axis** is a set of dimensions that must be equal. A batch of 32 and 32 channels are two axes."""
+class AxisGraph:
+    """The axes of a program, and the ties between them.
 
-    of_node: np.ndarray  # (nodes + 1, 6)
-    sizes: np.ndarray  # of each axis
-    fixed: np.ndarray  # of each axis: whether it is an image's side or a loop's trips, which are not followed
-    ties: list[Tie]  # in the program's order
+    Attributes:
+        of_node: (nodes + 1, 6) the axis of each dimension of each node. Axis 0 holds all dimensions of size 1 or
+            beyond a tensor's rank. The last row serves the node id -1, which stands for a missing tensor.
+        sizes: (axes,) the size of each axis.
+        is_fixed: (axes,) whether an axis is an image's side or a loop's trip count, which are never resized.
+        ties: The distinct ties, in the program's order.
+    """
+
+    of_node: np.ndarray
+    sizes: np.ndarray
+    is_fixed: np.ndarray
+    ties: list[AxisTie]
 
     @classmethod
     def of(cls, program: Program, analysis: ProgramAnalysis) -> Self:
-        links, sizes = _Links(), analysis.tensors.sizes.astype(np.int64)
-        for found in itertools.chain(_of_ops(program, analysis, sizes), _of_products(program, analysis, sizes)):
-            links.add(*found)
-        same_element, _ = tuple_links(program, analysis.tensors, analysis.nesting)
-        links.add(_ALL_EQUAL, *same_element)
-        pairs = np.concatenate(links.equal, axis=1)
-        ours, theirs = sizes.take(pairs)
-        first, second = pairs.compress((ours == theirs) & (ours > 1), axis=1)
-        # Most places are of size 1, or beyond a tensor's rank. Those are all axis 0.
-        wide, axis = np.flatnonzero(sizes > 1), np.zeros(sizes.size, dtype=np.int64)
-        number = np.cumsum(sizes > 1) - 1
-        axis[wide] = 1 + components((number[first], number[second]), len(wide))
-        axis_sizes, fixed = np.ones(axis.max() + 1, dtype=np.int64), np.zeros(axis.max() + 1, dtype=bool)
-        axis_sizes[axis], fixed[axis[np.concatenate(links.fixed)]] = sizes.ravel(), True
-        ties = sorted(
-            (place, tuple(tied[:split]), tuple(tied[split:]), in_proportion)
-            for places, split, in_proportion in links.ties
-            for place, tied in zip(places[0].tolist(), axis[places].T.tolist(), strict=True)
-        )
-        distinct = dict.fromkeys(tie[1:] for tie in ties)
-        return cls(axis.reshape(sizes.shape), axis_sizes, fixed, list(itertools.starmap(Tie, distinct)))
+        """Find the axes of a program.
 
-    def changed(self, chosen: Iterable[int], size: int) -> dict[int, int] | None:
-        """The new size of these axes and of all that follow them, or None if one of those cannot."""
-        sides = defaultdict(list)
-        for tie in self.ties:
-            for ours, theirs in ((tie.results, tie.operands), (tie.operands, tie.results)):
-                # One part of a concatenation changes the whole, but not the other parts.
-                is_shift = abs(self.sizes[ours[0]] - self.sizes[theirs[0]]) <= LONGEST_SHIFT
-                if tie.in_proportion or ours is tie.operands or is_shift:
-                    for axis in ours:
-                        sides[axis].append((theirs, tie.in_proportion))
-        new = dict.fromkeys(chosen, size)
-        waiting = list(new)
-        for axis in waiting:
-            for theirs, in_proportion in sides[axis]:
-                if new.keys().isdisjoint(theirs):
-                    if not (follower := self._follower(axis, new[axis], theirs, in_proportion)):
+        Args:
+            program: Gives the ops and their edges.
+            analysis: Gives the tensors' sizes, and the roles of the dimensions of every matmul and convolution.
+
+        Returns:
+            Its axes and their ties.
+        """
+        sizes = analysis.tensors.sizes.astype(np.int64)
+        constraints = _DimensionConstraints()
+        for edges in itertools.chain(_op_edges(program, analysis, sizes), _matmul_edges(program, analysis, sizes)):
+            constraints.add(*edges)
+        same_tuple_element, _ = tuple_links(program, analysis.tensors, analysis.nesting)
+        constraints.add(_ALL_EQUAL, *same_tuple_element)
+
+        axis_of_dim = constraints.number_axes(sizes.ravel())
+        num_axes = axis_of_dim.max() + 1
+        axis_sizes = np.ones(num_axes, dtype=np.int64)
+        axis_sizes[axis_of_dim] = sizes.ravel()
+        is_fixed = np.zeros(num_axes, dtype=bool)
+        is_fixed[axis_of_dim[np.concatenate(constraints.fixed_dims)]] = True
+        return cls(axis_of_dim.reshape(sizes.shape), axis_sizes, is_fixed, constraints.axis_ties(axis_of_dim))
+
+    def propagate_size(self, axes: Iterable[int], size: int) -> dict[int, int] | None:
+        """Give some axes a new size, and follow the ties to all axes that must change with them.
+
+        Args:
+            axes: The axes to resize.
+            size: Their new size.
+
+        Returns:
+            The new size of each axis that changes, or None if some tied axis cannot take the change.
+        """
+        tied_groups = self._tied_groups()
+        new_sizes = dict.fromkeys(axes, size)
+        queue = list(new_sizes)
+        for axis in queue:  # Breadth first: the queue grows within the loop.
+            for group, in_proportion in tied_groups[axis]:
+                if new_sizes.keys().isdisjoint(group):
+                    follower = self._choose_follower(axis, new_sizes[axis], group, in_proportion)
+                    if follower is None:
                         return None
-                    new[follower[0]] = follower[1]
-                    waiting.append(follower[0])
-        return new
+                    follower_axis, follower_size = follower
+                    new_sizes[follower_axis] = follower_size
+                    queue.append(follower_axis)
+        return new_sizes
 
-    def _follower(self, axis: int, size: int, others: Dimensions, in_proportion: bool) -> tuple[int, int] | None:
-        """The most minor of the others that can take the change, such as a head's width, and its new size."""
-        old = int(self.sizes[axis])
-        for other in reversed(others):
-            theirs = int(self.sizes[other])
-            new, rest = divmod(theirs * size, old) if in_proportion else (theirs + size - old, 0)
-            if new > 0 and not rest and not self.fixed[other]:
-                return other, new
-        return None
+    def node_sizes(self, new_sizes: dict[int, int]) -> np.ndarray:
+        """Return the sizes of every node's dimensions after some axes are resized.
 
-    def resized(self, new: dict[int, int]) -> np.ndarray:
-        """Each node's sizes, with these in place of their axes'."""
+        Args:
+            new_sizes: The new size of each axis that changes.
+
+        Returns:
+            (nodes + 1, 6) float32 sizes.
+        """
         sizes = self.sizes.astype(np.float32)
-        sizes[list(new)] = list(new.values())
+        sizes[list(new_sizes)] = list(new_sizes.values())
         return sizes[self.of_node]
 
+    def _tied_groups(self) -> dict[int, list[tuple[tuple[int, ...], bool]]]:
+        """Return, for each axis, the groups of which one axis must change with it, and whether in proportion."""
+        groups = defaultdict(list)
+        for tie in self.ties:
+            # A part of a concatenation changes the whole, but a change of the whole does not reach the other parts.
+            is_shift = abs(self.sizes[tie.results[0]] - self.sizes[tie.operands[0]]) <= MAX_SHIFT
+            if tie.in_proportion or is_shift:
+                for axis in tie.results:
+                    groups[axis].append((tie.operands, tie.in_proportion))
+            for axis in tie.operands:
+                groups[axis].append((tie.results, tie.in_proportion))
+        return groups
 
-Paired = tuple[Pairing, np.ndarray, np.ndarray]
+    def _choose_follower(
+        self, axis: int, new_size: int, group: tuple[int, ...], in_proportion: bool
+    ) -> tuple[int, int] | None:
+        """Return the group's most minor axis that can take the change, such as a head's width, and its new size."""
+        old_size = int(self.sizes[axis])
+        for candidate in reversed(group):
+            candidate_size = int(self.sizes[candidate])
+            if in_proportion:
+                resized, remainder = divmod(candidate_size * new_size, old_size)
+            else:
+                resized = candidate_size + new_size - old_size
+                remainder = 0
+            if resized > 0 and not remainder and not self.is_fixed[candidate]:
+                return candidate, resized
+        return None
 
 
-def _alike(rows: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Each distinct row, and where it occurs."""
+class _TiedDimensions(NamedTuple):
+    """One tie, at each of several edges."""
+
+    flat_dims: np.ndarray  # (dimensions of the tie, edges), with the result's dimensions first
+    num_result_dims: int
+    in_proportion: bool
+
+
+class _DimensionConstraints:
+    """Collects the pairings of a program's edges, as relations between flat indices."""
+
+    def __init__(self) -> None:
+        self.equal_dims: list[np.ndarray] = [np.zeros((2, 0), dtype=np.int64)]  # Each is (2, pairs).
+        self.fixed_dims: list[np.ndarray] = [np.zeros(0, dtype=np.int64)]
+        self.tied_dims: list[_TiedDimensions] = []
+
+    def add(self, pairing: Pairing, results: np.ndarray, operands: np.ndarray) -> None:
+        """Record a pairing that holds between each node of `results` and the matching node of `operands`."""
+        result_starts = MAX_RANK * results
+        operand_starts = MAX_RANK * operands
+
+        def flat_dims(result_dims: Dimensions, operand_dims: Dimensions) -> np.ndarray:
+            of_results = [result_starts + dim for dim in result_dims]
+            of_operands = [operand_starts + dim for dim in operand_dims]
+            return np.array(of_results + of_operands)
+
+        if pairing.equal:
+            starts = np.array([result_starts, operand_starts])  # (2, edges)
+            dims = np.array(pairing.equal).T  # (2, pairs)
+            self.equal_dims.append((starts[:, None, :] + dims[:, :, None]).reshape(2, -1))
+        for result_dim, operand_dim in pairing.fixed:
+            self.fixed_dims.append(flat_dims((result_dim,), (operand_dim,)).ravel())
+        for result_dims, operand_dims in pairing.scaled:
+            tied = flat_dims(result_dims, operand_dims)
+            self.tied_dims.append(_TiedDimensions(tied, len(result_dims), in_proportion=True))
+        for result_dim, operand_dim in pairing.shifted:
+            tied = flat_dims((result_dim,), (operand_dim,))
+            self.tied_dims.append(_TiedDimensions(tied, 1, in_proportion=False))
+
+    def number_axes(self, flat_sizes: np.ndarray) -> np.ndarray:
+        """Return the axis of each flat index, given the size of each."""
+        pairs = np.concatenate(self.equal_dims, axis=1)
+        first_sizes, second_sizes = flat_sizes.take(pairs)
+        first, second = pairs.compress((first_sizes == second_sizes) & (first_sizes > 1), axis=1)
+        # Most dimensions have size 1, or are beyond a tensor's rank. They are all axis 0, and stay out of the search.
+        is_real = flat_sizes > 1
+        real_dims = np.flatnonzero(is_real)
+        position_in_real = np.cumsum(is_real) - 1
+        axis_of_dim = np.zeros(len(flat_sizes), dtype=np.int64)
+        axis_of_dim[real_dims] = 1 + components((position_in_real[first], position_in_real[second]), len(real_dims))
+        return axis_of_dim
+
+    def axis_ties(self, axis_of_dim: np.ndarray) -> list[AxisTie]:
+        """Return the distinct ties between axes, in the order of the first result that has each."""
+        ordered = sorted(
+            (first_dim, tuple(axes[:num_result_dims]), tuple(axes[num_result_dims:]), in_proportion)
+            for flat_dims, num_result_dims, in_proportion in self.tied_dims
+            for first_dim, axes in zip(flat_dims[0].tolist(), axis_of_dim[flat_dims].T.tolist(), strict=True)
+        )
+        distinct = dict.fromkeys(tie[1:] for tie in ordered)
+        return [AxisTie(*tie) for tie in distinct]
+
+
+def _distinct_rows(rows: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield each distinct row, with the indices at which it occurs."""
+    if not len(rows):
+        return
     keys = row_keys(rows)
     order = keys.argsort()
-    for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(rows) else ():
-        yield rows[members[0]].tolist(), members
+    group_starts = np.flatnonzero(np.diff(keys[order])) + 1
+    for indices in np.split(order, group_starts):
+        yield rows[indices[0]].tolist(), indices
 
 
-def _of_ops(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) -> Iterator[Paired]:
-    rank, opcode = analysis.tensors.rank, program.node_opcode
+def _op_edges(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) -> Iterator[_PairedEdges]:
+    """Yield the pairings of all edges, except those of calls, of scalars, and into matmuls and convolutions."""
+    rank = analysis.tensors.rank
+    opcode = program.node_opcode
     results, operands = program.edge_index.T
-    kept = ~analysis.nesting.is_call & ~PRODUCTS[opcode][results] & (rank[results] > 0) & (rank[operands] > 0)
-    elementwise = ELEMENTWISE[opcode][results] & (rank[results] == rank[operands])
-    yield _ALL_EQUAL, results[kept & elementwise], operands[kept & elementwise]
-    results, operands = results[kept & ~elementwise], operands[kept & ~elementwise]
-    listed = program.node_feat[results, columns.DIMENSIONS.values].astype(np.int64)
-    rows = np.column_stack([sizes[results], sizes[operands], listed, opcode[results], rank[results], rank[operands]])
-    for (*lists, op, ours, theirs), edges in _alike(rows):
-        result, operand = tuple(lists[:ours]), tuple(lists[MAX_RANK:][:theirs])
-        yield pairing(OPCODES[op], result, operand, tuple(lists[-MAX_RANK:])), results[edges], operands[edges]
+    is_paired = ~analysis.nesting.is_call & ~PRODUCTS[opcode][results] & (rank[results] > 0) & (rank[operands] > 0)
+    is_elementwise = ELEMENTWISE[opcode][results] & (rank[results] == rank[operands])
+    yield _ALL_EQUAL, results[is_paired & is_elementwise], operands[is_paired & is_elementwise]
+
+    # The other edges are paired once for each distinct combination of op and shapes.
+    results = results[is_paired & ~is_elementwise]
+    operands = operands[is_paired & ~is_elementwise]
+    op_dimensions = program.node_feat[results, columns.DIMENSIONS.values].astype(np.int64)
+    rows = np.column_stack(
+        [sizes[results], sizes[operands], op_dimensions, opcode[results], rank[results], rank[operands]]
+    )
+    for (*values, opcode_id, result_rank, operand_rank), edges in _distinct_rows(rows):
+        result_shape = tuple(values[:result_rank])
+        operand_shape = tuple(values[MAX_RANK : MAX_RANK + operand_rank])
+        pairing = pair_dimensions(OPCODES[opcode_id], result_shape, operand_shape, tuple(values[-MAX_RANK:]))
+        yield pairing, results[edges], operands[edges]
 
 
-def _of_products(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) -> Iterator[Paired]:
+def _matmul_edges(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) -> Iterator[_PairedEdges]:
+    """Yield the pairings of all matmuls and convolutions, once for each distinct combination of shapes and roles."""
     sites = np.flatnonzero(PRODUCTS[program.node_opcode[analysis.site_nodes]])
-    holders, roles = analysis.matmuls.holders[sites], analysis.matmuls.roles[sites]
-    is_dot = program.node_opcode[holders[:, OUTPUT]] == OPCODE_IDS["dot"]
-    for _, members in _alike(np.column_stack([*sizes[holders.T], *roles.swapaxes(0, 1), is_dot])):
-        first = members[0]
-        shapes = list(map(tuple, sizes[holders[first]].tolist()))
-        for found, one, other in _product_pairings(shapes, roles[first].tolist(), is_dot[first]):
-            yield found, holders[members, one], holders[members, other]
+    tensor_ids = analysis.matmuls.holders[sites]  # (sites, 3): the nodes of the output, the input and the kernel
+    roles = analysis.matmuls.roles[sites]  # (sites, 3, 6)
+    is_dot = program.node_opcode[tensor_ids[:, OUTPUT]] == OPCODE_IDS["dot"]
+    rows = np.column_stack([*sizes[tensor_ids.T], *roles.swapaxes(0, 1), is_dot])
+    for _, alike in _distinct_rows(rows):
+        site = alike[0]
+        shapes = list(map(tuple, sizes[tensor_ids[site]].tolist()))
+        for pairing, first, second in _pair_matmul(shapes, roles[site].tolist(), is_dot[site]):
+            yield pairing, tensor_ids[alike, first], tensor_ids[alike, second]
 
 
-def _product_pairings(
-    shapes: list[Dimensions], roles: list[list[int]], is_dot: bool
-) -> Iterator[tuple[Pairing, int, int]]:
-    """Pairings between two of a product's output, input and kernel."""
+def _pair_matmul(shapes: list[Shape], roles: list[list[int]], is_dot: bool) -> Iterator[tuple[Pairing, int, int]]:
+    """Yield the pairings of one matmul or convolution, each with the two of OUTPUT, INPUT and KERNEL that it joins."""
 
-    def playing(tensor: int, role: int) -> Dimensions:
-        return tuple(place for place in range(MAX_RANK) if roles[tensor][place] == role and shapes[tensor][place] > 1)
+    def dims_with(tensor: int, role: int) -> Dimensions:
+        return tuple(dim for dim in range(MAX_RANK) if roles[tensor][dim] == role and shapes[tensor][dim] > 1)
 
-    shared = [(OUTPUT, INPUT, ROWS), (OUTPUT, KERNEL, COLUMNS), (INPUT, KERNEL, CONTRACTED)]
-    for one, other, role in shared + [(OUTPUT, INPUT, OTHER), (OUTPUT, KERNEL, OTHER)] * bool(is_dot):
-        ours, theirs = playing(one, role), playing(other, role)
-        if equal := matched(shapes[one], ours, shapes[other], theirs):
-            yield Pairing(equal), one, other
-        elif ours and theirs:  # A grouped convolution.
-            yield Pairing(scaled=[(ours, theirs)]), one, other
-        elif (channels := playing(INPUT, role)) and not is_dot and playing(OUTPUT, COLUMNS):  # A depthwise one.
-            equal = matched(shapes[OUTPUT], playing(OUTPUT, COLUMNS), shapes[INPUT], channels)
-            yield Pairing(equal, [] if equal else [(playing(OUTPUT, COLUMNS), channels)]), OUTPUT, INPUT
-    heads, width = playing(KERNEL, COLUMNS), playing(KERNEL, CONTRACTED)
+    shared_roles = [(OUTPUT, INPUT, ROWS), (OUTPUT, KERNEL, COLUMNS), (INPUT, KERNEL, CONTRACTED)]
+    if is_dot:  # Its batch dimensions.
+        shared_roles += [(OUTPUT, INPUT, OTHER), (OUTPUT, KERNEL, OTHER)]
+    output_features = dims_with(OUTPUT, COLUMNS)
+    for first, second, role in shared_roles:
+        first_dims = dims_with(first, role)
+        second_dims = dims_with(second, role)
+        equal = match_by_size(shapes[first], first_dims, shapes[second], second_dims)
+        if equal:
+            yield Pairing(equal), first, second
+        elif first_dims and second_dims:  # A grouped convolution.
+            yield Pairing(scaled=[(first_dims, second_dims)]), first, second
+        elif not is_dot and output_features and dims_with(INPUT, role):  # A depthwise convolution.
+            channels = dims_with(INPUT, role)
+            equal = match_by_size(shapes[OUTPUT], output_features, shapes[INPUT], channels)
+            yield Pairing(equal) if equal else Pairing(scaled=[(output_features, channels)]), OUTPUT, INPUT
+
+    # A square projection that splits the model's width into heads, with no reshape to show it.
+    heads = dims_with(KERNEL, COLUMNS)
+    width = dims_with(KERNEL, CONTRACTED)
     if len(heads) == 2 and len(width) == 1 and math.prod(shapes[KERNEL]) == shapes[KERNEL][width[0]] ** 2:
-        # A projection that splits the model's width into heads, with no reshape to show it.
         yield Pairing(scaled=[(heads, width)]), KERNEL, KERNEL
-    for tensor in () if is_dot else (OUTPUT, INPUT, KERNEL):
-        yield Pairing(fixed=[(side, side) for side in playing(tensor, OTHER)]), tensor, tensor
+
+    if not is_dot:  # A convolution's spatial dimensions.
+        for tensor in (OUTPUT, INPUT, KERNEL):
+            yield Pairing(fixed=[(dim, dim) for dim in dims_with(tensor, OTHER)]), tensor, tensor

@@ -1,4 +1,4 @@
-"""What donating a program's arguments would save: copies before updates in place, and memory."""
+"""What donating a program's arguments would save: the copies before updates in place, and HBM."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,45 +8,82 @@ import numpy as np
 
 from tpugraphs._base.display import byte_count
 from tpugraphs.graph import columns
-from tpugraphs.profiler.advice.rewrites import Rewrite, Subject
+from tpugraphs.graph.layouts import Shape
+from tpugraphs.profiler.advice.rewrites import ProfiledProgram, Rewrite
 from tpugraphs.profiler.memory.peak import Memory, memory_of
 from tpugraphs.profiler.timing.estimate import Estimate
 from tpugraphs.profiler.timing.lowering.layouts import KEPT
 
-_HOW = "`jax.jit(..., donate_argnums=...)`"
-_LEAST_FREED = 0.05
+_HOW_TO_DONATE = "`jax.jit(..., donate_argnums=...)`"
+# The fraction of the peak that donation must free to get a note.
+_MIN_FREED_FRACTION = 0.05
 
 
-def undonated_updates(subject: Subject) -> Iterator[Rewrite]:
-    work = subject.estimate.kernels.work
-    if (copies := work.node[work.cause == KEPT].tolist()) and (donated := _donated(subject)):
-        slow = "an argument is copied whole, as the program may not change it"
-        yield Rewrite(copies, slow, f"If the caller no longer needs it, donate it with {_HOW}", donated.seconds)
+def undonated_updates(profiled: ProfiledProgram) -> Iterator[Rewrite]:
+    """Find arguments that are copied before an update, because they are not donated.
+
+    Args:
+        profiled: A program from HLO, with its estimate.
+
+    Yields:
+        At most one rewrite, priced with every argument donated that a result could replace.
+    """
+    work = profiled.estimate.kernels.work
+    copied_nodes = work.node[work.cause == KEPT].tolist()
+    with_donation = _estimate_with_donation(profiled) if copied_nodes else None
+    if with_donation:
+        yield Rewrite(
+            nodes=copied_nodes,
+            problem="an argument is copied whole, as the program may not change it",
+            fix=f"If the caller no longer needs it, donate it with {_HOW_TO_DONATE}",
+            seconds=with_donation.seconds,
+        )
 
 
-def donation_notes(subject: Subject, memory: Memory) -> list[str]:
-    if memory.peak <= subject.estimate.chip.hardware.memory_bytes:
+def donation_notes(profiled: ProfiledProgram, memory: Memory) -> list[str]:
+    """Say how much HBM donation would free, for a program that does not fit.
+
+    Args:
+        profiled: The program and its estimate.
+        memory: Its use of HBM with the arguments that it donates now.
+
+    Returns:
+        One note, or none if the program fits or donation frees little.
+    """
+    if memory.peak <= profiled.estimate.chip.hardware.memory_bytes:
         return []
-    if (donated := _donated(subject)) and (peak := memory_of(donated.kernels).peak) < (1 - _LEAST_FREED) * memory.peak:
-        return [f"Donating the arguments that the results replace, with {_HOW}, brings the peak to {byte_count(peak)}."]
-    return []
+    with_donation = _estimate_with_donation(profiled)
+    if with_donation is None:
+        return []
+    peak = memory_of(with_donation.kernels).peak
+    if peak >= (1 - _MIN_FREED_FRACTION) * memory.peak:
+        return []
+    return [
+        f"Donating the arguments that the results replace, with {_HOW_TO_DONATE}, brings the peak to "
+        f"{byte_count(peak)}."
+    ]
 
 
-def _donated(subject: Subject) -> Estimate | None:
-    """With each argument donated that a result of its type could replace. None if there is no such argument."""
-    dataflow, program = subject.estimate.kernels.dataflow, subject.graph.program
-    if dataflow.is_compiled or not subject.origins:
+def _estimate_with_donation(profiled: ProfiledProgram) -> Estimate | None:
+    """Return the estimate with each argument donated that a result of its type could replace, or None if none can."""
+    dataflow = profiled.estimate.kernels.dataflow
+    program = profiled.graph.program
+    if dataflow.is_compiled or not profiled.origins:
         return None
 
-    def types(nodes: np.ndarray) -> list[tuple[str, tuple[int, ...]]]:
-        return [(subject.array(node).type, subject.array(node).shape) for node in nodes.tolist()]
+    def tensor_type(node: int) -> tuple[str, Shape]:
+        array = profiled.result_of(node)
+        return array.type, array.shape
 
-    unreplaced = Counter(types(dataflow.results)) - Counter(
-        types(np.flatnonzero(dataflow.is_argument & ~dataflow.is_kept))
-    )
-    kept, numbers = np.flatnonzero(dataflow.is_kept), set()
-    for node, type in zip(kept.tolist(), types(kept), strict=True):
-        if unreplaced[type]:
-            unreplaced[type] -= 1
-            numbers.add(int(program.node_feat[dataflow.holder[node], columns.PARAMETER_NUMBER]))
-    return subject.of_program(replace(program, donated=program.donated | numbers)) if numbers else None
+    result_types = Counter(map(tensor_type, dataflow.results.tolist()))
+    already_donated = np.flatnonzero(dataflow.is_argument & ~dataflow.is_kept)
+    unmatched_results = result_types - Counter(map(tensor_type, already_donated.tolist()))
+    parameter_numbers = set()
+    for node in np.flatnonzero(dataflow.is_kept).tolist():
+        argument_type = tensor_type(node)
+        if unmatched_results[argument_type]:
+            unmatched_results[argument_type] -= 1
+            parameter_numbers.add(int(program.node_feat[dataflow.holder[node], columns.PARAMETER_NUMBER]))
+    if not parameter_numbers:
+        return None
+    return profiled.estimate_program(replace(program, donated=program.donated | parameter_numbers))

@@ -1,6 +1,11 @@
-"""Layouts that would save time, near a given config."""
+"""Layout configs near the profiled one that would be faster.
+
+A **move** sets one knob to another option. The analytical model proposes moves, as it can price all of them at once.
+Each proposed config is then priced as the profile is.
+"""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,102 +14,144 @@ from tpugraphs.analytical.layout.pricing import Pricing
 from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
-from tpugraphs.profiler.advice.proposals import LEAST_GAIN, LEAST_GAIN_OF_A_VENTURE, Advice, Proposal, listed_advice
+from tpugraphs.profiler.advice.proposals import MIN_GAIN, MIN_RISKY_GAIN, Advice, Proposal, listed_config_advice
 from tpugraphs.profiler.config_times import ConfigTimes
 
-_TIE = 1e-4
-_MOST_MOVES = 3
+# A move that saves a smaller fraction of the time is a tie.
+_TIE_FRACTION = 1e-4
+_MAX_ADVISED_MOVES = 3
 
 
-def layout_advice(times: ConfigTimes) -> list[Proposal]:
-    """The best changes of one knob. Then the default, or every knob's best change at once, if that beats them.
+class _KnobMove(NamedTuple):
+    """A knob's best option, and the seconds that it saves in the analytical model."""
 
-    The analytical model, which prices all moves at once, proposes them. What a move saves there must be worth it in
-    seconds, and not only as a share: that model leaves out work such as a scatter's, which no layout makes faster.
+    knob: int
+    option: int
+    saved_seconds: float
+
+
+def layout_proposals(config_times: ConfigTimes) -> list[Proposal]:
+    """Propose the best single moves, and one whole config if that beats them.
+
+    The whole config is the compiler's default, or every knob's best move at once. What a move saves in the analytical
+    model must be worth it in seconds, and not only as a fraction. That model omits work that no layout makes faster,
+    such as a scatter's.
 
     Args:
-        times: Prices each config that is proposed.
+        config_times: Holds the profiled config, and prices each config that is proposed.
+
+    Returns:
+        Up to four proposals. There are none for a compiled module, or if layouts are set at nodes that have no knob.
     """
-    graph = times.graph
-    config = times.config
-    knobs = times.graph.knobs
-    kernels = times.estimate.kernels
-    now = times.op_costs.seconds
-    if not kernels.analysis or len(kernels.graph.knobs.node_ids) > len(knobs.node_ids):
+    graph = config_times.graph
+    kernels = config_times.unscaled.kernels
+    if not kernels.analysis or len(kernels.graph.knobs.node_ids) > len(graph.knobs.node_ids):
         return []
+    min_gain = MIN_RISKY_GAIN if config_times.config == graph.as_written else MIN_GAIN
+    current_seconds = config_times.op_costs.seconds
+    min_saving = current_seconds * min_gain
 
-    least = now * (LEAST_GAIN_OF_A_VENTURE if config == graph.as_written else LEAST_GAIN)
+    # A config is handled as a (knobs,) array of options.
+    whole_configs = [] if graph.default_config is None else [graph.knobs.options[graph.default_config]]
+    advised: list[Advice] = []
+    current = _options_of(graph, config_times.config)
+    if current is not None:
+        moves = _best_moves(Pricing.of(kernels.analysis, graph.knobs), current)
+        for move in moves[:_MAX_ADVISED_MOVES]:
+            if move.saved_seconds >= min_saving:
+                advised.append(_move_advice(config_times, move.knob, _apply_moves(current, [move])))
+        if len(moves) > 1 and sum(move.saved_seconds for move in moves) >= min_saving:
+            whole_configs.append(_apply_moves(current, moves))
+        whole_configs = [options for options in whole_configs if (options != current).any()]
 
-    def seconds_under(options: np.ndarray) -> float:
-        return times.seconds(graph.config_from_options(options))
-
-    wholes = knobs.options[[] if graph.default_config is None else [graph.default_config]]
-    advice: list[Advice] = []
-    if (options := _options_of(graph, config)) is not None:
-        moves = _best_moves(Pricing.of(kernels.analysis, knobs), options)
-        combined = options.copy()
-        for place, (knob, (option, saved)) in enumerate(moves.items()):
-            combined[knob], moved = option, np.where(np.arange(len(knobs)) == knob, option, options)
-            if place < _MOST_MOVES and saved >= least:
-                advice.append(_move_advice(graph, knob, moved, seconds_under(moved), now))
-        if len(moves) > 1 and sum(saved for _, saved in moves.values()) >= least:
-            wholes = np.vstack([wholes, combined])
-        wholes = wholes[(wholes != options).any(axis=1)]
-    advice = [move for move in advice if move.seconds <= now - least]
-    if len(wholes):
-        seconds = np.array(list(map(seconds_under, wholes)))
-        if seconds.min() <= min([now - least, *(move.seconds - LEAST_GAIN * now for move in advice)]):
-            advice.append(_whole_advice(graph, config, wholes[seconds.argmin()], float(seconds.min()), now))
-    return [Proposal(found, _layouts_set(found, config, graph)) for found in advice]
-
-
-def _layouts_set(advice: Advice, old: LayoutConfig, graph: LayoutGraph) -> dict[Hashable, Hashable]:
-    """A move speaks of the nodes that it changes, and a whole config of them all. None is the compiler's choice."""
-    assert isinstance(advice.config, LayoutConfig)
-    new, default = advice.config, graph.as_written
-    nodes = advice.nodes or [*new, *old]
-    return {("layouts", node): None if new.get(node) == default.get(node) else new.get(node) for node in nodes}
+    max_seconds = current_seconds - min_saving
+    advised = [advice for advice in advised if advice.seconds <= max_seconds]
+    if whole_configs:
+        candidates = [_whole_config_advice(config_times, options) for options in whole_configs]
+        best = min(candidates, key=lambda advice: advice.seconds)
+        beats_moves = all(best.seconds <= advice.seconds - MIN_GAIN * current_seconds for advice in advised)
+        if best.seconds <= max_seconds and beats_moves:
+            advised.append(best)
+    return [Proposal(advice, _assignments(advice, config_times.config, graph)) for advice in advised]
 
 
 def _options_of(graph: LayoutGraph, config: LayoutConfig) -> np.ndarray | None:
-    """A graph from the dataset may have no option that leaves a node to the compiler."""
+    """Return a config's options, or None if it has none: a dataset graph may lack one for the compiler's choice."""
     try:
         return graph.knobs.options_of(config)
     except InputError:
         return None
 
 
-def _best_moves(pricing: Pricing, options: np.ndarray) -> dict[int, tuple[int, float]]:
-    """For each knob that can gain alone, its best option and the time that it saves. The largest gain comes first."""
+def _best_moves(pricing: Pricing, options: np.ndarray) -> list[_KnobMove]:
+    """Return the best move of each knob that can gain alone, the largest saving first."""
     knobs = pricing.choices.knobs
     if not len(knobs):
-        return {}
-    seconds, best = pricing.move_seconds(options), dict[int, tuple[int, float]]()
-    now = pricing.default_seconds + float((pricing.changes(pricing.under(options)) @ pricing.weights).sum())
-    for move in seconds.argsort(kind="stable"):
-        if seconds[move] < (1 - _TIE) * now:
-            knob = int(knobs.knob_of_option[move])
-            best.setdefault(knob, (int(move - knobs.option_starts[knob]), now - float(seconds[move])))
-    return best
+        return []
+    move_seconds = pricing.move_seconds(options)  # One for each option of each knob.
+    added_by_site = pricing.changes(pricing.under(options)) @ pricing.weights
+    current_seconds = pricing.default_seconds + float(added_by_site.sum())
+    best: dict[int, _KnobMove] = {}
+    for index in move_seconds.argsort(kind="stable"):
+        if move_seconds[index] < (1 - _TIE_FRACTION) * current_seconds:
+            knob = int(knobs.knob_of_option[index])
+            option = int(index - knobs.option_starts[knob])
+            best.setdefault(knob, _KnobMove(knob, option, current_seconds - float(move_seconds[index])))
+    return list(best.values())
 
 
-def _listed(graph: LayoutGraph, options: np.ndarray) -> int | None:
-    found = np.flatnonzero((graph.knobs.options == options).all(axis=1))
-    return int(found[0]) if len(found) else None
+def _apply_moves(options: np.ndarray, moves: list[_KnobMove]) -> np.ndarray:
+    moved = options.copy()
+    for move in moves:
+        moved[move.knob] = move.option
+    return moved
 
 
-def _whole_advice(graph: LayoutGraph, old: LayoutConfig, options: np.ndarray, seconds: float, now: float) -> Advice:
+def _listed_index(graph: LayoutGraph, options: np.ndarray) -> int | None:
+    """Return the index of the graph's first config with these options, or None if it lists none."""
+    matches = np.flatnonzero((graph.knobs.options == options).all(axis=1))
+    return int(matches[0]) if len(matches) else None
+
+
+def _move_advice(config_times: ConfigTimes, knob: int, options: np.ndarray) -> Advice:
+    """Return the priced advice to change one knob, which gives the config `options`."""
+    graph = config_times.graph
     config = graph.config_from_options(options)
-    if (index := _listed(graph, options)) is not None:
-        return listed_advice(config, index, graph.default_config, seconds, now)
-    changed = sum(layouts != old.get(node) for node, layouts in config.items())
-    return Advice(f"Set the layouts of {changed:,} nodes together", seconds, 1 - seconds / now, config=config)
+    seconds = config_times.seconds(config)
+    index = _listed_index(graph, options)
+    first, *others = graph.knobs.node_ids[graph.knobs.knob_of_node == knob].tolist()
+
+    change = f"Set node {first} ({op_and_type(graph, first)})"
+    if others:
+        change += f" and {len(others):,} like it"
+    change += f" to {config[first]}"
+    if index is not None:
+        change += f", as config {index} does"
+    gain = 1 - seconds / config_times.op_costs.seconds
+    return Advice(change, seconds, gain, nodes=(first, *others), config=config, index=index)
 
 
-def _move_advice(graph: LayoutGraph, knob: int, options: np.ndarray, seconds: float, now: float) -> Advice:
-    config, nodes = graph.config_from_options(options), graph.knobs.node_ids[graph.knobs.knob_of_node == knob].tolist()
-    index = _listed(graph, options)
-    like = f" and {len(nodes) - 1:,} like it" * (len(nodes) > 1)
-    change = f"Set node {nodes[0]} ({op_and_type(graph, nodes[0])}){like} to {config[nodes[0]]}"
-    change += f", as config {index} does" * (index is not None)
-    return Advice(change, seconds, 1 - seconds / now, nodes=tuple(nodes), config=config, index=index)
+def _whole_config_advice(config_times: ConfigTimes, options: np.ndarray) -> Advice:
+    """Return the priced advice to use the config `options`."""
+    graph = config_times.graph
+    config = graph.config_from_options(options)
+    seconds = config_times.seconds(config)
+    current_seconds = config_times.op_costs.seconds
+    index = _listed_index(graph, options)
+    if index is not None:
+        return listed_config_advice(graph, index, config, seconds, current_seconds)
+    num_changed = sum(layouts != config_times.config.get(node) for node, layouts in config.items())
+    change = f"Set the layouts of {num_changed:,} nodes together"
+    return Advice(change, seconds, 1 - seconds / current_seconds, config=config)
+
+
+def _assignments(advice: Advice, current: LayoutConfig, graph: LayoutGraph) -> dict[Hashable, Hashable]:
+    """Return the layouts that some advice gives each node, with None for the compiler's choice.
+
+    A move assigns the nodes that it changes, and a whole config assigns all nodes.
+    """
+    new = advice.config
+    assert isinstance(new, LayoutConfig)
+    default = graph.as_written
+    nodes = advice.nodes or [*new, *current]
+    return {("layouts", node): None if new.get(node) == default.get(node) else new.get(node) for node in nodes}
