@@ -32,20 +32,20 @@ def test_a_call_is_one_program_however_it_is_written():
 
 
 @pytest.mark.parametrize(
-    "function", [layers, jax.jit(layers, static_argnums=(2, 3), static_argnames="train")], ids=["plain", "jitted"]
+    "function", [layers, jax.jit(layers, static_argnums=(2, 3), static_argnames="train")], ids=["unjitted", "jitted"]
 )
-def test_arguments_are_static_where_they_must_be(function):
+def test_an_argument_is_static_only_if_tracing_needs_that(function):
     applied = tuned(function, X, W, 3, "sin", train=True, scale=1.0)
     for scale in (1.0, 5.0):
         expected = layers(X, W, 3, "sin", train=True, scale=scale)
         np.testing.assert_allclose(applied(X, W, 3, "sin", train=True, scale=scale), expected, atol=1e-4)
-    (plan,) = applied._plans.values()
-    assert plan.jitted._cache_size() == 1
+    (specialization,) = applied._specializations.values()
+    assert specialization.jitted._cache_size() == 1
     with pytest.raises(tg.InputError, match="another program"):
         applied(X, W, 2, "sin", train=True, scale=1.0)
 
 
-def test_an_argument_can_be_named_static():
+def test_an_argument_can_be_declared_static():
     config = tg.from_jax(layers, X, W, scale=3.0, static_argnames="scale").config(1)
     assert config.fingerprint == tg.from_jax(functools.partial(layers, scale=3.0), X, W).program.fingerprint
     result = xla.apply(layers, config, static_argnames=["scale"])(X, W, scale=3.0)
@@ -57,14 +57,15 @@ def test_an_argument_can_be_named_static():
 @pytest.mark.parametrize("by_keyword", [False, True])
 def test_donated_arguments_stay_donated(wrap, by_keyword):
     function = tuned(wrap(jax.jit(lambda x, w: w - x.T @ x, donate_argnums=1)), X, W)
-    x, w = jnp.array(X), jnp.array(W)
+    x = jnp.array(X)
+    w = jnp.array(W)
     result = function(x, w=w) if by_keyword else function(x, w)
     np.testing.assert_allclose(result, W - X.T @ X, atol=1e-5)
     assert (x.is_deleted(), w.is_deleted()) == (False, True)
 
 
 @pytest.mark.parametrize("ordered", [False, True])
-def test_prints_are_no_part_of_the_graph_and_still_print(capsys, ordered):
+def test_debug_prints_are_not_in_the_graph_but_still_print(capsys, ordered):
     def body(x, _):
         jax.debug.print("rows {}", x.shape[0] + 0 * x[0, 0], ordered=ordered)
         return x @ W, None
@@ -81,14 +82,14 @@ def test_prints_are_no_part_of_the_graph_and_still_print(capsys, ordered):
     assert capsys.readouterr().out == "rows 4.0\n" * 2
 
 
-def test_a_callbacks_values_are_used():
+def test_a_forced_function_uses_the_values_that_a_callback_returns():
     def function(x):
         return jax.pure_callback(np.sin, x, x) @ W
 
     np.testing.assert_allclose(tuned(function, X)(X), np.sin(X) @ W, atol=1e-5)
 
 
-def test_what_a_callback_is_given_stays_in_the_graph():
+def test_the_ops_that_feed_a_callback_stay_in_the_graph():
     def function(x):
         return jax.pure_callback(np.sin, x, x @ W)
 
@@ -96,8 +97,9 @@ def test_what_a_callback_is_given_stays_in_the_graph():
     np.testing.assert_allclose(tuned(function, X)(X), np.sin(X @ W), atol=1e-5)
 
 
-def test_a_forced_result_is_read_rightly_by_later_ops():
-    x, w = jnp.array(X), jnp.array(W)
+def test_a_forced_result_is_read_correctly_by_later_ops():
+    x = jnp.array(X)
+    w = jnp.array(W)
     assert jnp.abs(tuned(jnp.matmul, x, w)(x, w) - x @ w).max() < 1e-5
 
     def loss(x, w):
@@ -116,7 +118,8 @@ def test_a_ref_is_refused_as_an_argument_and_written_from_a_closure():
     with pytest.raises(tg.InputError, match=r"is a jax\.Ref"):
         tg.from_jax(step, W, state)
     function = tuned(step, W)
-    function(W), function(W)
+    function(W)
+    function(W)
     np.testing.assert_allclose(state[...], X @ W @ W, atol=1e-4)
 
 
@@ -130,8 +133,10 @@ def test_a_change_in_place_that_would_be_lost_is_refused():
 
 
 def test_a_refusal_names_the_jax_version_of_a_saved_config(tmp_path):
-    graph, other = tg.from_jax(layers, X, W), tg.from_jax(layers, X, W, 2)
-    tg.save_config(graph, graph.config(1), file := tmp_path / "config.json")
+    graph = tg.from_jax(layers, X, W)
+    other = tg.from_jax(layers, X, W, 2)
+    file = tmp_path / "config.json"
+    tg.save_config(graph, graph.config(1), file)
     with pytest.raises(tg.InputError, match=r"other shapes or types$"):
         tg.load_config(file, other)
     file.write_text(json.dumps(json.loads(file.read_text()) | {"jax_version": "0.9.1"}))
@@ -163,25 +168,33 @@ def nnx_step(nnx):
     return step
 
 
-@pytest.mark.parametrize("way", ["plain", "jitted", "donating", "partial"])
-def test_an_nnx_step_updates_its_model_as_it_did(nnx, way):
+@pytest.mark.parametrize("way", ["unjitted", "jitted", "donating", "partial"])
+def test_a_forced_nnx_step_updates_its_model_like_the_original(nnx, way):
     step = nnx_step(nnx)
-    step = step if way == "plain" else nnx.jit(step, donate_argnums=(0, 1) if way == "donating" else ())
-    ours, theirs = nnx_training(nnx), nnx_training(nnx)
-    function, args = (functools.partial(step, *ours), [X]) if way == "partial" else (step, [*ours, X])
+    if way != "unjitted":
+        step = nnx.jit(step, donate_argnums=(0, 1) if way == "donating" else ())
+    model, optimizer = nnx_training(nnx)
+    reference_model, reference_optimizer = nnx_training(nnx)
+    function = step
+    args = [model, optimizer, X]
+    if way == "partial":
+        function = functools.partial(step, model, optimizer)
+        args = [X]
     graph = tg.from_jax(function, *args)
     assert sum(graph.node(node).opcode == "dot" for node in range(graph.num_nodes)) == 5
     applied = xla.apply(function, graph.config(8))
     losses = [applied(*args) for _ in range(3)]
-    np.testing.assert_allclose(losses, [nnx.jit(nnx_step(nnx))(*theirs, X) for _ in range(3)], rtol=1e-3)
+    expected = [nnx.jit(nnx_step(nnx))(reference_model, reference_optimizer, X) for _ in range(3)]
+    np.testing.assert_allclose(losses, expected, rtol=1e-3)
     assert losses[2] < losses[0]
-    assert ours[1].step[...] == 3
-    np.testing.assert_allclose(ours[0].layers[0].kernel[...], theirs[0].layers[0].kernel[...], atol=1e-3)
+    assert optimizer.step[...] == 3
+    np.testing.assert_allclose(model.layers[0].kernel[...], reference_model.layers[0].kernel[...], atol=1e-3)
 
 
 @pytest.mark.parametrize("way", ["closure", "cached_partial"])
-def test_an_nnx_model_out_of_reach_is_refused_and_left_whole(nnx, way):
-    (model, optimizer), step = nnx_training(nnx), nnx.jit(nnx_step(nnx))
+def test_an_nnx_model_that_is_not_an_argument_is_refused_and_left_intact(nnx, way):
+    (model, optimizer) = nnx_training(nnx)
+    step = nnx.jit(nnx_step(nnx))
     hidden = nnx.cached_partial(step, model, optimizer) if way != "closure" else lambda x: step(model, optimizer, x)
     with pytest.raises(tg.InputError, match="pass it as an argument"):
         tg.from_jax(hidden, X)

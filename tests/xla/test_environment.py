@@ -7,7 +7,7 @@ import pytest
 
 
 def run(code):
-    environment = {k: v for k, v in os.environ.items() if k != "TPU_SKIP_MDS_QUERY"}
+    environment = {name: value for name, value in os.environ.items() if name != "TPU_SKIP_MDS_QUERY"}
     root = Path(__file__).parents[2]
     return subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, capture_output=True, text=True)
 

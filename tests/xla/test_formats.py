@@ -14,7 +14,7 @@ from jax import lax  # noqa: E402
 
 import tpugraphs as tg  # noqa: E402
 from tpugraphs.data.npz import write_npz  # noqa: E402
-from tpugraphs.xla.conversion import bytecode  # noqa: E402
+from tpugraphs.xla.conversion import to_bytecode  # noqa: E402
 
 X = np.ones((8, 8), np.float32)
 
@@ -35,19 +35,21 @@ def exported(function, shape=X):
     return jax.export.export(jax.jit(function), platforms=["tpu"])(shape)
 
 
-FORMS = {
+FORMATS = {
     "hlo text": lambda function: lowered(function).as_text("hlo", debug_info=True).encode(),
     "text": lambda function: lowered(function).as_text(debug_info=True).encode(),
-    "bytecode": lambda function: bytecode(lowered(function).compiler_ir()),
+    "bytecode": lambda function: to_bytecode(lowered(function).compiler_ir()),
     "portable": lambda function: exported(function).mlir_module_serialized,
     "exported": lambda function: exported(function).serialize(),
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_each_form_is_known_by_its_content_and_gives_the_functions_program(tmp_path, form):
-    (tmp_path / "saved").write_bytes(data := FORMS[form](scanned(7)))
-    program, traced = tg.load(tmp_path / "saved").program, tg.from_jax(scanned(7), X).program
+@pytest.mark.parametrize("form", FORMATS)
+def test_each_format_is_recognised_by_its_content_and_gives_the_functions_program(tmp_path, form):
+    data = FORMATS[form](scanned(7))
+    (tmp_path / "saved").write_bytes(data)
+    program = tg.load(tmp_path / "saved").program
+    traced = tg.from_jax(scanned(7), X).program
     assert program.digest == traced.digest
     assert list(program.trips.values()) == [7]
     for node in range(len(program)):
@@ -67,7 +69,7 @@ def test_symbolic_sizes_are_refused(tmp_path):
         tg.load(tmp_path / "saved")
 
 
-def test_a_constant_that_stablehlo_leaves_out_is_read(tmp_path):
+def test_stablehlo_with_an_elided_constant_is_read(tmp_path):
     weights = np.arange(64, dtype=np.float32).reshape(8, 8)
     text = lowered(lambda x: x @ weights).compiler_ir().operation.get_asm(large_elements_limit=4)
     assert "__elided__" in text
@@ -75,7 +77,7 @@ def test_a_constant_that_stablehlo_leaves_out_is_read(tmp_path):
     assert tg.load(tmp_path / "saved").num_configs == 11
 
 
-def test_each_file_that_xla_dumps_is_read_or_named(tmp_path):
+def test_each_file_that_xla_dumps_is_read_or_refused_with_a_reason(tmp_path):
     code = (
         "import jax, numpy as np; x = np.ones((8, 8), 'f')\n"
         "f = jax.jit(lambda x: jax.lax.scan(lambda c, _: (jax.numpy.tanh(c @ x), None), x, length=7)[0])\n"
@@ -97,8 +99,15 @@ def test_each_file_that_xla_dumps_is_read_or_named(tmp_path):
         assert any(ending in name for name in read)
 
 
-def counting(start, goes_on, step):
-    return lambda x: lax.while_loop(lambda s: goes_on(s[0]), lambda s: (s[0] + step, s[1] @ x), (start, x))[1]
+def counting(start, condition, step):
+    def loop(x):
+        def body(carry):
+            counter, value = carry
+            return counter + step, value @ x
+
+        return lax.while_loop(lambda carry: condition(carry[0]), body, (start, x))[1]
+
+    return loop
 
 
 @pytest.mark.parametrize(
@@ -120,11 +129,11 @@ def counting(start, goes_on, step):
         (lambda x: lax.fori_loop(0, x[0, 0].astype(int), lambda _, y: y @ x, x), []),
     ],
 )
-def test_trips_are_known_where_a_loop_counts_to_a_constant(function, trips):
+def test_the_trip_count_is_known_where_a_loop_counts_to_a_constant(function, trips):
     assert sorted(tg.from_jax(function, X, candidates=1).program.trips.values()) == trips
 
 
-def test_the_digest_tells_apart_what_the_fingerprint_does_not():
+def test_the_digest_tells_apart_trip_counts_and_contracted_dimensions_unlike_the_fingerprint():
     pairs = [
         (scanned(2), scanned(1000)),
         [lambda x, k=k: lax.dot_general(x, x, (([k], [0]), ([], []))) for k in (0, 1)],
@@ -135,20 +144,20 @@ def test_the_digest_tells_apart_what_the_fingerprint_does_not():
         assert first.digest != second.digest
 
 
-def test_an_npz_keeps_trips_and_takes_given_ones(tmp_path):
+def test_an_npz_keeps_trip_counts_and_accepts_the_users(tmp_path):
     graph = tg.from_jax(scanned(7), X)
     ((loop, _),) = graph.program.trips.items()
     write_npz(graph, tmp_path / "known.npz")
     assert tg.load(tmp_path / "known.npz").program.trips == {loop: 7}
 
     with np.load(tmp_path / "known.npz") as arrays:
-        np.savez(tmp_path / "plain.npz", **{key: arrays[key] for key in arrays if key != "loop_trips"})
-    plain = tg.load(tmp_path / "plain.npz")
-    assert (plain.program.trips, plain.program.digest) == ({}, graph.program.fingerprint)
-    assert plain.with_trips(5).program.trips == plain.with_trips({loop: 5}).program.trips == {loop: 5}
+        np.savez(tmp_path / "stripped.npz", **{key: arrays[key] for key in arrays if key != "loop_trips"})
+    stripped = tg.load(tmp_path / "stripped.npz")
+    assert (stripped.program.trips, stripped.program.digest) == ({}, graph.program.fingerprint)
+    assert stripped.with_trips(5).program.trips == stripped.with_trips({loop: 5}).program.trips == {loop: 5}
     for trips, cause in (({0: 3}, "node 0 is not a loop"), (-1, "whole number"), ({loop: 2.5}, "whole number")):
         with pytest.raises(tg.InputError, match=cause):
-            plain.with_trips(trips)
+            stripped.with_trips(trips)
 
 
 def test_a_flax_layers_source_is_the_users_line():

@@ -23,18 +23,20 @@ def layer(x, weight):
 
 
 @jax.custom_jvp
-def product(x, weight):
+def matmul(x, weight):
     return x @ weight
 
 
-product.defjvp(lambda values, dots: (product(*values), dots[0] @ values[1] + values[0] @ dots[1]))
+@matmul.defjvp
+def matmul_jvp(values, tangents):
+    return matmul(*values), tangents[0] @ values[1] + values[0] @ tangents[1]
 
 
 def loss(weights, x):
     square = weights["square"]
     x = lax.conv(x, weights["kernel"], (1, 1), "SAME").reshape(4, 18)
     x = layer(layer(x, square), square)
-    x = jax.checkpoint(lambda x: jnp.tanh(product(x, square)))(x)
+    x = jax.checkpoint(lambda x: jnp.tanh(matmul(x, square)))(x)
     x, _ = lax.scan(lambda state, _: (jnp.tanh(state @ square), None), x, length=3)
     return jnp.square(lax.cond(x.sum() > -100, lambda: x @ square, lambda: x)).sum()
 
@@ -69,7 +71,7 @@ def test_every_dot_and_convolution_of_a_nested_step_is_offered(graph):
     assert all("test_tracing.py:" in graph.program.origins[node].source for node in wanted)
 
 
-def test_shapes_give_the_same_graph_as_arrays(graph):
+def test_shape_structs_give_the_same_graph_as_arrays(graph):
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), ARGS)
     assert tg.from_jax(step, *shapes, candidates=1).program.fingerprint == graph.program.fingerprint
 
@@ -81,7 +83,7 @@ def test_dumped_text_gives_the_same_program(graph):
 
 
 @pytest.mark.parametrize("index", [0, 16, 29])
-def test_a_config_changes_no_number(graph, index):
+def test_forcing_a_config_does_not_change_the_results(graph, index):
     results = xla.apply(step, graph.config(index))(*ARGS)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6), results, step(*ARGS))
 
@@ -96,19 +98,19 @@ def constraints(function, args):
     for node in nodes_of(program, "dot", "convolution", "reshape"):
         after = [call for call in calls if program.origins[call].operands == (node,)]
         tensors = [after[0] if after else None, *program.origins[node].operands]
-        found.append([program.node(it).layout if it in calls else None for it in tensors])
+        found.append([program.node(tensor).layout if tensor in calls else None for tensor in tensors])
     return found, len(calls)
 
 
 def test_each_forced_layout_is_on_the_tensor_that_the_config_names(graph):
     program = graph.program
-    places = nodes_of(program, "dot", "convolution", "reshape")
+    configurable = nodes_of(program, "dot", "convolution", "reshape")
     for node, layouts in graph.config_from_options(graph.knobs.option_counts // 2).items():
         config = LayoutConfig({node: layouts}, program.fingerprint)
         found, count = constraints(xla.apply(step, config), ARGS)
         ranks = [len(program.shape(tensor)) for tensor in named_tensors(program, node) if tensor >= 0]
         expected = [layout.completed(rank) for layout, rank in zip(layouts, ranks, strict=False)]
-        assert found[places.index(node)] == expected
+        assert found[configurable.index(node)] == expected
         assert count == len(expected)
 
 
@@ -137,7 +139,7 @@ def test_closures_scalars_and_keys_are_traced():
         np.testing.assert_allclose(xla.apply(noisy, config)(*args), noisy(*args), atol=1e-5)
 
 
-def test_another_program_or_other_shapes_are_refused(graph):
+def test_a_config_is_refused_for_another_program_or_other_shapes(graph):
     with pytest.raises(InputError, match="another program"):
         xla.apply(loss, graph.config(1))(*ARGS)
     config = tg.from_jax(layer, random(2, 3), random(3, 4)).config(1)
@@ -145,7 +147,7 @@ def test_another_program_or_other_shapes_are_refused(graph):
         xla.apply(layer, config)(random(5, 3), random(3, 4))
 
 
-def test_bad_arguments_are_refused():
+def test_an_untraceable_function_or_an_invalid_config_is_refused():
     with pytest.raises(InputError, match=r"cannot trace.*contracting"):
         tg.from_jax(layer, random(2, 3), random(4, 4))
     with pytest.raises(InputError, match="expected a layout config"):
@@ -158,10 +160,13 @@ def test_bad_arguments_are_refused():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("HloModule m\nENTRY e { a = f32[2] add(b, c) }", "does not exist"), ("", "cut off"),
-     ("module @jit_f {}", "StableHLO")],
-)  # fmt: skip
-def test_bad_text_is_refused_with_its_cause(text, cause):
+    [
+        ("HloModule m\nENTRY e { a = f32[2] add(b, c) }", "does not exist"),
+        ("", "cut off"),
+        ("module @jit_f {}", "StableHLO"),
+    ],
+)
+def test_bad_hlo_text_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         xla.parse_text(text)
 

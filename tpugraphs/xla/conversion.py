@@ -1,4 +1,7 @@
-"""jaxlib's conversions between StableHLO and HLO. They are not public API, so all calls are here."""
+"""jaxlib's conversions between StableHLO and HLO, and a short form of its error messages.
+
+The conversions are not public API, so every call of them is in this file.
+"""
 
 import io
 from typing import Any
@@ -8,24 +11,60 @@ from jaxlib import _jax
 
 from tpugraphs.data.hlo.module import parse_module
 
+_MAX_MESSAGE_LENGTH = 300
 
-def bytecode(module: Any) -> bytes:
+
+def to_bytecode(module: Any) -> bytes:
+    """Serialize a StableHLO module.
+
+    Args:
+        module: An MLIR module, such as `lowered.compiler_ir()`.
+
+    Returns:
+        MLIR bytecode.
+    """
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     return stream.getvalue()
 
 
-def upgraded(source: str | bytes, context: Any) -> Any:
-    """A module from text or bytecode. A portable artifact, which names its version, is brought to today's."""
+def parse_stablehlo(source: str | bytes, context: ir.Context) -> Any:
+    """Parse a StableHLO module.
+
+    Args:
+        source: Text, bytecode, or a portable artifact. An artifact names its version of StableHLO, and is upgraded to
+            the installed one.
+        context: The MLIR context that will own the module.
+
+    Returns:
+        An `ir.Module`.
+    """
     if isinstance(source, bytes) and b"StableHLO_v" in source[:32]:
         return deserialize_portable_artifact(source, context)
     return ir.Module.parse(source, context)
 
 
-def hlo_module(code: bytes) -> Any:
-    """The checked `Module` message of StableHLO bytecode."""
-    return parse_module(_jax.mlir.mlir_module_to_xla_computation(code).as_serialized_hlo_module_proto())
+def to_hlo(bytecode: bytes) -> Any:
+    """Convert StableHLO to HLO.
+
+    Args:
+        bytecode: A module from `to_bytecode`.
+
+    Returns:
+        The `HloModuleProto`, as `parse_module` has parsed and checked it.
+    """
+    computation = _jax.mlir.mlir_module_to_xla_computation(bytecode)
+    return parse_module(computation.as_serialized_hlo_module_proto())
 
 
 def first_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    """Shorten an error of JAX or XLA, which can run to pages, so that a message can quote it.
+
+    Args:
+        error: An exception, or its text.
+
+    Returns:
+        Up to 300 characters of the first line, or the name of the exception's class if it has no text.
+    """
+    line = str(error).strip().partition("\n")[0]
+    return line[:_MAX_MESSAGE_LENGTH] or type(error).__name__

@@ -1,170 +1,164 @@
-"""Rewriting the convolutions, dots and reshapes of a jaxpr, wherever they are nested."""
+"""Rewriting the convolutions, dots and reshapes of a jaxpr, however deeply they are nested.
+
+These are the *configurable equations*: each may become a configurable node of the graph. They are numbered in the
+order in which a depth-first walk meets them. A function that is called twice is copied, so its equations get two
+numbers. `tag_equations` writes the numbers into the names that HLO keeps, and `force_layouts` takes layouts by number.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import jax
 from jax.experimental import layout as jax_layout
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 from tpugraphs.graph.layouts import Layout, NodeLayouts
 
+# The configurable primitives, and the HLO opcode that each lowers to.
 OPCODE_OF_PRIMITIVE = {
     "conv_general_dilated": "convolution",
     "dot_general": "dot",
     "reshape": "reshape",
     "squeeze": "reshape",
 }
-# Their bodies are ordinary XLA code on whole arrays, unlike a Pallas kernel's or a shard_map's.
-_ENTERED = frozenset(
-    {
-        "jit",
-        "closed_call",
-        "core_call",
-        "remat2",
-        "custom_jvp_call",
-        "custom_vjp_call",
-        "scan",
-        "while",
-        "cond",
-    }
+# The walk enters these. Their bodies are ordinary XLA code on whole arrays, unlike a Pallas kernel's or a shard_map's.
+_TRANSPARENT = frozenset(
+    {"jit", "closed_call", "core_call", "remat2", "custom_jvp_call", "custom_vjp_call", "scan", "while", "cond"}
 )
-_CLOSED = frozenset(
+# These may hold configurable equations too, but the walk does not enter them.
+_OPAQUE = frozenset(
     {"shard_map", "xla_pmap", "call_exported", "custom_partitioning", "custom_vmap_call", "custom_linear_solve"}
 )
-_CALLBACKS = frozenset({"debug_print", "debug_callback", "pure_callback", "io_callback"})
-SITE_TAG = "tpugraphs_site_"
-CLOSED_TAG = "tpugraphs_inside_"
+# The name scopes that `tag_equations` adds, before an equation's number and before an opaque primitive's name.
+EQUATION_TAG = "tpugraphs_eqn_"
+OPAQUE_TAG = "tpugraphs_inside_"
 
-_Replacement = Callable[[JaxprEqn], list[JaxprEqn]]
+# A function from an equation to the equations that take its place.
+Replacement = Callable[[JaxprEqn], list[JaxprEqn]]
 
 
-def tag_sites(jaxpr: ClosedJaxpr) -> tuple[ClosedJaxpr, list[JaxprEqn]]:
-    """The jaxpr with each site's number in its name, which HLO keeps, and the sites in order.
+def _identity(value: Any) -> Any:
+    return value
 
-    An equation whose body is not entered is named too, so that what it holds can be reported.
+
+def tag_equations(jaxpr: ClosedJaxpr) -> tuple[ClosedJaxpr, list[JaxprEqn]]:
+    """Add each configurable equation's number to its name, so that its HLO instruction can be found.
+
+    An opaque equation is tagged with its primitive, so that a warning can say why the nodes in it cannot be forced.
+
+    Args:
+        jaxpr: A traced function.
+
+    Returns:
+        The tagged jaxpr, and the configurable equations in the order of their numbers.
     """
-    sites = []
+    configurable = []
 
-    def tag(site: int, equation: JaxprEqn) -> list[JaxprEqn]:
-        sites.append(equation)
-        return [_named(equation, f"{SITE_TAG}{site}")]
+    def tag_configurable(number: int, equation: JaxprEqn) -> list[JaxprEqn]:
+        configurable.append(equation)
+        return [_with_name_scope(equation, f"{EQUATION_TAG}{number}")]
 
-    def tag_closed(equation: JaxprEqn) -> JaxprEqn:
+    def tag_opaque(equation: JaxprEqn) -> JaxprEqn:
         name = equation.primitive.name
-        return _named(equation, f"{CLOSED_TAG}{name}") if name in _CLOSED else equation
+        return _with_name_scope(equation, f"{OPAQUE_TAG}{name}") if name in _OPAQUE else equation
 
-    return _rewrite(jaxpr, tag, tag_closed), sites
+    return _rewrite(jaxpr, tag_configurable, tag_opaque), configurable
 
 
-def _named(equation: JaxprEqn, name: str) -> JaxprEqn:
+def _with_name_scope(equation: JaxprEqn, name: str) -> JaxprEqn:
     source = equation.source_info
     return equation.replace(source_info=source.replace(name_stack=source.name_stack.extend(name)))
 
 
 def force_layouts(jaxpr: ClosedJaxpr, layouts: Mapping[int, NodeLayouts]) -> ClosedJaxpr:
-    """The jaxpr with layout constraints around these sites."""
+    """Put layout constraints on the operands and the outputs of configurable equations.
 
-    def force(site: int, equation: JaxprEqn) -> list[JaxprEqn]:
-        output, *operands = layouts.get(site, NodeLayouts())
-        before, after, inputs, results = [], [], list(equation.invars), list(equation.outvars)
-        for position, layout in enumerate(operands):
+    Args:
+        jaxpr: A traced function.
+        layouts: The layouts to force, by the equation's number. The compiler chooses any that are missing.
+
+    Returns:
+        A jaxpr that computes the same values.
+    """
+
+    def constrain(number: int, equation: JaxprEqn) -> list[JaxprEqn]:
+        output_layout, *operand_layouts = layouts.get(number, NodeLayouts())
+        operands = list(equation.invars)
+        before = []
+        for position, layout in enumerate(operand_layouts):
             if isinstance(layout, Layout):
-                constrained = Var(inputs[position].aval)
-                before.append(_constraint(inputs[position], constrained, layout, equation))
-                inputs[position] = constrained
-        if isinstance(output, Layout):
-            results[0] = Var(results[0].aval)
-            after.append(_constraint(results[0], equation.outvars[0], output, equation))
-        return [*before, equation.replace(invars=inputs, outvars=results), *after]
+                constrained = Var(operands[position].aval)
+                before.append(_layout_constraint(operands[position], constrained, layout, equation))
+                operands[position] = constrained
+        outputs = list(equation.outvars)
+        after = []
+        if isinstance(output_layout, Layout):
+            outputs[0] = Var(outputs[0].aval)
+            after.append(_layout_constraint(outputs[0], equation.outvars[0], output_layout, equation))
+        return [*before, equation.replace(invars=operands, outvars=outputs), *after]
 
-    return _rewrite(jaxpr, force)
+    return _rewrite(jaxpr, constrain)
 
 
-def _constraint(source: Any, target: Var, layout: Layout, site: JaxprEqn) -> JaxprEqn:
+def _layout_constraint(source: Any, target: Var, layout: Layout, owner: JaxprEqn) -> JaxprEqn:
+    """Build the equation `target = with_layout_constraint(source, layout)`, at the source line of `owner`."""
     array = jax.ShapeDtypeStruct(source.aval.shape, source.aval.dtype)
     forced = jax_layout.Layout(major_to_minor=layout.completed(array.ndim).minor_to_major[::-1])
     (equation,) = jax.make_jaxpr(lambda x: jax_layout.with_layout_constraint(x, forced))(array).eqns
-    return equation.replace(invars=[source], outvars=[target], source_info=site.source_info)
-
-
-def for_any_device(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
-    """The jaxpr in a form that JAX lowers for a device that is not there. It is to be read, and not run.
-
-    A callback that prints is dropped, and one that gives values becomes a custom call of the same shapes.
-    An exported function is taken as it is, whichever platform it was exported for.
-    """
-
-    def strip(equation: JaxprEqn) -> list[JaxprEqn]:
-        if equation.primitive.name == "call_exported":
-            return [_for_any_platform(equation)]
-        if equation.primitive.name not in _CALLBACKS:
-            return [_on_device(_map_inner(equation, strip, _on_device))]
-        return [_as_custom_call(equation)] if equation.outvars else []
-
-    return _map(jaxpr, strip, _on_device) if _needs_device(jaxpr.jaxpr) else jaxpr
-
-
-def _as_custom_call(callback: JaxprEqn) -> JaxprEqn:
-    inputs, outputs = (
-        [jax.ShapeDtypeStruct(tensor.aval.shape, tensor.aval.dtype) for tensor in cast(list[Any], tensors)]
-        for tensors in (callback.invars, callback.outvars)
-    )
-    (call,) = jax.make_jaxpr(jax.ffi.ffi_call("host_callback", outputs))(*inputs).eqns
-    return call.replace(invars=callback.invars, outvars=callback.outvars, source_info=callback.source_info)
-
-
-def _for_any_platform(call: JaxprEqn) -> JaxprEqn:
-    exported = call.params["exported"]
-    unchecked = (*exported.disabled_safety_checks, jax.export.DisabledSafetyCheck.platform())
-    return call.replace(params={**call.params, "exported": replace(exported, disabled_safety_checks=unchecked)})
-
-
-def _needs_device(jaxpr: Jaxpr) -> bool:
-    names = {equation.primitive.name for equation in jaxpr.eqns}
-    return bool(names & {*_CALLBACKS, "call_exported"}) or any(map(_needs_device, subjaxprs(jaxpr)))
-
-
-def _same(value: Any) -> Any:
-    return value
-
-
-def _on_device(holder: Any) -> Any:
-    """A jaxpr or an equation without the effects of callbacks."""
-    effects = {effect for effect in holder.effects if not type(effect).__name__.endswith(("DebugEffect", "IOEffect"))}
-    return holder if len(effects) == len(holder.effects) else holder.replace(effects=effects)
+    return equation.replace(invars=[source], outvars=[target], source_info=owner.source_info)
 
 
 def _rewrite(
-    top: ClosedJaxpr, site: Callable[[int, JaxprEqn], list[JaxprEqn]], other: Callable[[JaxprEqn], JaxprEqn] = _same
+    jaxpr: ClosedJaxpr,
+    replace_configurable: Callable[[int, JaxprEqn], list[JaxprEqn]],
+    replace_other: Callable[[JaxprEqn], JaxprEqn] = _identity,
 ) -> ClosedJaxpr:
-    """Replace each **site**: an equation that may become a configurable node.
-
-    Sites are numbered as they are met. A function that is called twice is copied, and has its sites twice.
-    """
+    """Walk a jaxpr through its transparent primitives, numbering and replacing the configurable equations."""
     numbers = itertools.count()
 
     def replacement(equation: JaxprEqn) -> list[JaxprEqn]:
         if equation.primitive.name in OPCODE_OF_PRIMITIVE:
-            return site(next(numbers), equation)
-        return [_map_inner(equation, replacement) if equation.primitive.name in _ENTERED else other(equation)]
+            return replace_configurable(next(numbers), equation)
+        if equation.primitive.name in _TRANSPARENT:
+            return [map_bodies(equation, replacement)]
+        return [replace_other(equation)]
 
-    return _map(top, replacement)
+    return map_equations(jaxpr, replacement)
 
 
-def _map(value: Any, replacement: _Replacement, finish: Callable[[Any], Any] = _same) -> Any:
-    """Replace the equations of a jaxpr, or of a tuple of them. Any other value is returned as it is."""
+def map_equations(value: Any, replacement: Replacement, finish: Callable[[Any], Any] = _identity) -> Any:
+    """Replace each top-level equation of a jaxpr.
+
+    Args:
+        value: A jaxpr, open or closed, or a tuple of them. Any other value is returned as it is.
+        replacement: Gives the equations that take the place of one.
+        finish: Is applied to each new open jaxpr.
+
+    Returns:
+        A value of the same type.
+    """
     if type(value) is tuple:
-        return tuple(_map(part, replacement, finish) for part in value)
-    # From JAX 0.11 on the two classes are one, so this order matters.
+        return tuple(map_equations(item, replacement, finish) for item in value)
+    # From JAX 0.11 on, Jaxpr and ClosedJaxpr are one class, so the order of these two tests matters.
     if isinstance(value, Jaxpr):
-        return finish(value.replace(eqns=[new for equation in value.eqns for new in replacement(equation)]))
+        equations = [new for equation in value.eqns for new in replacement(equation)]
+        return finish(value.replace(eqns=equations))
     if isinstance(value, ClosedJaxpr):
-        return ClosedJaxpr(_map(value.jaxpr, replacement, finish), value.consts)
+        return ClosedJaxpr(map_equations(value.jaxpr, replacement, finish), value.consts)
     return value
 
 
-def _map_inner(equation: JaxprEqn, replacement: _Replacement, finish: Callable[[Any], Any] = _same) -> JaxprEqn:
-    return equation.replace(params={name: _map(value, replacement, finish) for name, value in equation.params.items()})
+def map_bodies(equation: JaxprEqn, replacement: Replacement, finish: Callable[[Any], Any] = _identity) -> JaxprEqn:
+    """Apply `map_equations` to the jaxprs that an equation holds, such as a loop's body and condition.
+
+    Args:
+        equation: Any equation. Its bodies are among its parameters.
+        replacement: Gives the equations that take the place of one.
+        finish: Is applied to each new open jaxpr.
+
+    Returns:
+        The equation with its new bodies.
+    """
+    params = {name: map_equations(value, replacement, finish) for name, value in equation.params.items()}
+    return equation.replace(params=params)

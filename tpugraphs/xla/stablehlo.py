@@ -1,4 +1,4 @@
-"""StableHLO, as text, as bytecode or as `jax.export` serializes it, converted to HLO by jaxlib."""
+"""Reading StableHLO as text, as bytecode, or as `jax.export` serializes it. jaxlib converts each to HLO."""
 
 import importlib.util
 import re
@@ -12,29 +12,65 @@ from tpugraphs._base.errors import InputError
 from tpugraphs.data.hlo.module import module_program, warn_of_unknowns
 from tpugraphs.data.hlo.text import check_nesting
 from tpugraphs.graph.program import Program
-from tpugraphs.xla.conversion import bytecode, first_line, hlo_module, upgraded
+from tpugraphs.xla.conversion import first_line, parse_stablehlo, to_bytecode, to_hlo
 from tpugraphs.xla.sharding import device_program
 
-_ELIDED = re.compile(r"dense_resource<__elided__>(\s*:\s*tensor<(?:\d+x)*([a-z]+))")
+_ELIDED_CONSTANT = re.compile(r"dense_resource<__elided__>(?P<type>\s*:\s*tensor<(?:\d+x)*(?P<element>[a-z]+))")
+# How zero is written for each family of element types. Floating-point types take "0.0".
+_ZEROS = {"i": "0", "ui": "0", "si": "0", "complex": "(0.0,0.0)"}
 
 
 def read_text(text: str) -> Program:
+    """Read StableHLO text.
+
+    Args:
+        text: One module, as from `lowered.as_text()`. The values of its constants may be elided.
+
+    Returns:
+        The program that one device runs.
+
+    Raises:
+        InputError: If jaxlib cannot read the module, or it has symbolic sizes or no clear entry function.
+    """
     check_nesting(text.replace("->", ""), b"([{<", b")]}>")
-    return _read(_ELIDED.sub(_zeros, text))
+    return _read(_ELIDED_CONSTANT.sub(_zero_constant, text))
 
 
-def _zeros(elided: re.Match[str]) -> str:
-    """A constant whose values the text leaves out cannot be converted, and zeros take no memory."""
-    zero = {"i": "0", "ui": "0", "si": "0", "complex": "(0.0,0.0)"}.get(elided[2], "0.0")
-    return f"dense<{zero}>{elided[1]}"
+def _zero_constant(elided: re.Match[str]) -> str:
+    """Replace an elided constant, which cannot be converted to HLO, by zeros, which take no memory."""
+    zero = _ZEROS.get(elided["element"], "0.0")
+    return f"dense<{zero}>{elided['type']}"
 
 
 def read_bytecode(data: bytes) -> Program:
+    """Read binary StableHLO.
+
+    Args:
+        data: MLIR bytecode, or a portable artifact.
+
+    Returns:
+        The program that one device runs.
+
+    Raises:
+        InputError: As for `read_text`.
+    """
     return _read(data)
 
 
 def read_exported(data: bytes) -> Program:
-    """Only the module is taken. `jax.export.deserialize` would need the user's pytree types to be registered."""
+    """Read a function that `jax.export` serialized.
+
+    Only the module is extracted, since `jax.export.deserialize` would need the user's pytree types to be registered.
+
+    Args:
+        data: The result of `jax.export.export(...).serialize()`, which is a flatbuffer.
+
+    Returns:
+        The program that one device runs.
+
+    Raises:
+        InputError: If flatbuffers is not installed or the data is damaged, and as for `read_text`.
+    """
     if not importlib.util.find_spec("flatbuffers"):
         raise InputError('reading an exported function needs flatbuffers: pip install ".[jax]"')
     from jax._src.export.serialization_generated import Exported
@@ -49,29 +85,30 @@ def read_exported(data: bytes) -> Program:
 def _read(source: str | bytes) -> Program:
     with make_ir_context() as context:
         try:
-            module = upgraded(source, context)
-            _check_static(module)
-            _name_the_entry(module)
-            code = bytecode(module)
-            hlo = hlo_module(code)
+            module = parse_stablehlo(source, context)
+            _check_static_shapes(module)
+            _rename_entry_to_main(module)
+            bytecode = to_bytecode(module)
+            hlo = to_hlo(bytecode)
         except (ir.MLIRError, RuntimeError) as error:
             cause = first_line(str(error).removeprefix("Unable to parse module assembly:"))
             raise InputError(f"jaxlib cannot read this StableHLO, which may be cut off or too new: {cause}") from None
     warn_of_unknowns(hlo)
-    return device_program(hlo, module_program(hlo), code)
+    return device_program(hlo, module_program(hlo), bytecode)
 
 
-def _check_static(module: Any) -> None:
+def _check_static_shapes(module: Any) -> None:
     for function in module.body.operations:
         if "function_type" in function.attributes and "?" in str(function.attributes["function_type"]):
             raise InputError("the module has symbolic sizes: export or lower it at fixed shapes")
 
 
-def _name_the_entry(module: Any) -> None:
-    """XLA wants it called `main`. Exporters for PyTorch call it `forward`."""
+def _rename_entry_to_main(module: Any) -> None:
+    """Give the entry function the name that XLA requires. Exporters for PyTorch call it `forward`."""
     functions = [op for op in module.body.operations if op.operation.name == "func.func"]
-    if all(function.sym_name.value != "main" for function in functions):
-        public = [op for op in functions if op.sym_visibility is None or op.sym_visibility.value == "public"]
-        if len(public) != 1:
-            raise InputError(f"the module has no function called main, and {len(public)} public ones to choose from")
-        ir.SymbolTable.set_symbol_name(public[0], "main")
+    if any(function.sym_name.value == "main" for function in functions):
+        return
+    public = [op for op in functions if op.sym_visibility is None or op.sym_visibility.value == "public"]
+    if len(public) != 1:
+        raise InputError(f"the module has no function called main, and {len(public)} public ones to choose from")
+    ir.SymbolTable.set_symbol_name(public[0], "main")

@@ -1,4 +1,9 @@
-"""A JAX function as a graph, and the same function with a config's layouts forced."""
+"""A JAX function as a graph, and the same function with a config's layouts forced.
+
+A config names HLO nodes, but a layout can be forced only on the equations of a jaxpr. To connect the two, each
+configurable equation is tagged with a number, the function is lowered to HLO, and the tags are read back from the
+instructions' metadata. A node is *forcible* if it is the only instruction that its equation became.
+"""
 
 import re
 import warnings
@@ -18,27 +23,41 @@ from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import TENSORS, Layout, LayoutConfig, NodeLayouts
 from tpugraphs.graph.program import Program
 from tpugraphs.xla import nnx
-from tpugraphs.xla.calls import Call, Function, Key, function_name, opened
-from tpugraphs.xla.conversion import bytecode, first_line, hlo_module
-from tpugraphs.xla.equations import (
-    CLOSED_TAG,
-    OPCODE_OF_PRIMITIVE,
-    SITE_TAG,
-    for_any_device,
-    force_layouts,
-    tag_sites,
-)
-from tpugraphs.xla.sharding import ANNOTATIONS, device_program, with_input_shardings
+from tpugraphs.xla.calls import ArgumentKey, Function, TracedCall, function_name, unwrap_partial
+from tpugraphs.xla.conversion import first_line, to_bytecode, to_hlo
+from tpugraphs.xla.equations import EQUATION_TAG, OPAQUE_TAG, OPCODE_OF_PRIMITIVE, force_layouts, tag_equations
+from tpugraphs.xla.portable import make_portable
+from tpugraphs.xla.sharding import SHARDING_ANNOTATIONS, device_program
+from tpugraphs.xla.shardy import with_input_shardings
 
-# JAX keeps 10 frames of a stack, which a few nested Flax calls fill before the user's line.
-_FRAMES = 50
-_PLACES = {"shard_map": "a shard_map or pmap", "call_exported": "an exported call", "xla_pmap": "a pmap"}
+# By default JAX keeps 10 frames of an op's stack, which a few nested Flax calls fill before the user's line.
+_TRACEBACK_FRAMES = 50
+# How a warning names the opaque primitives.
+_PRIMITIVE_DESCRIPTIONS = {
+    "shard_map": "a shard_map or pmap",
+    "call_exported": "an exported call",
+    "xla_pmap": "a pmap",
+}
 
 
 class Traced:
-    """A function at fixed shapes: its jaxpr, its program, and which equation each forcible node came from.
+    """A JAX function at fixed shapes, with its program and the equation behind each forcible node.
 
-    `program` is the one written, with the shapes of all devices together.
+    Nothing is executed or compiled.
+
+    Args:
+        function: The user's function, jitted or not.
+        args: Its positional arguments. Arrays may be `jax.ShapeDtypeStruct`s.
+        kwargs: Its keyword arguments.
+        static: The arguments that are declared static, from `static_keys`.
+
+    Attributes:
+        name: The function's name.
+        call: Its jaxpr and its flattened arguments.
+        program: The program as written. In a sharded function, its shapes are those of all devices together.
+
+    Raises:
+        InputError: If JAX cannot trace the function, or cannot lower it for a TPU.
     """
 
     def __init__(
@@ -46,52 +65,56 @@ class Traced:
         function: Function,
         args: Sequence[Any],
         kwargs: Mapping[str, Any] | None = None,
-        static: Collection[Key] = (),
+        static: Collection[ArgumentKey] = (),
     ) -> None:
-        function, args, kwargs = opened(function, args, kwargs or {})
+        function, args, kwargs = unwrap_partial(function, args, kwargs or {})
         self.name = function_name(function)
         with naming(self.name):
             (args, kwargs), _ = nnx.pack((args, kwargs))
-            self.call = Call(function, args, kwargs, static)
-            self._tagged, self._equations = tag_sites(self.call.jaxpr)
-            self._code = bytecode(self._lower(self._tagged, self.call.shapes, self.call.donated_arrays()).compiler_ir())
-            self._module = hlo_module(self._code)
-        self.program = replace(module_program(self._module), jax_version=jax.__version__)
-        self.sites = _match(self._module, self.program, self._equations)
+            self.call = TracedCall(function, args, kwargs, static)
+            self._tagged_jaxpr, self._equations = tag_equations(self.call.jaxpr)
+            lowered = self._lower(self._tagged_jaxpr, self.call.shapes, self.call.donated_arrays())
+            self._bytecode = to_bytecode(lowered.compiler_ir())
+            self._hlo = to_hlo(self._bytecode)
+        self.program = replace(module_program(self._hlo), jax_version=jax.__version__)
+        self._equation_of_node = _match_nodes_to_equations(self._hlo, self.program, self._equations)
 
     def candidates(self, count: int, seed: int) -> LayoutGraph:
-        """The graph that one device runs."""
-        warn_of_unknowns(self._module)
-        self._warn_of_unoffered()
-        # A vector has one layout, however many dimensions of size 1 a reshape gives it or takes away.
-        offered = {
-            node
-            for node, site in self.sites.items()
-            if any(sum(size > 1 for size in shape) > 1 for shape in _shapes(self._equations[site]))
-        }
-        # Drawn for the program as written, the knobs and the configs' numbers are the same on any mesh.
-        graph = draw_candidates(self.name, self.program, count, seed, among=offered)
-        return replace(graph, program=device_program(self._module, self.program, self._sharded_code()))
+        """Draw candidate configs for the forcible nodes, and warn of convolutions and dots that are not forcible.
 
-    def _sharded_code(self) -> bytes:
-        """The program with its arguments' shardings, which tracing drops where a mesh's axes are automatic."""
+        Args:
+            count: The largest number of configs to draw.
+            seed: The seed of the draw.
+
+        Returns:
+            An unlabelled graph of the program that one device runs.
+        """
+        warn_of_unknowns(self._hlo)
+        self._warn_of_unforcible_nodes()
+        offered = {node for node, number in self._equation_of_node.items() if _has_choice(self._equations[number])}
+        # The configs are drawn for the program as written, so the knobs and the configs' numbers suit any mesh.
+        graph = draw_candidates(self.name, self.program, count, seed, among=offered)
+        return replace(graph, program=device_program(self._hlo, self.program, self._sharded_bytecode()))
+
+    def _sharded_bytecode(self) -> bytes:
+        """Return the StableHLO with its arguments' shardings, which tracing drops where mesh axes are automatic."""
         shapes = list(self.call.shapes)
         for position, array in enumerate(self.call.arrays):
             sharding = None if isinstance(array, jax.core.Tracer) else getattr(array, "sharding", None)
             if sharding is not None and sharding.num_devices > 1 and shapes[position].sharding is None:
                 shapes[position] = shapes[position].update(sharding=sharding)
         if shapes == list(self.call.shapes):
-            return self._code
+            return self._bytecode
         with naming(self.name):
-            return with_input_shardings(self._code, bytecode(self._lower(self._tagged, shapes).compiler_ir()))
+            sharded = self._lower(self._tagged_jaxpr, shapes)
+            return with_input_shardings(self._bytecode, to_bytecode(sharded.compiler_ir()))
 
-    def _warn_of_unoffered(self) -> None:
-        reasons, instructions = Counter[str](), module_instructions(self._module)
-        for node in configurable_nodes(self.program).keys() - self.sites.keys():
-            if instructions[node].opcode != b"reshape":
-                place = re.search(rf"{CLOSED_TAG}(\w+)", instructions[node].metadata.op_name.decode(errors="replace"))
-                inside = place and f"inside {_PLACES.get(place[1], place[1])}"
-                reasons[inside or "where one JAX equation becomes several ops, as in an unrolled scan"] += 1
+    def _warn_of_unforcible_nodes(self) -> None:
+        instructions = module_instructions(self._hlo)
+        unforcible = configurable_nodes(self.program).keys() - self._equation_of_node.keys()
+        reasons = Counter(
+            _why_unforcible(instructions[node]) for node in unforcible if instructions[node].opcode != b"reshape"
+        )
         if reasons:
             listed = "; ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
             warnings.warn(
@@ -102,39 +125,67 @@ class Traced:
             )
 
     def forced(self, config: LayoutConfig) -> Function:
-        """From the call's arrays to its outputs, with this config's layouts."""
-        return jaxpr_as_fun(self._forced(config))
+        """Return the function with a config's layouts forced.
+
+        Args:
+            config: A config that was made for `program`.
+
+        Returns:
+            A function from `call.arrays` to the leaves of `call.output_structure`.
+
+        Raises:
+            InputError: If the config is of another program, or sets a layout that cannot be forced.
+        """
+        return jaxpr_as_fun(self._forced_jaxpr(config))
 
     def lowered(self, config: LayoutConfig) -> jax.stages.Lowered:
-        """The forced function, lowered for a TPU. That needs neither a TPU nor its compiler."""
-        return self._lower(self._forced(config), self.call.shapes)
+        """Lower the function for a TPU with a config's layouts forced. This needs neither a TPU nor its compiler.
 
-    def _forced(self, config: LayoutConfig) -> ClosedJaxpr:
-        check_kind(config)
+        Args:
+            config: A config that was made for `program`.
+
+        Returns:
+            The lowering, whose `as_text()` is the StableHLO to compile.
+
+        Raises:
+            InputError: As for `forced`.
+        """
+        return self._lower(self._forced_jaxpr(config), self.call.shapes)
+
+    def _forced_jaxpr(self, config: LayoutConfig) -> ClosedJaxpr:
+        jaxpr = force_layouts(self.call.jaxpr, self._layouts_by_equation(config))
+        # JAX returns a result in the layout that was forced on it, and later ops then misread it. An inner `jit`
+        # hides that layout, so results keep the default one, which the next step of a training loop expects too.
+        return jax.make_jaxpr(jax.jit(jaxpr_as_fun(jaxpr)))(*self.call.shapes)
+
+    def _layouts_by_equation(self, config: LayoutConfig) -> dict[int, NodeLayouts]:
+        """Check a config, and key its layouts by the numbers of the equations."""
+        check_layout_config(config)
         if config.fingerprint != self.program.fingerprint:
             cause = self.program.mismatch(config.jax_version)
             raise InputError(f"{self.name}: the config was made for another program{cause}")
-        layouts = {}
-        for node, wanted in config.items():
-            if wanted != NodeLayouts():
-                with naming(f"{self.name}: node {node}"):
-                    if node not in self.sites:
-                        raise InputError("no single JAX equation makes it, so its layouts cannot be forced")
-                    _check_fit(wanted, self._equations[self.sites[node]])
-                layouts[self.sites[node]] = wanted
-        # JAX hands a result back in the layout that was forced on it, and later ops then misread it. An inner `jit`
-        # hides that layout, so results keep the default one, which the next step of a training loop expects too.
-        return jax.make_jaxpr(jax.jit(jaxpr_as_fun(force_layouts(self.call.jaxpr, layouts))))(*self.call.shapes)
+        by_equation = {}
+        for node, layouts in config.items():
+            if layouts == NodeLayouts():
+                continue
+            with naming(f"{self.name}: node {node}"):
+                if node not in self._equation_of_node:
+                    raise InputError("no single JAX equation makes it, so its layouts cannot be forced")
+                number = self._equation_of_node[node]
+                _check_layouts_fit(layouts, self._equations[number])
+            by_equation[number] = layouts
+        return by_equation
 
     def _lower(self, jaxpr: ClosedJaxpr, shapes: Sequence[Any], donated: Sequence[int] = ()) -> jax.stages.Lowered:
-        evaluate, wanted = jaxpr_as_fun(for_any_device(jaxpr)), self.call.computed_outputs()
+        evaluate = jaxpr_as_fun(make_portable(jaxpr))
+        kept_outputs = self.call.computed_outputs()
 
         def run(*arrays: Any) -> list[Any]:
             outputs = evaluate(*arrays)
-            return [outputs[output] for output in wanted]
+            return [outputs[position] for position in kept_outputs]
 
-        frames = jax.config.jax_traceback_in_locations_limit  # type: ignore[attr-defined]
-        jax.config.update("jax_traceback_in_locations_limit", _FRAMES)
+        users_limit = jax.config.jax_traceback_in_locations_limit  # type: ignore[attr-defined]
+        jax.config.update("jax_traceback_in_locations_limit", _TRACEBACK_FRAMES)
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Some donated buffers were not usable")
@@ -142,42 +193,69 @@ class Traced:
         except (TypeError, ValueError, IndexError, NotImplementedError) as error:
             raise InputError(f"JAX cannot trace this for a TPU: {first_line(error)}") from error
         finally:
-            jax.config.update("jax_traceback_in_locations_limit", frames)
+            jax.config.update("jax_traceback_in_locations_limit", users_limit)
 
 
-def _match(module: Any, program: Program, equations: list[JaxprEqn]) -> dict[int, int]:
-    """The site of each node that is the whole of what its equation became, shapes and all."""
-    nodes_of_site = defaultdict(list)
-    instructions = module_instructions(module)
-    for node, instruction in enumerate(instructions):
-        tag = re.search(rf"{SITE_TAG}(\d+)", instruction.metadata.op_name.decode(errors="replace"))
-        if tag and instruction.custom_call_target not in ANNOTATIONS:
-            nodes_of_site[int(tag[1])].append(node)
-    assert program.origins is not None
-    sites = {}
-    for site, (node, *others) in nodes_of_site.items():
-        equation = equations[site]
-        shapes = [tuple(instructions[holder].shape.dimensions) for holder in (node, *program.origins[node].operands)]
-        same_op = instructions[node].opcode.decode() == OPCODE_OF_PRIMITIVE[equation.primitive.name]
-        if not others and same_op and shapes == _shapes(equation):
-            sites[node] = site
-    return sites
+def check_layout_config(config: object) -> None:
+    """Check that a user's argument is a layout config.
 
+    Args:
+        config: What the user passed as one.
 
-def _shapes(equation: JaxprEqn) -> list[tuple[int, ...]]:
-    tensors: list[Any] = [*equation.outvars, *equation.invars]
-    return [tensor.aval.shape for tensor in tensors]
-
-
-def check_kind(config: object) -> None:
+    Raises:
+        InputError: If it is anything else, such as a config's index or a tile config.
+    """
     if not isinstance(config, LayoutConfig):
         raise InputError(f"expected a layout config, such as graph.config(0), not {type(config).__name__}")
 
 
-def _check_fit(layouts: NodeLayouts, equation: JaxprEqn) -> None:
-    shapes = _shapes(equation)
+def _match_nodes_to_equations(hlo: Any, program: Program, equations: list[JaxprEqn]) -> dict[int, int]:
+    """Return the equation's number for each node that is all that its equation became, with the same shapes."""
+    instructions = module_instructions(hlo)
+    nodes_of_equation = defaultdict(list)
+    for node, instruction in enumerate(instructions):
+        tag = re.search(rf"{EQUATION_TAG}(\d+)", _op_name(instruction))
+        if tag and instruction.custom_call_target not in SHARDING_ANNOTATIONS:
+            nodes_of_equation[int(tag[1])].append(node)
+
+    assert program.origins is not None
+    equation_of_node = {}
+    for number, (node, *other_nodes) in nodes_of_equation.items():
+        equation = equations[number]
+        tensors = (node, *program.origins[node].operands)
+        shapes = [tuple(instructions[tensor].shape.dimensions) for tensor in tensors]
+        has_same_opcode = instructions[node].opcode.decode() == OPCODE_OF_PRIMITIVE[equation.primitive.name]
+        if not other_nodes and has_same_opcode and shapes == _tensor_shapes(equation):
+            equation_of_node[node] = number
+    return equation_of_node
+
+
+def _op_name(instruction: Any) -> str:
+    return instruction.metadata.op_name.decode(errors="replace")
+
+
+def _why_unforcible(instruction: Any) -> str:
+    tag = re.search(rf"{OPAQUE_TAG}(\w+)", _op_name(instruction))
+    if tag:
+        return f"inside {_PRIMITIVE_DESCRIPTIONS.get(tag[1], tag[1])}"
+    return "where one JAX equation becomes several ops, as in an unrolled scan"
+
+
+def _tensor_shapes(equation: JaxprEqn) -> list[tuple[int, ...]]:
+    """Return the shapes of an equation's output and then of its operands, which is the order of `NodeLayouts`."""
+    tensors: list[Any] = [*equation.outvars, *equation.invars]
+    return [tensor.aval.shape for tensor in tensors]
+
+
+def _has_choice(equation: JaxprEqn) -> bool:
+    """Tell whether any tensor has several layouts. A vector has one, however many dimensions of size 1 it has."""
+    return any(sum(size > 1 for size in shape) > 1 for shape in _tensor_shapes(equation))
+
+
+def _check_layouts_fit(layouts: NodeLayouts, equation: JaxprEqn) -> None:
+    shapes = _tensor_shapes(equation)
     for position, layout in enumerate(layouts):
         if isinstance(layout, Layout):
             if position >= len(shapes):
                 raise InputError(f"it has no {TENSORS[position]}")
-            layout.completed(len(shapes[position]))
+            layout.completed(len(shapes[position]))  # This raises if the layout does not fit the rank.

@@ -29,15 +29,15 @@ def step(weights, x):
     return jax.tree.map(lambda weight, gradient: weight - gradient, weights, jax.grad(loss)(weights, x))
 
 
-def mesh_of(kind):
-    return jax.make_mesh((4,), ("data",), axis_types=(kind,))
+def mesh_of(axis_type):
+    return jax.make_mesh((4,), ("data",), axis_types=(axis_type,))
 
 
 def placed(mesh, value, spec):
     return jax.device_put(value, NamedSharding(mesh, spec))
 
 
-def products(graph):
+def matmul_shapes(graph):
     """The shapes of each convolution's and dot's output and operands."""
     program = graph.program
     nodes = [node for node in range(len(program)) if program.node(node).opcode in ("convolution", "dot")]
@@ -49,30 +49,30 @@ def sizes(graph):
 
 
 @pytest.mark.filterwarnings("ignore:.*add collectives")
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-def test_a_data_parallel_step_has_one_devices_shapes(kind):
-    mesh = mesh_of(kind)
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_a_data_parallel_step_has_one_devices_shapes(axis_type):
+    mesh = mesh_of(axis_type)
     args = placed(mesh, WEIGHTS, PartitionSpec()), placed(mesh, X, ROWS)
     with jax.set_mesh(mesh):
         graph = tg.from_jax(step, *args, candidates=40)
         results = xla.apply(step, graph.config(39))(*args)
-    alone = tg.from_jax(step, WEIGHTS, X[:11])
-    assert products(graph) == products(alone)
-    assert sizes(graph) == sizes(alone)
-    assert len(graph.knobs.node_ids) == len(alone.knobs.node_ids)
+    one_device = tg.from_jax(step, WEIGHTS, X[:11])
+    assert matmul_shapes(graph) == matmul_shapes(one_device)
+    assert sizes(graph) == sizes(one_device)
+    assert len(graph.knobs.node_ids) == len(one_device.knobs.node_ids)
     np.testing.assert_allclose(results[1], step(WEIGHTS, X)[1], atol=1e-5)
 
 
 def test_shardings_may_be_on_the_jit_on_shapes_or_in_a_file(tmp_path):
-    whole, rows = (NamedSharding(mesh_of(AxisType.Auto), spec) for spec in (PartitionSpec(), ROWS))
-    jitted = jax.jit(step, in_shardings=(whole, rows), out_shardings=whole)
+    replicated, rows = (NamedSharding(mesh_of(AxisType.Auto), spec) for spec in (PartitionSpec(), ROWS))
+    jitted = jax.jit(step, in_shardings=(replicated, rows), out_shardings=replicated)
     (tmp_path / "step.mlir").write_text(jitted.lower(WEIGHTS, X).as_text())
     for graph in (
         tg.from_jax(jitted, WEIGHTS, X),
         tg.from_jax(step, WEIGHTS, jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=rows)),
         tg.load(tmp_path / "step.mlir"),
     ):
-        assert products(graph) == products(tg.from_jax(step, WEIGHTS, X[:11]))
+        assert matmul_shapes(graph) == matmul_shapes(tg.from_jax(step, WEIGHTS, X[:11]))
     (tmp_path / "step.hlo").write_text(jitted.lower(WEIGHTS, X).as_text("hlo"))
     with pytest.warns(UserWarning, match="all devices together"):
         tg.load(tmp_path / "step.hlo")
@@ -85,10 +85,10 @@ def test_a_sharded_weight_is_multiplied_whole_or_in_part_as_the_partitioner_does
         (PartitionSpec(None, "model"), [(32, 4), (32, 16), (16, 4)]),
         (ROWS, [(32, 8), (32, 16), (16, 8)]),
     ):
-        assert products(tg.from_jax(jnp.dot, x, placed(mesh, np.ones((16, 8), np.float32), spec))) == [expected]
+        assert matmul_shapes(tg.from_jax(jnp.dot, x, placed(mesh, np.ones((16, 8), np.float32), spec))) == [expected]
 
 
-def test_a_config_saved_under_global_shapes_loads(tmp_path):
+def test_a_config_saved_without_a_mesh_loads_for_the_sharded_program(tmp_path):
     whole = tg.from_jax(step, WEIGHTS, X)
     tg.save_config(whole, whole.config(7), tmp_path / "config.json")
     sharded = tg.from_jax(step, WEIGHTS, placed(mesh_of(AxisType.Auto), X, ROWS))
@@ -96,21 +96,21 @@ def test_a_config_saved_under_global_shapes_loads(tmp_path):
     assert sharded.program.digest != whole.program.digest
 
 
-def test_the_warning_comes_just_where_a_forced_layout_adds_a_collective():
-    def product(x, w):
+def test_apply_warns_exactly_when_a_forced_layout_adds_a_collective():
+    def matmul(x, w):
         return x @ w
 
     args = placed(mesh_of(AxisType.Auto), WEIGHTS[1], ROWS), WEIGHTS[1]
-    graph = tg.from_jax(product, *args)
+    graph = tg.from_jax(matmul, *args)
     for index in (0, 8):
-        applied = xla.apply(product, graph.config(index))
+        applied = xla.apply(matmul, graph.config(index))
         with warnings.catch_warnings(record=True, action="always") as caught:
             applied(*args)
         gathers = re.search(" all-gather", applied.lower(*args).compile().as_text())
         assert any("add collectives" in str(warning.message) for warning in caught) == bool(gathers)
 
 
-def test_nodes_that_cannot_be_offered_are_counted_with_the_cause():
+def test_a_warning_counts_the_nodes_that_cannot_be_forced_and_says_why():
     def twice(x):
         return x @ WEIGHTS[1] @ WEIGHTS[1]
 
@@ -125,4 +125,4 @@ def test_nodes_that_cannot_be_offered_are_counted_with_the_cause():
         with pytest.warns(UserWarning, match=f"on 2 convolution or dot nodes.*2 inside {place}"):
             graph = tg.from_jax(function, argument)
         assert graph.num_configs == 1
-        assert [shapes[0] for shapes in products(graph)] == [(rows, 100)] * 2
+        assert [shapes[0] for shapes in matmul_shapes(graph)] == [(rows, 100)] * 2

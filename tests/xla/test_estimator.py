@@ -13,7 +13,6 @@ from tpugraphs import xla  # noqa: E402
 from tpugraphs._base.errors import InputError  # noqa: E402
 from tpugraphs.xla import compiler  # noqa: E402
 from tpugraphs.xla.compiler import CompileError  # noqa: E402
-from tpugraphs.xla.cycles import BYTES_PER_CYCLE, estimated_cycles  # noqa: E402
 
 needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason='needs pip install ".[tpu]"')
 
@@ -22,43 +21,6 @@ SHAPES = jax.ShapeDtypeStruct((8, 512), "float32"), jax.ShapeDtypeStruct((512, 5
 
 def recurrence(x, weight):
     return jax.lax.scan(lambda state, _: (jnp.tanh(state @ weight), None), x, length=100)[0]
-
-
-def estimate(cycles):
-    return f'backend_config={{"window_config":{{"estimated_cycles":"{cycles}"}}}}'
-
-
-def test_loops_count_by_trip_branches_by_their_mean_and_reshapes_as_copies():
-    text = f"""HloModule compiled
-    body {{
-      state = (s32[], f32[4,100]) parameter(0)
-      i = s32[] get-tuple-element(state), index=0
-      x = f32[4,100] get-tuple-element(state), index=1
-      y = f32[4,100] tanh(x), {estimate(100)}
-      ROOT next = (s32[], f32[4,100]) tuple(i, y)
-    }}
-    condition {{
-      carried = (s32[], f32[4,100]) parameter(0)
-      counter = s32[] get-tuple-element(carried), index=0
-      limit = s32[] constant(7)
-      ROOT more = pred[] compare(counter, limit), direction=LT, {estimate(1)}
-    }}
-    cheap {{ ROOT a = f32[4,100] parameter(0) }}
-    dear {{
-      b = f32[4,100] parameter(0)
-      ROOT c = f32[4,100] abs(b), {estimate(60)}
-    }}
-    ENTRY main {{
-      flat = f32[400]{{0:T(256)}} parameter(0)
-      flag = pred[] parameter(1)
-      square = f32[4,100]{{1,0:T(8,128)}} reshape(flat)
-      chosen = f32[4,100] conditional(flag, square, square), true_computation=cheap, false_computation=dear
-      two = s32[] constant(2)
-      start = (s32[], f32[4,100]) tuple(two, chosen)
-      ROOT loop = (s32[], f32[4,100]) while(start), condition=condition, body=body
-    }}"""
-    reshape = 4 * (512 + 8 * 128) / BYTES_PER_CYCLE
-    assert estimated_cycles(xla.parse_text(text)) == pytest.approx(reshape + 60 / 2 + 5 * 101)
 
 
 @needs_libtpu
@@ -79,7 +41,8 @@ import os, sys, time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-connection, orders = Connection(int(sys.argv[2])), Path(__file__).with_name("orders")
+connection = Connection(int(sys.argv[2]))
+orders = Path(__file__).with_name("orders")
 connection.send("no such topology" if orders.read_text() == "refuse" else None)
 while module := connection.recv():
     if orders.read_text() == "crash":
@@ -97,7 +60,7 @@ def orders(tmp_path, monkeypatch):
     """The file that tells a stand-in for the compiler's worker what to do. Its cycles count the forced layouts."""
     (tmp_path / "stand_in.py").write_text(STAND_IN)
     (tmp_path / "orders").write_text("")
-    monkeypatch.setattr(compiler, "WORKER", "stand_in")
+    monkeypatch.setattr(compiler, "_WORKER_MODULE", "stand_in")
     monkeypatch.setattr(compiler, "compiler_environment", lambda: {**os.environ, "PYTHONPATH": str(tmp_path)})
     return tmp_path / "orders"
 
@@ -105,10 +68,14 @@ def orders(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="the TPU compiler exists only for Linux")
 @pytest.mark.parametrize(
     ("order", "cause", "replaced"),
-    [("fail", "failed", False), ("crash", "crashed, with status 7", True), ("sleep", "took over 0.2 s", True),
-     ("spin", "took over 0.2 s", True)],
-)  # fmt: skip
-def test_a_failing_worker_loses_one_config(orders, order, cause, replaced):
+    [
+        ("fail", "failed", False),
+        ("crash", "crashed, with status 7", True),
+        ("sleep", "took over 0.2 s", True),
+        ("spin", "took over 0.2 s", True),
+    ],
+)
+def test_a_failing_worker_loses_only_one_config(orders, order, cause, replaced):
     graph = tg.from_jax(recurrence, *SHAPES)
     with xla.Estimator(recurrence, *SHAPES) as estimator:
         assert estimator(graph.config(0)) == 1
@@ -128,13 +95,13 @@ def test_a_failing_worker_loses_one_config(orders, order, cause, replaced):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the TPU compiler exists only for Linux")
-def test_a_worker_that_does_not_start_is_named(orders):
+def test_a_worker_that_does_not_start_is_reported_with_its_cause(orders):
     orders.write_text("refuse")
     with pytest.raises(InputError, match="does not start: no such topology"):
         xla.Estimator(recurrence, *SHAPES)(tg.from_jax(recurrence, *SHAPES).config(0))
 
 
-def test_a_bad_version_or_timeout_is_refused():
+def test_the_estimator_refuses_an_unknown_tpu_or_a_timeout_of_zero():
     with pytest.raises(InputError, match="choose from v3"):
         xla.Estimator(recurrence, *SHAPES, tpu="v1")
     with pytest.raises(InputError, match="timeout"):
@@ -145,20 +112,3 @@ def test_a_missing_compiler_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "libtpu", None)
     with pytest.raises(InputError, match=r'pip install "\.\[tpu\]"'):
         xla.Estimator(recurrence, *SHAPES)
-
-
-def test_the_timer_warms_up_and_reports_the_median_and_its_noise(monkeypatch):
-    def square(x):
-        return x @ x
-
-    shape = jax.ShapeDtypeStruct((16, 16), "bfloat16")
-    config = tg.from_jax(square, shape).config(3)
-    with xla.Timer(square, shape, repeats=5) as timer:
-        assert timer(config) > 0
-        assert timer.last_error is None
-    timer, samples = xla.Timer(square, shape, repeats=5), iter([100.0, 50.0, 1.0, 2.0, 4.0, 3.0, 90.0])
-    monkeypatch.setattr(timer, "_sample", lambda function, calls: next(samples))
-    assert timer(config) == 3.0
-    assert timer.noise == pytest.approx((4 - 2) / 3)
-    with pytest.raises(InputError, match="another program"):
-        timer(tg.from_jax(recurrence, *SHAPES).config(0))
