@@ -12,7 +12,8 @@ from scripts.timing.calibrating import errors_on_others, left_out_errors, second
 from tpugraphs.profiler.timing.chips import chip_named, chip_of
 from tpugraphs.profiler.timing.estimate import Estimate
 
-V5E, TRUE = chip_named("v5e"), simulated("v5e")
+V5E = chip_named("v5e")
+TRUE_CHIP = simulated("v5e")
 SIZES = 1024, 2048, 3072, 4096, 6144, 8192
 STORED = Path(__file__).parents[2] / "fixtures/chip-1/chip.json"
 X = Op("x", "parameter")
@@ -41,24 +42,25 @@ def load(tmp_path):
 def record(tmp_path, load):
     """Writes a trace of these modules on a chip."""
 
-    def recorded(protos, chip=TRUE, name="host", kind="TPU v5 Lite", start=0.0):
+    def write_trace(protos, chip=TRUE_CHIP, name="host", kind="TPU v5 Lite", start=0.0):
         runs = []
         for number, graph in enumerate(map(load, protos)):
             estimate = Estimate.of(graph, graph.as_written, replace(chip, rates=chip.rates._replace(prefetch=0.0)))
             names = [graph.program.origins[node].name for node in estimate.kernels.work.node]
-            ops = list(zip(names, 1e6 * np.sum(estimate.times, axis=0), strict=True))
+            microseconds = 1e6 * np.sum(estimate.times, axis=0)
+            ops = list(zip(names, microseconds, strict=True))
             runs += [Run(ops, f"jit_{number}", number, start)] * 2
         file = tmp_path / f"{name}.xplane.pb"
         file.write_bytes(trace(device(runs, kind=kind), programs(dict(enumerate(protos)))))
         return file
 
-    return recorded
+    return write_trace
 
 
 @pytest.fixture
 def pairs(load):
     graphs = [load(make(size)) for make in (product, negation) for size in SIZES[1:]]
-    return [(graph, seconds_on(TRUE, graph)) for graph in graphs]
+    return [(graph, seconds_on(TRUE_CHIP, graph)) for graph in graphs]
 
 
 @pytest.fixture(scope="module")
@@ -73,46 +75,54 @@ def functions():
     )
     sizes = (2 ** np.random.default_rng(0).integers(9, 14, (30, 3))).tolist()
     arguments = ([jax.ShapeDtypeStruct(shape, "bfloat16") for shape in ((m, k), (k, n))] for m, k, n in sizes)
-    return [tg.from_jax(forms[number % 5], *it, candidates=1) for number, it in enumerate(arguments)]
+    return [tg.from_jax(forms[number % 5], *args, candidates=1) for number, args in enumerate(arguments)]
 
 
 @pytest.mark.parametrize(
     ("tpu", "first", "noise"),
     [("v3", 0, 0.0), ("v4", 10, 0.02), ("v5e", 20, 0.02), ("v5p", 10, 0.0), ("v6e", 0, 0.02), ("v7x", 20, 0.02)],
 )
-def test_ten_programs_of_a_simulated_chip_give_others_within_a_tenth(functions, tpu, first, noise):
-    given = functions[first : first + 10]
-    before, after = errors_on_others(tpu, given, [it for it in functions if it not in given], noise, first)
-    assert before.max() > 0.25 and after.max() < 0.1
+def test_ten_programs_of_a_simulated_chip_calibrate_it_to_within_a_tenth_on_others(functions, tpu, first, noise):
+    measured = functions[first : first + 10]
+    held_out = [graph for graph in functions if graph not in measured]
+    before, after = errors_on_others(tpu, measured, held_out, noise, first)
+    assert before.max() > 0.25
+    assert after.max() < 0.1
 
 
-def test_a_real_trace_left_out_is_no_worse_on_average(real_data):
+def test_calibration_makes_a_held_out_real_trace_no_worse_on_average(real_data):
     kernels, wholes = left_out_errors(sorted((real_data / "timings/traces/v4").glob("*.xplane.pb"))).mean(axis=0)
-    assert kernels[1] <= kernels[0] and wholes[1] <= wholes[0]
+    assert kernels[1] <= kernels[0]
+    assert wholes[1] <= wholes[0]
 
 
-def test_the_real_copies_to_the_host_say_nothing_of_the_chips_memory(real_data):
+def test_real_copies_to_the_host_do_not_move_the_hbm_rates(real_data):
     chip = tg.calibrate(real_data / "timings/traces/v6e/host_offload.xplane.pb")
     assert all(0.9 < factor < 1.1 for name, factor in chip.moved.items() if name != "program")
     assert "cannot be known: copy-done" in " ".join(chip.calibration.notes)
 
 
-def test_it_reports_the_error_on_programs_left_out_and_what_moved(pairs):
+def test_a_calibration_reports_its_held_out_error_and_the_rates_that_moved(pairs):
     chip = tg.calibrate(pairs, tpu="v5e")
     shipped = np.mean([abs(np.log(seconds_on(V5E, graph) / seconds)) for graph, seconds in pairs])
-    assert chip.error_before == pytest.approx(np.expm1(shipped)) and chip.error_after < 0.02
+    assert chip.error_before == pytest.approx(np.expm1(shipped))
+    assert chip.error_after < 0.02
     assert [chip.moved[name] for name in ("row", "read", "write")] == pytest.approx([1.6, 0.8, 0.8], rel=0.03)
-    assert "left out of the fit, in 10 folds" in str(chip) and "<td>row</td>" in chip._repr_html_()
-    assert "a calibration on 10 measured programs" in chip.basis and "113" not in chip.basis
+    assert "left out of the fit, in 10 folds" in str(chip)
+    assert "<td>row</td>" in chip._repr_html_()
+    assert "a calibration on 10 measured programs" in chip.basis
+    assert "113" not in chip.basis
     assert tg.calibrate(pairs[::-1], tpu="v5e") == chip
 
 
-def test_a_program_that_is_left_out_is_not_fitted_even_if_it_is_given_twice(load, pairs):
-    only_product = pairs[3]
+def test_a_held_out_program_is_not_fitted_even_if_it_is_given_twice(load, pairs):
+    only_matmul = pairs[3]
     agreeing = [(graph, seconds_on(V5E, graph)) for graph, _ in pairs[5:]]
-    chip = tg.calibrate([only_product, *agreeing, only_product], tpu="v5e")
-    assert chip.calibration.programs == 6 and chip.moved["row"] > 1.5
-    assert chip.error_after == pytest.approx(chip.error_before, abs=1e-3) and chip.error_after > 0.05
+    chip = tg.calibrate([only_matmul, *agreeing, only_matmul], tpu="v5e")
+    assert chip.calibration.programs == 6
+    assert chip.moved["row"] > 1.5
+    assert chip.error_after == pytest.approx(chip.error_before, abs=1e-3)
+    assert chip.error_after > 0.05
 
 
 def test_rates_of_which_nothing_is_measured_are_exactly_as_they_were(pairs):
@@ -124,7 +134,8 @@ def test_rates_of_which_nothing_is_measured_are_exactly_as_they_were(pairs):
 def test_a_kernel_that_only_writes_says_nothing_of_reading(load):
     graph = load(module(main=[Op("one", "constant", (), ()), Op("ones", "broadcast", ("one",), (8192, 8192))]))
     chip = tg.calibrate((graph, 1.5 * seconds_on(V5E, graph)), tpu="v5e")
-    assert chip.moved["write"] > 1.3 and chip.rates.read == V5E.rates.read
+    assert chip.moved["write"] > 1.3
+    assert chip.rates.read == V5E.rates.read
 
 
 @pytest.mark.parametrize("factor", [2, 4, 10])
@@ -139,65 +150,72 @@ def test_a_folder_stands_for_all_its_traces(record, tmp_path):
     assert tg.calibrate(tmp_path).calibration.programs == 4
 
 
-def test_too_few_programs_are_fitted_and_not_judged(pairs):
+def test_too_few_programs_are_fitted_without_a_held_out_error(pairs):
     chip = tg.calibrate(pairs[3:5], tpu="v5e")
-    assert (chip.error_before, chip.error_after) == (None, None) and chip.moved["row"] > 1.5
-    assert "too few to leave any out" in chip.basis and "too few to leave any out" in str(chip)
+    assert (chip.error_before, chip.error_after) == (None, None)
+    assert chip.moved["row"] > 1.5
+    assert "too few to leave any out" in chip.basis
+    assert "too few to leave any out" in str(chip)
 
 
-def test_times_that_only_scatter_move_nothing(pairs):
+def test_times_that_are_only_noisy_move_no_rate(pairs):
     factors = [1.6, 0.7, 1.5, 0.75, 1.4, 0.6, 1.5, 1.7, 0.65, 1.3]
-    scattered = [(graph, seconds_on(V5E, graph) * it) for (graph, _), it in zip(pairs, factors, strict=True)]
+    scattered = [(graph, seconds_on(V5E, graph) * factor) for (graph, _), factor in zip(pairs, factors, strict=True)]
     chip = tg.calibrate(scattered, tpu="v5e")
-    assert chip.rates == V5E.rates and chip.error_after == chip.error_before > 0.4
-    assert "not clearly better" in str(chip) and "moved none" in chip.basis
+    assert chip.rates == V5E.rates
+    assert chip.error_after == chip.error_before > 0.4
+    assert "not clearly better" in str(chip)
+    assert "moved none" in chip.basis
 
 
-def test_one_wild_time_does_not_spoil_the_fit(pairs):
+def test_one_outlier_does_not_spoil_the_fit(pairs):
     pairs[2] = pairs[2][0], 10 * pairs[2][1]
     assert tg.calibrate(pairs, tpu="v5e").moved["row"] == pytest.approx(1.6, rel=0.05)
 
 
-def test_all_kernels_of_all_a_traces_programs_count(record):
+def test_calibration_uses_the_kernels_of_every_program_in_a_trace(record):
     chip = tg.calibrate(record([product(size) for size in SIZES[1:]]))
     assert (chip.name, chip.calibration.programs) == ("v5e", 5)
     assert [chip.moved[name] for name in ("row", "read")] == pytest.approx([1.6, 0.8], rel=0.05)
     assert [error.of for error in chip.calibration.errors] == ["whole programs", "kernels"]
 
 
-def test_programs_that_only_set_up_a_step_are_no_test_of_its_fit(record):
+def test_programs_that_only_set_up_a_step_are_not_evaluated_on(record):
     chip = tg.calibrate(record([product(8192), negation(128), negation(256), negation(512)]))
-    assert chip.moved["row"] > 1.4 and (chip.calibration.programs, chip.error_after) == (4, None)
+    assert chip.moved["row"] > 1.4
+    assert (chip.calibration.programs, chip.error_after) == (4, None)
 
 
-def test_a_wait_before_the_first_op_goes_to_the_start_of_a_program(record):
+def test_a_wait_before_the_first_op_is_fitted_as_startup_time(record):
     chip = tg.calibrate([record([negation(size)], V5E, str(size), start=8.0) for size in SIZES])
-    assert set(chip.moved) == {"program"} and chip.rates.program == pytest.approx(8e-6, rel=0.15)
+    assert set(chip.moved) == {"program"}
+    assert chip.rates.program == pytest.approx(8e-6, rel=0.15)
 
 
-def test_what_has_no_known_cost_is_left_out_and_named(load, pairs, record):
+def test_programs_of_unknown_cost_are_skipped_and_named(load, pairs, record):
     odd = [(load(LOOP, "looping"), 1e-5), (load(OPAQUE, "opaque"), 1e-5), (load(product(128), "late"), 1.0)]
     chip = tg.calibrate(pairs + odd, tpu="v5e")
     assert chip.rates == tg.calibrate(pairs, tpu="v5e").rates
     assert [note.rpartition(": ")[2] for note in chip.calibration.notes[-3:]] == ["looping.", "opaque.", "late."]
     assert [error.of for error in tg.calibrate(record([OPAQUE])).calibration.errors] == ["kernels"]
-    with pytest.raises(tg.InputError, match=r"nothing to calibrate on.*unknown trips.*looping"):
+    with pytest.raises(tg.InputError, match=r"nothing to calibrate on.*unknown trip counts.*looping"):
         tg.calibrate(odd[:1], tpu="v5e")
 
 
-def test_a_graph_may_be_given_as_its_file(layout_file):
+def test_a_pairs_graph_may_be_given_as_its_file(layout_file):
     seconds = 1.2 * seconds_on(V5E, layout_graph())
     assert tg.calibrate([(layout_file, seconds)], "v5e") == tg.calibrate([(layout_graph(), seconds)], "v5e")
 
 
 @pytest.mark.parametrize("seconds", [float("nan"), float("inf"), -1e-3, 0, None, "1e-3", True])
-def test_a_time_is_a_number_above_zero(seconds):
+def test_a_pairs_time_must_be_a_number_above_zero(seconds):
     with pytest.raises(tg.InputError, match="must be a number of seconds above 0"):
         tg.calibrate([(layout_graph(), seconds)], tpu="v5e")
 
 
-def test_other_nonsense_is_refused(pairs, record, layout_file):
-    v5e, v4 = record([product(1024)]), record([product(1024)], name="other", kind="TPU v4")
+def test_invalid_input_to_calibrate_is_refused_with_its_cause(pairs, record, layout_file):
+    v5e = record([product(1024)])
+    v4 = record([product(1024)], name="other", kind="TPU v4")
     for measured, tpu, words in [
         ([(graph, 1e3 * seconds) for graph, seconds in pairs], "v5e", "seconds and not milliseconds"),
         (pairs, None, "give `tpu`"),
@@ -217,10 +235,12 @@ def test_other_nonsense_is_refused(pairs, record, layout_file):
 
 def test_a_saved_chip_is_the_same_and_a_calibration_goes_on_from_it(pairs, tmp_path):
     chip = tg.calibrate(pairs[:5], tpu="v5e")
-    chip.save(file := tmp_path / "chip.json")
+    file = tmp_path / "chip.json"
+    chip.save(file)
     assert chip_of(file) == chip_of(str(file)) == chip
     again = tg.calibrate(pairs[-3:], tpu=file)
-    assert again.rates.row == chip.rates.row != V5E.rates.row and "an earlier calibration" in again.basis
+    assert again.rates.row == chip.rates.row != V5E.rates.row
+    assert "an earlier calibration" in again.basis
     with pytest.raises(tg.InputError, match="a saved chip"):
         tg.load(file)
 
@@ -248,16 +268,19 @@ def test_a_chip_of_the_released_format_opens_whole_however_an_editor_saved_it(tm
         ("},", "", "damaged"),
     ],
 )
-def test_a_file_that_is_no_sound_chip_is_refused(tmp_path, old, new, words):
+def test_a_damaged_chip_file_is_refused(tmp_path, old, new, words):
     (tmp_path / "chip.json").write_text(STORED.read_text().replace(old, new, 1))
     with pytest.raises(tg.InputError, match=f"chip.json: .*{words}"):
         chip_of(tmp_path / "chip.json")
 
 
-def test_the_command_saves_the_chip_and_never_over_a_trace(cli, record, tmp_path):
-    file, out = record([product(size) for size in SIZES[2:]]), tmp_path / "chip.json"
+def test_the_calibrate_command_saves_the_chip_and_never_over_a_trace(cli, record, tmp_path):
+    file = record([product(size) for size in SIZES[2:]])
+    out = tmp_path / "chip.json"
     assert "a row through the matrix unit" in cli("calibrate", file, "--out", out).out
     assert chip_of(out) == tg.calibrate([file])
     facts = json.loads(cli("calibrate", tmp_path, "--tpu", out, "--out", tmp_path / "next.json", "--json").out)
-    assert facts["tpu"] == "v5e" and facts["error_before"] < 0.1 and not facts["calibration"]["starts_from_shipped"]
+    assert facts["tpu"] == "v5e"
+    assert facts["error_before"] < 0.1
+    assert not facts["calibration"]["starts_from_shipped"]
     assert "would replace the input" in cli("calibrate", file, "--out", file, status=2).err

@@ -10,11 +10,11 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate.traces import Op, Run, device, module, product, programs, trace
 from tpugraphs.profiler.traces.recordings import is_trace, recorded
-from tpugraphs.profiler.traces.xplane import MAX_BYTES, OPS, Trace
+from tpugraphs.profiler.traces.xplane import MAX_TRACE_BYTES, OPS_LINE, XSpace
 
 STEP = Run([("product", 30), ("negated", 4)], start=2)
 PROGRAM = programs({7: product(1024)})
-WHOLE = trace(device([STEP] * 3), PROGRAM)
+TRACE = trace(device([STEP] * 3), PROGRAM)
 LOOP = module(
     body=[Op("state", "parameter"), Op("first", "negate", ("state",)), Op("second", "exponential", ("first",))],
     test=[Op("seen", "parameter"), Op("more", "reshape", ("seen",), ())],
@@ -43,17 +43,19 @@ def microseconds(recording):
 
 
 def looping(trips):
-    return Run([("before", 1), ("loop", 5.5 * trips + 0.5, ("more", 0.25), *[("first", 2), ("second", 3)] * trips)])
+    body_events = [("first", 2), ("second", 3)] * trips
+    return Run([("before", 1), ("loop", 5.5 * trips + 0.5, ("more", 0.25), *body_events)])
 
 
 def test_a_trace_gives_its_chip_its_program_and_each_ops_mean(write):
-    found = recorded(write(trace(device([STEP, STEP._replace(ops=[("product", 40), ("negated", 6)])]), PROGRAM)))
-    assert (found.tpu, found.graph.name, found.notes) == ("v5e", "jit_step", [])
-    assert found.program == ("jit_step", 7, 2, pytest.approx(42e-6)) and found.programs == [found.program]
-    assert microseconds(found) == {"product": 35, "negated": 5}
+    recording = recorded(write(trace(device([STEP, STEP._replace(ops=[("product", 40), ("negated", 6)])]), PROGRAM)))
+    assert (recording.tpu, recording.graph.name, recording.notes) == ("v5e", "jit_step", [])
+    assert recording.program == ("jit_step", 7, 2, pytest.approx(42e-6))
+    assert recording.programs == [recording.program]
+    assert microseconds(recording) == {"product": 35, "negated": 5}
 
 
-def test_the_devices_own_clock_counts_where_an_event_has_it(write):
+def test_an_events_duration_is_on_the_device_clock_where_it_has_that(write):
     plane = device([STEP])
     plane.lines[1].events[0].duration_ps = 0
     del plane.lines[1].events[1].stats[:]
@@ -62,39 +64,50 @@ def test_the_devices_own_clock_counts_where_an_event_has_it(write):
 
 def test_other_cores_and_other_lines_are_not_added_in(write):
     slower = [Run([("product", 90), ("negated", 9)])]
-    first, sparse = device([STEP], number=2), device(slower)
+    first = device([STEP], number=2)
+    sparse = device(slower)
     first.lines.add(name=b"Async XLA Ops", events=first.lines[1].events)
     sparse.name += b" SparseCore 0"
-    found = recorded(write(trace(sparse, device(slower, 10), device([], 0), first, PROGRAM)))
-    assert microseconds(found) == {"product": 30, "negated": 4}
+    recording = recorded(write(trace(sparse, device(slower, 10), device([], 0), first, PROGRAM)))
+    assert microseconds(recording) == {"product": 30, "negated": 4}
 
 
 def test_lines_may_start_at_different_times_and_a_stat_may_name_another(write):
     plane = device([STEP] * 2)
-    plane.lines[0].timestamp_ns, plane.lines[1].timestamp_ns = 17 * 10**17, 17 * 10**17 - 10**6
+    plane.lines[0].timestamp_ns = 17 * 10**17
+    plane.lines[1].timestamp_ns = 17 * 10**17 - 10**6
     for event in plane.lines[1].events:
         event.offset_ps += 10**9
-    plane.stat_metadata.add(key=99).value.name, plane.stats[0].ref_value = b"TPU v3", 99
-    found = recorded(write(trace(plane, PROGRAM)))
-    assert (found.tpu, microseconds(found)) == ("v3", {"product": 30, "negated": 4})
+    plane.stat_metadata.add(key=99).value.name = b"TPU v3"
+    plane.stats[0].ref_value = 99
+    recording = recorded(write(trace(plane, PROGRAM)))
+    assert (recording.tpu, microseconds(recording)) == ("v3", {"product": 30, "negated": 4})
 
 
 @pytest.mark.parametrize(
-    ("kind", "tpu"),
+    ("device_type", "tpu"),
     [
-        *[("TPU v2", "v2"), ("TPU v3", "v3"), ("TPU v4", "v4"), ("TPU v5 Lite", "v5e"), ("TPU v5", "v5p")],
-        *[("TPU v5p", "v5p"), ("TPU v6 Lite", "v6e"), ("TPU v6e", "v6e"), ("TPU v7x", "v7x"), ("TPU7x", "v7x")],
+        ("TPU v2", "v2"),
+        ("TPU v3", "v3"),
+        ("TPU v4", "v4"),
+        ("TPU v5 Lite", "v5e"),
+        ("TPU v5", "v5p"),
+        ("TPU v5p", "v5p"),
+        ("TPU v6 Lite", "v6e"),
+        ("TPU v6e", "v6e"),
+        ("TPU v7x", "v7x"),
+        ("TPU7x", "v7x"),
     ],
 )
-def test_each_chip_is_known_by_its_names(write, kind, tpu):
-    assert recorded(write(trace(device([STEP], kind=kind), PROGRAM))).tpu == tpu
+def test_each_chip_is_known_by_its_names(write, device_type, tpu):
+    assert recorded(write(trace(device([STEP], kind=device_type), PROGRAM))).tpu == tpu
 
 
-def test_of_several_programs_the_longest_in_all_is_taken_unless_one_is_chosen(write):
+def test_the_program_with_the_greatest_total_time_is_read_unless_one_is_chosen(write):
     large = 2**64 - 5
     others = [Run([("product", 50)], "jit_init", large), Run([("product", 1)], "jit_step", 9)]
     file = write(trace(device([STEP, *others, STEP]), programs(dict.fromkeys([7, 9, large], product(256)))))
-    assert [it[:3] for it in recorded(file).programs] == [
+    assert [program[:3] for program in recorded(file).programs] == [
         ("jit_step", 7, 2),
         ("jit_init", large, 1),
         ("jit_step", 9, 1),
@@ -107,11 +120,11 @@ def test_of_several_programs_the_longest_in_all_is_taken_unless_one_is_chosen(wr
         recorded(file, "step")
 
 
-def test_a_loop_has_its_own_time_and_the_traces_trips(write):
-    found = recorded(write(trace(device([looping(2), looping(6), looping(4)]), programs({7: LOOP}))))
-    assert microseconds(found) == {"before": 1, "loop": 2.25, "more": 0.25, "first": 8, "second": 12}
-    assert list(found.graph.program.trips.values()) == [4]
-    assert found.notes == ["Loops that do not state their trips take the trace's mean, rounded: loop 4."]
+def test_a_loops_time_excludes_its_body_and_its_trip_count_comes_from_the_trace(write):
+    recording = recorded(write(trace(device([looping(2), looping(6), looping(4)]), programs({7: LOOP}))))
+    assert microseconds(recording) == {"before": 1, "loop": 2.25, "more": 0.25, "first": 8, "second": 12}
+    assert list(recording.graph.program.trips.values()) == [4]
+    assert recording.notes == ["Loops that do not state their trip count take the trace's mean, rounded: loop 4."]
 
 
 def test_a_shared_fusion_and_a_call_do_not_count_their_parts_twice(write):
@@ -126,42 +139,48 @@ def test_a_shared_fusion_and_a_call_do_not_count_their_parts_twice(write):
         ],
     )
     run = Run([("shared", 10, ("part", 9)), ("call.1", 3, ("inner", 3)), ("call.2", 3, ("inner", 3)), ("odd", 2)])
-    found = recorded(write(trace(device([run]), programs({7: proto}))))
-    assert sorted(found.op_seconds.values()) == pytest.approx([1e-6, 3e-6, 3e-6, 9e-6])
-    assert found.notes == ["Events of no instruction of the program take 2 us a run: odd."]
+    recording = recorded(write(trace(device([run]), programs({7: proto}))))
+    assert sorted(recording.op_seconds.values()) == pytest.approx([1e-6, 3e-6, 3e-6, 9e-6])
+    assert recording.notes == ["Events that match no instruction of the program take 2 us a run: odd."]
 
 
 @pytest.mark.parametrize("is_listed", [True, False])
-@pytest.mark.parametrize("whole", [1, 3])
-def test_runs_that_the_recording_cut_off_are_left_out(write, is_listed, whole):
+@pytest.mark.parametrize("complete", [1, 3])
+def test_executions_that_the_recording_cut_off_are_dropped(write, is_listed, complete):
     first, last = (Run([op], is_listed=is_listed) for op in STEP.ops[::-1])
-    found = recorded(write(trace(device([first, *[STEP] * whole, last]), PROGRAM)))
-    assert (microseconds(found), found.program[2:]) == ({"product": 30, "negated": 4}, (whole, pytest.approx(36e-6)))
-    assert found.notes == ["The times leave out 2 runs that the trace holds only in part."] * is_listed
+    recording = recorded(write(trace(device([first, *[STEP] * complete, last]), PROGRAM)))
+    assert (microseconds(recording), recording.program[2:]) == (
+        {"product": 30, "negated": 4},
+        (complete, pytest.approx(36e-6)),
+    )
+    assert recording.notes == (["The times exclude 2 runs that the trace holds only in part."] if is_listed else [])
 
 
-def test_a_run_cut_off_within_a_loop_or_recorded_without_its_ops_is_left_out(write):
+def test_an_execution_cut_off_inside_a_loop_or_recorded_without_its_ops_is_dropped(write):
     runs = [looping(5), Run([], start=9), looping(5), looping(5), looping(1)]
-    found = recorded(write(trace(device(runs), programs({7: LOOP}))))
-    assert (found.program.runs, list(found.graph.program.trips.values())) == (3, [5])
+    recording = recorded(write(trace(device(runs), programs({7: LOOP}))))
+    assert (recording.program.runs, list(recording.graph.program.trips.values())) == (3, [5])
 
 
-def test_an_op_that_only_the_first_run_has_does_not_make_the_last_look_cut(write):
-    found = recorded(write(trace(device([STEP, *[Run([("negated", 4)])] * 2]), PROGRAM)))
-    assert (found.program.runs, microseconds(found), found.notes) == (3, {"product": 10, "negated": 4}, [])
+def test_an_op_that_only_the_first_execution_has_does_not_make_the_last_look_cut(write):
+    recording = recorded(write(trace(device([STEP, *[Run([("negated", 4)])] * 2]), PROGRAM)))
+    assert (recording.program.runs, microseconds(recording), recording.notes) == (3, {"product": 10, "negated": 4}, [])
 
 
-def test_it_is_said_when_no_run_is_whole_or_has_ops(write):
+def test_a_note_says_when_no_execution_is_complete_or_has_ops(write):
     halves = recorded(write(trace(device([Run([op]) for op in STEP.ops[::-1]]), PROGRAM)))
-    assert not halves.is_whole and "no run of this program whole" in halves.notes[0]
+    assert not halves.is_complete
+    assert "no complete run of this program" in halves.notes[0]
     bare = recorded(write(trace(device([Run([], start=5)]), PROGRAM), "bare.xplane.pb"))
-    assert (bare.op_seconds, bare.program.seconds) == ({}, pytest.approx(5e-6)) and "no times" in bare.notes[0]
+    assert (bare.op_seconds, bare.program.seconds) == ({}, pytest.approx(5e-6))
+    assert "no times" in bare.notes[0]
 
 
 def test_a_log_folder_gives_its_newest_trace_of_the_first_host(write, tmp_path):
     for name in ("b.xplane.pb", "._a.xplane.pb", "a.trace.json.gz"):
         write(b"not this", f"plugins/profile/2026_02_01_00_00_00/{name}")
-    write(WHOLE, newest := "plugins/profile/2026_02_01_00_00_00/a.xplane.pb")
+    newest = "plugins/profile/2026_02_01_00_00_00/a.xplane.pb"
+    write(TRACE, newest)
     write(b"nor this", "plugins/profile/2025_12_31_23_59_59/a.xplane.pb")
     assert recorded(tmp_path).notes == [
         f"The trace is {newest}: the newest of 2 recordings, and there the first of 2 files."
@@ -174,10 +193,10 @@ def test_a_log_folder_gives_its_newest_trace_of_the_first_host(write, tmp_path):
     ("content", "name", "words"),
     [
         (b"", "a.xplane.pb", "empty"),
-        (WHOLE[:-9], "a.xplane.pb", "cut off or damaged: copy the .*xplane.pb file again"),
-        (WHOLE[:50] + bytes(len(WHOLE) - 50), "a.xplane.pb", "cut off or damaged"),
+        (TRACE[:-9], "a.xplane.pb", "cut off or damaged: copy the .*xplane.pb file again"),
+        (TRACE[:50] + bytes(len(TRACE) - 50), "a.xplane.pb", "cut off or damaged"),
         (b"version https://git-lfs", "a.xplane.pb", "git lfs pull"),
-        (gzip.compress(WHOLE), "a.xplane.pb.gz", "unpack it first"),
+        (gzip.compress(TRACE), "a.xplane.pb.gz", "unpack it first"),
         (b"HloModule m", "a.txt", "not a trace"),
         (trace(PROGRAM), "a.xplane.pb", "no TPU in it"),
         (trace(device([]), PROGRAM), "a.xplane.pb", "no program ran.*block_until_ready"),
@@ -190,7 +209,7 @@ def test_a_log_folder_gives_its_newest_trace_of_the_first_host(write, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_cannot_be_read_says_what_to_give(write, content, name, words):
+def test_the_error_for_an_unreadable_trace_says_what_to_give_instead(write, content, name, words):
     with pytest.raises(tg.InputError, match=f"{name}: .*{words}"):
         recorded(write(content, name))
 
@@ -203,20 +222,23 @@ def test_a_folder_without_a_trace_says_what_to_give(write, tmp_path):
         recorded(tmp_path)
 
 
-def test_a_trace_past_the_limit_is_refused(write):
-    os.truncate(file := write(WHOLE), MAX_BYTES + 1)
+def test_a_trace_past_the_size_limit_is_refused(write):
+    file = write(TRACE)
+    os.truncate(file, MAX_TRACE_BYTES + 1)
     with pytest.raises(tg.InputError, match="the limit is 2 GiB"):
         recorded(file)
 
 
-def test_a_program_past_the_limit_is_refused_before_it_is_parsed(write, monkeypatch):
+def test_a_program_past_the_node_limit_is_refused_before_it_is_parsed(write, monkeypatch):
     monkeypatch.setattr("tpugraphs.profiler.traces.xplane.MAX_NODES", 2)
     with pytest.raises(tg.InputError, match="jit_step: the program has over 2 instructions"):
-        recorded(write(WHOLE))
+        recorded(write(TRACE))
 
 
-def test_any_cut_is_refused_and_no_changed_byte_fails_in_another_way(write):
-    content, rng, refused = trace(device([looping(2)] * 2), programs({7: LOOP})), np.random.default_rng(0), 0
+def test_a_truncated_trace_is_refused_and_a_corrupted_one_raises_only_input_errors(write):
+    content = trace(device([looping(2)] * 2), programs({7: LOOP}))
+    rng = np.random.default_rng(0)
+    refused = 0
     for size in range(1, len(content), 7):
         with pytest.raises(tg.InputError):
             recorded(write(content[:size], f"{size}.xplane.pb"))
@@ -229,21 +251,23 @@ def test_any_cut_is_refused_and_no_changed_byte_fails_in_another_way(write):
 
 
 def test_a_trace_is_known_by_its_name_or_its_content(write, tmp_path, layout_file):
-    traces = tmp_path, write(WHOLE, "renamed.pb"), write(gzip.compress(JSON), "a.gz"), tmp_path / "missing.xplane.pb"
+    traces = tmp_path, write(TRACE, "renamed.pb"), write(gzip.compress(JSON), "a.gz"), tmp_path / "missing.xplane.pb"
     others = layout_file, write(LOOP, "module.pb"), tmp_path / "missing.pb", "package:function", "x" * 300
-    assert [is_trace(path) for path in (*traces, *others)] == [True] * 4 + [False] * 5
+    assert [is_trace(path) for path in traces] == [True] * 4
+    assert [is_trace(path) for path in others] == [False] * 5
 
 
 @pytest.mark.parametrize("command", ["inspect", "rank"])
-@pytest.mark.parametrize("content", [WHOLE, gzip.compress(JSON)], ids=["xplane", "json"])
+@pytest.mark.parametrize("content", [TRACE, gzip.compress(JSON)], ids=["xplane", "json"])
 def test_other_commands_name_the_one_that_reads_traces(write, cli, command, content):
-    said = cli(command, write(content, "renamed"), status=2).err
-    assert "this is a trace" in said and "`profile` reads" in said
+    message = cli(command, write(content, "renamed"), status=2).err
+    assert "this is a trace" in message
+    assert "`profile` reads" in message
 
 
 def test_a_trace_is_read_without_jax_or_torch(write):
     script = "import sys, tpugraphs as tg; tg.calibrate(sys.argv[1]); print({'jax', 'torch'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script, write(WHOLE)], text=True) == "set()\n"
+    assert subprocess.check_output([sys.executable, "-c", script, write(TRACE)], text=True) == "set()\n"
 
 
 def test_a_trace_that_jax_records_on_the_cpu_has_no_tpu(tmp_path):
@@ -263,27 +287,29 @@ def test_every_answer_for_the_real_traces_is_reproduced(real_data):
     xplanes = {name: answer for name, answer in answers.items() if name.endswith(".xplane.pb")}
     assert xplanes
     for name, answer in xplanes.items():
-        found, devices = recorded(folder / name), Trace.open(folder / name).devices
-        slowest = max(found.op_seconds, key=found.op_seconds.get)
+        recording = recorded(folder / name)
+        devices = XSpace.open(folder / name).devices
+        slowest = max(recording.op_seconds, key=recording.op_seconds.get)
         per_device = answer.pop("per_device")
         assert answer == pytest.approx(
             {
-                "chip": found.tpu,
-                "device_type_string": devices[0].kind,
-                "programs": len(found.programs),
-                "main_program": found.graph.name,
-                "main_program_id": str(found.program.id),
-                "runs": found.program.runs,
-                "mean_us": 1e6 * found.program.seconds,
-                "slowest_op": found.graph.program.origins[slowest].name,
-                "slowest_op_mean_us": 1e6 * found.op_seconds[slowest],
+                "chip": recording.tpu,
+                "device_type_string": devices[0].device_type,
+                "programs": len(recording.programs),
+                "main_program": recording.graph.name,
+                "main_program_id": str(recording.program.id),
+                "runs": recording.program.runs,
+                "mean_us": 1e6 * recording.program.seconds,
+                "slowest_op": recording.graph.program.origins[slowest].name,
+                "slowest_op_mean_us": 1e6 * recording.op_seconds[slowest],
             },
             abs=6e-4,
         )
-        assert [it.name for it in devices] == list(per_device)
+        assert [core.name for core in devices] == list(per_device)
         for core in devices:
-            runs = core.programs[found.program[:2]]
-            means = {core.labels[label].name: it.seconds / it.events for label, it in core.totals(OPS).items()}
+            runs = core.programs[recording.program[:2]]
+            totals = core.totals(OPS_LINE)
+            means = {core.labels[label].name: total.seconds / total.events for label, total in totals.items()}
             slowest = max(means, key=means.get)
             measured = [runs.events, 1e6 * runs.seconds / runs.events, slowest, 1e6 * means[slowest]]
             assert measured == pytest.approx(list(per_device[core.name].values()), abs=6e-4)

@@ -1,4 +1,4 @@
-"""A trace's times beside the estimates."""
+"""Profiles of traces, which set measured times beside the estimates."""
 
 import json
 
@@ -14,7 +14,8 @@ OTHER = Run([("product", 50)], "jit_other", 8)
 @pytest.fixture
 def logs(tmp_path):
     def written(*runs, name="logs"):
-        (folder := tmp_path / name / "plugins/profile/2026_01_01_00_00_00").mkdir(parents=True)
+        folder = tmp_path / name / "plugins/profile/2026_01_01_00_00_00"
+        folder.mkdir(parents=True)
         (folder / "host.xplane.pb").write_bytes(trace(device(runs), programs({7: product(4096), 8: product(1024)})))
         return tmp_path / name
 
@@ -31,31 +32,33 @@ def test_each_op_has_its_measured_time_and_the_worst_miss_is_first(logs):
     assert any("No op runs in 20 us" in note for note in profile.notes)
 
 
-def test_what_was_not_measured_is_none(logs, layout_file):
+def test_measured_seconds_is_none_where_nothing_was_measured(logs, layout_file):
     profile = tg.profile(logs(STEP, OTHER), program="jit_other")
     assert {op.name: op.measured_seconds for op in profile.ops} == {"product": pytest.approx(50e-6), "negated": None}
     estimated = tg.profile(layout_file)
     assert {estimated.measured_seconds, *(op.measured_seconds for op in estimated.ops)} == {None}
 
 
-def test_the_command_lists_the_programs_and_takes_one(cli, logs, tmp_path):
+def test_the_profile_command_lists_a_traces_programs_and_selects_one(cli, logs, tmp_path):
     folder = logs(STEP, OTHER)
     text = cli("profile", folder, "--report", tmp_path / "page.html").out
-    assert "jit_step (shown)" in text and "jit_other" in text
+    assert "jit_step (shown)" in text
+    assert "jit_other" in text
     assert "worst miss first" in (tmp_path / "page.html").read_text()
     facts = json.loads(cli("profile", folder, "--program", 8, "--json").out)
-    assert (facts["name"], [it["id"] for it in facts["programs"]]) == ("jit_other", ["7", "8"])
+    assert (facts["name"], [program["id"] for program in facts["programs"]]) == ("jit_other", ["7", "8"])
     assert "`tpugraphs profile` reads" in cli("inspect", folder, status=2).err
 
 
 def test_two_traces_are_compared_by_what_was_measured(cli, logs):
-    before, after = logs(STEP), logs(STEP._replace(ops=[("product", 200), ("negated", 400)]), name="after")
+    before = logs(STEP)
+    after = logs(STEP._replace(ops=[("product", 200), ("negated", 400)]), name="after")
     facts = json.loads(cli("profile", after, "--against", before, "--json").out)
     assert (facts["is_measured"], facts["difference"]) == (True, pytest.approx(-100e-6))
     assert [row["name"] for row in facts["opcodes"]] == ["dot"]
 
 
-def test_a_program_is_estimated_for_the_chip_of_the_trace_that_it_is_set_against(cli, logs, layout_file):
+def test_a_program_is_estimated_for_the_chip_of_the_trace_that_it_is_compared_with(cli, logs, layout_file):
     facts = json.loads(cli("profile", layout_file, "--against", logs(STEP), "--json").out)
     assert (facts["is_measured"], facts["after"]["tpu"]) == (False, "v5e")
 
@@ -69,7 +72,7 @@ def test_a_program_is_estimated_for_the_chip_of_the_trace_that_it_is_set_against
         (("--program", "jit_none"), "jit_step"),
     ],
 )
-def test_what_a_trace_cannot_take_is_refused(cli, logs, flags, cause):
+def test_flags_that_do_not_apply_to_a_trace_are_refused(cli, logs, flags, cause):
     assert cause in cli("profile", logs(STEP), *flags, status=2).err
 
 
@@ -77,9 +80,8 @@ def test_the_profiles_of_real_traces_have_the_right_answers(real_data):
     folder = real_data / "timings/traces"
     if not folder.exists():
         pytest.skip("needs the folder timings of the data")
-    answers = {
-        name: it for name, it in json.loads((folder / "truth.json").read_text())["traces"].items() if ".pb" in name
-    }
+    truth = json.loads((folder / "truth.json").read_text())["traces"]
+    answers = {name: answer for name, answer in truth.items() if ".pb" in name}
     assert answers
     for name, answer in answers.items():
         profile = tg.profile(folder / name)
@@ -92,6 +94,7 @@ def test_the_profiles_of_real_traces_have_the_right_answers(real_data):
 def test_advice_on_a_real_trace_starts_from_its_measured_time(real_data):
     for file in real_data.glob("timings/traces/v4/*.pb"):
         profile = tg.profile(file)
-        (advice,), idle = profile.advice, profile.measured_seconds - profile.ops[0].measured_seconds
+        (advice,) = profile.advice
+        idle = profile.measured_seconds - profile.ops[0].measured_seconds
         assert idle + profile.flops / 275e12 < advice.seconds < profile.measured_seconds
         assert advice.gain == pytest.approx(1 - advice.seconds / profile.measured_seconds)

@@ -1,4 +1,4 @@
-"""A chip's rates, fitted to a user's own measurements and judged on those left out."""
+"""`calibrate`: fitting a chip's rates to a user's measurements, checked by cross-validation over programs."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -13,87 +13,175 @@ from tpugraphs.profiler.timing.chips import Chip, chip_of
 from tpugraphs.profiler.timing.fitting import Measured
 from tpugraphs.profiler.timing.rates import PEAKS, Rates
 from tpugraphs.profiler.timing.refitting import log_errors, refitted, scatter
-from tpugraphs.profiler.traces.evidence import Evidence, Timed
+from tpugraphs.profiler.traces.evidence import CalibrationData, ProgramMeasurements
 
-_FEWEST_PROGRAMS, _MOST_FOLDS = 3, 10
-# In log time: a loss on programs left out that is too small to count, and the scatter of a fit that explains its times.
-_NO_HARM, _EXPLAINED = 0.005, 0.15
-_STANDARD_ERRORS = 2
-_OF_THE_START = ("program", "prefetch")
+_MIN_PROGRAMS_TO_HOLD_OUT = 3
+_MAX_FOLDS = 10
+# A fit explains its measurements if their standard deviation around it is at most this, in log time.
+_MAX_EXPLAINED_SCATTER = 0.15
+# Such a fit is kept unless it raises the held-out error by more than this, in log time.
+_NEGLIGIBLE_HARM = 0.005
+# Any other fit is kept only if it lowers the held-out error by this many standard errors.
+_SIGNIFICANT_STANDARD_ERRORS = 2
+# The rates that set how long a program takes to start.
+_STARTUP_RATES = ("program", "prefetch")
 
-# For each program, its mean error in log time as a whole and of its kernels; NaN where that was not measured.
-Misses = np.ndarray
-_JUDGED = ("whole programs", "kernels")
+# The candidate fits, in order of preference, by which rates they move.
+_ALL_RATES, _STARTUP_ONLY, _NO_RATES = range(3)
+# The columns of `_program_errors`, as a saved chip names them.
+_ERROR_COLUMNS = ("whole programs", "kernels")
 
 
 def calibrate(
     measured: PathLike | Iterable[PathLike | tuple[Graph | PathLike, float]], tpu: str | PathLike | Chip | None = None
 ) -> Chip:
-    """Fit a chip's rates to XProf's traces, or to (graph, seconds) pairs, which need `tpu`.
+    """Fit the timing model's rates for one chip to your measurements.
 
-    The fit starts from `tpu`: a name, a chip or its file. It moves only the rates that the measurements say something
-    of, and is kept only if it does no harm to programs left out of it. Give the result to `profile` as `tpu`.
+    A rate is the time of one unit of work, such as a byte read from HBM or a row through the MXU. A rate moves only if
+    doubling it would change some measurement by 5%.
+
+    The fit is cross-validated over programs, in up to ten folds, and kept only if it does no harm to the held-out
+    ones. With noisy measurements it must be significantly better. If it is not kept, a fit of only a program's startup
+    time is tried in the same way. The folds also make this choice, so `error_after` is slightly optimistic. With fewer
+    than three programs none can be held out, and the fit is kept unchecked.
+
+    Ops of unknown cost, waits for asynchronous ops, pairs with unknown trip counts, and times that are over 100 times
+    off the estimate are not used.
+
+    Args:
+        measured: One item or a list of them, all from one chip. An item is an XProf trace (`*.xplane.pb`), a folder
+            that stands for all the traces below it, or a pair (graph, seconds). A pair's graph is a layout graph or its
+            file, and its seconds are those of one execution on the device, without compiling or dispatch.
+        tpu: The rates to start from: a chip's name such as "v5e", the result of an earlier calibration, or its saved
+            file. Default: the shipped rates of the traces' chip. Pairs alone do not name a chip, so they need `tpu`.
+
+    Returns:
+        The calibrated chip, to pass to `tg.profile` as `tpu`. Printing it shows the errors, the rates that moved, and
+        what was not used. `error_before` and `error_after` are held-out errors (0.1 is a factor of 1.1), or None if
+        nothing was held out. `moved` has the factor on each rate that changed, and `save(path)` writes it as JSON.
+
+    Raises:
+        InputError: If a trace cannot be read, the traces are from different chips or not from `tpu`, half or more of
+            the pairs' times are implausible, or nothing is usable.
+
+    Example:
+        Traces need only their folders, as in `tg.calibrate(["logs/train", "logs/eval"])`. Here, four programs are
+        said to take 1.5 times as long as estimated:
+
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graphs = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "valid")[:4]
+        >>> pairs = [(graph, 1.5 * tg.profile(graph, tpu="v5e").seconds) for graph in graphs]
+        >>> chip = tg.calibrate(pairs, tpu="v5e")
+        >>> round(chip.error_before, 2), chip.error_after < 0.2
+        (0.5, True)
+        >>> profile = tg.profile(graphs[0], tpu=chip)
     """
-    evidence = Evidence(measured, None if tpu is None else chip_of(tpu))
-    chip, programs, notes = evidence.start, evidence.programs, []
-    judged = [program for program in programs if not program.is_minor]
-    folds = min(len(judged), _MOST_FOLDS) if len(judged) >= _FEWEST_PROGRAMS else 0
-    fits = _fits(programs, chip)
-    by_fold = [_fits([it for it in programs if it not in judged[fold::folds]], chip) for fold in range(folds)] or [fits]
-    misses = [_misses(judged, rates) for rates in zip(*by_fold, strict=True)]
-    helping = (_helps(misses[-1], *it, programs) for it in zip(misses, fits, strict=True))
-    chosen = next((number for number, helps in enumerate(helping) if helps), -1) if folds else 0
-    if chosen:
-        notes.append(_refusal(_errors(misses[-1], misses[0]), fits[chosen] == chip.rates))
-    notes += _of_peaks(chip, fits[chosen]) + evidence.notes
-    errors = _errors(misses[-1], misses[chosen])
-    done = Calibration(chip.rates, chip.calibration is None, len(programs), folds, errors, tuple(notes))
-    return replace(chip, rates=fits[chosen], calibration=done)
+    data = CalibrationData(measured, None if tpu is None else chip_of(tpu))
+    chip = data.chip
+    programs = data.programs
+    evaluated = [program for program in programs if not program.is_minor]
+    num_folds = min(len(evaluated), _MAX_FOLDS) if len(evaluated) >= _MIN_PROGRAMS_TO_HOLD_OUT else 0
+
+    candidates = _fit_candidates(programs, chip)
+    if num_folds:
+        errors = _held_out_errors(programs, evaluated, num_folds, chip)
+        choice = _choose_candidate(candidates, errors, programs)
+    else:
+        errors = [_program_errors(evaluated, [rates]) for rates in candidates]
+        choice = _ALL_RATES
+    rates = candidates[choice]
+
+    notes = []
+    if choice != _ALL_RATES:
+        notes.append(_rejection_note(_summarize(errors[_NO_RATES], errors[_ALL_RATES]), rates == chip.rates))
+    notes += _peak_notes(chip, rates) + data.notes
+    summary = _summarize(errors[_NO_RATES], errors[choice])
+    calibration = Calibration(chip.rates, chip.calibration is None, len(programs), num_folds, summary, tuple(notes))
+    return replace(chip, rates=rates, calibration=calibration)
 
 
-def _fits(programs: Sequence[Timed], chip: Chip) -> tuple[Rates, Rates, Rates]:
-    """Three choices: all rates fitted, only those of a program's start, and none."""
-    starts = [start for program in programs for start in program.starts]
-    kernels = refitted(_to_fit(programs), chip.rates)
-    return refitted(starts, kernels, _OF_THE_START), refitted(starts, chip.rates, _OF_THE_START), chip.rates
+def _fit_candidates(programs: Sequence[ProgramMeasurements], chip: Chip) -> tuple[Rates, Rates, Rates]:
+    """Return the rates with all of them fitted, with only the startup rates fitted, and as they are."""
+    startup_times = [time for program in programs for time in program.startup_times]
+    kernel_rates = refitted(_training_times(programs), chip.rates)
+    all_fitted = refitted(startup_times, kernel_rates, _STARTUP_RATES)
+    startup_fitted = refitted(startup_times, chip.rates, _STARTUP_RATES)
+    return all_fitted, startup_fitted, chip.rates
 
 
-def _to_fit(programs: Sequence[Timed]) -> list[Measured]:
-    return [measured for program in programs for measured in program.to_fit]
+def _training_times(programs: Sequence[ProgramMeasurements]) -> list[Measured]:
+    return [time for program in programs for time in program.training_times]
 
 
-def _misses(programs: Sequence[Timed], by_fold: Sequence[Rates]) -> Misses:
-    def mean(measured: list[Measured], rates: Rates) -> float:
-        weights = [it.weight for it in measured]
-        return float(np.average(log_errors(measured, rates), weights=weights)) if measured else np.nan
-
-    with_rates = zip(programs, itertools.cycle(by_fold))
-    return np.array([[mean(program.wholes, rates), mean(program.kernels, rates)] for program, rates in with_rates])
-
-
-def _helps(before: Misses, after: Misses, rates: Rates, programs: Sequence[Timed]) -> bool:
-    """Where the times scatter in a way that no rates explain, a small gain is luck, and the next program would lose."""
-    gains = np.nanmean(before - after, axis=1)
-    luck = _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
-    is_explained = scatter(_to_fit(programs), rates) <= _EXPLAINED
-    return bool(gains.mean() >= (-_NO_HARM if is_explained else luck))
+def _held_out_errors(
+    programs: list[ProgramMeasurements], evaluated: list[ProgramMeasurements], num_folds: int, chip: Chip
+) -> list[np.ndarray]:
+    """Return each candidate's `_program_errors`, where a program's rates were fitted without its fold."""
+    candidates_by_fold = []
+    for fold in range(num_folds):
+        held_out = evaluated[fold::num_folds]
+        candidates_by_fold.append(_fit_candidates([program for program in programs if program not in held_out], chip))
+    return [_program_errors(evaluated, rates_by_fold) for rates_by_fold in zip(*candidates_by_fold, strict=True)]
 
 
-def _errors(before: Misses, after: Misses) -> tuple[Error, ...]:
-    return tuple(
-        Error(of, count, *(float(np.expm1(np.nanmean(it[:, column]))) for it in (before, after)))
-        for column, of in enumerate(_JUDGED)
-        if (count := int(np.isfinite(before[:, column]).sum()))
+def _program_errors(programs: Sequence[ProgramMeasurements], rates_by_fold: Sequence[Rates]) -> np.ndarray:
+    """Compute each program's mean absolute error in log time. Program `i` is in fold `i % folds`.
+
+    Returns:
+        (programs, 2) errors, of the whole program and of its kernels. An error is NaN if that was not measured.
+    """
+
+    def mean_error(times: list[Measured], rates: Rates) -> float:
+        if not times:
+            return np.nan
+        return float(np.average(log_errors(times, rates), weights=[time.weight for time in times]))
+
+    return np.array(
+        [
+            [mean_error(program.program_times, rates), mean_error(program.kernel_times, rates)]
+            for program, rates in zip(programs, itertools.cycle(rates_by_fold))
+        ]
     )
 
 
-def _refusal(errors: tuple[Error, ...], keeps_all: bool) -> str:
-    found = " and ".join(f"{error.after:.1%} on {error.of}" for error in errors)
-    kept = "they stay as they were" if keeps_all else "only those of a program's start moved"
-    return f"A fit of all the rates was not clearly better on the programs left out, with {found}. So {kept}."
+def _choose_candidate(
+    candidates: Sequence[Rates], errors: Sequence[np.ndarray], programs: Sequence[ProgramMeasurements]
+) -> int:
+    """Return the first candidate whose held-out errors are good enough beside those of the unchanged rates."""
+    for choice in (_ALL_RATES, _STARTUP_ONLY):
+        gains = np.nanmean(errors[_NO_RATES] - errors[choice], axis=1)
+        if scatter(_training_times(programs), candidates[choice]) <= _MAX_EXPLAINED_SCATTER:
+            required_gain = -_NEGLIGIBLE_HARM
+        else:
+            # Where no rates explain the times, a small gain is luck, and the next program would be worse off.
+            required_gain = _SIGNIFICANT_STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
+        if gains.mean() >= required_gain:
+            return choice
+    return _NO_RATES
 
 
-def _of_peaks(chip: Chip, rates: Rates) -> list[str]:
+def _summarize(before: np.ndarray, after: np.ndarray) -> tuple[Error, ...]:
+    """Reduce two results of `_program_errors` to a relative error for each column that was measured."""
+    summary = []
+    for column, name in enumerate(_ERROR_COLUMNS):
+        num_programs = int(np.isfinite(before[:, column]).sum())
+        if num_programs:
+            error_before = float(np.expm1(np.nanmean(before[:, column])))
+            error_after = float(np.expm1(np.nanmean(after[:, column])))
+            summary.append(Error(name, num_programs, error_before, error_after))
+    return tuple(summary)
+
+
+def _rejection_note(errors: tuple[Error, ...], is_unchanged: bool) -> str:
+    listed = " and ".join(f"{error.after:.1%} on {error.of}" for error in errors)
+    outcome = "they stay as they were" if is_unchanged else "only those of a program's startup moved"
+    return f"A fit of all the rates was not clearly better on the held-out programs, with {listed}. So {outcome}."
+
+
+def _peak_notes(chip: Chip, rates: Rates) -> list[str]:
     published = Rates.published(chip.hardware)
-    faster = ", ".join(name for name in PEAKS if getattr(rates, name) < 0.95 * getattr(published, name))
-    return [f"Faster than the published peak: {faster}. Check that the times are of this chip."] * bool(faster)
+    too_fast = [name for name in PEAKS if getattr(rates, name) < 0.95 * getattr(published, name)]
+    if not too_fast:
+        return []
+    return [f"Faster than the published peak: {', '.join(too_fast)}. Check that the times are of this chip."]

@@ -1,6 +1,5 @@
-"""What `calibrate` is given, checked and counted up as the timing model's measurements."""
+"""The input of `calibrate`: traces and (graph, seconds) pairs, as measurements that the timing model can fit."""
 
-import itertools
 import math
 import os
 import warnings
@@ -21,177 +20,254 @@ from tpugraphs.profiler.timing.chips import Chip, chip_named
 from tpugraphs.profiler.timing.counts import Counts, Work
 from tpugraphs.profiler.timing.fitting import Batch, Measured
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
-from tpugraphs.profiler.traces.recordings import Recording, Session, is_trace
+from tpugraphs.profiler.traces.recordings import Recording, TraceReader, is_trace
 
-# No chip is this much faster or slower than its kind: such a time is of something else, or in another unit.
-_ABSURD = 100
-# In a program of more kernels, the gaps between them hide what its start takes.
-_FEW_KERNELS = 10
-# The weight of such a time. Unlike a kernel's, it is nearly one rate by itself, and no counts can be wrong in it.
-_OF_A_START = 4.0
-# These run beside other ops, and their events are only the time that something waited for them.
-_ASYNCHRONOUS = ("-start", "-update", "-done")
-# Beside its steps a trace has programs that only set up arguments, and take under this share of the longest's time.
-_MINOR = 0.01
-_EXPECTED = "a list of traces, or of (graph, seconds) pairs"
+# No chip is this many times faster or slower than its estimate: such a time is of something else, or in another unit.
+_IMPLAUSIBLE_FACTOR = 100
+# In a program with more kernels, the gaps between them hide the time that it takes to start.
+_MAX_KERNELS_FOR_STARTUP = 10
+# A startup time counts for more than a kernel's: it is nearly one rate by itself, and depends on no op counts.
+_STARTUP_WEIGHT = 4.0
+# These ops run beside others, and their events are only the time for which something waited for them.
+_ASYNCHRONOUS_SUFFIXES = ("-start", "-update", "-done")
+# Besides its steps, a trace has programs that only set up arguments. They take under this fraction of the longest one.
+_MINOR_FRACTION = 0.01
+_EXPECTED_INPUT = "a list of traces, or of (graph, seconds) pairs"
 
 
 @dataclass(eq=False)
-class Timed:
-    """All that was measured of one program. It is left out of a fit as one."""
+class ProgramMeasurements:
+    """Everything that was measured of one program. Cross-validation holds it out together.
 
-    wholes: list[Measured] = field(default_factory=list)  # to judge by
-    kernels: list[Measured] = field(default_factory=list)  # likewise; each weighs its share of their time
-    to_fit: list[Measured] = field(default_factory=list)
-    starts: list[Measured] = field(default_factory=list)  # the time of a run outside its kernels
-    is_minor: bool = True  # Such a one is fitted, but is no test of a fit
+    Attributes:
+        program_times: The times of whole executions, to evaluate a fit on.
+        kernel_times: The times of single kernels, to evaluate a fit on. Each is weighted by its fraction of the time.
+        training_times: What the rates are fitted to: a pair's whole time, or a trace's kernels, each weighted by the
+            square root of its fraction.
+        startup_times: The time of an execution outside its kernels, to which the startup rates are fitted.
+        is_minor: Whether the program only sets up arguments for another. It is then fitted to, but not evaluated on.
+    """
+
+    program_times: list[Measured] = field(default_factory=list)
+    kernel_times: list[Measured] = field(default_factory=list)
+    training_times: list[Measured] = field(default_factory=list)
+    startup_times: list[Measured] = field(default_factory=list)
+    is_minor: bool = True
 
 
-class Evidence:
-    def __init__(self, measured: object, start: Chip | None) -> None:
-        self._start, self._is_given = start, start is not None
-        self._programs: dict[str, Timed] = {}
-        self._left_out: dict[str, list[str]] = {}  # by the reason
-        items = _listed(measured)
-        for path in (item for item in items if isinstance(item, str | os.PathLike)):
+class CalibrationData:
+    """The usable measurements among a user's input, grouped by program.
+
+    Args:
+        measured: What the user passed to `calibrate`: one or several traces, log folders or (graph, seconds) pairs.
+        chip: The chip that the user named, or None to take it from the traces.
+
+    Raises:
+        InputError: If the input is malformed, is from several chips, or has nothing usable.
+    """
+
+    def __init__(self, measured: object, chip: Chip | None) -> None:
+        self._chip = chip
+        self._user_named_chip = chip is not None
+        self._programs_by_digest: dict[str, ProgramMeasurements] = {}
+        self._skipped_by_reason: dict[str, list[str]] = {}
+
+        items = _as_list(measured)
+        for path in filter(_is_path, items):
             with naming(path):
                 files = traces_in(as_path(path))
             for file in files:
                 with naming(file):
                     self._add_trace(file)
-        self._add_pairs([_pair(item) for item in items if not isinstance(item, str | os.PathLike)])
+        self._add_pairs([_check_pair(item) for item in items if not _is_path(item)])
         if not self.programs:
             raise InputError(f"there is nothing to calibrate on. {' '.join(self.notes)}")
 
     @property
-    def start(self) -> Chip:
-        if self._start is None:
+    def chip(self) -> Chip:
+        """The chip whose rates the fit starts from."""
+        if self._chip is None:
             raise InputError("a (graph, seconds) pair does not say which TPU it ran on: give `tpu`, as in tpu='v5e'")
-        return self._start
+        return self._chip
 
     @property
-    def programs(self) -> list[Timed]:
-        """In an order that does not depend on the one in which they were given."""
-        return [self._programs[digest] for digest in sorted(self._programs)]
+    def programs(self) -> list[ProgramMeasurements]:
+        """Each program's measurements, in an order that does not depend on that of the input."""
+        return [self._programs_by_digest[digest] for digest in sorted(self._programs_by_digest)]
 
     @property
     def notes(self) -> list[str]:
-        return [f"Not used, {why}: {some_names(list(dict.fromkeys(it)))}." for why, it in self._left_out.items()]
+        """Sentences that tell the user what was not used, and why."""
+        return [
+            f"Not used, {reason}: {some_names(list(dict.fromkeys(names)))}."
+            for reason, names in self._skipped_by_reason.items()
+        ]
 
-    def _leave_out(self, name: str, why: str) -> None:
-        self._left_out.setdefault(why, []).append(name)
+    def _skip(self, name: str, reason: str) -> None:
+        self._skipped_by_reason.setdefault(reason, []).append(name)
+
+    def _measurements_of(self, graph: LayoutGraph) -> ProgramMeasurements:
+        return self._programs_by_digest.setdefault(graph.program.digest, ProgramMeasurements())
 
     def _add_trace(self, path: PathLike) -> None:
         if os.path.isfile(path) and not is_trace(path):  # noqa: PTH113, as pathlib's raises on a name too long
             raise InputError("this is not a trace: give a *.xplane.pb file or a log folder. A graph needs its seconds")
-        session = Session(path)
-        if session.tpu != (start := self._start or chip_named(session.tpu)).name:
-            other = "`tpu` is" if self._is_given else "an earlier one is from"
-            raise InputError(f"the trace is from a {session.tpu}, and {other} a {start.name}: calibrate one at a time")
-        self._start = start
-        added = [(self._add_recording(it), it.program.seconds) for it in session.recordings(session.programs)]
-        for program in itertools.filterfalse(session.has_module, session.programs):
-            self._leave_out(program.name, "as the trace lacks their HLO")
-        longest = max((seconds for timed, seconds in added if timed), default=0)
-        for timed, seconds in added:
-            if timed and seconds >= _MINOR * longest:
-                timed.is_minor = False
+        reader = TraceReader(path)
+        self._adopt_chip(reader.tpu)
 
-    def _add_recording(self, recording: Recording) -> Timed | None:
-        graph, tpu = recording.graph, recording.tpu
-        kernels = Kernels.of(graph, graph.as_written, self.start.hardware)
-        seconds, runs = _kernel_times(recording, kernels)
+        added = []
+        for recording in reader.recordings(reader.programs):
+            measurements = self._add_recording(recording)
+            if measurements:
+                added.append((measurements, recording.program.seconds))
+        for program in reader.programs:
+            if not reader.has_hlo(program):
+                self._skip(program.name, "as the trace lacks their HLO")
+
+        longest = max((seconds for _, seconds in added), default=0)
+        for measurements, seconds in added:
+            if seconds >= _MINOR_FRACTION * longest:
+                measurements.is_minor = False
+
+    def _adopt_chip(self, tpu: str) -> None:
+        """Take the chip from the first trace unless the user named one, and check that all traces are from it."""
+        if self._chip is None:
+            self._chip = chip_named(tpu)
+        if tpu != self._chip.name:
+            other = "`tpu` is" if self._user_named_chip else "an earlier one is from"
+            raise InputError(f"the trace is from a {tpu}, and {other} a {self._chip.name}: calibrate one at a time")
+
+    def _add_recording(self, recording: Recording) -> ProgramMeasurements | None:
+        """Add a program's kernels, its whole time and its startup time. Return None if no kernel is usable."""
+        graph = recording.graph
+        kernels = Kernels.of(graph, graph.as_written, self.chip.hardware)
+        kernel_seconds, kernel_events = _measured_kernel_totals(recording, kernels)
         if kernels.unknown:
-            self._leave_out(some_names(list(kernels.unknown)), "as the cost of these ops cannot be known")
-        alone = self._plausible(_alone(kernels, tpu, seconds, runs)) if recording.is_whole else []
-        if not alone:
-            self._leave_out(graph.name, "as no kernel of known cost was timed in a whole run of them")
+            self._skip(some_names(list(kernels.unknown)), "as the cost of these ops cannot be known")
+        usable = []
+        if recording.is_complete:
+            usable = self._plausible(_single_kernel_times(kernels, recording.tpu, kernel_seconds, kernel_events))
+        if not usable:
+            self._skip(graph.name, "as no kernel of known cost was timed in a complete run of them")
             return None
-        timed, total = self._programs.setdefault(graph.program.digest, Timed()), sum(it.weight for it in alone)
-        timed.kernels += [it._replace(weight=it.weight / total) for it in alone]
-        timed.to_fit += [it._replace(weight=math.sqrt(it.weight / total)) for it in alone]
+
+        measurements = self._measurements_of(graph)
+        total_weight = sum(kernel.weight for kernel in usable)
+        for kernel in usable:
+            fraction = kernel.weight / total_weight
+            measurements.kernel_times.append(kernel._replace(weight=fraction))
+            measurements.training_times.append(kernel._replace(weight=math.sqrt(fraction)))
+
         if not kernels.unknown and not graph.program.unknown_loops and recording.program.seconds > 0:
-            timed.wholes.append(whole := Measured(tpu, kernels.work, recording.program.seconds))
-            if kernels.work.runs.sum() <= _FEW_KERNELS:
-                outside = whole._replace(seconds=whole.seconds - seconds.sum(), weight=_OF_A_START, has_kernels=False)
-                timed.starts += self._plausible([outside])
-        return timed
+            whole = Measured(recording.tpu, kernels.work, recording.program.seconds)
+            measurements.program_times.append(whole)
+            if kernels.work.runs.sum() <= _MAX_KERNELS_FOR_STARTUP:
+                startup_seconds = whole.seconds - kernel_seconds.sum()
+                startup = whole._replace(seconds=startup_seconds, weight=_STARTUP_WEIGHT, has_kernels=False)
+                measurements.startup_times += self._plausible([startup])
+        return measurements
 
     def _add_pairs(self, pairs: list[tuple[LayoutGraph, float]]) -> None:
-        absurd, usable = [], 0
+        implausible = []
+        num_usable = 0
         for graph, seconds in pairs:
-            kernels = Kernels.of(graph, graph.as_written, self.start.hardware)
-            whole = Measured(self.start.name, kernels.work, seconds)
+            kernels = Kernels.of(graph, graph.as_written, self.chip.hardware)
+            whole = Measured(self.chip.name, kernels.work, seconds)
             if graph.program.unknown_loops:
-                self._leave_out(graph.name, "for loops of unknown trips, which `with_trips` gives")
+                self._skip(graph.name, "for loops with unknown trip counts, which `with_trips` sets")
             elif kernels.unknown:
-                self._leave_out(graph.name, "for ops whose cost cannot be known")
+                self._skip(graph.name, "for ops whose cost cannot be known")
             elif not self._plausible([whole]):
-                estimate = Batch.of([whole]).seconds(self.start.rates)[0]
-                absurd.append(f"{graph.name} is given {duration(seconds)}, and is estimated at {duration(estimate)}")
-                self._leave_out(graph.name, f"as their times are over {_ABSURD} times off the estimate")
+                estimate = duration(self._estimates([whole])[0])
+                implausible.append(f"{graph.name} is given {duration(seconds)}, and is estimated at {estimate}")
+                self._skip(graph.name, f"as their times are over {_IMPLAUSIBLE_FACTOR} times off the estimate")
             else:
-                timed, usable = self._programs.setdefault(graph.program.digest, Timed()), usable + 1
-                timed.wholes.append(whole)
-                timed.to_fit.append(whole)
-                timed.is_minor = False
-        if absurd and len(absurd) >= usable:
+                measurements = self._measurements_of(graph)
+                measurements.program_times.append(whole)
+                measurements.training_times.append(whole)
+                measurements.is_minor = False
+                num_usable += 1
+        if implausible and len(implausible) >= num_usable:
             raise InputError(
-                f"{absurd[0]}. With {counted(len(absurd), 'time')} over {_ABSURD} times off, check that they are in "
-                "seconds and not milliseconds, and of one run on the device, without compiling or dispatch"
+                f"{implausible[0]}. With {counted(len(implausible), 'time')} over {_IMPLAUSIBLE_FACTOR} times off, "
+                "check that they are in seconds and not milliseconds, and of one run on the device, without compiling "
+                "or dispatch"
             )
 
-    def _plausible(self, measured: list[Measured]) -> list[Measured]:
-        estimates = Batch.of(measured).seconds(self.start.rates).tolist() if measured else []
+    def _estimates(self, times: list[Measured]) -> list[float]:
+        """Return the seconds that the starting rates predict for each measurement."""
+        return Batch.of(times).seconds(self.chip.rates).tolist() if times else []
+
+    def _plausible(self, times: list[Measured]) -> list[Measured]:
         return [
-            it for it, ours in zip(measured, estimates, strict=True) if ours / _ABSURD < it.seconds < ours * _ABSURD
+            time
+            for time, estimate in zip(times, self._estimates(times), strict=True)
+            if estimate / _IMPLAUSIBLE_FACTOR < time.seconds < estimate * _IMPLAUSIBLE_FACTOR
         ]
 
 
-def _kernel_times(recording: Recording, kernels: Kernels) -> tuple[np.ndarray, np.ndarray]:
-    """Each kernel's seconds and runs in a mean run. A fusion that two cores share has events for its parts."""
-    nodes, fusion, leads = list(recording.op_seconds), kernels.dataflow.fusion, kernels.work.node
-    seconds = np.bincount(fusion[nodes], list(recording.op_seconds.values()), len(fusion))
-    return seconds[leads], np.array([recording.op_runs.get(node, 0.0) for node in leads.tolist()])
+def _measured_kernel_totals(recording: Recording, kernels: Kernels) -> tuple[np.ndarray, np.ndarray]:
+    """Return each kernel's seconds and number of events in a mean execution, as two (kernels,) arrays."""
+    kernel_of_node = kernels.dataflow.fusion
+    kernel_nodes = kernels.work.node
+    # A fusion that two cores share has events for the ops inside it, whose times are added back to it here.
+    timed_nodes = list(recording.op_seconds)
+    seconds = np.bincount(kernel_of_node[timed_nodes], list(recording.op_seconds.values()), len(kernel_of_node))
+    events = np.array([recording.op_event_counts.get(node, 0.0) for node in kernel_nodes.tolist()])
+    return seconds[kernel_nodes], events
 
 
-def _alone(kernels: Kernels, tpu: str, seconds: np.ndarray, runs: np.ndarray) -> list[Measured]:
-    """One run of each kernel, which weighs all its time. Equal kernels, as of repeated layers, are one measurement."""
-    work, origins = kernels.work, kernels.graph.program.origins or ()
-    waits = np.array([origins[node].opcode.endswith(_ASYNCHRONOUS) for node in work.node.tolist()], dtype=bool)
-    rows = np.flatnonzero((runs > 0) & (seconds > 0) & ~waits & (Counts(*work.counts.T).unknown == 0))
-    _, firsts, kind = np.unique(work.counts[rows], axis=0, return_index=True, return_inverse=True)
-    totals, times = (np.bincount(kind.ravel(), it[rows]).tolist() for it in (seconds, runs))
-    return [
-        Measured(tpu, Work(*(it[[row]] for it in work))._replace(runs=np.ones(1)), total / count, total, False)
-        for row, total, count in zip(rows[firsts].tolist(), totals, times, strict=True)
-    ]
+def _single_kernel_times(kernels: Kernels, tpu: str, seconds: np.ndarray, events: np.ndarray) -> list[Measured]:
+    """Return the time of one launch of each distinct kernel, weighted by the seconds of all its launches."""
+    work = kernels.work
+    origins = kernels.graph.program.origins or ()
+    opcodes = [origins[node].opcode for node in work.node.tolist()]
+    is_asynchronous = np.array([opcode.endswith(_ASYNCHRONOUS_SUFFIXES) for opcode in opcodes], dtype=bool)
+    has_known_cost = Counts(*work.counts.T).unknown == 0
+    usable = np.flatnonzero((events > 0) & (seconds > 0) & ~is_asynchronous & has_known_cost)
+
+    # Kernels with equal counts, as in repeated layers, are one measurement.
+    _, first_of_group, group_of_kernel = np.unique(work.counts[usable], axis=0, return_index=True, return_inverse=True)
+    group_seconds = np.bincount(group_of_kernel.ravel(), seconds[usable]).tolist()
+    group_events = np.bincount(group_of_kernel.ravel(), events[usable]).tolist()
+
+    times = []
+    for kernel, total, count in zip(usable[first_of_group].tolist(), group_seconds, group_events, strict=True):
+        one_launch = Work(*(column[[kernel]] for column in work))._replace(runs=np.ones(1))
+        times.append(Measured(tpu, one_launch, total / count, weight=total, is_program=False))
+    return times
 
 
-def _listed(measured: Any) -> list[Any]:
+def _is_path(item: object) -> bool:
+    return isinstance(item, str | os.PathLike)
+
+
+def _as_list(measured: Any) -> list[Any]:
+    """Return the user's input as a list, which a single path or pair is not yet."""
     is_pair = isinstance(measured, tuple) and len(measured) == 2 and isinstance(measured[1], Real)
-    if is_pair or isinstance(measured, str | os.PathLike):
+    if is_pair or _is_path(measured):
         return [measured]
     if isinstance(measured, bytes | Mapping) or not isinstance(measured, Iterable):
-        raise wrong_kind(_EXPECTED, measured)
-    if not (items := list(measured)):
-        raise InputError(f"there is nothing to calibrate on: give {_EXPECTED}")
+        raise wrong_kind(_EXPECTED_INPUT, measured)
+    items = list(measured)
+    if not items:
+        raise InputError(f"there is nothing to calibrate on: give {_EXPECTED_INPUT}")
     return items
 
 
-def _pair(item: object) -> tuple[LayoutGraph, float]:
+def _check_pair(item: object) -> tuple[LayoutGraph, float]:
+    """Check a (graph, seconds) pair, and load the graph if it is given as a file."""
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise wrong_kind("a trace's path or a (graph, seconds) pair", item)
     graph, seconds = item
-    if getattr(seconds, "shape", None) == ():  # An array of JAX's, NumPy's or torch's.
+    if getattr(seconds, "shape", None) == ():  # A scalar array from JAX, NumPy or torch.
         seconds = seconds.item()
-    if isinstance(graph, str | os.PathLike):
+    if _is_path(graph):
         with warnings.catch_warnings(action="ignore", category=RankingWarning):
             graph = load(graph, candidates=1)
     if not isinstance(graph, Graph):
-        raise wrong_kind(
-            "a graph or its file first in a pair", graph, "; `from_jax` gives a function's" * callable(graph)
-        )
+        suggestion = "; `from_jax` gives a function's" if callable(graph) else ""
+        raise wrong_kind("a graph or its file first in a pair", graph, suggestion)
     if not isinstance(graph, LayoutGraph):
         raise InputError(f"{graph.name} is one kernel with tile configs; calibrate on whole programs")
     if isinstance(seconds, bool) or not isinstance(seconds, Real) or seconds <= 0 or not seconds < 1e30:

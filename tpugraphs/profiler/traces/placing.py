@@ -1,101 +1,138 @@
-"""A trace's ops, placed on the nodes of their program."""
+"""Assigning the times of a trace's ops to the nodes of their program."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tpugraphs._base.display import counted, duration, some_names
 from tpugraphs.analytical.layout.nesting import Nesting
-from tpugraphs.graph.program import Origin, Program
+from tpugraphs.graph.program import Program
 from tpugraphs.profiler.costs import grouped
-from tpugraphs.profiler.traces.executions import Ran
+from tpugraphs.profiler.traces.executions import ExecutionSummary
 
-# Their events span those of the ops that they call. Of fusions, only one that two cores share has events within it.
-_SPANNING = ("while", "conditional", "fusion")
+# These ops' events span those of the ops that they call. A fusion has events inside it only if two cores share it.
+_ENCLOSING_OPCODES = ("while", "conditional", "fusion")
 
 
-class Placed(NamedTuple):
-    program: Program  # with the trips that the trace shows
-    seconds: dict[int, float]  # each node's own, in a mean run
-    runs: dict[int, float]
+class NodeTimes(NamedTuple):
+    """What a trace measured of each node, in a mean execution. Nodes without events have no entry.
+
+    Attributes:
+        program: The program, with the trace's trip counts for the loops that state none.
+        self_seconds: Each node's time over all its events, without that of the ops inside it.
+        event_counts: How often each node ran.
+        notes: Sentences that tell the user what was dropped or inferred.
+    """
+
+    program: Program
+    self_seconds: dict[int, float]
+    event_counts: dict[int, float]
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class Module:
-    program: Program
+class NodeMatcher:
+    """Matches a trace's ops with the nodes of a compiled program, by the names of their instructions.
 
-    @cached_property
-    def origins(self) -> tuple[Origin, ...]:
-        return self.program.origins or ()
+    Args:
+        program: A program that was read from the trace.
+    """
 
-    @cached_property
-    def nesting(self) -> Nesting:
-        return Nesting.of(self.program)
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._origins = program.origins or ()
+        self._nesting = Nesting.of(program)
 
-    @cached_property
-    def in_entry(self) -> set[str]:
-        return {self.origins[node].name for node in np.flatnonzero(self.nesting.in_entry).tolist()}
+    def entry_op_names(self) -> set[str]:
+        """Return the names of the entry computation's instructions, which every execution runs."""
+        return {self._origins[node].name for node in np.flatnonzero(self._nesting.in_entry).tolist()}
 
-    def with_times(self, ran: Ran) -> Placed:
-        nodes = grouped(range(len(self.origins)), lambda node: self.origins[node].name)
-        runs, seconds = np.zeros((2, len(self.program)))
-        for name in ran.events.keys() & nodes.keys():
-            # A function that is called from several places has been copied to each, with its instructions' names.
-            shares = self.nesting.runs[nodes[name]].clip(1e-9)
-            shares /= shares.sum()
-            runs[nodes[name]], seconds[nodes[name]] = shares * ran.events[name], shares * ran.op_seconds[name]
-        trips, timed = self._trips(runs), np.flatnonzero(runs).tolist()
-        strangers = {name: ran.op_seconds[name] for name in ran.events.keys() - nodes.keys() - ran.calls}
-        whole = {loop: round(count) for loop, count in trips.items()}
-        return Placed(
-            replace(self.program, trips={**self.program.trips, **whole}),
-            dict(zip(timed, self._own(seconds, runs > 0)[timed].tolist(), strict=True)),
-            dict(zip(timed, runs[timed].tolist(), strict=True)),
-            [*_of_runs(ran), *self._of_trips(trips), *_of_strangers(strangers)],
+    def node_times(self, summary: ExecutionSummary) -> NodeTimes:
+        """Assign the ops' times and counts to the nodes.
+
+        Args:
+            summary: The mean execution of this program.
+
+        Returns:
+            The times and counts by node, and the program with the trip counts that follow from them.
+        """
+        nodes_by_name = grouped(range(len(self._origins)), lambda node: self._origins[node].name)
+        event_counts = np.zeros(len(self._program))
+        seconds = np.zeros(len(self._program))
+        for name in summary.op_events.keys() & nodes_by_name.keys():
+            # A function that is called from several places has been copied to each, with the same instruction names.
+            # The copies split the events in proportion to how often each should run.
+            nodes = nodes_by_name[name]
+            fractions = self._nesting.runs[nodes].clip(1e-9)
+            fractions /= fractions.sum()
+            event_counts[nodes] = fractions * summary.op_events[name]
+            seconds[nodes] = fractions * summary.op_seconds[name]
+
+        self_seconds = self._self_seconds(seconds, is_timed=event_counts > 0)
+        mean_trip_counts = self._mean_trip_counts(event_counts)
+        rounded = {loop: round(count) for loop, count in mean_trip_counts.items()}
+        unmatched = summary.op_events.keys() - nodes_by_name.keys() - summary.call_names
+
+        notes = _execution_notes(summary)
+        if mean_trip_counts:
+            notes.append(self._trip_count_note(mean_trip_counts))
+        if unmatched:
+            notes.append(_unmatched_note({name: summary.op_seconds[name] for name in unmatched}))
+        timed_nodes = np.flatnonzero(event_counts).tolist()
+        return NodeTimes(
+            program=replace(self._program, trips={**self._program.trips, **rounded}),
+            self_seconds=dict(zip(timed_nodes, self_seconds[timed_nodes].tolist(), strict=True)),
+            event_counts=dict(zip(timed_nodes, event_counts[timed_nodes].tolist(), strict=True)),
+            notes=notes,
         )
 
-    def _own(self, seconds: np.ndarray, is_timed: np.ndarray) -> np.ndarray:
-        """Each op's time is taken off that of the nearest op around it that has events."""
-        callers, own = self.nesting.callers[self.nesting.computation].tolist(), seconds.copy()
+    def _self_seconds(self, seconds: np.ndarray, is_timed: np.ndarray) -> np.ndarray:
+        """Subtract each node's time from that of the nearest op that encloses it and has events."""
+        caller_of_node = self._nesting.callers[self._nesting.computation].tolist()
+        self_seconds = seconds.copy()
         for node in np.flatnonzero(is_timed).tolist():
-            outer = callers[node]
-            while outer >= 0 and not (is_timed[outer] and self.origins[outer].opcode in _SPANNING):
-                outer = callers[outer]
+            outer = caller_of_node[node]
+            while outer >= 0 and not (is_timed[outer] and self._origins[outer].opcode in _ENCLOSING_OPCODES):
+                outer = caller_of_node[outer]
             if outer >= 0:
-                own[outer] -= seconds[node]
-        return own.clip(0)
+                self_seconds[outer] -= seconds[node]
+        return self_seconds.clip(0)
 
-    def _trips(self, runs: np.ndarray) -> dict[int, float]:
-        """The mean trips of each loop that states none: how often its body ran, for each time that it was reached."""
-        computation = self.nesting.computation
-        times = np.zeros(len(self.nesting.callers))
-        np.maximum.at(times, computation, runs)
-        times[self.nesting.callers < 0] = 1
-        bodies = {
-            loop: self.origins[loop].called[0] for loop in self.program.unknown_loops if self.origins[loop].called
-        }
-        return {
-            loop: float(times[computation[body]] / times[computation[loop]])
-            for loop, body in bodies.items()
-            if times[computation[body]] and times[computation[loop]]
-        }
+    def _mean_trip_counts(self, event_counts: np.ndarray) -> dict[int, float]:
+        """Return, for each loop that states no trip count, how often its body ran for each time that it was reached."""
+        computation_of_node = self._nesting.computation
+        # A computation ran as often as its most frequent op did, and the entry computation ran once.
+        computation_counts = np.zeros(len(self._nesting.callers))
+        np.maximum.at(computation_counts, computation_of_node, event_counts)
+        computation_counts[self._nesting.callers < 0] = 1
 
-    def _of_trips(self, trips: dict[int, float]) -> list[str]:
-        listed = some_names([f"{self.origins[loop].name} {round(count, 1):,.10g}" for loop, count in trips.items()])
-        return [f"Loops that do not state their trips take the trace's mean, rounded: {listed}."] * bool(trips)
+        trip_counts = {}
+        for loop in self._program.unknown_loops:
+            if not self._origins[loop].called:
+                continue
+            body_root = self._origins[loop].called[0]
+            body_count = computation_counts[computation_of_node[body_root]]
+            loop_count = computation_counts[computation_of_node[loop]]
+            if body_count and loop_count:
+                trip_counts[loop] = float(body_count / loop_count)
+        return trip_counts
+
+    def _trip_count_note(self, trip_counts: dict[int, float]) -> str:
+        loops = [f"{self._origins[loop].name} {round(count, 1):,.10g}" for loop, count in trip_counts.items()]
+        return f"Loops that do not state their trip count take the trace's mean, rounded: {some_names(loops)}."
 
 
-def _of_runs(ran: Ran) -> list[str]:
-    if not ran.events:
+def _execution_notes(summary: ExecutionSummary) -> list[str]:
+    if not summary.op_events:
         return ["The trace has no times of this program's ops."]
-    if not ran.is_whole:
-        return ["The trace holds no run of this program whole, so its times are too low. Record a few more runs."]
-    return [f"The times leave out {counted(ran.cut, 'run')} that the trace holds only in part."] * bool(ran.cut)
+    if not summary.is_complete:
+        return ["The trace holds no complete run of this program, so its times are too low. Record a few more runs."]
+    if summary.num_dropped:
+        return [f"The times exclude {counted(summary.num_dropped, 'run')} that the trace holds only in part."]
+    return []
 
 
-def _of_strangers(seconds: dict[str, float]) -> list[str]:
-    names, total = some_names(sorted(seconds, key=lambda name: -seconds[name])), duration(sum(seconds.values()))
-    return [f"Events of no instruction of the program take {total} a run: {names}."] * bool(seconds)
+def _unmatched_note(seconds_by_name: dict[str, float]) -> str:
+    slowest_first = sorted(seconds_by_name, key=lambda name: -seconds_by_name[name])
+    total = duration(sum(seconds_by_name.values()))
+    return f"Events that match no instruction of the program take {total} a run: {some_names(slowest_first)}."

@@ -16,23 +16,41 @@ from tpugraphs.data.file_types import HEAD_BYTES, is_json_trace, is_xplane
 from tpugraphs.data.trace_folders import trace_in
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.profiler.traces.executions import Runs, runs_of
-from tpugraphs.profiler.traces.placing import Module
-from tpugraphs.profiler.traces.xplane import ProgramName, Trace
+from tpugraphs.profiler.traces.executions import ExecutionLog, read_executions
+from tpugraphs.profiler.traces.placing import NodeMatcher
+from tpugraphs.profiler.traces.xplane import ProgramKey, XSpace
 
-# What follows "TPU" in the name that XProf or JAX gives a chip, in lower case and without spaces or the "v".
-_CHIPS = {
-    "2": "v2", "3": "v3", "4": "v4", "5lite": "v5e", "5e": "v5e", "5": "v5p", "5p": "v5p", "6lite": "v6e", "6e": "v6e",
-    "7x": "v7x", "7": "v7x",
-}  # fmt: skip
-_MOST_LISTED = 20
+# The timing model's name for a chip, by what follows "TPU" or "TPU v" in XProf's or JAX's, lower-cased without spaces.
+_CHIP_NAMES = {
+    "2": "v2",
+    "3": "v3",
+    "4": "v4",
+    "5lite": "v5e",
+    "5e": "v5e",
+    "5": "v5p",
+    "5p": "v5p",
+    "6lite": "v6e",
+    "6e": "v6e",
+    "7x": "v7x",
+    "7": "v7x",
+}
+_MAX_LISTED_PROGRAMS = 20
 
 
 class ProgramTime(NamedTuple):
+    """One program of a trace, as a profile's `programs` lists it.
+
+    Attributes:
+        name: The module's name, such as "jit_step". Several programs can share one.
+        id: The number that tells it apart in the trace.
+        runs: How many times it was executed on the first device that ran it.
+        seconds: The mean time of one of those executions.
+    """
+
     name: str
     id: int
     runs: int
-    seconds: float  # the mean of a run, on the first device that ran it
+    seconds: float
 
     def __str__(self) -> str:
         return f"{self.name} (id {self.id}, {counted(self.runs, 'run')} of {duration(self.seconds)})"
@@ -40,19 +58,40 @@ class ProgramTime(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
-    graph: LayoutGraph  # the compiled module, with the trips that the trace shows for loops that state none
+    """The measurements of one program of a trace, averaged over its complete executions.
+
+    Attributes:
+        graph: The compiled module, with the trace's trip counts for the loops that state none.
+        tpu: The chip that it ran on, such as "v5e".
+        program: Its name, and the number and mean time of the executions that were averaged.
+        programs: All the trace's programs, with the greatest total time first.
+        op_seconds: By node, its time in a mean execution: over all trips, and without the ops inside it.
+        op_event_counts: By node, how often it ran in a mean execution.
+        is_complete: Whether any execution was recorded from its start to its end. If not, the times are too low.
+        notes: Sentences that tell the user what was chosen, dropped or inferred.
+    """
+
+    graph: LayoutGraph
     tpu: str
     program: ProgramTime
-    programs: list[ProgramTime]  # all in the trace, the greatest total time first
-    op_seconds: dict[int, float]  # by node: its own time in a mean run, over all trips and without the ops within it
+    programs: list[ProgramTime]
+    op_seconds: dict[int, float]
+    op_event_counts: dict[int, float]
+    is_complete: bool
     notes: list[str]
-    op_runs: dict[int, float]  # by node: how often it ran in a mean run
-    is_whole: bool  # whether any run was recorded from its start to its end
 
 
 def is_trace(path: PathLike) -> bool:
-    """Whether this is a folder, or by its name or its content a trace of XProf's in either form."""
-    file, head = as_path(path), b""
+    """Tell whether a path should be read as a trace.
+
+    Args:
+        path: A file or a folder. It need not exist.
+
+    Returns:
+        True for any folder, and for a file that its name or its first bytes show to be an XProf trace, even in JSON.
+    """
+    file = as_path(path)
+    head = b""
     with suppress(OSError):
         if file.is_dir():
             return True
@@ -63,22 +102,40 @@ def is_trace(path: PathLike) -> bool:
 
 
 def recorded(path: PathLike, program: str | int | None = None) -> Recording:
-    """One program of a trace or a log folder, by its name or its id. The default has the greatest total time."""
+    """Read one program's measurements from a trace.
+
+    Args:
+        path: A `*.xplane.pb` file, or a log folder, which stands for its newest recording on its first host.
+        program: The program's name, its id, or both as in "jit_step(7)". Default: the one with the greatest total time.
+
+    Returns:
+        The program's graph and times, on the first device that ran it.
+
+    Raises:
+        InputError: If the trace cannot be read, has no such program or several, or lacks the program's HLO.
+    """
     if isinstance(program, bool) or not isinstance(program, str | int | np.integer | None):
         raise wrong_kind("a program's name or id", program)
     with naming(path):
-        session = Session(path)
-        return next(session.recordings([_chosen(session.programs, program)]))
+        reader = TraceReader(path)
+        return next(reader.recordings([_find_program(reader.programs, program)]))
 
 
-class Session:
-    """A trace, from which several programs may be taken."""
+class TraceReader:
+    """An open trace, from which the recordings of several programs can be read together.
+
+    Args:
+        path: A `*.xplane.pb` file, or a log folder.
+
+    Raises:
+        InputError: If the trace cannot be read, or no program ran on the TPU in it.
+    """
 
     def __init__(self, path: PathLike) -> None:
-        self.file, self.notes = trace_in(as_path(path))
-        self.trace = Trace.open(self.file)
-        self.device_of = {name: device for device in reversed(self.trace.devices) for name in device.programs}
-        if not self.device_of:
+        file, self._notes = trace_in(as_path(path))
+        self._space = XSpace.open(file)
+        self._first_device = {key: device for device in reversed(self._space.devices) for key in device.programs}
+        if not self._first_device:
             raise InputError(
                 "no program ran on the TPU while the trace was recorded. Record it around a call of a jitted "
                 "function, and wait for its result within, with `block_until_ready`"
@@ -86,60 +143,102 @@ class Session:
 
     @cached_property
     def programs(self) -> list[ProgramTime]:
-        totals = {name: device.programs[name] for name, device in self.device_of.items()}
-        ordered = sorted(totals, key=lambda name: (-totals[name].seconds, name))
-        return [ProgramTime(*name, totals[name].events, totals[name].seconds / totals[name].events) for name in ordered]
+        """The programs that ran, with the greatest total time first. Incomplete executions count here."""
+        totals = [(key, device.programs[key]) for key, device in self._first_device.items()]
+        totals.sort(key=lambda pair: (-pair[1].seconds, pair[0]))
+        return [ProgramTime(key.name, key.id, total.events, total.seconds / total.events) for key, total in totals]
 
     @cached_property
     def tpu(self) -> str:
-        return _chip(next((device.kind for device in self.trace.devices if device.kind), ""))
+        """The timing model's name for the chip. An unknown chip raises `InputError`."""
+        return _chip_name(next((device.device_type for device in self._space.devices if device.device_type), ""))
+
+    def has_hlo(self, program: ProgramTime) -> bool:
+        """Tell whether the trace holds a program's compiled module as well as its times.
+
+        Args:
+            program: One of `programs`.
+
+        Returns:
+            Whether `recordings` can read it.
+        """
+        return program.id in self._space.hlo_modules
 
     def recordings(self, programs: list[ProgramTime]) -> Iterator[Recording]:
-        """Of those of these programs whose HLO the trace has. At least one must."""
-        tpu, names = self.tpu, {it: ProgramName(it.name, it.id) for it in programs if self.has_module(it)}
-        if not names:
-            raise self._lacks_module(programs[0])
-        runs: dict[ProgramName, Runs] = {}
-        for device in self.trace.devices:
-            if there := [name for name in names.values() if self.device_of[name] is device]:
-                runs |= runs_of(device, there)
-        return (self._recording(program, tpu, runs[name]) for program, name in names.items())
+        """Read several programs, with one pass over each device's events.
 
-    def _recording(self, program: ProgramTime, tpu: str, runs: Runs) -> Recording:
+        Args:
+            programs: Some of `programs`. Those without HLO are skipped.
+
+        Returns:
+            An iterator over their recordings, in the same order.
+
+        Raises:
+            InputError: If the chip is unknown, or none of these programs has HLO.
+        """
+        tpu = self.tpu
+        keys = {program: ProgramKey(program.name, program.id) for program in programs if self.has_hlo(program)}
+        if not keys:
+            raise self._missing_hlo_error(programs[0])
+        logs: dict[ProgramKey, ExecutionLog] = {}
+        for device in self._space.devices:
+            keys_on_device = [key for key in keys.values() if self._first_device[key] is device]
+            if keys_on_device:
+                logs |= read_executions(device, keys_on_device)
+        return (self._build_recording(program, tpu, logs[key]) for program, key in keys.items())
+
+    def _build_recording(self, program: ProgramTime, tpu: str, log: ExecutionLog) -> Recording:
         with naming(program.name):
-            module = Module(self.trace.program(program.id))
-        ran = runs.summed(module.in_entry)
-        timed, placed = program._replace(runs=ran.runs, seconds=ran.seconds / ran.runs), module.with_times(ran)
-        graph, notes = draw_candidates(program.name, placed.program, 1, among=()), self.notes + placed.notes
-        programs = [timed if other == program else other for other in self.programs]
-        return Recording(graph, tpu, timed, programs, placed.seconds, notes, placed.runs, ran.is_whole)
-
-    def has_module(self, program: ProgramTime) -> bool:
-        return program.id in self.trace.modules
-
-    def _lacks_module(self, program: ProgramTime) -> InputError:
-        others = list(filter(self.has_module, self.programs))
-        return InputError(
-            f"the trace has the times of the program {program.name} but not its HLO, or it is cut off. Record it again "
-            "with the profiler's option `enable_hlo_proto` on, as it is by default in JAX"
-            + f"; or choose one of {some_names(others, _MOST_LISTED)}"
-            * bool(others)
+            compiled = self._space.read_program(program.id)
+        matcher = NodeMatcher(compiled)
+        summary = log.summarize(matcher.entry_op_names())
+        times = matcher.node_times(summary)
+        mean_seconds = summary.total_seconds / summary.num_executions
+        averaged = ProgramTime(program.name, program.id, summary.num_executions, mean_seconds)
+        return Recording(
+            graph=draw_candidates(program.name, times.program, 1, among=()),
+            tpu=tpu,
+            program=averaged,
+            programs=[averaged if other == program else other for other in self.programs],
+            op_seconds=times.self_seconds,
+            op_event_counts=times.event_counts,
+            is_complete=summary.is_complete,
+            notes=self._notes + times.notes,
         )
 
+    def _missing_hlo_error(self, program: ProgramTime) -> InputError:
+        message = (
+            f"the trace has the times of the program {program.name} but not its HLO, or it is cut off. Record it again "
+            "with the profiler's option `enable_hlo_proto` on, as it is by default in JAX"
+        )
+        alternatives = [other for other in self.programs if self.has_hlo(other)]
+        if alternatives:
+            message += f"; or choose one of {some_names(alternatives, _MAX_LISTED_PROGRAMS)}"
+        return InputError(message)
 
-def _chosen(programs: list[ProgramTime], wanted: str | int | None) -> ProgramTime:
-    if wanted is None:
+
+def _find_program(programs: list[ProgramTime], query: str | int | None) -> ProgramTime:
+    if query is None:
         return programs[0]
-    found = [it for it in programs if str(wanted) in (it.name, str(it.id), f"{it.name}({it.id})")]
-    if len(found) > 1:
-        raise InputError(f"{len(found)} programs have that name, so give an id: {some_names(found, _MOST_LISTED)}")
-    if not found:
-        raise InputError(f"the trace has no program {wanted!r}, but {some_names(programs, _MOST_LISTED)}")
-    return found[0]
+    matches = [
+        program
+        for program in programs
+        if str(query) in (program.name, str(program.id), f"{program.name}({program.id})")
+    ]
+    if not matches:
+        raise InputError(f"the trace has no program {query!r}, but {some_names(programs, _MAX_LISTED_PROGRAMS)}")
+    if len(matches) > 1:
+        listed = some_names(matches, _MAX_LISTED_PROGRAMS)
+        raise InputError(f"{len(matches)} programs have that name, so give an id: {listed}")
+    return matches[0]
 
 
-def _chip(kind: str) -> str:
-    if tpu := _CHIPS.get(re.sub(r"^tpuv?", "", kind.lower().replace(" ", ""))):
-        return tpu
-    cause = f"is from a {kind}, which the timing model does not know" if kind else "does not name its chip"
-    raise InputError(f"the trace {cause}: give one from a {', '.join(dict.fromkeys(_CHIPS.values()))}")
+def _chip_name(device_type: str) -> str:
+    generation = re.sub(r"^tpuv?", "", device_type.lower().replace(" ", ""))
+    if generation in _CHIP_NAMES:
+        return _CHIP_NAMES[generation]
+    if device_type:
+        problem = f"is from a {device_type}, which the timing model does not know"
+    else:
+        problem = "does not name its chip"
+    raise InputError(f"the trace {problem}: give one from a {', '.join(dict.fromkeys(_CHIP_NAMES.values()))}")

@@ -1,6 +1,11 @@
-"""XProf's traces. A `*.xplane.pb` file holds a plane for each device, which has lines of events."""
+"""XProf's `*.xplane.pb` format.
 
-import itertools
+A file holds an `XSpace`, which has a *plane* for each device and one for the compiled programs. A device's plane has
+*lines* of timed events: one line has an event for each execution of a program, and another one for each op. An event
+refers by id to metadata that it shares with others, which is called its *label* here. Planes, labels and events also
+have *stats*, which are named values.
+"""
+
 import mmap
 import re
 from collections import Counter
@@ -18,186 +23,313 @@ from tpugraphs.data.file_types import HEAD_BYTES, is_json_trace, is_xplane, othe
 from tpugraphs.data.hlo.module import module_program, parse_module
 from tpugraphs.data.npz import MAX_NODES
 from tpugraphs.graph.program import Program
-from tpugraphs.profiler.traces.wire import Batch, Message
+from tpugraphs.profiler.traces.wire_format import LazyMessage, MessageBatch
 
 # No protobuf can be larger.
-MAX_BYTES = 2**31
-RUNS, OPS = "XLA Modules", "XLA Ops"
-# A SparseCore's plane has more after the number.
-_DEVICE = re.compile(rb"/device:TPU:(\d{1,9})")
-_PROGRAM = re.compile(r"(.*)\((-?\d{1,20})\)", re.S)
-_UNSIGNED = 2**64
+MAX_TRACE_BYTES = 2**31
+EXECUTIONS_LINE = "XLA Modules"
+OPS_LINE = "XLA Ops"
+
+# A SparseCore's plane has more after the number, and so does not match.
+_DEVICE_PLANE = re.compile(rb"/device:TPU:(\d{1,9})")
+# An execution's label is its program's name and id, as in "jit_step(7)".
+_EXECUTION_LABEL = re.compile(r"(.*)\((-?\d{1,20})\)", re.S)
+# A program's id is signed in some places and unsigned in others. Taking it modulo this makes it unsigned.
+_UINT64_RANGE = 2**64
 
 
-class ProgramName(NamedTuple):
+class ProgramKey(NamedTuple):
+    """What identifies a compiled program in a trace.
+
+    Attributes:
+        name: The module's name, such as "jit_step". Several programs can share one.
+        id: The unsigned number that XLA gave it.
+    """
+
     name: str
     id: int
 
 
-class Label(NamedTuple):
-    """What all the events of one kind share."""
+class EventLabel(NamedTuple):
+    """The metadata that all the events of one op, or all the executions of one program, share.
 
-    name: str  # of an op's instruction; of a run, its program's name with the id in brackets
-    program_id: int | None  # of an op
+    Attributes:
+        name: An op's instruction name, or a program's name with its id in brackets.
+        program_id: The id of an op's program. It is None for an execution.
+        is_call: Whether the op is a `call`.
+    """
+
+    name: str
+    program_id: int | None
     is_call: bool
 
 
-class Events(NamedTuple):
-    label: np.ndarray
-    start: np.ndarray  # in picoseconds, from the start of the device's first line
-    end: np.ndarray  # on that same clock, which the host may have stretched
-    seconds: np.ndarray  # on the device's own clock, where the event has that
+class EventColumns(NamedTuple):
+    """A batch of events from one line.
+
+    Attributes:
+        label_id: (events,) keys of `DevicePlane.labels`.
+        start: (events,) picoseconds since the start of the device's first line.
+        end: (events,) picoseconds on the same clock, which the host may have stretched.
+        seconds: (events,) durations, on the device's clock where the event has that.
+    """
+
+    label_id: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    seconds: np.ndarray
 
 
-class Total(NamedTuple):
+class EventTotal(NamedTuple):
+    """The sum over some events.
+
+    Attributes:
+        events: How many there are.
+        seconds: Their total duration.
+    """
+
     events: int
     seconds: float
 
 
+class EventTally:
+    """Running totals of events, by label.
+
+    Attributes:
+        events: The number of events, by label id.
+        seconds: Their total duration, by label id.
+    """
+
+    def __init__(self) -> None:
+        self.events = Counter[int]()
+        self.seconds = Counter[int]()
+
+    def add(self, label_ids: np.ndarray, seconds: np.ndarray) -> None:
+        """Add a batch of events.
+
+        Args:
+            label_ids: (events,) the label of each.
+            seconds: (events,) the duration of each.
+        """
+        distinct_ids, inverse, counts = np.unique(label_ids, return_inverse=True, return_counts=True)
+        self.events.update(dict(zip(distinct_ids.tolist(), counts.tolist(), strict=True)))
+        self.seconds.update(dict(zip(distinct_ids.tolist(), np.bincount(inverse, seconds).tolist(), strict=True)))
+
+    @property
+    def totals(self) -> dict[int, EventTotal]:
+        """The totals so far, by label id."""
+        return {label_id: EventTotal(count, self.seconds[label_id]) for label_id, count in self.events.items()}
+
+
 @dataclass(frozen=True)
-class Device:
+class DevicePlane:
+    """What one TPU core did.
+
+    Attributes:
+        name: The plane's name, such as "/device:TPU:0".
+        plane: The `XPlane` message.
+    """
+
     name: str
-    plane: Message
+    plane: LazyMessage
 
     @cached_property
-    def kind(self) -> str:
-        """As XProf calls the chip, such as "TPU v6 Lite"."""
-        for stat in (part.parsed() for part in self.plane.parts("stats")):
+    def device_type(self) -> str:
+        """XProf's name for the chip, such as "TPU v6 Lite", or "" if the plane has none."""
+        for message in self.plane.submessages("stats"):
+            stat = message.parse()
             if self._stat_names.get(stat.metadata_id) == "device_type_string":
-                return self._value(stat)
+                return self._stat_text(stat)
         return ""
 
     @cached_property
-    def labels(self) -> dict[int, Label]:
-        entries = (part.parsed() for part in self.plane.parts("event_metadata"))
-        return {entry.key: self._label(entry.value) for entry in entries}
+    def labels(self) -> dict[int, EventLabel]:
+        """The labels of the plane's events, by id."""
+        entries = (message.parse() for message in self.plane.submessages("event_metadata"))
+        return {entry.key: self._read_label(entry.value) for entry in entries}
 
     @cached_property
-    def programs(self) -> dict[ProgramName, Total]:
-        """Those that ran here."""
-        found: dict[ProgramName, Total] = {}
-        for label, total in self.totals(RUNS).items():
-            if program := self.program_of(label):
-                before = found.get(program, Total(0, 0.0))
-                found[program] = Total(before.events + total.events, before.seconds + total.seconds)
-        return found
+    def programs(self) -> dict[ProgramKey, EventTotal]:
+        """The number and the total time of the executions of each program that ran here."""
+        totals: dict[ProgramKey, EventTotal] = {}
+        for label_id, total in self.totals(EXECUTIONS_LINE).items():
+            program = self.program_of(label_id)
+            if program:
+                earlier = totals.get(program, EventTotal(0, 0.0))
+                totals[program] = EventTotal(earlier.events + total.events, earlier.seconds + total.seconds)
+        return totals
 
-    def program_of(self, label: int) -> ProgramName | None:
-        """The program that events of this label are runs of."""
-        named = _PROGRAM.fullmatch(self.labels[label].name) if label in self.labels else None
-        return ProgramName(named[1], int(named[2]) % _UNSIGNED) if named else None
+    def program_of(self, label_id: int) -> ProgramKey | None:
+        """Return the program whose executions have a label.
 
-    def totals(self, line: str) -> dict[int, Total]:
-        """By label."""
-        tally = Tally()
-        for events in self.events(line):
-            tally.add(events.label, events.seconds)
+        Args:
+            label_id: The label of an event.
+
+        Returns:
+            The program, or None if the label is unknown or is an op's.
+        """
+        if label_id not in self.labels:
+            return None
+        match = _EXECUTION_LABEL.fullmatch(self.labels[label_id].name)
+        return ProgramKey(match[1], int(match[2]) % _UINT64_RANGE) if match else None
+
+    def totals(self, line_name: str) -> dict[int, EventTotal]:
+        """Add up the events of a line.
+
+        Args:
+            line_name: `EXECUTIONS_LINE` or `OPS_LINE`.
+
+        Returns:
+            The totals by label id.
+        """
+        tally = EventTally()
+        for events in self.events(line_name):
+            tally.add(events.label_id, events.seconds)
         return tally.totals
 
-    def events(self, line: str) -> Iterator[Events]:
-        """All the events of the lines with this name, a batch at a time."""
-        heads = [(part, part.before("events")) for part in self.plane.parts("lines")]
-        for part, head in heads:
-            if _text(head.name) == line:
-                shift = 1000.0 * (head.timestamp_ns - heads[0][1].timestamp_ns)
-                yield from (self._events(batch, shift) for batch in part.batches("events"))
+    def events(self, line_name: str) -> Iterator[EventColumns]:
+        """Read the events of all the lines with one name.
 
-    def _events(self, batch: Batch, shift: float) -> Events:
-        events = batch.read()
-        start, duration = events.integers("offset_ps") + shift, events.integers("duration_ps")
-        end = start + duration
-        if on_device := [key for key, name in self._stat_names.items() if name == "device_duration_ps"]:
-            owners, parts = events.parts("stats")
-            stats = parts.read()
-            found = stats.integers("metadata_id") == on_device[0]
-            duration[owners[found]] = (stats.integers("uint64_value") + stats.integers("int64_value"))[found]
-        return Events(events.integers("metadata_id"), start, end, duration.clip(0) * 1e-12)
+        Args:
+            line_name: `EXECUTIONS_LINE` or `OPS_LINE`.
+
+        Yields:
+            A batch of events at a time, so that memory does not grow with the trace.
+        """
+        lines = list(self.plane.submessages("lines"))
+        headers = [line.parse_before("events") for line in lines]
+        for line, header in zip(lines, headers, strict=True):
+            if _decode(header.name) == line_name:
+                line_start_ps = 1000.0 * (header.timestamp_ns - headers[0].timestamp_ns)
+                for batch in line.batches("events"):
+                    yield self._read_events(batch, line_start_ps)
+
+    def _read_events(self, batch: MessageBatch, line_start_ps: float) -> EventColumns:
+        events = batch.decode()
+        start_ps = events.integers("offset_ps") + line_start_ps
+        duration_ps = events.integers("duration_ps")
+        end_ps = start_ps + duration_ps
+
+        device_duration_id = next((key for key, name in self._stat_names.items() if name == "device_duration_ps"), None)
+        if device_duration_id is not None:
+            event_of_stat, stat_batch = events.submessages("stats")
+            stats = stat_batch.decode()
+            is_device_duration = stats.integers("metadata_id") == device_duration_id
+            values = stats.integers("uint64_value") + stats.integers("int64_value")  # A stat sets only one of them.
+            duration_ps[event_of_stat[is_device_duration]] = values[is_device_duration]
+        return EventColumns(events.integers("metadata_id"), start_ps, end_ps, duration_ps.clip(0) * 1e-12)
 
     @cached_property
     def _stat_names(self) -> dict[int, str]:
-        return _stat_names(self.plane)
+        return _read_stat_names(self.plane)
 
-    def _value(self, stat: Any) -> str:
-        """As text. A stat may refer to the name of another for its value."""
+    def _stat_text(self, stat: Any) -> str:
+        """Return a stat's value as text. The value may be a reference to the name of another stat."""
         if stat.HasField("ref_value"):
             return self._stat_names.get(stat.ref_value, "")
-        return _text(stat.str_value) or str(stat.uint64_value or stat.int64_value % _UNSIGNED)
+        return _decode(stat.str_value) or str(stat.uint64_value or stat.int64_value % _UINT64_RANGE)
 
-    def _label(self, metadata: Any) -> Label:
-        """An op's `name` is its whole line of HLO."""
-        name, _, rest = _text(metadata.name).partition(" = ")
-        if not _PROGRAM.fullmatch(name):
-            name = _text(metadata.display_name) or name.removeprefix("%")
-        ids = (self._value(stat) for stat in metadata.stats if self._stat_names.get(stat.metadata_id) == "program_id")
-        return Label(name, next((int(it) for it in ids if re.fullmatch(r"[0-9]{1,20}", it)), None), " call(" in rest)
-
-
-class Tally:
-    """Running totals of events, by label."""
-
-    def __init__(self) -> None:
-        self.events, self.seconds = Counter[int](), Counter[int]()
-
-    def add(self, labels: np.ndarray, seconds: np.ndarray) -> None:
-        distinct, number, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        self.events.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-        self.seconds.update(dict(zip(distinct.tolist(), np.bincount(number, seconds).tolist(), strict=True)))
-
-    @property
-    def totals(self) -> dict[int, Total]:
-        return {label: Total(count, self.seconds[label]) for label, count in self.events.items()}
+    def _read_label(self, metadata: Any) -> EventLabel:
+        # An op's `name` is its whole line of HLO, as in "%add.1 = f32[8] add(...)".
+        name, _, definition = _decode(metadata.name).partition(" = ")
+        if not _EXECUTION_LABEL.fullmatch(name):
+            name = _decode(metadata.display_name) or name.removeprefix("%")
+        id_stats = (stat for stat in metadata.stats if self._stat_names.get(stat.metadata_id) == "program_id")
+        ids = (int(text) for text in map(self._stat_text, id_stats) if re.fullmatch(r"[0-9]{1,20}", text))
+        return EventLabel(name, program_id=next(ids, None), is_call=" call(" in definition)
 
 
 @dataclass(frozen=True)
-class Trace:
-    devices: list[Device]  # the TPU's cores, by their numbers
-    metadata: list[Message]  # the planes that hold the programs
+class XSpace:
+    """The planes of a trace that concern the TPU. What the host did is never read.
+
+    Attributes:
+        devices: The TPU's cores, in the order of their numbers.
+        metadata_planes: The planes that hold the compiled programs.
+    """
+
+    devices: list[DevicePlane]
+    metadata_planes: list[LazyMessage]
 
     @classmethod
     def open(cls, file: Path) -> Self:
-        """The file is mapped, and what the host did is never read."""
-        numbered, metadata, data = [], [], _mapped(file)
-        for plane in Message("XSpace", data, 0, len(data)).parts("planes"):
-            name = plane.before("lines", "event_metadata").name
-            if device := _DEVICE.fullmatch(name):
-                numbered.append((int(device[1]), Device(_text(name), plane)))
+        """Map a trace into memory, and find its planes.
+
+        Args:
+            file: A `*.xplane.pb` file.
+
+        Returns:
+            The planes, whose events have not been read yet.
+
+        Raises:
+            InputError: If the file is not such a trace, is too large or damaged, or has no TPU in it.
+        """
+        data = _map_file(file)
+        numbered_devices = []
+        metadata_planes = []
+        for plane in LazyMessage("XSpace", data, 0, len(data)).submessages("planes"):
+            name = plane.parse_before("lines", "event_metadata").name
+            match = _DEVICE_PLANE.fullmatch(name)
+            if match:
+                numbered_devices.append((int(match[1]), DevicePlane(_decode(name), plane)))
             elif name == b"/host:metadata":
-                metadata.append(plane)
-        if not numbered:
+                metadata_planes.append(plane)
+        if not numbered_devices:
             raise InputError(
                 "the trace has no TPU in it, as one from a CPU or a GPU has none. Record it on a machine with a TPU; "
                 "or give the program itself, whose time is estimated without one"
             )
-        return cls([device for _, device in sorted(numbered, key=lambda it: it[0])], metadata)
+        numbered_devices.sort(key=lambda pair: pair[0])
+        return cls([device for _, device in numbered_devices], metadata_planes)
 
     @cached_property
-    def modules(self) -> dict[int, Message]:
-        """The compiled programs by their ids, which are signed here. Some entries are not programs."""
+    def hlo_modules(self) -> dict[int, LazyMessage]:
+        """The `HloModuleProto` of each compiled program, by its unsigned id."""
         modules = {}
-        for plane in self.metadata:
-            names = _stat_names(plane)
-            for entry in plane.parts("event_metadata"):
-                stats = (stat for value in entry.parts("value") for stat in value.parts("stats"))
-                protos = (it for it in stats if names.get(it.before("bytes_value").metadata_id) == "Hlo Proto")
-                for proto in (proto._replace(kind="Hlo") for stat in protos for proto in stat.parts("bytes_value")):
-                    for module in proto.parts("module"):
-                        modules[entry.before("value").key % _UNSIGNED] = module
+        for plane in self.metadata_planes:
+            stat_names = _read_stat_names(plane)
+            for entry in plane.submessages("event_metadata"):
+                for module in _hlo_modules_in(entry, stat_names):
+                    modules[entry.parse_before("value").key % _UINT64_RANGE] = module
         return modules
 
-    def program(self, program_id: int) -> Program:
-        """Its instructions are counted first, as parsed they would take ten times their size."""
-        module = self.modules[program_id]
-        batches = (
-            batch for computation in module.parts("computations") for batch in computation.batches("instructions")
-        )
-        if any(count > MAX_NODES for count in itertools.accumulate(len(batch.starts) for batch in batches)):
-            raise InputError(f"the program has over {MAX_NODES:,} instructions, which is the limit")
+    def read_program(self, program_id: int) -> Program:
+        """Parse one compiled program.
+
+        Args:
+            program_id: A key of `hlo_modules`.
+
+        Returns:
+            The program, with a node for each instruction.
+
+        Raises:
+            InputError: If it is damaged, or has more than `MAX_NODES` instructions.
+        """
+        module = self.hlo_modules[program_id]
+        # Count the instructions first, since parsing takes ten times their size in memory.
+        num_instructions = 0
+        for computation in module.submessages("computations"):
+            for batch in computation.batches("instructions"):
+                num_instructions += len(batch.starts)
+                if num_instructions > MAX_NODES:
+                    raise InputError(f"the program has over {MAX_NODES:,} instructions, which is the limit")
         return module_program(parse_module(module.content))
 
 
-def _mapped(file: Path) -> mmap.mmap:
+def _hlo_modules_in(entry: LazyMessage, stat_names: dict[int, str]) -> Iterator[LazyMessage]:
+    """Yield the module in the "Hlo Proto" stat of an entry of event metadata. Some entries have none."""
+    for metadata in entry.submessages("value"):
+        for stat in metadata.submessages("stats"):
+            if stat_names.get(stat.parse_before("bytes_value").metadata_id) == "Hlo Proto":
+                for raw_bytes in stat.submessages("bytes_value"):
+                    yield from raw_bytes._replace(type_name="Hlo").submessages("module")
+
+
+def _map_file(file: Path) -> mmap.mmap:
+    """Check that a file looks like a trace, and map it read-only."""
     with file.open("rb") as stream:
-        head, size = stream.read(HEAD_BYTES), file.stat().st_size
+        head = stream.read(HEAD_BYTES)
+        size = file.stat().st_size
         if not head:
             raise InputError("the file is empty")
         if is_json_trace(file.name, head):
@@ -205,18 +337,19 @@ def _mapped(file: Path) -> mmap.mmap:
                 "this is a trace in JSON, which holds neither the chip's name nor the program. "
                 "Give the *.xplane.pb file that XProf wrote beside it, or their folder"
             )
-        if not is_xplane("", head) and (kind := other_kind(head)):
-            raise InputError(f"this is {kind}")
+        if not is_xplane("", head) and (description := other_kind(head)):
+            raise InputError(f"this is {description}")
         if not is_xplane(file.name, head):
             raise InputError("this is not a trace: give a *.xplane.pb file of XProf's, or the log folder that has one")
-        if size > MAX_BYTES:
+        if size > MAX_TRACE_BYTES:
             raise InputError(f"the trace has {byte_count(size)}, and the limit is 2 GiB: record fewer steps")
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _stat_names(plane: Message) -> dict[int, str]:
-    return {entry.key: _text(entry.value.name) for entry in (part.parsed() for part in plane.parts("stat_metadata"))}
+def _read_stat_names(plane: LazyMessage) -> dict[int, str]:
+    entries = (message.parse() for message in plane.submessages("stat_metadata"))
+    return {entry.key: _decode(entry.value.name) for entry in entries}
 
 
-def _text(name: bytes) -> str:
-    return name.decode(errors="replace")
+def _decode(text: bytes) -> str:
+    return text.decode(errors="replace")
