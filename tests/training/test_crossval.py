@@ -18,10 +18,11 @@ from tpugraphs.training import running as module
 
 @pytest.fixture
 def trained_on(monkeypatch):
-    folds, fit = [], module.fit
+    folds = []
+    fit = module.fit
 
     def spy(start, examples, *rest):
-        folds.append(sorted(it.name for it in examples))
+        folds.append(sorted(example.name for example in examples))
         return fit(start, examples, *rest)
 
     monkeypatch.setattr(module, "fit", spy)
@@ -34,7 +35,7 @@ def test_a_program_stays_in_one_fold_under_any_name(trained_on):
     assert sorted(trained_on) == [["chain0", "twin"], ["chain1"]]
 
 
-def test_kernels_of_one_program(trained_on):
+def test_the_kernels_of_one_program_can_be_split_only_by_graph(trained_on):
     kernels = [tile_graph(seed) for seed in (0, 50, 100)]
     with pytest.raises(tg.InputError, match="--by graph"):
         tg.crossval(kernels)
@@ -42,14 +43,15 @@ def test_kernels_of_one_program(trained_on):
     assert [len(fold) for fold in trained_on] == [2, 2, 2]
 
 
-def test_a_start_that_has_seen_the_graphs_is_refused():
+def test_an_init_that_was_trained_on_the_graphs_is_refused():
     graphs = [layout_graph(0), layout_graph(1)]
     with pytest.raises(tg.InputError, match="has trained on chain0"):
         tg.crossval(graphs, init=tg.train(graphs[:1], steps=1))
 
 
-def test_predictions_are_those_of_the_fold_that_left_the_graph_out(tmp_path):
-    graphs, events = [layout_graph(0), layout_graph(1), tile_graph(0), tile_graph(1)], []
+def test_predictions_are_those_of_the_fold_that_held_the_graph_out(tmp_path):
+    graphs = [layout_graph(0), layout_graph(1), tile_graph(0), tile_graph(1)]
+    events = []
     report = tg.crossval(graphs, steps=1, keep_models=True, out=tmp_path, callbacks=[events.append])
     assert [event["fold"] for event in events] == [0, 1, 2, 3]
     assert parquet.read_table(tmp_path / "predictions.parquet").equals(report.predictions)
@@ -65,16 +67,17 @@ def test_predictions_are_those_of_the_fold_that_left_the_graph_out(tmp_path):
     assert not events
 
 
-def test_a_graph_never_selects_the_weights_that_judge_it():
+def test_a_graph_never_selects_the_weights_that_it_is_evaluated_with():
     graphs = [tile_graph(0), tile_graph(1)]
     report = tg.crossval(graphs, valid=[*graphs, tile_graph(2)], steps=1, keep_models=True)
     selected_on = {model.ensembles["tile"].provenance.selected_on for model in report.models}
     assert selected_on == {frozenset([tile_graph(2).program.fingerprint])}
 
 
-def test_crossval_and_the_estimator_take_all_that_train_does():
+def test_crossval_and_the_estimator_take_all_the_options_of_train():
     def defaults(function):
-        return {name: each.default for name, each in inspect.signature(function).parameters.items() if name != "graphs"}
+        parameters = inspect.signature(function).parameters
+        return {name: parameter.default for name, parameter in parameters.items() if name != "graphs"}
 
     assert defaults(tg.train) == tg.RuntimeRanker().get_params()
     assert defaults(tg.train).items() < defaults(tg.crossval).items()
@@ -95,7 +98,7 @@ def test_a_grid_search_over_groups_finds_the_longer_training():
     assert search.score(backwards) == pytest.approx(np.mean(taus))
 
 
-def test_the_estimators_score_is_the_headline_tau_which_ties_do_not_lift():
+def test_the_estimators_score_is_the_submitted_tau_which_ties_do_not_lift():
     graphs = [layout_graph()]
     ranker = tg.RuntimeRanker(arch="analytic").fit(graphs)
     report = tg.evaluate(ranker, graphs)
@@ -138,7 +141,7 @@ def test_files_of_another_tool_are_refused_before_any_fold(tmp_path, name):
     assert contents(tmp_path) == {name: MINE.encode()}
 
 
-def test_a_start_that_was_selected_on_the_graphs_is_refused():
+def test_an_init_that_was_selected_on_the_graphs_is_refused():
     graphs = [tile_graph(0), tile_graph(1)]
     with pytest.raises(tg.InputError, match="selected there"):
         tg.crossval(graphs, steps=1, init=tg.train([tile_graph(2)], valid=graphs[:1], steps=1))
@@ -155,8 +158,8 @@ def test_the_run_to_start_from_is_not_replaced_as_an_old_fold(tmp_path):
 def test_a_group_stays_in_one_fold(tmp_path):
     graphs = [layout_graph(seed) for seed in range(5)]
     write_npz(graphs[4], tmp_path / "chain4.npz")
-    given = [*graphs[:2], tmp_path / "chain4.npz", *graphs[2:4], replace(graphs[0], name="twin")]
-    report = tg.crossval(given, groups=np.array(["a", "b", "b", "c", "d", "d"]), steps=1)
+    sources = [*graphs[:2], tmp_path / "chain4.npz", *graphs[2:4], replace(graphs[0], name="twin")]
+    report = tg.crossval(sources, groups=np.array(["a", "b", "b", "c", "d", "d"]), steps=1)
     folds = report.predictions.group_by("fold").aggregate([("graph", "distinct")])["graph_distinct"].to_pylist()
     # The twin is chain0 under another name, which joins their groups.
     assert sorted(map(sorted, folds)) == [["chain0", "chain3", "twin"], ["chain1", "chain4"], ["chain2"]]
@@ -175,6 +178,6 @@ def test_a_group_stays_in_one_fold(tmp_path):
         ({"groups": [1, 2], "by": "graph"}, "not by both"),
     ],
 )
-def test_bad_groups_are_named(options, words):
+def test_invalid_groups_are_refused_with_their_cause(options, words):
     with pytest.raises(tg.InputError, match=words):
         tg.crossval([layout_graph(0), layout_graph(1)], steps=1, **options)

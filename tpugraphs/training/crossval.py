@@ -1,52 +1,50 @@
-"""Cross-validation: each graph is judged by weights that never saw it, in training or in selection."""
+"""Cross-validation: each graph is evaluated by weights that never saw it, in training or in checkpoint selection."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from scipy.cluster.hierarchy import DisjointSet
 
 from tpugraphs._base.display import counted, some_names
-from tpugraphs._base.errors import InputError, whole_number, wrong_kind
+from tpugraphs._base.errors import InputError, whole_number
 from tpugraphs._base.progress import log, silence
 from tpugraphs.data.export import write_table
 from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.report import Report, Result
-from tpugraphs.graph.graphs import KINDS, Graph
+from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.features.sources import Graphs, sources
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.fold_folders import (
-    PREDICTION_COLUMNS,
-    PREDICTIONS,
-    claimed_for_folds,
-    fold_folder,
-)
+from tpugraphs.training.fold_folders import PREDICTION_COLUMNS, PREDICTIONS_FILE, claim_crossval_folder, fold_folder
+from tpugraphs.training.folds import check_groups, split_into_folds
 from tpugraphs.training.options import Callback, Options, as_keywords, checked
 from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import Start, resolve
 
-# The user's groups of each file or graph, which may be listed more than once.
-Groups = Mapping[Hashable, list[str]]
-
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class CrossValidation(Report):
-    """A report with the out-of-fold scores behind it, and if they were kept, each fold's model."""
+    """The report of a cross-validation. It has all that a report of `tg.evaluate` has, and the scores behind it.
 
-    predictions: pa.Table  # graph, config, fold, score, runtime, collection
+    Attributes:
+        predictions: An Arrow table with a row for each config. Its columns are `graph` (the name), `config` (the
+            index), `fold`, `score` (from the fold that held the graph out), `runtime` and `collection`.
+        models: Each fold's model if `keep_models` was set, and otherwise empty.
+    """
+
+    predictions: pa.Table
     models: list[CostModel] = field(default_factory=list)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class FoldOptions(Options):
+class _CrossValidationOptions(Options):
+    """The options of `train`, and the further keywords that `crossval` documents."""
+
     by: str = "program"
     folds: int = 5
     groups: Iterable[Hashable] | None = None
@@ -54,77 +52,103 @@ class FoldOptions(Options):
     keep_models: bool = False
 
 
-@as_keywords(FoldOptions)
-def crossval(graphs: Graphs, given: FoldOptions) -> CrossValidation:
-    """Train on all folds but one and judge that one, in turn. The other arguments are those of `train`.
+@as_keywords(_CrossValidationOptions)
+def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidation:
+    """Cross-validate a training: for each fold in turn, train on the other folds and evaluate on that one.
 
-    By "program", the graphs of one program share a fold. By "graph", one graph is left out at a time.
-    With `groups`, one for each graph, the graphs of one group share a fold, in place of those of one program.
-    `keep_models` keeps each fold's model in the result, and `out` saves it as the run `out/fold-N`, beside
-    `predictions.parquet`.
+    Layout and tile graphs are split separately, and the layout folds come first. Equal graphs always share a fold,
+    whatever their names.
+
+    All the options of `tg.train` apply to each fold. With `out`, each fold is saved as the run `out/fold-N`, which
+    `resume` can continue, and the scores as `out/predictions.parquet`. Each event for a callback also has a `fold`.
+    Graphs in `valid` are not used for a fold that holds out their program (or with `by="graph"`, an equal graph).
+
+    Args:
+        graphs: Labelled graphs, or their npz files.
+        by: "program" keeps the graphs of one program in one fold. "graph" holds out one graph at a time.
+        folds: The largest number of folds for each kind, at least 2. With `by="graph"` it has no effect.
+        groups: A name or a number for each graph. The graphs of one group then share a fold, in place of those of one
+            program. Use it for near duplicates, such as one network at several batch sizes.
+        search_prior: Whether the scores include the search prior, as in `tg.evaluate`.
+        keep_models: Whether to keep each fold's model in the result.
+
+    Returns:
+        A report like that of `tg.evaluate`, on every graph while it was held out. It also has `predictions`, an Arrow
+        table of each config's out-of-fold score, and `models`.
+
+    Raises:
+        InputError: If an option is not valid, all the graphs of a kind fall in one fold, or the model in `init` has
+            seen any of the graphs.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graphs = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "valid")[:3]
+        >>> report = tg.crossval(graphs, groups=["a", "b", "a"], steps=2, keep_models=True)
+        >>> len(report.graphs), len(report.models)
+        (3, 2)
+        >>> report.predictions.column_names
+        ['graph', 'config', 'fold', 'score', 'runtime', 'collection']
     """
-    if not isinstance(by := given.by, str) or by not in ("program", "graph"):
-        raise InputError(f"folds are by program or by graph, not by {by!r}")
-    whole_number("folds", given.folds, 2)
+    if not isinstance(options.by, str) or options.by not in ("program", "graph"):
+        raise InputError(f"folds are by program or by graph, not by {options.by!r}")
+    whole_number("folds", options.folds, 2)
     graphs = sources(graphs)
-    group_of, distributed = _given_groups(graphs, given.groups, by), DistributedContext.join(given.device)
-    options, start = resolve(checked(given))
-    results, tables, models, shared = [], [], [], []
+    groups = check_groups(graphs, options.groups, options.by)
+    distributed = DistributedContext.join(options.device)
+    training_options, start = resolve(checked(options))
+
+    scores = _OutOfFoldScores(options.search_prior)
+    models = []
     with silence(distributed.rank > 0):
-        examples, candidates = read_examples(graphs, options, distributed, start)
+        examples, candidates = read_examples(graphs, training_options, distributed, start)
         if not examples:
             raise InputError("there is no graph with anything to rank")
-        start = _unseeing(start, options.arch, examples)
-        parts = list(_folds(examples, by, group_of, given.folds, options.seed))
-        with claimed_for_folds(len(parts), options, distributed) as folder:
-            for fold, (held, rest) in enumerate(parts):
-                names = some_names([example.name for example in held])
-                log.info("Leaving out %s, training on %s", names, counted(len(rest), "graph"))
-                told = replace(options, callbacks=[_with_fold(callback, fold) for callback in options.callbacks])
-                with claimed(folder and fold_folder(folder, fold), options, distributed) as destination:
-                    valid = _apart(candidates, held, by)
-                    model = run_training(rest, valid, start, told, distributed, destination, logging.DEBUG)
-                models += [model] * bool(given.keep_models)
-                for example in held:
-                    graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
-                    result, scores = Result.of_model(model, graph, given.search_prior)
-                    results.append(result)
-                    tables.append(_predictions(graph, scores, fold))
-                    shared += [graph.name] * bool(model.overlap(graph))
-            predictions = pa.concat_tables(tables)
+        start = _start_without_leaks(start, training_options.arch, examples)
+        folds = split_into_folds(examples, options.by, groups, options.folds, training_options.seed)
+
+        with claim_crossval_folder(len(folds), training_options, distributed) as folder:
+            for fold, (held_out, training) in enumerate(folds):
+                names = some_names([example.name for example in held_out])
+                log.info("Holding out %s, training on %s", names, counted(len(training), "graph"))
+                valid = _unrelated_to(held_out, candidates, options.by)
+                model = _train_fold(fold, training, valid, start, training_options, distributed, folder)
+                scores.add_fold(fold, model, held_out)
+                if options.keep_models:
+                    models.append(model)
+            predictions = pa.concat_tables(scores.tables)
             distributed.wait()
             if folder and distributed.rank == 0:
-                write_table(predictions, folder / PREDICTIONS)
-    unit, arch = by if group_of is None else "group", options.arch
-    notes = [f"Each graph was left out of training, in folds by {unit}. Architecture {arch}, seed {given.seed}."]
-    if shared:
-        notes.append(f"These share a program with their training set: {some_names(shared)}.")
-    results.sort(key=lambda result: (result.collection, result.name))
-    return CrossValidation(results, given.search_prior, notes, predictions=predictions, models=models)
+                write_table(predictions, folder / PREDICTIONS_FILE)
+
+    unit = options.by if groups is None else "group"
+    setup = f"Architecture {training_options.arch}, seed {options.seed}."
+    notes = [f"Each graph was held out of training, in folds by {unit}. {setup}"]
+    if scores.overlapping_names:
+        notes.append(f"These share a program with their training set: {some_names(scores.overlapping_names)}.")
+    results = sorted(scores.results, key=lambda result: (result.collection, result.name))
+    return CrossValidation(results, options.search_prior, notes, predictions=predictions, models=models)
 
 
-def _unseeing(start: Start, arch: str, examples: list[Example]) -> Start:
-    """A start that was neither trained nor selected on any of the graphs, and that has no measurements."""
+def _start_without_leaks(start: Start, arch: str, examples: list[Example]) -> Start:
+    """Refuse an initial model that was trained or selected on any of the graphs, and drop its measurements."""
     if not start:
         return None
     origins = [ensemble.provenance for ensemble in start.ensembles.values() if ensemble.arch == arch]
-    known = frozenset().union(*(origin.trained_on | origin.selected_on for origin in origins))
-    if seen := [example.name for example in examples if example.summary.fingerprint in known]:
+    fingerprints = frozenset().union(*(origin.trained_on | origin.selected_on for origin in origins))
+    leaked_names = [example.name for example in examples if example.summary.fingerprint in fingerprints]
+    if leaked_names:
         raise InputError(
-            f"the model to start from has trained on {some_names(seen)}, or was selected there, "
+            f"the model to start from has trained on {some_names(leaked_names)}, or was selected there, "
             "so no fold would be unseen"
         )
     return CostModel(start.ensembles, log=start.metrics)
 
 
-def _with_fold(callback: Callback, fold: int) -> Callback:
-    return lambda event: callback({"fold": fold} | event)
-
-
-def _apart(candidates: list[Example], held: list[Example], by: str) -> list[Example]:
-    """The validation graphs that tell nothing of those left out."""
-    fingerprints = {example.summary.fingerprint for example in held}
-    programs = {example.program_name for example in held if by == "program"}
+def _unrelated_to(held_out: list[Example], candidates: list[Example], by: str) -> list[Example]:
+    """Return the validation graphs that reveal nothing of the held-out ones."""
+    fingerprints = {example.summary.fingerprint for example in held_out}
+    programs = {example.program_name for example in held_out} if by == "program" else set()
     return [
         example
         for example in candidates
@@ -132,82 +156,59 @@ def _apart(candidates: list[Example], held: list[Example], by: str) -> list[Exam
     ]
 
 
-def _predictions(graph: Graph, scores: np.ndarray, fold: int) -> pa.Table:
-    count = graph.num_configs
+def _train_fold(
+    fold: int,
+    training: list[Example],
+    valid: list[Example],
+    start: Start,
+    options: Options,
+    distributed: DistributedContext,
+    folder: Path | None,
+) -> CostModel:
+    fold_options = replace(options, callbacks=[_with_fold(callback, fold) for callback in options.callbacks])
+    with claimed(folder and fold_folder(folder, fold), options, distributed) as destination:
+        return run_training(training, valid, start, fold_options, distributed, destination, logging.DEBUG)
+
+
+def _with_fold(callback: Callback, fold: int) -> Callback:
+    return lambda event: callback({"fold": fold} | event)
+
+
+@dataclass
+class _OutOfFoldScores:
+    """The evaluation of the held-out graphs, collected one fold at a time.
+
+    Attributes:
+        search_prior: Whether to score with the search prior.
+        results: Each graph's metrics.
+        tables: Each graph's rows of the predictions.
+        overlapping_names: The graphs that share a program with their fold's training set.
+    """
+
+    search_prior: bool
+    results: list[Result] = field(default_factory=list)
+    tables: list[pa.Table] = field(default_factory=list)
+    overlapping_names: list[str] = field(default_factory=list)
+
+    def add_fold(self, fold: int, model: CostModel, held_out: list[Example]) -> None:
+        """Evaluate a fold's model on the graphs that it held out."""
+        for example in held_out:
+            graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
+            result, scores = Result.of_model(model, graph, self.search_prior)
+            self.results.append(result)
+            self.tables.append(_prediction_rows(graph, scores, fold))
+            if model.overlap(graph):
+                self.overlapping_names.append(graph.name)
+
+
+def _prediction_rows(graph: Graph, scores: np.ndarray, fold: int) -> pa.Table:
+    num_configs = graph.num_configs
     columns = [
-        pa.repeat(graph.name, count),
-        np.arange(count),
-        np.full(count, fold),
+        pa.repeat(graph.name, num_configs),
+        np.arange(num_configs),
+        np.full(num_configs, fold),
         scores,
         graph.runtimes.astype(np.float64),
-        pa.repeat(graph.collection or graph.kind, count),
+        pa.repeat(graph.collection or graph.kind, num_configs),
     ]
     return pa.table(columns, PREDICTION_COLUMNS)
-
-
-def _given_groups(graphs: list[Graph | Path], groups: Iterable[Hashable] | None, by: str) -> Groups | None:
-    if groups is None:
-        return None
-    # Arrow has the first of these, and NumPy, torch and pandas the second.
-    listed = getattr(groups, "to_pylist", getattr(groups, "tolist", lambda: groups))()
-    if isinstance(listed, str | Mapping | set | frozenset) or not isinstance(listed, Iterable):
-        raise wrong_kind("groups as a list, with a name or a number for each graph", groups)
-    if by != "program":
-        raise InputError(f"folds are by `groups` or by {by}, not by both")
-    labels = [label.item() if isinstance(label, np.generic) else label for label in listed]
-    if len(labels) != len(graphs):
-        raise InputError(
-            f"there are {counted(len(labels), 'group')} for {counted(len(graphs), 'graph')}: give one for each"
-        )
-    for label in labels:
-        if not isinstance(label, str | int | float) or label != label:
-            raise InputError(f"each graph's group must be a name or a number, not {label!r:.60}")
-    # A number and its text are two groups, but 1 and 1.0 are one.
-    names: dict[Hashable, str] = {}
-    by_source: dict[Hashable, list[str]] = defaultdict(list)
-    for source, label in zip(graphs, labels, strict=True):
-        by_source[_key(source)].append(names.setdefault(label, repr(label)))
-    return by_source
-
-
-def _key(source: Graph | Path) -> Hashable:
-    return source if isinstance(source, Path) else id(source)
-
-
-def _folds(
-    examples: list[Example], by: str, groups: Groups | None, folds: int, seed: int
-) -> Iterator[tuple[list[Example], list[Example]]]:
-    """The graphs left out and those trained on, for layout and then for tile."""
-    for kind in KINDS:
-        if not (mine := [example for example in examples if example.summary.kind == kind]):
-            continue
-        units = _units(mine, by, groups)
-        if len(names := sorted(set(units))) < 2:
-            several = by == "program" and groups is None and len({each.summary.fingerprint for each in mine}) > 1
-            raise InputError(
-                f"the {kind} graphs are all one {by if groups is None else 'group'}, so there is nothing to train on"
-                + "; equal graphs join their groups" * (groups is not None)
-                + "; --by graph leaves out one graph at a time" * several
-            )
-        if by == "program":
-            np.random.default_rng(seed).shuffle(names)
-        count = len(names) if by == "graph" else min(folds, len(names))
-        fold_of = {name: place % count for place, name in enumerate(names)}
-        for fold in range(count):
-            is_held = [fold_of[unit] == fold for unit in units]
-            yield list(compress(mine, is_held)), list(compress(mine, (not held for held in is_held)))
-
-
-def _units(examples: list[Example], by: str, groups: Groups | None) -> list[str]:
-    """For each example, the name of what it must share a fold with. Equal graphs do, under whatever names."""
-    together = DisjointSet()
-    own = [each.summary.fingerprint for each in examples]
-    for example, fingerprint in zip(examples, own, strict=True):
-        ties = groups[_key(example.source)] if groups is not None else [example.program_name] * (by == "program")
-        together.add(fingerprint)
-        for tie in ties:
-            together.add(f" {tie}")
-            together.merge(fingerprint, f" {tie}")
-    # A name sorts before any fingerprint, by its space.
-    least = {together[min(subset)]: min(subset) for subset in together.subsets()}
-    return [least[together[fingerprint]] for fingerprint in own]

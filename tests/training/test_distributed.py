@@ -19,13 +19,13 @@ from scripts.own_model import Gat
 from scripts.results.attention import GatWithCoins
 data = tg.Dataset(sys.argv[1])
 model = tg.train(data.graphs("layout:xla:default", "train"), steps=12, device="cpu", out=sys.argv[2] + "/run")
-own = tg.train(
+custom = tg.train(
     data.graphs("tile:xla", "train"), valid=data.graphs("tile:xla", "valid"), arch=Gat, settings={"width": 4}, steps=3,
-    device="cpu", out=sys.argv[2] + "/own",
+    device="cpu", out=sys.argv[2] + "/custom",
 )
 shared = tg.train(data.graphs("layout:xla:default", "train"), arch=GatWithCoins, steps=3, device="cpu")
 weights = model.ensembles["layout"].scorers[0].state_dict()
-weights |= own.ensembles["tile"].scorers[0].state_dict()
+weights |= custom.ensembles["tile"].scorers[0].state_dict()
 weights |= shared.ensembles["layout"].scorers[0].state_dict(prefix="shared.")
 numpy.savez(f"{sys.argv[2]}/rank{os.environ['RANK']}", **weights)
 """
@@ -65,7 +65,7 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, cli):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named as on Linux")
-def test_two_processes_share_three_graphs_and_learn_as_one(dataset, tmp_path):
+def test_two_processes_share_three_graphs_and_learn_what_one_process_does(dataset, tmp_path):
     (tmp_path / "each_rank.py").write_text(EACH_RANK)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -87,8 +87,7 @@ def test_two_processes_share_three_graphs_and_learn_as_one(dataset, tmp_path):
         np.testing.assert_equal(dict(first), dict(second))
 
     graphs = tg.Dataset(dataset).graphs("layout:xla:default", "train")
-    start, alone = (
-        tg.train(graphs, steps=12, device="cpu", learning_rate=it).predict(layout_graph()) for it in (1e-12, None)
-    )
+    start = tg.train(graphs, steps=12, device="cpu", learning_rate=1e-12).predict(layout_graph())
+    alone = tg.train(graphs, steps=12, device="cpu", learning_rate=None).predict(layout_graph())
     together = tg.load_model(tmp_path / "run").predict(layout_graph())
     assert np.abs(together - alone).max() < 0.02 * np.abs(start - alone).max()
