@@ -1,11 +1,9 @@
-import json
-
 import pytest
 
 import tpugraphs as tg
-from tpugraphs.kaggle.blend import blend
 
-LAYOUT, TILE = "layout:xla:default:g", "tile:xla:k"
+LAYOUT = "layout:xla:default:g"
+TILE = "tile:xla:k"
 CLEAN = f"ID,TopConfigs\n{LAYOUT},3;2;0;1\n{TILE},9;8;7;6;5\n"
 
 
@@ -13,16 +11,16 @@ def blended(tmp_path, *texts, weights=None):
     files = [tmp_path / f"{name}.csv" for name in "abc"[: len(texts)]]
     for file, text in zip(files, texts, strict=True):
         file.write_bytes(text.encode())
-    blend(files, tmp_path / "out.csv", weights=weights)
+    tg.blend(files, tmp_path / "out.csv", weights=weights)
     return (tmp_path / "out.csv").read_text()
 
 
-def one_row(key, listed):
-    return f"ID,TopConfigs\n{key},{listed}\n"
+def one_row(row_id, listed):
+    return f"ID,TopConfigs\n{row_id},{listed}\n"
 
 
 @pytest.mark.parametrize(
-    ("key", "rows", "weights", "expected"),
+    ("row_id", "rows", "weights", "expected"),
     [
         (LAYOUT, ["0;1;2;3", "3;2;0;1"], None, "0;2;3;1"),
         (LAYOUT, ["0;1;2;3", "3;2;0;1"], [1, 3], "3;2;0;1"),
@@ -33,11 +31,11 @@ def one_row(key, listed):
         (TILE, ["2;0;1;0;0;0;0;0;0;0", "2;1;0", "0;1;2;3;4"], None, "2;0;1"),
     ],
 )
-def test_ranks_are_averaged(tmp_path, key, rows, weights, expected):
-    assert blended(tmp_path, *(one_row(key, row) for row in rows), weights=weights) == one_row(key, expected)
+def test_a_blend_orders_configs_by_their_weighted_mean_rank(tmp_path, row_id, rows, weights, expected):
+    assert blended(tmp_path, *(one_row(row_id, row) for row in rows), weights=weights) == one_row(row_id, expected)
 
 
-def test_a_row_of_1000_joins_one_of_1001(tmp_path):
+def test_a_row_of_1000_configs_as_in_kaggles_sample_blends_with_one_of_1001(tmp_path):
     short, whole = (one_row(LAYOUT, ";".join(map(str, range(count)))) for count in (1000, 1001))
     assert blended(tmp_path, short, whole) == whole
 
@@ -54,7 +52,7 @@ def test_a_row_of_1000_joins_one_of_1001(tmp_path):
         f",TopConfigs,ID,note\n0,3;2;0;1,{LAYOUT},good\n1,9;8;7;6;5,{TILE},\n",
     ],
 )
-def test_a_file_as_people_save_it_blends_the_same(tmp_path, saved):
+def test_a_file_saved_by_a_spreadsheet_or_pandas_blends_like_a_clean_one(tmp_path, saved):
     other = f"ID,TopConfigs\n{LAYOUT},0;1;2;3\n{TILE},0;1;2;3;4\n"
     assert blended(tmp_path, other, saved, weights=[0, 1]) == CLEAN
 
@@ -75,18 +73,7 @@ def test_a_file_as_people_save_it_blends_the_same(tmp_path, saved):
         (CLEAN, [0, 0], "not all 0"),
     ],
 )
-def test_a_mismatch_is_named_and_nothing_is_written(tmp_path, other, weights, cause):
+def test_mismatched_submissions_or_weights_are_refused_and_nothing_is_written(tmp_path, other, weights, cause):
     with pytest.raises(tg.InputError, match=cause):
         blended(tmp_path, CLEAN, other, weights=weights)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.csv", "b.csv"]
-
-
-def test_the_command(tmp_path, cli):
-    a, b = tmp_path / "a.csv", tmp_path / "b.csv"
-    a.write_text(one_row(LAYOUT, "0;1;2;3"))
-    b.write_text(one_row(LAYOUT, "3;2;0;1"))
-    command = ("blend", a, b, "--weight", 1, "--weight", 3, "--json", "--out")
-    assert json.loads(cli(*command, tmp_path / "c.csv").out)["rows"] == 1
-    assert (tmp_path / "c.csv").read_text() == b.read_text()
-    assert "would replace the input" in cli(*command, a, status=2).err
-    assert a.read_text() == one_row(LAYOUT, "0;1;2;3")

@@ -1,4 +1,22 @@
-"""The `tpugraphs` command. Commands import what they need when they run, so that `--help` is instant."""
+"""The `tpugraphs` command, built with Typer.
+
+A command only parses its arguments, calls the library and prints. It imports what it needs when it runs, so that
+`--help` is instant. Read `evaluating.py` first, as a typical command.
+
+- `files.py`: `download`, `inspect` and `convert`, which need no model.
+- `training.py`: `train`, `crossval` and `demo`.
+- `evaluating.py`: `evaluate` and `rank`.
+- `profiling.py`: `profile` and `calibrate`.
+- `tuning.py`: `explain` and `tune`.
+- `kaggle.py`: `compete`, `submit`, `score` and `blend`.
+- `options.py`: the options that several commands share, and their parsers.
+- `training_flags.py`: the flags that are generated from the training options.
+- `imports.py`: imports the user's modules, for `--import` and `--arch`.
+- `functions.py`: loads the user's JAX function, for `MODULE:FUNCTION`.
+- `output.py`: prints a result as text or JSON.
+
+To add a command, write a function whose docstring is its help, list it below, and add it to the table in docs/api.md.
+"""
 
 import logging
 import sys
@@ -6,11 +24,12 @@ import warnings
 from collections.abc import Sequence
 
 import typer
+from typing_extensions import override
 
 from tpugraphs._base.display import printable
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.progress import log
-from tpugraphs.cli import calibrating, competing, evaluating, files, learning, profiling, ranking, submissions, tuning
+from tpugraphs.cli import evaluating, files, kaggle, profiling, training, tuning
 
 app = typer.Typer(
     help="Rank, tune and explain XLA's layout and tile configs for TPUs.",
@@ -21,34 +40,46 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    learning.demo,
+    training.demo,
     files.download,
     files.inspect,
     files.convert,
-    competing.compete,
-    learning.train,
-    learning.crossval,
+    kaggle.compete,
+    training.train,
+    training.crossval,
     evaluating.evaluate,
-    ranking.rank,
+    evaluating.rank,
     profiling.profile,
-    calibrating.calibrate,
+    profiling.calibrate,
     tuning.explain,
     tuning.tune,
-    submissions.submit,
-    submissions.score,
-    submissions.blend,
+    kaggle.submit,
+    kaggle.score,
+    kaggle.blend,
 ):
     app.command()(command)
 
 
-class _OneLine(logging.Formatter):
+class _OneLineFormatter(logging.Formatter):
+    """Escapes control characters, so that a file's name cannot break a line or control the terminal."""
+
+    @override
     def format(self, record: logging.LogRecord) -> str:
         return printable(record.getMessage())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    handler, level = logging.StreamHandler(), log.level
-    handler.setFormatter(_OneLine())
+    """Run one command and exit. Progress and warnings go to standard error.
+
+    Args:
+        arguments: The command line without the program's name. Default: `sys.argv[1:]`.
+
+    Raises:
+        SystemExit: Always, with status 0 on success and 2 for bad input.
+    """
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLineFormatter())
+    original_level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
@@ -60,4 +91,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
+        log.setLevel(original_level)

@@ -1,108 +1,123 @@
-"""Commands that need no model."""
+"""The commands that need no model: `download`, `inspect` and `convert`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from tpugraphs._base.display import Table, counted
 from tpugraphs._base.errors import InputError
-from tpugraphs.cli.options import Candidates, Data, File, Json, Seed, SkipBad, Split, Target, emit
+from tpugraphs.cli.options import (
+    CandidatesOption,
+    DataOption,
+    FileArgument,
+    GraphsArgument,
+    JsonOption,
+    SeedOption,
+    SkipBadOption,
+    SplitOption,
+)
+from tpugraphs.cli.output import print_result
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS, SPLITS, split_folder
 
 if TYPE_CHECKING:
-    from tpugraphs.cli.paths import Reading
+    from tpugraphs.data.graph_paths import GraphReader
 
 
 def download(
-    collections: Annotated[list[str] | None, Argument(metavar="[COLLECTION]...", help="Default: all five.")] = None,
-    data: Data = None,
+    collections: Annotated[
+        list[str] | None,
+        Argument(metavar="[COLLECTION]...", help="Collections such as tile:xla. Default: all five."),
+    ] = None,
+    data: DataOption = None,
     splits: Annotated[list[str] | None, Option("--split", help="train, valid or test. Default: all.")] = None,
-    url: Annotated[str | None, Option(help="A mirror of the folder that holds the official tars.")] = None,
-    as_json: Json = False,
+    url: Annotated[str | None, Option(help="A mirror of the folder that holds the official tar files.")] = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Fetch and unpack the dataset (about 6 GB). Run it again to resume."""
+    """Download and unpack the dataset (about 6 GB).
+
+    Run the same command again to resume.
+    """
     from tpugraphs.data.dataset import data_folder
     from tpugraphs.data.download import OFFICIAL_URL, download_split
     from tpugraphs.data.folders import files_below
 
-    wanted = [(name, split) for name in collections or KAGGLE_COLLECTIONS for split in splits or SPLITS]
-    for name, split in wanted:
-        split_folder(name, split)
-    folders = [download_split(name, split, data_folder(data), url or OFFICIAL_URL) for name, split in wanted]
+    requested = [(name, split) for name in collections or KAGGLE_COLLECTIONS for split in splits or SPLITS]
+    for name, split in requested:
+        split_folder(name, split)  # This refuses a wrong name before anything is downloaded.
+    folders = [download_split(name, split, data_folder(data), url or OFFICIAL_URL) for name, split in requested]
     counts = {str(folder): len(files_below(folder)) for folder in folders}
-    emit(Table("Downloaded", ("folder", "graphs"), list(counts.items())), {"graphs": counts}, as_json)
+    print_result([Table("Downloaded", ("folder", "graphs"), list(counts.items()))], {"graphs": counts}, as_json)
 
 
 def inspect(
-    file: Target,
-    config: Annotated[int | None, Option(metavar="N", help="Show what this config sets.")] = None,
-    node: Annotated[int | None, Option(metavar="N", help="Show this node.")] = None,
+    file: GraphsArgument,
+    config: Annotated[int | None, Option(metavar="N", help="Show what the config with this index sets.")] = None,
+    node: Annotated[int | None, Option(metavar="N", help="Show the node with this id.")] = None,
     everything: Annotated[
-        bool, Option("--all", help="With --config, also show the tensors that are as in the default.")
+        bool, Option("--all", help="With --config, also show the tensors that keep their default layouts.")
     ] = False,
-    data: Data = None,
-    split: Split = None,
-    skip_bad: SkipBad = False,
-    candidates: Candidates = 1000,
-    seed: Seed = 0,
-    as_json: Json = False,
+    data: DataOption = None,
+    split: SplitOption = None,
+    skip_bad: SkipBadOption = False,
+    candidates: CandidatesOption = 1000,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
 ) -> None:
-    """Say what a file holds, and what a config does to a node's tensors. Many files get a row each."""
-    from tpugraphs.cli.paths import Reading, files_of, is_many
+    """Describe a graph, one of its nodes or one of its configs.
+
+    For a folder or a collection, print one row for each graph.
+    """
+    from tpugraphs.data.graph_paths import GraphReader, find_graph_files, is_collection_or_folder
     from tpugraphs.data.load import load, load_all
     from tpugraphs.graph.description import describe
 
-    if is_many(file):
-        if (config, node) != (None, None):
+    needs_one_graph = config is not None or node is not None
+    if is_collection_or_folder(file):
+        if needs_one_graph:
             raise InputError(f"{file}: --config and --node need one file")
-        emit(*_summary(file, Reading(files_of([file], data, split), skip_bad)), as_json)
+        _print_summary(file, GraphReader(find_graph_files([file], data, split), skip_bad), as_json)
         return
     graphs = load_all(file, candidates=candidates, seed=seed)
-    if len(graphs) > 1 and (config, node) != (None, None):
-        load(file)  # Refuses, and says how to get at one graph.
-    parts = [describe(graph, config, node, everything=everything) for graph in graphs]
-    facts = parts[0].facts if len(parts) == 1 else {"graphs": [part.facts for part in parts]}
-    emit("\n\n".join(map(str, parts)), facts, as_json)
+    if needs_one_graph and len(graphs) > 1:
+        load(file)  # This raises the error that says how to get at one graph.
+    descriptions = [describe(graph, config, node, everything=everything) for graph in graphs]
+    contents = [description.facts for description in descriptions]
+    print_result(descriptions, contents[0] if len(contents) == 1 else {"graphs": contents}, as_json)
 
 
-def _summary(target: str, reading: "Reading") -> tuple[Table, dict[str, Any]]:
+def _print_summary(source: str, reader: "GraphReader", as_json: bool) -> None:
     from tpugraphs._base.progress import track
     from tpugraphs.data.summary import summarise
 
-    def cell(value: object) -> str:
-        return "-" if value is None else format(value, {int: ",", float: ".2f"}.get(type(value), ""))
+    summary = summarise(track(reader.with_files(), "Reading", len(reader)))
+    printed = summary.drop_columns(["kind", "labelled"])
+    headers = [name.replace("_", " ") for name in printed.column_names]
+    rows = [[_format_cell(value) for value in row.values()] for row in printed.to_pylist()]
+    table = Table(f"{source}: {counted(len(rows), 'graph')}", headers, rows)
+    print_result([table], {"graphs": summary.to_pylist(), "skipped": reader.skipped}, as_json)
 
-    summary = summarise(track(reading.with_files(), "Reading", len(reading)))
-    shown = summary.drop_columns(["kind", "labelled"])
-    headers = [name.replace("_", " ") for name in shown.column_names]
-    rows = [list(map(cell, row.values())) for row in shown.to_pylist()]
-    table = Table(f"{target}: {counted(len(rows), 'graph')}", headers, rows)
-    return table, {"graphs": summary.to_pylist(), "skipped": reading.skipped}
+
+def _format_cell(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return "-" if value is None else str(value)
 
 
 def convert(
-    file: File,
-    out: Annotated[Path, Option(metavar="PATH", help="An .npz file, or a folder for many graphs.")],
-    candidates: Candidates = 1000,
-    seed: Seed = 0,
+    file: FileArgument,
+    out: Annotated[Path, Option(metavar="PATH", help="The .npz file to write, or a folder for many graphs.")],
+    candidates: CandidatesOption = 1000,
+    seed: SeedOption = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are already there.")] = False,
-    as_json: Json = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Write a tuning protobuf or an HLO module as the dataset's npz."""
-    from tpugraphs._base.atomic import as_path
-    from tpugraphs._base.outputs import check_outputs
-    from tpugraphs.data.load import load_all
-    from tpugraphs.data.npz import write_npz
+    """Convert a tuning protobuf or an HLO module to npz."""
+    from tpugraphs.data.convert import convert_to_npz
 
-    graphs, out = load_all(file, candidates=candidates, seed=seed), as_path(out)
-    if out.suffix == ".npz" and len(graphs) > 1:
-        raise InputError(f"{file}: it holds {len(graphs)} graphs, so --out must be a folder, not {out}")
-    targets = [out] if out.suffix == ".npz" else [out / f"{graph.name}.npz" for graph in graphs]
-    check_outputs(targets, [file], are_graphs=True)
-    if not overwrite and (taken := [target for target in targets if target.is_file()]):
-        raise InputError(f"{taken[0]}: the file is already there; --overwrite replaces it")
-    for graph, target in zip(graphs, targets, strict=True):
-        write_npz(graph, target)
-    rows = [(str(target), graph.kind, graph.num_configs) for graph, target in zip(graphs, targets, strict=True)]
-    emit(Table("Wrote", ("file", "kind", "configs"), rows), {"files": [row[0] for row in rows]}, as_json)
+    written = convert_to_npz(file, out, candidates=candidates, seed=seed, overwrite=overwrite)
+    rows = [(str(path), graph.kind, graph.num_configs) for path, graph in written]
+    table = Table("Wrote", ("file", "kind", "configs"), rows)
+    print_result([table], {"files": [str(path) for path, _ in written]}, as_json)

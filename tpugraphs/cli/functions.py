@@ -1,4 +1,4 @@
-"""What FILE|MODULE:FUNCTION names: a graph, or a JAX function and the arguments to trace it with."""
+"""Loading a FILE|MODULE:FUNCTION argument: a graph's file, or a JAX function with the arguments to trace it with."""
 
 import os
 import re
@@ -11,64 +11,104 @@ from tpugraphs._base.atomic import as_path
 from tpugraphs._base.errors import InputError, naming
 from tpugraphs.cli.imports import import_module
 
-_TYPES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}
+# An array's type as HLO writes it, such as f32[32,64] or pred[].
+_HLO_TYPE = re.compile(r"(?:pred|(?P<prefix>f|bf|s|u)(?P<bits>8|16|32|64))\[(?P<sizes>[0-9]+(?:,[0-9]+)*)?\]")
+_DTYPE_PREFIXES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint"}
 
 
 @dataclass(frozen=True)
-class NamedFunction:
+class ImportedFunction:
+    """A user's JAX function, imported by name.
+
+    Attributes:
+        function: The function to trace.
+        arguments: Its arguments, or their shapes and types.
+        import_lines: Lines of Python that bind the same function to the name `function`, for the user to copy.
+    """
+
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    lines: list[str]  # of Python, which bind `function`
+    import_lines: list[str]
 
 
 def is_function(target: str) -> bool:
+    """Return whether an argument names a function.
+
+    Args:
+        target: A path, or "MODULE:FUNCTION".
+
+    Returns:
+        True if it has a colon and no file has that name.
+    """
     return ":" in target and not os.path.lexists(as_path(target))
 
 
 def load_target(
     target: str, shapes: list[str], candidates: int = 1000, seed: int = 0
-) -> tuple["tg.Graph", NamedFunction | None]:
-    """The graph of a file or of a function, and that function."""
+) -> tuple["tg.Graph", ImportedFunction | None]:
+    """Load the graph of a file, or trace that of a function.
+
+    Args:
+        target: A path, or "MODULE:FUNCTION".
+        shapes: The type of each of the function's arguments, such as "f32[32,64]". If there are none, FUNCTION must
+            take no arguments and return `(function, arguments)`.
+        candidates: How many configs to draw for a program that has none.
+        seed: The seed for drawing them.
+
+    Returns:
+        The graph, and the function or None for a file.
+
+    Raises:
+        InputError: If the target cannot be loaded, or `shapes` are passed with a file.
+    """
     if not is_function(target):
         if shapes:
             raise InputError(f"{target}: --arg is for a function, and a file has its shapes already")
         return tg.load(target, candidates=candidates, seed=seed), None
-    named = import_target(target, shapes)
-    return tg.from_jax(named.function, *named.arguments, candidates=candidates, seed=seed), named
+    imported = _import_function(target, shapes)
+    return tg.from_jax(imported.function, *imported.arguments, candidates=candidates, seed=seed), imported
 
 
-def import_target(target: str, shapes: list[str]) -> NamedFunction:
-    """Without `shapes`, what is named takes no arguments and returns the function and its arguments."""
-    import tpugraphs.xla  # noqa: F401  # Sets JAX's environment before the user's module imports it.
+def _import_function(target: str, shapes: list[str]) -> ImportedFunction:
+    import tpugraphs.xla  # noqa: F401  # This sets JAX's environment before the user's module imports JAX.
 
-    module, _, name = target.rpartition(":")
-    home = import_module(module)
+    module_name, _, name = target.rpartition(":")
+    module = import_module(module_name)
     with naming(target):
-        if (found := getattr(home, name, None)) is None:
-            raise InputError(f"it cannot be imported, as {module} has no {name}")
-        imported = f"from {home.__name__} import {name}"
+        function = getattr(module, name, None)
+        if function is None:
+            raise InputError(f"it cannot be imported, as {module_name} has no {name}")
+        import_line = f"from {module.__name__} import {name}"
         if shapes:
-            return NamedFunction(found, tuple(map(_shape, shapes)), [imported, f"function = {name}"])
-        try:
-            function, arguments = found()
-            if not callable(function):
-                raise TypeError("the first value that it returned is not a function")
-            if not isinstance(arguments, tuple | list):
-                raise TypeError("the arguments that it returned are not in a tuple")
-            return NamedFunction(function, tuple(arguments), [imported, f"function, _ = {name}()"])
-        except Exception as error:
-            raise InputError(
-                "give each argument's type, as in --arg 'f32[32,64]', or name a function that takes none and "
-                f"returns (function, arguments) ({type(error).__name__}: {error})"
-            ) from None
+            return ImportedFunction(function, tuple(map(_parse_type, shapes)), [import_line, f"function = {name}"])
+        function, arguments = _call_factory(function)
+        return ImportedFunction(function, arguments, [import_line, f"function, _ = {name}()"])
 
 
-def _shape(text: str) -> Any:
+def _call_factory(factory: Callable[[], Any]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """Call a user's function that should return `(function, arguments)`, and check that it does."""
+    try:
+        function, arguments = factory()
+        if not callable(function):
+            raise TypeError("the first value that it returned is not a function")
+        if not isinstance(arguments, tuple | list):
+            raise TypeError("the arguments that it returned are not in a tuple")
+    except Exception as error:
+        raise InputError(
+            "give each argument's type, as in --arg 'f32[32,64]', or name a function that takes none and "
+            f"returns (function, arguments) ({type(error).__name__}: {error})"
+        ) from None
+    return function, tuple(arguments)
+
+
+def _parse_type(text: str) -> Any:
+    """Return the `jax.ShapeDtypeStruct` for a value of `--arg`."""
     import jax
 
-    if found := re.fullmatch(r"(?:pred|(f|bf|s|u)(8|16|32|64))\[([0-9]+(?:,[0-9]+)*)?\]", text.replace(" ", "")):
-        sizes = tuple(map(int, found[3].split(","))) if found[3] else ()
-        dtype = _TYPES[found[1]] + found[2] if found[1] else "bool"
+    match = _HLO_TYPE.fullmatch(text.replace(" ", ""))
+    if match:
+        shape = tuple(map(int, match["sizes"].split(","))) if match["sizes"] else ()
+        dtype = _DTYPE_PREFIXES[match["prefix"]] + match["bits"] if match["prefix"] else "bool"
         if hasattr(jax.numpy, dtype):
-            return jax.ShapeDtypeStruct(sizes, dtype)
+            return jax.ShapeDtypeStruct(shape, dtype)
     raise InputError(f"--arg {text} is not a type such as f32[32,64], bf16[8] or s32[]")

@@ -1,90 +1,129 @@
-"""The options that several commands share, and how all of them print."""
+"""The arguments and options that several commands share, and the functions that interpret them."""
 
-import json
-import math
 import re
-import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tpugraphs._base.atomic import PathLike, as_path
 from tpugraphs._base.errors import InputError
 
 if TYPE_CHECKING:
     from tpugraphs.graph.graphs import Config, Graph
 
-File = Annotated[Path, Argument(metavar="FILE", help="An npz file, a tuning protobuf, or HLO as a proto or text.")]
-Target = Annotated[
-    str, Argument(metavar="FILE|FOLDER|COLLECTION", help="A file of any kind that holds graphs, or many npz files.")
+FileArgument = Annotated[
+    Path, Argument(metavar="FILE", help="An npz file, a tuning protobuf, or HLO as a proto or text.")
 ]
-Split = Annotated[str | None, Option(metavar="NAME", help="train, valid or test: only this split of many files.")]
-TableFile = Annotated[Path | None, Option(metavar="FILE", help="Write all rows to a .csv or .parquet file.")]
-SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without the files that cannot be read, and name them.")]
-Data = Annotated[
-    Path | None, Option(metavar="DIR", help="The dataset. Default: $TPUGRAPHS_DATA, then ~/data/tpugraphs.")
+GraphsArgument = Annotated[
+    str,
+    Argument(
+        metavar="FILE|FOLDER|COLLECTION",
+        help="A graph file in any format, a folder of npz files, or a collection such as tile:xla.",
+    ),
 ]
-Models = Annotated[
+SplitOption = Annotated[
+    str | None, Option(metavar="NAME", help="Read only this split of a folder or collection: train, valid or test.")
+]
+TableFileOption = Annotated[Path | None, Option(metavar="FILE", help="Write all rows to a .csv or .parquet file.")]
+SkipBadOption = Annotated[bool, Option("--skip-bad", help="Skip the files that cannot be read, and name them.")]
+DataOption = Annotated[
+    Path | None, Option(metavar="DIR", help="The dataset's folder. Default: $TPUGRAPHS_DATA, then ~/data/tpugraphs.")
+]
+ModelsOption = Annotated[
     list[Path] | None,
     Option(
         "--model",
         metavar="RUN",
-        help="A run's folder, or `shipped`; several make an ensemble. Default: the shipped weights.",
+        help="A run's folder, or `shipped`. Repeat it for an ensemble. Default: the shipped weights.",
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-SearchPrior = Annotated[
-    bool, Option("--search-prior", help="Also use how often each option occurs among the candidates.")
+JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+SearchPriorOption = Annotated[
+    bool,
+    Option("--search-prior", help="Score with the search prior: how often each option occurs among the candidates."),
 ]
-Seed = Annotated[int, Option(min=0, help="The seed of all that is random.")]
-Candidates = Annotated[int, Option(min=1, help="How many configs to draw for HLO, which has none.")]
-Shapes = Annotated[
+SeedOption = Annotated[int, Option(min=0, help="The random seed.")]
+CandidatesOption = Annotated[int, Option(min=1, help="How many configs to draw for HLO, which has none.")]
+ShapesOption = Annotated[
     list[str] | None,
     Option(
-        "--arg", metavar="TYPE", help="An argument, as f32[32,64]. With none, FUNCTION() returns (function, arguments)."
+        "--arg",
+        metavar="TYPE",
+        help="The type of one argument of FUNCTION, as f32[32,64]. Without any, FUNCTION() must return "
+        "(function, arguments).",
     ),
 ]
-Trips = Annotated[
+TripsOption = Annotated[
     list[str] | None,
-    Option(metavar="[NODE=]N", help="The trips of every loop whose trips are unknown, or of the loop at one node."),
+    Option(metavar="[NODE=]N", help="The trip count of every loop whose count is unknown, or of the loop at one node."),
 ]
 
 
-def config_of(text: str, graph: "Graph") -> "int | Config":
-    """An index, or the config saved in a file."""
+def parse_config(text: str, graph: "Graph") -> "int | Config":
+    """Interpret the value of a flag such as `--config`.
+
+    Args:
+        text: A config's index, or the path of a saved config.
+        graph: The graph that a saved config must belong to.
+
+    Returns:
+        The index, or the config from the file.
+    """
     from tpugraphs.data.saved_configs import load_config
 
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else load_config(text, graph)
 
 
-def trips_of(given: list[str] | None) -> Callable[["Graph"], "Graph"]:
-    """What gives a graph the trips in these flags."""
-    counts: dict[int | None, int] = {}
-    for text in given or ():
-        if not (found := re.fullmatch(r"(?:([0-9]{1,18})=)?([0-9]{1,18})", text.replace(" ", ""))):
+def parse_trip_counts(values: list[str] | None) -> dict[int | None, int]:
+    """Parse the values of `--trips`.
+
+    Args:
+        values: Each is "N" for all loops of unknown trip count, or "NODE=N" for one `while` node.
+
+    Returns:
+        The trip count for each node id, with the key None for all the other loops of unknown trip count.
+
+    Raises:
+        InputError: If a value has neither form.
+    """
+    trip_counts: dict[int | None, int] = {}
+    for text in values or ():
+        match = re.fullmatch(r"(?:(?P<node>[0-9]{1,18})=)?(?P<count>[0-9]{1,18})", text.replace(" ", ""))
+        if not match:
             raise InputError(f"--trips {text} is not a number of trips, as 100, or a node's, as 350=100")
-        counts[int(found[1]) if found[1] else None] = int(found[2])
-
-    def apply(graph: "Graph") -> "Graph":
-        trips = dict.fromkeys(graph.program.unknown_loops, counts[None]) if None in counts else {}
-        return graph.with_trips(trips | {node: count for node, count in counts.items() if node is not None})
-
-    return apply if counts else lambda graph: graph
+        node = int(match["node"]) if match["node"] else None
+        trip_counts[node] = int(match["count"])
+    return trip_counts
 
 
-def emit(shown: object, facts: dict[str, Any], as_json: bool, written: Path | None = None) -> None:
-    """If the file that was `written` is standard output, it has that to itself."""
-    from tpugraphs._base.outputs import standard_stream
+def apply_trip_counts(graph: "Graph", trip_counts: dict[int | None, int]) -> "Graph":
+    """Set the trip counts that `--trips` asks for.
 
-    stream = sys.stderr if written and standard_stream(written) == 1 else sys.stdout
-    print(json.dumps(_defined(facts), indent=1) if as_json else shown, file=stream)
+    Args:
+        graph: A graph, which may have loops.
+        trip_counts: The result of `parse_trip_counts`.
+
+    Returns:
+        A copy of the graph with those trip counts, or the graph itself if there are none.
+    """
+    if not trip_counts:
+        return graph
+    by_node = dict.fromkeys(graph.program.unknown_loops, trip_counts[None]) if None in trip_counts else {}
+    by_node |= {node: count for node, count in trip_counts.items() if node is not None}
+    return graph.with_trips(by_node)
 
 
-def _defined(value: Any) -> Any:
-    """NaN is not JSON, so what is undefined becomes null."""
-    if isinstance(value, dict):
-        return {key: _defined(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_defined(part) for part in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def files_of_runs(runs: Iterable[PathLike | None]) -> list[Path]:
+    """List the files of the runs that `--model` names, so that no output replaces one of them.
+
+    Args:
+        runs: Run folders. None is ignored.
+
+    Returns:
+        The files of each run other than its weights, which their suffix already protects.
+    """
+    from tpugraphs.model.folders import MANIFEST, METRICS, PLAN
+
+    return [as_path(run) / name for run in runs if run is not None for name in (MANIFEST, METRICS, PLAN)]

@@ -1,4 +1,4 @@
-"""The command that says where a program's time goes."""
+"""The profiler's commands: `profile` and `calibrate`."""
 
 import sys
 import warnings
@@ -10,11 +10,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 import tpugraphs as tg
-from tpugraphs._base.display import Table
+from tpugraphs._base.display import Table, printable
 from tpugraphs._base.errors import InputError, RankingWarning
 from tpugraphs.cli.functions import is_function, load_target
-from tpugraphs.cli.imports import imported_apart
-from tpugraphs.cli.options import Candidates, Json, Seed, Shapes, Trips, config_of, emit, trips_of
+from tpugraphs.cli.imports import isolated_import
+from tpugraphs.cli.options import (
+    CandidatesOption,
+    JsonOption,
+    SeedOption,
+    ShapesOption,
+    TripsOption,
+    apply_trip_counts,
+    parse_config,
+    parse_trip_counts,
+)
+from tpugraphs.cli.output import print_result
 
 
 def profile(
@@ -28,7 +38,8 @@ def profile(
         str | None, Option(metavar="FILE|MODULE:FUNCTION", help="An earlier version: show what has changed since.")
     ] = None,
     config: Annotated[
-        str | None, Option(metavar="N", help="A config's index, or a saved config's file. Default: as written.")
+        str | None,
+        Option(metavar="N", help="A config's index, or a saved config's file. Default: the program as written."),
     ] = None,
     tpu: Annotated[
         str | None,
@@ -39,67 +50,98 @@ def profile(
     program: Annotated[
         str | None, Option(metavar="NAME|ID", help="One of a trace's programs. Default: the one that takes longest.")
     ] = None,
-    trips: Trips = None,
-    shapes: Shapes = None,
+    trips: TripsOption = None,
+    shapes: ShapesOption = None,
     top: Annotated[int, Option(metavar="K", min=1, help="How many rows to list in each table.")] = 10,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one page with tables and a plot.")] = None,
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Write the plot, as .png, .svg or .pdf.")] = None,
     save: Annotated[
         Path | None, Option("--save-config", metavar="FILE.json", help="Write the advised config that gains most.")
     ] = None,
-    candidates: Candidates = 1000,
-    seed: Seed = 0,
-    as_json: Json = False,
+    candidates: CandidatesOption = 1000,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
 ) -> None:
-    """Estimate a program's time and memory by module, line and op, and say what would save some."""
+    """Estimate where a program's time and memory go on a TPU.
+
+    The tables are by module, source line and op, with advice on what would save time.
+    """
     from tpugraphs._base.outputs import check_outputs
     from tpugraphs.profiler.changes import Changes
     from tpugraphs.profiler.result import Profile
     from tpugraphs.profiler.timing.chips import chip_of
     from tpugraphs.profiler.traces.recordings import is_trace
 
-    chip, counts = None if tpu is None else chip_of(tpu), trips_of(trips)
+    chip = None if tpu is None else chip_of(tpu)
+    trip_counts = parse_trip_counts(trips)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{plot}: a plot is a .png, .svg or .pdf file")
     check_outputs([report, plot, save], [target, against, config, tpu])
-    targets = [target] if against is None else [target, against]
-    traces = list(filter(is_trace, targets))
-    if program is not None and not traces:
+    names = [target] if against is None else [target, against]
+    trace_names = [name for name in names if is_trace(name)]
+    program_names = [name for name in names if name not in trace_names]
+    if program is not None and not trace_names:
         raise InputError(f"{target}: --program is for a trace, which holds several")
-    if (target in traces and config is not None) or (traces == targets and (trips or shapes)):
+    has_config_for_trace = config is not None and target in trace_names
+    if has_config_for_trace or (not program_names and (trips or shapes)):
         raise InputError(f"{target}: a trace has its shapes, layouts and trips already")
-    profiles = [tg.profile(name, tpu=chip, program=program) if name in traces else None for name in targets]
-    loaded = _graphs([name for name in targets if name not in traces], shapes or [], candidates, seed)
-    graphs = {name: counts(graph) for name, graph in loaded.items()}
-    # What is set against a trace is estimated for the trace's chip.
-    own_chip = chip or next((traced.tpu for traced in profiles if traced), None)
-    chosen = None if config is None else config_of(config, graphs[target])
-    result = profiles[0] or tg.profile(graphs[target], chosen, tpu=own_chip)
-    shown: Profile | Changes = result
+
+    traces = {name: tg.profile(name, tpu=chip, program=program) for name in trace_names}
+    graphs = _load_graphs(program_names, shapes or [], candidates, seed)
+    graphs = {name: apply_trip_counts(graph, trip_counts) for name, graph in graphs.items()}
+    # A program that is compared with a trace is estimated for the trace's chip.
+    estimate_chip = chip or (traces[trace_names[0]].tpu if traces else None)
+    chosen_config = None if config is None else parse_config(config, graphs[target])
+    current = traces.get(target) or tg.profile(graphs[target], chosen_config, tpu=estimate_chip)
+    result: Profile | Changes = current
     if against is not None:
-        before = profiles[1] or tg.profile(graphs[against], tpu=own_chip)
-        shown = replace(result, name=target).against(replace(before, name=against))
+        before = traces.get(against) or tg.profile(graphs[against], tpu=estimate_chip)
+        result = replace(current, name=target).against(replace(before, name=against))
+
     if report:
-        tg.plots.write_report(shown, report)
+        tg.plots.write_report(result, report)
     if plot:
         from tpugraphs.plots.page import write_plot
 
-        write_plot(result, plot)
-    tables, advised = shown._tables(top), [advice.config for advice in result.advice if advice.config is not None]
-    if save and advised:
-        tg.save_config(graphs[target], advised[0], save)
-    elif save:
-        tables.append(Table(f"No other config is advised, so {save} was not written."))
-    facts = shown.to_dict() | {"saved_config": str(save) if save and advised else None}
-    emit("\n\n".join(map(str, tables)), facts, as_json, report or save)
+        write_plot(current, plot)
+    tables = result._tables(top)
+    saved_config = None
+    if save:
+        advised = [advice.config for advice in current.advice if advice.config is not None]
+        if advised:
+            tg.save_config(graphs[target], advised[0], save)
+            saved_config = str(save)
+        else:
+            tables.append(Table(f"No other config is advised, so {save} was not written."))
+    print_result(tables, result.to_dict() | {"saved_config": saved_config}, as_json, report or save)
 
 
-def _graphs(targets: list[str], shapes: list[str], candidates: int, seed: int) -> dict[str, "tg.Graph"]:
-    """Where a function is set against a file, the arguments are the function's."""
-    takers, graphs = list(filter(is_function, targets)) or targets, {}
+def _load_graphs(names: list[str], shapes: list[str], candidates: int, seed: int) -> dict[str, "tg.Graph"]:
+    """Load each file or function. If a function is compared with a file, `--arg` applies to the function alone."""
+    names_with_shapes = [name for name in names if is_function(name)] or names
+    graphs = {}
     # The user's code may print, and standard output is for the result.
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore", category=RankingWarning):
-        for name in targets:
-            with imported_apart(name.rpartition(":")[0]) if is_function(name) else nullcontext():
-                graphs[name] = load_target(name, shapes * (name in takers), candidates, seed)[0]
+        for name in names:
+            module_name = name.rpartition(":")[0]
+            with isolated_import(module_name) if is_function(name) else nullcontext():
+                graphs[name], _ = load_target(name, shapes if name in names_with_shapes else [], candidates, seed)
     return graphs
+
+
+def calibrate(
+    traces: Annotated[list[Path], Argument(metavar="TRACE...", help="XProf's *.xplane.pb files, or log folders.")],
+    out: Annotated[Path, Option(metavar="FILE.json", help="Write the calibrated chip here, for `profile --tpu`.")],
+    tpu: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="The chip to start from. Default: the shipped rates of the traces' TPU."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit the timing model's rates to traces from your TPU."""
+    from tpugraphs._base.outputs import check_outputs
+
+    check_outputs([out], [*traces, tpu])
+    chip = tg.calibrate(traces, tpu)
+    chip.save(out)
+    print_result([chip, f"Saved to {printable(str(out))}"], chip.to_dict() | {"out": str(out)}, as_json, out)

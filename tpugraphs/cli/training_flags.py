@@ -1,4 +1,4 @@
-"""The flags of the commands that train, from the fields of `Options`."""
+"""The flags of the commands that train. They are generated from the fields of `Options`, so the two always agree."""
 
 import ast
 import functools
@@ -12,46 +12,62 @@ from typing import Annotated, Any
 from typer import Option
 
 from tpugraphs._base.errors import InputError
-from tpugraphs.cli.imports import architecture
+from tpugraphs.cli.imports import parse_architecture
 from tpugraphs.training.options import Options
 
 Command = Callable[..., None]
 
-# Those that are objects in Python are text on a command line.
-_AS_TEXT = {"arch": str | None, "settings": list[str] | None, "loss": str, "init": str | None}
+# These options take objects in Python, and text on a command line.
+_COMMAND_LINE_TYPES = {"arch": str | None, "settings": list[str] | None, "loss": str, "init": str | None}
 
 
 def training_flags(*names: str) -> Callable[[Command], Command]:
-    """Gives a command these fields as flags, or all that have help. It gets them as its `**options`."""
-    chosen = [field for field in fields(Options) if field.metadata and (not names or field.name in names)]
+    """Make a decorator that adds training flags to a command, which receives them in its final `**options`.
+
+    Args:
+        *names: The fields of `Options` to add, which must include "arch" and "settings". Default: all that have help.
+
+    Returns:
+        The decorator.
+    """
+    flag_fields = [field for field in fields(Options) if field.metadata and (not names or field.name in names)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def call(arch: str | None, settings: list[str] | None, **others: Any) -> None:
-            command(arch=architecture(arch), settings=_settings_of(settings or []), **others)
+        def wrapper(arch: str | None, settings: list[str] | None, **others: Any) -> None:
+            command(arch=parse_architecture(arch), settings=_parse_settings(settings or []), **others)
 
-        *own, _ = inspect.signature(command).parameters.values()
-        call.__signature__ = inspect.Signature([*own, *map(_flag, chosen)])  # type: ignore[attr-defined]
-        return call
+        # Typer reads the signature, in which the flags take the place of `**options`.
+        *declared, _ = inspect.signature(command).parameters.values()
+        flags = [_flag_parameter(field) for field in flag_fields]
+        wrapper.__signature__ = inspect.Signature([*declared, *flags])  # type: ignore[attr-defined]
+        return wrapper
 
     return decorate
 
 
-def _flag(field: Field[Any]) -> inspect.Parameter:
-    name = "set" if field.name == "settings" else field.name.replace("_", "-")
-    flag = Annotated[_AS_TEXT.get(field.name, field.type), Option(f"--{name}", **field.metadata)]  # type: ignore[valid-type]
-    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=flag)
+def _flag_parameter(field: Field[Any]) -> inspect.Parameter:
+    """Return the parameter from which Typer builds the flag for a field."""
+    flag = "--set" if field.name == "settings" else "--" + field.name.replace("_", "-")
+    value_type = _COMMAND_LINE_TYPES.get(field.name, field.type)
+    annotation = Annotated[value_type, Option(flag, **field.metadata)]  # type: ignore[valid-type]
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
 
 
-def _settings_of(assignments: list[str]) -> dict[str, Any]:
-    """A value is a Python literal or JSON, and else text."""
+def _parse_settings(assignments: list[str]) -> dict[str, Any]:
+    """Parse the NAME=VALUE values of `--set`."""
     settings = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not name:
             raise InputError(f"--set {assignment} is not NAME=VALUE, as in width=16")
-        settings[name] = text
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError):
-                settings[name] = parse(text)
+        settings[name] = _parse_value(text)
     return settings
+
+
+def _parse_value(text: str) -> Any:
+    """Read a value as a Python literal, or else as JSON, or else as text."""
+    for parse in (ast.literal_eval, json.loads):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text

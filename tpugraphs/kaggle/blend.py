@@ -1,4 +1,4 @@
-"""Several submissions as one, by the weighted mean of each config's rank."""
+"""Blending several submissions into one, by the weighted mean of each config's rank."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,17 +8,39 @@ from tpugraphs._base.atomic import PathLike
 from tpugraphs._base.display import counted, some_names
 from tpugraphs._base.errors import InputError, wrong_kind
 from tpugraphs._base.outputs import check_outputs
-from tpugraphs.evaluation.metrics import TILE_LENGTH
-from tpugraphs.kaggle.submission_csv import SAMPLE_LAYOUT_LENGTH, Row, read_rows, write_rows
+from tpugraphs.evaluation.metrics import KAGGLE_TILE_TOP_K
+from tpugraphs.kaggle.submission_csv import SAMPLE_LAYOUT_LENGTH, SubmissionRow, read_rows, write_rows
 from tpugraphs.model.ranks import shares_of
 
 
 def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[float] | None = None) -> int:
-    """Write the blend of submissions that have the same IDs, and return how many rows it has.
+    r"""Write a submission that orders each graph's configs by the weighted mean of their ranks in several others.
 
-    A config that a tile row leaves out ranks just behind those that it lists. Where mean ranks tie, the
-    submission with the most weight decides, and among equal weights the first. Unlike `score`, it also reads files
-    with semicolons or tabs, lines above the header, and more columns.
+    A config that a tile row does not list ranks just behind those that it does. If mean ranks tie, the submission with
+    the most weight decides, and among equal weights the first. No graphs are needed.
+
+    Args:
+        submissions: Two or more CSV files with the same IDs. Unlike Kaggle and `tpugraphs score`, this also accepts
+            semicolons or tabs between the columns, lines above the header, and more columns.
+        path: The CSV file to write or replace. It must not be one of `submissions`.
+        weights: A number of 0 or more for each submission, in any scale. Default: all equal.
+
+    Returns:
+        The number of rows written.
+
+    Raises:
+        InputError: If a file is malformed, or the files disagree on the IDs or on a graph's number of configs.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     first, second, out = (pathlib.Path(folder, name) for name in ("a.csv", "b.csv", "out.csv"))
+        ...     _ = first.write_text("ID,TopConfigs\nlayout:xla:random:g,0;1;2;3\n")
+        ...     _ = second.write_text("ID,TopConfigs\nlayout:xla:random:g,3;2;0;1\n")
+        ...     _ = blend([first, second], out)
+        ...     print(out.read_text(), end="")
+        ID,TopConfigs
+        layout:xla:random:g,0;2;3;1
     """
     if isinstance(submissions, str) or not isinstance(submissions, Iterable):
         raise wrong_kind("a list of submissions' paths", submissions)
@@ -27,68 +49,79 @@ def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[
         raise InputError(f"a blend needs at least 2 submissions, not {len(files)}")
     shares = shares_of(weights, len(files), "submission")
     check_outputs([path], files)
+
     tables = [{row.id: row for row in read_rows(file, strict=False)} for file in files]
-    for file, table in zip(files[1:], tables[1:], strict=True):
-        _check_ids(files[0], tables[0], file, table)
-        _check_ids(file, table, files[0], tables[0])
-    write_rows((_blended([table[key] for table in tables], shares, files) for key in tables[0]), path)
-    return len(tables[0])
+    _check_same_ids(tables, files)
+    row_ids = list(tables[0])
+    write_rows((_blend_rows([table[row_id] for table in tables], shares, files) for row_id in row_ids), path)
+    return len(row_ids)
 
 
-def _check_ids(file: PathLike, table: dict[str, Row], other_file: PathLike, other: dict[str, Row]) -> None:
-    if missing := [key for key in table if key not in other]:
-        raise InputError(f"{other_file}: there is no row for {some_names(missing)}, which {file} has")
+def _check_same_ids(tables: list[dict[str, SubmissionRow]], files: list[PathLike]) -> None:
+    for other in range(1, len(tables)):
+        for source, target in ((0, other), (other, 0)):
+            missing = [row_id for row_id in tables[source] if row_id not in tables[target]]
+            if missing:
+                raise InputError(
+                    f"{files[target]}: there is no row for {some_names(missing)}, which {files[source]} has"
+                )
 
 
-def _blended(rows: list[Row], shares: np.ndarray, files: list[PathLike]) -> Row:
+def _blend_rows(rows: list[SubmissionRow], shares: np.ndarray, files: list[PathLike]) -> SubmissionRow:
+    """Blend one graph's rows, of which each file has one."""
     first = rows[0]
     configs = _tile_configs(rows, files) if first.kind == "tile" else _layout_configs(rows, files)
-    ranks = np.array([_ranks(row.configs, configs) for row in rows])
-    # Rounding lets means tie that are equal but for the order of their sums.
-    means = (shares @ ranks).round(9)
+    ranks = np.array([_ranks_in_row(row.configs, configs) for row in rows])  # (submissions, configs)
+    # Rounding makes means tie that differ only by floating-point error.
+    mean_ranks = (shares @ ranks).round(9)
     heaviest_first = np.argsort(-shares, kind="stable")
-    order = configs[np.lexsort((*ranks[heaviest_first[::-1]], means))]
-    return Row(first.collection, first.name, order[:TILE_LENGTH] if first.kind == "tile" else order)
+    tie_breakers = ranks[heaviest_first[::-1]]  # `lexsort` takes its most significant key last.
+    order = configs[np.lexsort((*tie_breakers, mean_ranks))]
+    return SubmissionRow(first.collection, first.name, order[:KAGGLE_TILE_TOP_K] if first.kind == "tile" else order)
 
 
-def _ranks(listed: np.ndarray, configs: np.ndarray) -> np.ndarray:
-    """The place in `listed` of each of the sorted `configs`.
+def _ranks_in_row(listed: np.ndarray, configs: np.ndarray) -> np.ndarray:
+    """Return the rank in `listed` of each of the sorted `configs`. Those that are not listed share the next rank.
 
-    >>> _ranks(np.array([7, 9, 2]), np.array([2, 5, 7]))
+    >>> _ranks_in_row(np.array([7, 9, 2]), np.array([2, 5, 7]))
     array([1, 2, 0])
     """
-    known = listed[np.isin(listed, configs)]
-    ranks = np.full(len(configs), len(known))
-    ranks[np.searchsorted(configs, known)] = np.arange(len(known))
+    present = listed[np.isin(listed, configs)]
+    ranks = np.full(len(configs), len(present))
+    ranks[np.searchsorted(configs, present)] = np.arange(len(present))
     return ranks
 
 
-def _layout_configs(rows: list[Row], files: list[PathLike]) -> np.ndarray:
-    """Every row must list all of the graph's configs, or be one short as in Kaggle's sample."""
-    longest = max(range(len(rows)), key=lambda number: len(rows[number].configs))
-    count = len(rows[longest].configs)
-    for file, row in zip(files, rows, strict=True):
-        listed = len(row.configs)
+def _layout_configs(rows: list[SubmissionRow], files: list[PathLike]) -> np.ndarray:
+    """Return all of a layout graph's configs. Every row must list them all, or be one short as in Kaggle's sample."""
+    lengths = [len(row.configs) for row in rows]
+    num_configs = max(lengths)
+    for file, row, length in zip(files, rows, lengths, strict=True):
         if not row.is_permutation:
-            missing = np.setdiff1d(np.arange(listed), row.configs)[0]
+            missing = np.setdiff1d(np.arange(length), row.configs)[0]
             raise InputError(f"{file}: {row.id} lists config {row.configs.max()} but not config {missing}")
-        if listed != count and not listed == SAMPLE_LAYOUT_LENGTH == count - 1:
-            raise InputError(f"{file}: {row.id} lists {counted(listed, 'config')}, but {count:,} in {files[longest]}")
-    return np.arange(count)
+        is_like_kaggles_sample = length == SAMPLE_LAYOUT_LENGTH == num_configs - 1
+        if length != num_configs and not is_like_kaggles_sample:
+            longest = files[lengths.index(num_configs)]
+            raise InputError(f"{file}: {row.id} lists {counted(length, 'config')}, but {num_configs:,} in {longest}")
+    return np.arange(num_configs)
 
 
-def _tile_configs(rows: list[Row], files: list[PathLike]) -> np.ndarray:
-    """All that any row lists. A row of under five lists every config of its kernel, so the others must agree."""
-    shortest = min(range(len(rows)), key=lambda number: len(rows[number].configs))
-    count = len(rows[shortest].configs)
-    if count >= TILE_LENGTH:
+def _tile_configs(rows: list[SubmissionRow], files: list[PathLike]) -> np.ndarray:
+    """Return the configs that any row lists. A row of fewer than five lists the whole kernel, so others must agree."""
+    lengths = [len(row.configs) for row in rows]
+    if min(lengths) >= KAGGLE_TILE_TOP_K:
         return np.unique(np.concatenate([row.configs for row in rows]))
+    num_configs = min(lengths)
+    shortest = lengths.index(num_configs)
     if not rows[shortest].is_permutation:
-        raise InputError(f"{files[shortest]}: {rows[0].id} lists {counted(count, 'config')}, neither five nor all")
+        raise InputError(
+            f"{files[shortest]}: {rows[0].id} lists {counted(num_configs, 'config')}, neither five nor all"
+        )
     for file, row in zip(files, rows, strict=True):
-        # Kaggle's sample lists 0 to 4 for a kernel with fewer configs.
-        if not row.is_permutation or len(row.configs) not in (count, TILE_LENGTH):
+        # Kaggle's sample lists 0 to 4 even for a kernel with fewer configs.
+        if not row.is_permutation or len(row.configs) not in (num_configs, KAGGLE_TILE_TOP_K):
             raise InputError(
-                f"{file}: {row.id} lists config {row.configs.max()}, but has only {count} in {files[shortest]}"
+                f"{file}: {row.id} lists config {row.configs.max()}, but has only {num_configs} in {files[shortest]}"
             )
-    return np.arange(count)
+    return np.arange(num_configs)

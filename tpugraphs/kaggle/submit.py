@@ -1,5 +1,9 @@
 """Ranking every graph of a split into a Kaggle submission."""
 
+# Without this, `help()` expands each `ArrayLike` to 600 characters.
+from __future__ import annotations
+
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,22 +19,23 @@ from tpugraphs.data.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_co
 from tpugraphs.data.dataset import Dataset
 from tpugraphs.data.folders import original_name
 from tpugraphs.data.npz import read_npz
-from tpugraphs.evaluation.metrics import TILE_LENGTH
+from tpugraphs.evaluation.metrics import KAGGLE_TILE_TOP_K
 from tpugraphs.evaluation.predictors import (
     Predictor,
     check_predictor,
     check_scores,
-    how_ranked,
+    describe_prior_use,
     overlap_of,
     scores_of,
     submits_with_prior,
 )
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.ordering import ranking
-from tpugraphs.kaggle.submission_csv import Row, kaggles_lack, kind_of, write_rows
+from tpugraphs.kaggle.submission_csv import SubmissionRow, kind_of, row_count_mismatch, write_rows
+from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.loading import load_model
 
-_ID_STARTS = tuple(f"{collection}:" for collection in COLLECTIONS)
+_ID_PREFIXES = tuple(f"{collection}:" for collection in COLLECTIONS)
 
 
 def write_submission(
@@ -41,98 +46,146 @@ def write_submission(
     split: str = "test",
     search_prior: bool = True,
 ) -> dict[str, str]:
-    """Write a row for every graph of `split`, and return how each collection was ranked, in words.
+    """Rank every graph of a split, and write the rankings as a Kaggle submission.
 
-    `model` is anything with `predict(graph)`, or a dict. A dict has a model for each collection, and those left
-    out get the shipped weights. Or it has the scores for each ID, such as "tile:xla:NAME", of every collection
-    that it has no model for. `search_prior` applies to the `default` collections alone. A bad file stops the
-    whole submission, and leaves `path` as it was.
+    A layout row lists all of the graph's configs, fastest first, and a tile row lists the best five. A hash of the
+    config breaks ties. Warnings are logged for graphs that the model has seen, and if Kaggle would reject the file.
+
+    Args:
+        model: A `CostModel`, any object with `predict(graph)`, or a dict. A dict's keys may be collections, each with
+            its model; the other collections then get the shipped weights. Its keys may also be IDs such as
+            "tile:xla:NAME", each with that graph's (configs,) scores; these must then cover every graph of the
+            collections that have no model.
+        data: The dataset, or its folder. If the split has any of Kaggle's five collections, only those are ranked.
+        path: The CSV file to write or replace.
+        split: "test", "valid" or "train". Kaggle accepts only "test".
+        search_prior: Whether to use the search prior on the `default` collections. It is never used on the others.
+
+    Returns:
+        For each collection, a phrase that says how many graphs were ranked and by what.
+
+    Raises:
+        InputError: If any file is bad or any scores are unusable. No row is ever dropped: `path` is left as it was.
+
+    Example:
+        >>> import tempfile
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     summary = tg.write_submission(tg.load_model(), DEMO_DATA, f"{folder}/valid.csv", split="valid")
+        >>> list(summary)
+        ['layout:jax:random']
     """
     check_flags(search_prior=search_prior)
-    files = _files(data if isinstance(data, Dataset) else Dataset(data), split)
-    check_outputs([path], (file for paths in files.values() for file in paths))
-    models = _models(model, files)
-    priors = {name: search_prior and submits_with_prior(models[name], name) for name in files}
-    seen: dict[str, list[str]] = {}
+    files = _files_by_collection(data if isinstance(data, Dataset) else Dataset(data), split)
+    check_outputs([path], itertools.chain(*files.values()))
+    models = _models_by_collection(model, files)
 
-    def rows() -> Iterator[Row]:
-        for name, paths in files.items():
-            for file in track(paths, f"Ranking {name}", len(paths)):
-                graph = read_npz(file)
-                check_placed(file, graph.kind)
-                if overlap := overlap_of(models[name], graph):
-                    seen.setdefault(overlap, []).append(graph.name)
-                order = ranking(graph, scores_of(models[name], graph, priors[name]))
-                yield Row(name, graph.name, order[:TILE_LENGTH] if graph.kind == "tile" else order)
-
-    write_rows(rows(), path)
-    for overlap, names in seen.items():
+    names_by_overlap: dict[str, list[str]] = {}
+    write_rows(_ranked_rows(models, files, search_prior, names_by_overlap), path)
+    for overlap, names in names_by_overlap.items():
         log.warning("Warning: not an unseen graph, as it %s: %s", overlap, some_names(names))
-    accounts = {
-        name: f"{counted(len(paths), 'graph')}, {_account(models[name], name)}" for name, paths in files.items()
-    }
-    for name in filter(is_searched, files if search_prior else ()):
-        if not isinstance(models[name], _GivenScores):
-            accounts[name] += f", {how_ranked(models[name], name)}"
-            if not priors[name]:
-                log.warning("%s is ranked without the search prior: %s", name, accounts[name])
-    counts = {name: len(paths) for name, paths in files.items()}
-    if split == "test" and counts.keys() & set(KAGGLE_COLLECTIONS) and (lack := kaggles_lack(counts)):
-        log.warning("Kaggle would reject this submission: %s", lack)
-    return accounts
+
+    summaries = {}
+    for collection, paths in files.items():
+        predictor = models[collection]
+        summaries[collection] = f"{counted(len(paths), 'graph')}, {_describe_model(predictor, collection)}"
+        if search_prior and is_searched(collection) and not isinstance(predictor, _PrecomputedScores):
+            summaries[collection] += f", {describe_prior_use(predictor, collection)}"
+            if not submits_with_prior(predictor, collection):
+                log.warning("Warning: %s: %s", collection, summaries[collection])
+    if split == "test":
+        _warn_if_kaggle_would_reject(files)
+    return summaries
 
 
-def _files(data: Dataset, split: str) -> dict[str, list[Path]]:
-    """The files to rank, by collection. Beside any of Kaggle's collections, the others are left out."""
-    files = {name: found for name in data.collections if (found := data.files(name, split))}
-    if not files:
-        raise InputError(f"{data.root}: there are no {split} graphs")
-    if files.keys() & set(KAGGLE_COLLECTIONS):
-        files = {name: found for name, found in files.items() if name in KAGGLE_COLLECTIONS}
-    for file in (file for found in files.values() for file in found):
-        if not file.stem.isprintable():
-            raise InputError(f"{file}: the name is not printable UTF-8 text, so it cannot be an ID; rename the file")
-        if (original := original_name(file.stem)) != file.stem:
-            raise InputError(f"{file}: an ID has no space at its end, and no mark of a copy; name it {original}.npz")
-    return files
+class _PrecomputedScores:
+    """A predictor that looks up the scores that the user supplied for each ID."""
 
-
-class _GivenScores:
-    def __init__(self, by_id: Mapping[str, ArrayLike], collection: str) -> None:
-        self.by_id = by_id
+    def __init__(self, scores_by_id: Mapping[str, ArrayLike], collection: str) -> None:
+        self.scores_by_id = scores_by_id
         self.collection = collection
 
     def predict(self, graph: Graph) -> ArrayLike:
-        key = f"{self.collection}:{graph.name}"
-        return check_scores(self.by_id[key], graph, f"the scores of {key}")
-
-    def account(self, kind: str, collection: str) -> str:
-        return "the scores given"
+        row_id = f"{self.collection}:{graph.name}"
+        return check_scores(self.scores_by_id[row_id], graph, f"the scores of {row_id}")
 
 
-def _models(given: Any, files: dict[str, list[Path]]) -> dict[str, Predictor]:
-    """What ranks each collection."""
-    if not isinstance(given, Mapping):
-        given = dict.fromkeys(files, given)
-    scores = {key: value for key, value in given.items() if isinstance(key, str) and key.startswith(_ID_STARTS)}
-    named = {check_collection(key): value for key, value in given.items() if key not in scores}
-    models = {name: check_predictor(model) for name, model in named.items() if model is not None}
-    others = [name for name in files if name not in models]
+def _files_by_collection(data: Dataset, split: str) -> dict[str, list[Path]]:
+    """Return the files to rank: those of Kaggle's collections if there are any, and else those of all collections."""
+    all_files = {collection: data.files(collection, split) for collection in data.collections}
+    files = {collection: paths for collection, paths in all_files.items() if paths}
+    if not files:
+        raise InputError(f"{data.root}: there are no {split} graphs")
+    kaggle_files = {collection: paths for collection, paths in files.items() if collection in KAGGLE_COLLECTIONS}
+    files = kaggle_files or files
+    for file in itertools.chain(*files.values()):
+        _check_name_can_be_id(file)
+    return files
+
+
+def _check_name_can_be_id(file: Path) -> None:
+    if not file.stem.isprintable():
+        raise InputError(f"{file}: the name is not printable UTF-8 text, so it cannot be an ID; rename the file")
+    original = original_name(file.stem)
+    if original != file.stem:
+        raise InputError(f"{file}: an ID has no space at its end, and no mark of a copy; name it {original}.npz")
+
+
+def _models_by_collection(model: Any, files: dict[str, list[Path]]) -> dict[str, Predictor]:
+    """Turn each form of the `model` argument into one predictor for each collection."""
+    entries = model if isinstance(model, Mapping) else dict.fromkeys(files, model)
+    scores = {key: value for key, value in entries.items() if isinstance(key, str) and key.startswith(_ID_PREFIXES)}
+    by_collection = {check_collection(key): value for key, value in entries.items() if key not in scores}
+    models = {collection: check_predictor(value) for collection, value in by_collection.items() if value is not None}
+
+    remaining = [collection for collection in files if collection not in models]
     if scores:
-        _check_ids(scores, [f"{name}:{file.stem}" for name in others for file in files[name]])
-        return models | {name: _GivenScores(scores, name) for name in others}
-    if others:
-        models |= dict.fromkeys(others, load_model())
+        _check_ids(scores, [f"{collection}:{file.stem}" for collection in remaining for file in files[collection]])
+        models |= {collection: _PrecomputedScores(scores, collection) for collection in remaining}
+    elif remaining:
+        models |= dict.fromkeys(remaining, load_model())
     return models
 
 
-def _check_ids(scores: Mapping[str, ArrayLike], wanted: list[str]) -> None:
-    if strangers := sorted(scores.keys() - set(wanted)):
-        raise InputError(f"there are scores for {some_names(strangers)}, but no such graph is left to rank")
-    if missing := [key for key in wanted if key not in scores]:
+def _check_ids(scores: Mapping[str, ArrayLike], expected_ids: list[str]) -> None:
+    unexpected = sorted(scores.keys() - set(expected_ids))
+    if unexpected:
+        raise InputError(f"there are scores for {some_names(unexpected)}, but no such graph is left to rank")
+    missing = [row_id for row_id in expected_ids if row_id not in scores]
+    if missing:
         raise InputError(f"there are no scores for {some_names(missing)}")
 
 
-def _account(model: Predictor, collection: str) -> str:
-    account = getattr(model, "account", None)
-    return account(kind_of(collection), collection) if callable(account) else f"{type(model).__name__}.predict"
+def _ranked_rows(
+    models: dict[str, Predictor],
+    files: dict[str, list[Path]],
+    search_prior: bool,
+    names_by_overlap: dict[str, list[str]],
+) -> Iterator[SubmissionRow]:
+    """Read and rank one graph at a time. The graphs that their model has seen are added to `names_by_overlap`."""
+    for collection, paths in files.items():
+        model = models[collection]
+        uses_prior = search_prior and submits_with_prior(model, collection)
+        for file in track(paths, f"Ranking {collection}", len(paths)):
+            graph = read_npz(file)
+            check_placed(file, graph.kind)
+            overlap = overlap_of(model, graph)
+            if overlap:
+                names_by_overlap.setdefault(overlap, []).append(graph.name)
+            order = ranking(graph, scores_of(model, graph, uses_prior))
+            yield SubmissionRow(collection, graph.name, order[:KAGGLE_TILE_TOP_K] if graph.kind == "tile" else order)
+
+
+def _describe_model(model: Predictor, collection: str) -> str:
+    if isinstance(model, CostModel):
+        return model.account(kind_of(collection), collection)
+    if isinstance(model, _PrecomputedScores):
+        return "the scores given"
+    return f"{type(model).__name__}.predict"
+
+
+def _warn_if_kaggle_would_reject(files: dict[str, list[Path]]) -> None:
+    mismatch = row_count_mismatch({collection: len(paths) for collection, paths in files.items()})
+    if mismatch and not files.keys().isdisjoint(KAGGLE_COLLECTIONS):
+        log.warning("Kaggle would reject this submission: %s", mismatch)

@@ -1,4 +1,4 @@
-"""The stages in their order, against the clock."""
+"""Running the competition's steps in order, against the clock."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from tpugraphs.data.dataset import Dataset, data_folder
 from tpugraphs.data.download import download_split
 from tpugraphs.kaggle.compete.budget import PLAN, Budget
 from tpugraphs.kaggle.compete.pacing import Pace
-from tpugraphs.kaggle.compete.results import check_files, check_out, write_results
+from tpugraphs.kaggle.compete.results import check_evaluation_files, check_output_folder, write_results
 from tpugraphs.kaggle.compete.stages import Stage, stages_of
 from tpugraphs.model.folders import held
 from tpugraphs.model.registry import is_network
@@ -23,34 +23,51 @@ from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.losses import loss_name
 from tpugraphs.training.options import Options, Record
 
-# Of the budget, for each stage's trial.
-_TRIAL_SHARE = 0.003
+# The fraction of the time budget that each stage's timing trial may take.
+_TRIAL_FRACTION = 0.003
+# A budget that allows less than this fraction of the architecture's steps gets a warning.
+_LOW_STEP_FRACTION = 0.25
 _SECONDS_BETWEEN_LINES = 30
 
 
 @dataclass
 class _Clock:
+    """Counts down the time budget, and logs progress with the elapsed time."""
+
     minutes: float
-    began: float = field(default_factory=time.monotonic)
-    spoke: float = -math.inf
+    start_time: float = field(default_factory=time.monotonic)
+    last_log_time: float = -math.inf
 
     @property
     def left(self) -> float:
-        return self.began + 60 * self.minutes - time.monotonic()
+        """The seconds that remain. It is negative once the budget is exceeded."""
+        return self.start_time + 60 * self.minutes - time.monotonic()
 
-    def say(self, words: str) -> None:
-        self.spoke = time.monotonic()
-        log.info("[%.1f of %g minutes] %s", (self.spoke - self.began) / 60, self.minutes, words)
+    def log_progress(self, message: str) -> None:
+        self.last_log_time = time.monotonic()
+        log.info("[%.1f of %g minutes] %s", (self.last_log_time - self.start_time) / 60, self.minutes, message)
 
-    def say_now_and_then(self, words: str) -> None:
-        if time.monotonic() - self.spoke > _SECONDS_BETWEEN_LINES:
-            self.say(words)
+    def log_throttled(self, message: str) -> None:
+        if time.monotonic() - self.last_log_time > _SECONDS_BETWEEN_LINES:
+            self.log_progress(message)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Competition:
+    """The settings of one `tpugraphs compete` run.
+
+    Attributes:
+        out: The folder for the training runs, the ensembles and the submission.
+        options: The training options of all stages. Each stage sets the seed and the steps.
+        seeds: How many members each collection's ensemble has.
+        minutes: The time budget for everything after the download.
+        effort: A factor on the number of steps that the architecture asks for.
+        eval_indices: The folder of the TpuGraphs paper's index files, or None for `eval_indices` in the dataset.
+        distributed: The processes that train together. Rank 0 alone downloads and writes the results.
+    """
+
     out: Path
-    options: Options  # but for the seed and the steps
+    options: Options
     seeds: int
     minutes: float
     effort: float
@@ -68,103 +85,133 @@ class Competition:
             raise InputError(f"{self.options.arch} is not trained in steps; use `train` and `submit` for it")
 
     def run(self, root: Path | None, url: str | None) -> None:
-        """Without a `url`, nothing is downloaded. The clock starts after the download."""
-        leads = self.distributed.rank == 0
-        check_out(self.out, PLAN)
-        with held(self.out) if leads else nullcontext():
-            if leads and url:
-                _download(root, url)
+        """Download, train, validate and submit, skipping whatever an earlier run in `out` has finished.
+
+        Args:
+            root: The dataset's folder, or None for the default.
+            url: Where to download missing splits from, or None to download nothing. The clock starts afterwards.
+
+        Raises:
+            InputError: If a file is bad, or `out` holds a user's files or a run with other settings.
+        """
+        is_main = self.distributed.rank == 0
+        check_output_folder(self.out, PLAN)
+        with held(self.out) if is_main else nullcontext():
+            if is_main and url:
+                _download_missing_splits(root, url)
             self.distributed.wait()
-            data, began = Dataset(root), Budget.read(self.out)
-            clock = _Clock(began.minutes if began else self.minutes)
-            if began:
-                began.check_same(self.out, self._asked)
-            check_files(data, self.options.skip_bad)
-            files = [file for collection in KAGGLE_COLLECTIONS for file in data.files(collection, "train")]
-            clock.say(f"Reading {counted(len(files), 'training graph')}")
-            stages = stages_of(read_examples(files, self.options, self.distributed)[0], self.options)
-            budget = self._resumed(began, stages) if began else self._planned(stages, data, clock)
-            runs = self._train(stages, budget, clock, is_timed=not began)
-            if leads:
-                clock.say("Validating and submitting")
-                indices = self.eval_indices or data.root / "eval_indices"
-                write_results(runs, data, self.out, indices, self.options.skip_bad)
-                clock.say("Done")
-                if clock.left < 0:
-                    log.warning("Warning: this took longer than its %g minutes", clock.minutes)
+            data = Dataset(root)
+
+            saved_budget = Budget.read(self.out)
+            clock = _Clock(saved_budget.minutes if saved_budget else self.minutes)
+            if saved_budget:
+                saved_budget.check_same(self.out, self._budget_settings)
+            check_evaluation_files(data, self.options.skip_bad)
+
+            stages = self._read_stages(data, clock)
+            budget = self._resume_budget(saved_budget, stages) if saved_budget else self._plan(stages, data, clock)
+            self._train(stages, budget, clock, has_deadlines=not saved_budget)
+            if is_main:
+                self._finish(stages, data, clock)
 
     @property
-    def _asked(self) -> dict[str, object]:
+    def _budget_settings(self) -> dict[str, object]:
+        """The user's choices that the planned steps depend on, and that a resumed run must therefore repeat."""
         options = self.options
-        chosen = {"arch": options.arch, "loss": loss_name(options.loss), "hold-out": options.hold_out}
-        return chosen | {"effort": self.effort, "settings": repr(dict(sorted((options.settings or {}).items())))}
+        return {
+            "arch": options.arch,
+            "loss": loss_name(options.loss),
+            "hold-out": options.hold_out,
+            "effort": self.effort,
+            "settings": repr(dict(sorted((options.settings or {}).items()))),
+        }
 
-    def _planned(self, stages: list[Stage], data: Dataset, clock: _Clock) -> Budget:
-        clock.say("Timing a few steps, to plan the rest")
-        paces = {stage.name: Pace.of(stage, self.distributed, _TRIAL_SHARE * 60 * self.minutes) for stage in stages}
-        budget = Budget.of(self._asked, self.minutes, clock.left, self.seeds, paces, stages, data)
+    def _read_stages(self, data: Dataset, clock: _Clock) -> list[Stage]:
+        files = [file for collection in KAGGLE_COLLECTIONS for file in data.files(collection, "train")]
+        clock.log_progress(f"Reading {counted(len(files), 'training graph')}")
+        return stages_of(read_examples(files, self.options, self.distributed)[0], self.options)
+
+    def _plan(self, stages: list[Stage], data: Dataset, clock: _Clock) -> Budget:
+        """Time each stage, divide the minutes among them, and save the result. All ranks use rank 0's."""
+        clock.log_progress("Timing a few steps, to plan the rest")
+        trial_seconds = _TRIAL_FRACTION * 60 * self.minutes
+        paces = {stage.name: Pace.of(stage, self.distributed, trial_seconds) for stage in stages}
+        budget = Budget.of(self._budget_settings, self.minutes, clock.left, self.seeds, paces, stages, data)
         budget = self.distributed.gathered(budget)[0]
         if self.distributed.rank == 0:
             budget.write(self.out)
+        self._log_plan(budget)
+        return budget
+
+    def _log_plan(self, budget: Budget) -> None:
         rows = [(name, f"{steps:,}", f"{budget.seconds[name] / 60:.1f}") for name, steps in budget.steps.items()]
-        for line in str(
-            Table(f"The plan for each of {counted(self.seeds, 'seed')}:", ("stage", "steps", "minutes"), rows)
-        ).splitlines():
+        table = Table(f"The plan for each of {counted(self.seeds, 'seed')}:", ("stage", "steps", "minutes"), rows)
+        for line in str(table).splitlines():
             log.info(line)
-        if budget.share < 0.25:
+        if budget.share < _LOW_STEP_FRACTION:
             log.warning(
                 "Warning: %g minutes allow %.0f%% of the steps that %s asks for; "
                 "more --minutes or fewer --seeds, with a new --out, allow more",
-                self.minutes, 100 * budget.share, self.options.arch,
-            )  # fmt: skip
-        return budget
+                self.minutes,
+                100 * budget.share,
+                self.options.arch,
+            )
 
-    def _resumed(self, began: Budget, stages: list[Stage]) -> Budget:
-        if began.steps.keys() != {stage.name for stage in stages}:
+    def _resume_budget(self, budget: Budget, stages: list[Stage]) -> Budget:
+        """Return a saved budget, after checking that it was planned for these stages."""
+        if budget.steps.keys() != {stage.name for stage in stages}:
             raise InputError(f"{self.out}: this run began with graphs of other collections; choose another --out")
-        if began.minutes != self.minutes:
+        if budget.minutes != self.minutes:
             log.warning(
                 "%s keeps the steps that were planned for %g minutes; a new --out is planned anew",
                 self.out,
-                began.minutes,
+                budget.minutes,
             )
-        return began
+        return budget
 
-    def _train(self, stages: list[Stage], budget: Budget, clock: _Clock, is_timed: bool) -> dict[str, list[Path]]:
-        """Train all that is not finished. Returns each collection's runs: one for each seed, or none.
-
-        If it `is_timed`, a stage is cut short where it would take more than its part of the time that is left.
-        """
-        planned = self.seeds * sum(budget.seconds.values())
+    def _train(self, stages: list[Stage], budget: Budget, clock: _Clock, has_deadlines: bool) -> None:
+        """Train every unfinished stage of every seed. With deadlines, a stage stops after its share of the time."""
+        planned_seconds_left = self.seeds * sum(budget.seconds.values())
         for seed in range(self.seeds):
             for stage in stages:
-                part, planned = budget.seconds[stage.name] / planned, planned - budget.seconds[stage.name]
-                deadline = time.monotonic() + part * (clock.left - budget.closing_seconds)
-                self._train_stage(stage, seed, budget.steps[stage.name], clock, deadline if is_timed else None)
-        last = {collection: stage for stage in stages for collection in stage.ranks}
-        return {
-            name: [last[name].folder(self.out, seed) for seed in range(self.seeds)] if name in last else []
-            for name in KAGGLE_COLLECTIONS
-        }
+                share = budget.seconds[stage.name] / planned_seconds_left
+                planned_seconds_left -= budget.seconds[stage.name]
+                deadline = time.monotonic() + share * (clock.left - budget.closing_seconds)
+                self._train_stage(stage, seed, budget.steps[stage.name], clock, deadline if has_deadlines else None)
 
     def _train_stage(self, stage: Stage, seed: int, steps: int, clock: _Clock, deadline: float | None) -> None:
         title = f"Seed {seed}, {stage.name}"
 
-        def show(record: Record) -> None:
+        def log_step(record: Record) -> None:
             tau = f", held-out tau {record['selection_tau']:.3f}" if "selection_tau" in record else ""
-            clock.say_now_and_then(f"{title}: step {record['step']:,} of {steps:,}{tau}")
+            clock.log_throttled(f"{title}: step {record['step']:,} of {steps:,}{tau}")
 
-        clock.say(f"{title}: {counted(steps, 'step')}")
-        stage.train(self.out, seed, steps, self.distributed, [show], deadline)
+        clock.log_progress(f"{title}: {counted(steps, 'step')}")
+        stage.train(self.out, seed, steps, self.distributed, [log_step], deadline)
+
+    def _finish(self, stages: list[Stage], data: Dataset, clock: _Clock) -> None:
+        clock.log_progress("Validating and submitting")
+        indices_folder = self.eval_indices or data.root / "eval_indices"
+        write_results(self._runs_by_collection(stages), data, self.out, indices_folder, self.options.skip_bad)
+        clock.log_progress("Done")
+        if clock.left < 0:
+            log.warning("Warning: this took longer than its %g minutes", clock.minutes)
+
+    def _runs_by_collection(self, stages: list[Stage]) -> dict[str, list[Path]]:
+        """Return the run folders of the last stage that covers each collection: one for each seed, or none."""
+        runs = {}
+        for stage in stages:
+            for collection in stage.ranks:
+                runs[collection] = [stage.folder(self.out, seed) for seed in range(self.seeds)]
+        return {collection: runs.get(collection, []) for collection in KAGGLE_COLLECTIONS}
 
 
-def _download(given: Path | None, url: str) -> None:
-    root, missing = data_folder(given), [(collection, split) for collection in KAGGLE_COLLECTIONS for split in SPLITS]
-    with suppress(InputError):  # There is no dataset yet.
-        data = Dataset(given)
-        root, missing = (
-            data.root,
-            [(collection, split) for collection, split in missing if not data.files(collection, split)],
-        )
+def _download_missing_splits(root: Path | None, url: str) -> None:
+    destination = data_folder(root)
+    missing = [(collection, split) for collection in KAGGLE_COLLECTIONS for split in SPLITS]
+    with suppress(InputError):  # There may be no dataset yet.
+        data = Dataset(root)
+        missing = [(collection, split) for collection, split in missing if not data.files(collection, split)]
+        destination = data.root
     for collection, split in missing:
-        download_split(collection, split, root, url)
+        download_split(collection, split, destination, url)

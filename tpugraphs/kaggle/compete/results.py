@@ -1,4 +1,12 @@
-"""What follows the training: the ensembles, the validation table and the submission, each made once."""
+"""The results of a competition run: the ensembles, the validation table and the submission.
+
+The folder `finished/` in the output keeps two sorts of record, so that the command can be repeated safely:
+
+- `*.json` caches the printed text of a step, under a stamp of the files that the step reads and writes. The step runs
+  again only if one of those files has changed.
+- `*.digest` holds the digest of a result as it was written. A result that does not match was written or edited by the
+  user, and is never replaced.
+"""
 
 import functools
 import itertools
@@ -24,52 +32,47 @@ from tpugraphs.model.folders import MANIFEST
 from tpugraphs.model.loading import load_model
 from tpugraphs.model.runs import RunFiles
 
-_TABLE, _SUBMISSION = "validation.txt", "submission.csv"
-_METHOD = (
+_VALIDATION_FILE = "validation.txt"
+_SUBMISSION_FILE = "submission.csv"
+_RECORDS_FOLDER = "finished"
+_VALIDATION_PREAMBLE = (
     "These graphs neither trained nor selected the weights, unless a warning says so. "
     "Ties are broken as in a submission."
 )
 
 
-def check_out(out: Path, plan: str) -> None:
-    """A file with a result's name is the user's, unless a run with a `plan` there wrote it just so."""
-    with naming(out):
-        results = [out / _TABLE, out / _SUBMISSION, *out.glob(f"models/*/{MANIFEST}")]
-        taken = [file for file in results if file.exists() and not _is_as_written(out, file)]
-        if not (out / plan).exists():
-            taken += filter(Path.exists, (out / name for name in ("seed-0", "models", "finished")))
-        if taken:
-            raise InputError(f"its {taken[0].relative_to(out)} would be replaced; move that, or choose another --out")
-
-
-def _record_of(out: Path, file: Path) -> Path:
-    return out / "finished" / f"{'-'.join(file.relative_to(out).parts)}.digest"
-
-
-def _is_as_written(out: Path, file: Path) -> bool:
-    record = _record_of(out, file)
-    return record.exists() and _digest(file.read_bytes()).encode() in record.read_bytes().split()
-
-
-def _announce(out: Path, file: Path, content: bytes) -> None:
-    """Record a result before it is written, beside the one that it replaces. A kill then leaves one of the two."""
-    contents = [file.read_bytes(), content] if file.exists() and _is_as_written(out, file) else [content]
-    _write(_record_of(out, file), " ".join(map(_digest, contents)).encode())
-
-
-def _write_result(out: Path, file: Path, content: bytes) -> None:
-    _announce(out, file, content)
-    _write(file, content)
-
-
-def check_files(data: Dataset, skip_bad: bool) -> None:
-    """Name a bad valid or test file before the training, and not after it. Layout configs are not read.
+def check_output_folder(out: Path, plan_name: str) -> None:
+    """Refuse an output folder in which a run would replace a file of the user's.
 
     Args:
-        data: The dataset.
-        skip_bad: Whether validation may go without its bad files. A submission needs all test files.
+        out: The competition's output folder, which need not exist.
+        plan_name: The file that marks the folder as that of an earlier run. Without it, even the subfolders that a
+            run would make count as the user's.
+
+    Raises:
+        InputError: If a result exists that this command did not write, or that was edited since.
     """
-    for split, collection in itertools.product(["test"] if skip_bad else ["valid", "test"], KAGGLE_COLLECTIONS):
+    with naming(out):
+        results = [out / _VALIDATION_FILE, out / _SUBMISSION_FILE, *out.glob(f"models/*/{MANIFEST}")]
+        at_risk = [file for file in results if file.exists() and not _is_unedited(out, file)]
+        if not (out / plan_name).exists():
+            at_risk += [out / name for name in ("seed-0", "models", _RECORDS_FOLDER) if (out / name).exists()]
+        if at_risk:
+            raise InputError(f"its {at_risk[0].relative_to(out)} would be replaced; move that, or choose another --out")
+
+
+def check_evaluation_files(data: Dataset, skip_bad: bool) -> None:
+    """Find a bad valid or test file before the training, and not after it. Layout configs are not read.
+
+    Args:
+        data: The dataset whose valid and test splits are checked.
+        skip_bad: Whether validation may go without its bad files. A submission needs all test files.
+
+    Raises:
+        InputError: For the first file that cannot be read, or that is in the folder of the other kind.
+    """
+    splits = ["test"] if skip_bad else ["valid", "test"]
+    for split, collection in itertools.product(splits, KAGGLE_COLLECTIONS):
         for file in data.files(collection, split):
             try:
                 check_placed(file, read_npz(file, configs=False).kind)
@@ -78,68 +81,115 @@ def check_files(data: Dataset, skip_bad: bool) -> None:
                 raise InputError(f"{error}; {hint}") from None
 
 
-def _digest(content: bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(content)
+def write_results(
+    runs: Mapping[str, list[Path]], data: Dataset, out: Path, indices_folder: Path, skip_bad: bool
+) -> None:
+    """Save each collection's ensemble, and then write and print the validation table and the submission.
 
-
-def write_results(runs: Mapping[str, list[Path]], data: Dataset, out: Path, indices: Path, skip_bad: bool) -> None:
-    """`runs` are the members of each collection's ensemble, and `indices` is the folder of the paper's files."""
+    Args:
+        runs: For each collection, the run folders of its ensemble's members. With none, the shipped weights rank it.
+        data: The dataset, whose valid split is evaluated and whose test split is submitted.
+        out: The competition's output folder.
+        indices_folder: Where the TpuGraphs paper's index files are, if the user has them.
+        skip_bad: Whether validation may go without its bad files.
+    """
     ensembles = {collection: out / "models" / folder_name(collection) for collection in runs}
-    tables = [_METHOD]
     for collection, folder in ensembles.items():
         members = runs[collection]
-        save = functools.partial(_save_ensemble, collection, members, folder)
-        log.info(_once(out, f"ensemble-{folder.name}", [run / MANIFEST for run in (*members, folder)], save))
-    for collection, folder in ensembles.items():
-        files, listed = data.files(collection, "valid"), indices / f"{'_'.join(collection.split(':')[1:])}.json"
-        judge = functools.partial(validation_table, load_model(folder), collection, files, listed, skip_bad)
-        tables.append(_once(out, f"validation-{folder.name}", [folder / MANIFEST, listed, *files], judge))
-    _write_result(out, out / _TABLE, ("\n\n".join(tables) + "\n").encode(errors="backslashreplace"))
-    print(*tables, sep="\n\n", end="\n\n", flush=True)
+        manifests = [run / MANIFEST for run in (*members, folder)]
+        save = functools.partial(_save_ensemble, out, collection, members, folder)
+        log.info(_run_if_changed(out, f"ensemble-{folder.name}", manifests, save))
 
-    submission = out / _SUBMISSION
-    if tests := [file for collection in runs for file in data.files(collection, "test")]:
-        files = [submission, *(folder / MANIFEST for folder in ensembles.values()), *tests]
-        print(_once(out, "submission", files, functools.partial(_submit, ensembles, data, submission)))
-    else:
+    validation = _validate(ensembles, data, out, indices_folder, skip_bad)
+    _write_result(out, out / _VALIDATION_FILE, f"{validation}\n".encode(errors="backslashreplace"))
+    print(validation, end="\n\n", flush=True)
+
+    test_files = [file for collection in runs for file in data.files(collection, "test")]
+    if not test_files:
         print(f"There is no submission, as {data.root} has no test graphs.")
+        return
+    files = [out / _SUBMISSION_FILE, *(folder / MANIFEST for folder in ensembles.values()), *test_files]
+    print(_run_if_changed(out, "submission", files, functools.partial(_submit, ensembles, data, out)))
 
 
-def _save_ensemble(collection: str, members: list[Path], folder: Path) -> str:
+def _save_ensemble(out: Path, collection: str, members: list[Path], folder: Path) -> str:
     model = load_model(*members)
     files = RunFiles.of(model.ensembles, model.known, model.metrics)
-    _announce(folder.parents[1], folder / MANIFEST, files.manifest)
+    _record_digest(out, folder / MANIFEST, files.manifest)
     files.save(folder, overwrite=True)
     origin = " + ".join(map(str, members)) or "the shipped weights, as there is nothing of its kind to train on"
     return f"{collection} is ranked by {folder}: {origin}"
 
 
-def _submit(ensembles: Mapping[str, Path], data: Dataset, file: Path) -> str:
+def _validate(ensembles: Mapping[str, Path], data: Dataset, out: Path, indices_folder: Path, skip_bad: bool) -> str:
+    """Return the validation tables of all collections, as text."""
+    sections = [_VALIDATION_PREAMBLE]
+    for collection, folder in ensembles.items():
+        files = data.files(collection, "valid")
+        # The paper's file for layout:xla:default is xla_default.json.
+        indices_file = indices_folder / f"{'_'.join(collection.split(':')[1:])}.json"
+        evaluate = functools.partial(validation_table, load_model(folder), collection, files, indices_file, skip_bad)
+        inputs = [folder / MANIFEST, indices_file, *files]
+        sections.append(_run_if_changed(out, f"validation-{folder.name}", inputs, evaluate))
+    return "\n\n".join(sections)
+
+
+def _submit(ensembles: Mapping[str, Path], data: Dataset, out: Path) -> str:
+    """Write and check the submission, and return the text that reports it."""
+    file = out / _SUBMISSION_FILE
     with system_errors(file), tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, file.name)
-        accounts = write_submission({name: load_model(folder) for name, folder in ensembles.items()}, data, draft)
-        _write_result(file.parent, file, draft.read_bytes())
-    verdict = score_submission(file, data, "test")
-    return "\n".join([f"Wrote {file}", *(f"{name}: {account}" for name, account in accounts.items()), str(verdict)])
+        models = {collection: load_model(folder) for collection, folder in ensembles.items()}
+        summaries = write_submission(models, data, draft)
+        _write_result(out, file, draft.read_bytes())
+    lines = [f"{collection}: {summary}" for collection, summary in summaries.items()]
+    return "\n".join([f"Wrote {file}", *lines, str(score_submission(file, data, "test"))])
 
 
-def _once(out: Path, stage: str, files: list[Path], make: Callable[[], str]) -> str:
-    """What `make` says. It is called again only if any of the `files` that it reads or writes has changed since."""
-    record = out / "finished" / f"{stage}.json"
+def _run_if_changed(out: Path, name: str, files: list[Path], step: Callable[[], str]) -> str:
+    """Return the text that `step` returns. It is cached until one of the `files` that it reads or writes changes."""
+    record = out / _RECORDS_FOLDER / f"{name}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         return json.loads(record.read_bytes())[_stamp(files)]
-    said = make()
-    _write(record, json.dumps({_stamp(files): said}).encode())
-    return said
+    text = step()
+    _write_atomically(record, json.dumps({_stamp(files): text}).encode())
+    return text
 
 
 def _stamp(files: Iterable[Path]) -> str:
-    found = ((file.resolve(), file.stat()) for file in files if file.exists())
-    return xxhash.xxh3_64_hexdigest(
-        json.dumps([(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in found]).encode()
-    )
+    """Return a digest of the path, size and modification time of each file that exists."""
+    entries = []
+    for file in filter(Path.exists, files):
+        status = file.stat()
+        entries.append((str(file.resolve()), status.st_size, status.st_mtime_ns))
+    return _digest(json.dumps(entries).encode())
 
 
-def _write(file: Path, content: bytes) -> None:
+def _write_result(out: Path, file: Path, content: bytes) -> None:
+    _record_digest(out, file, content)
+    _write_atomically(file, content)
+
+
+def _record_digest(out: Path, file: Path, content: bytes) -> None:
+    """Record a result before it is written. The old version's digest stays too, as a kill may leave either."""
+    versions = [file.read_bytes(), content] if file.exists() and _is_unedited(out, file) else [content]
+    _write_atomically(_digest_file(out, file), " ".join(map(_digest, versions)).encode())
+
+
+def _is_unedited(out: Path, file: Path) -> bool:
+    """Return whether a file is exactly as this command wrote it."""
+    record = _digest_file(out, file)
+    return record.exists() and _digest(file.read_bytes()).encode() in record.read_bytes().split()
+
+
+def _digest_file(out: Path, file: Path) -> Path:
+    return out / _RECORDS_FOLDER / f"{'-'.join(file.relative_to(out).parts)}.digest"
+
+
+def _digest(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def _write_atomically(file: Path, content: bytes) -> None:
     with replacing(file) as scratch:
         scratch.write_bytes(content)

@@ -1,4 +1,4 @@
-"""One collection's validation table, beside the models that learn nothing."""
+"""One collection's validation table, which sets the trained ensemble beside the baselines that learn nothing."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +12,8 @@ from tpugraphs.data.collections import check_placed, is_searched
 from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.evaluate import evaluate_each
-from tpugraphs.evaluation.report import GATE_HEADERS, GATE_NOTE, Report, gate_cells
+from tpugraphs.evaluation.graph_metrics import GraphMetrics
+from tpugraphs.evaluation.report_tables import GATE_HEADERS, GATE_NOTE, NO_PRIOR_TAU_HEADER, gate_cells
 from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES, Graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.kaggle.submission_csv import kind_of
@@ -20,46 +21,71 @@ from tpugraphs.model.cost_model import CostModel
 from tpugraphs.training.starts import fresh
 from tpugraphs.training.validation import SAMPLED_CONFIGS
 
+# Each baseline's label in the table, and its architecture.
 _BASELINES = {"the physical model alone": "physical", "analytic": "analytic"}
 
 
-def validation_table(model: CostModel, collection: str, files: list[Path], indices: Path, skip_bad: bool) -> str:
-    """A layout graph is cut down as a test graph is: to the configs that the file `indices` lists, where it exists
-    and fits, and else to a sample."""
+def validation_table(model: CostModel, collection: str, files: list[Path], indices_file: Path, skip_bad: bool) -> str:
+    """Evaluate a model and the baselines on a collection's validation graphs.
+
+    Each layout graph is first cut down to the size of a test graph: to the configs that `indices_file` lists for it,
+    and else to a sample.
+
+    Args:
+        model: The collection's ensemble.
+        collection: A name such as "layout:xla:default".
+        files: The npz files of its valid split.
+        indices_file: The TpuGraphs paper's index file. It need not exist, and indices that do not fit get a note.
+        skip_bad: Whether to skip a file that cannot be read, with a note.
+
+    Returns:
+        The table and its notes, as text.
+
+    Raises:
+        InputError: If a file is bad and `skip_bad` is false.
+    """
     ensemble = model.ensembles[kind_of(collection)]
-    models = {ensemble.arch + " (shipped)" * ensemble.shipped: model}
-    models |= {name: _untrained(arch) for name, arch in _BASELINES.items()}
-    listed = EvalIndices.of(indices) if indices.exists() else None
-    graphs: list[Graph] = []
+    label = f"{ensemble.arch} (shipped)" if ensemble.shipped else ensemble.arch
+    models = {label: model} | {name: _untrained_model(arch) for name, arch in _BASELINES.items()}
+    eval_indices = EvalIndices.of(indices_file) if indices_file.exists() else None
+
+    graphs = []
     notes: list[str] = []
-    by_choice: dict[str, list[str]] = {}
-    for graph in _labelled(files, collection, skip_bad, notes):
-        if (chosen := _fitting(listed, graph, notes)) is not None:
-            choice = f"the configs in {indices.name}"
-        elif graph.kind == "layout" and graph.num_configs > SAMPLED_CONFIGS:
-            choice, chosen = f"{SAMPLED_CONFIGS:,} sampled configs", sample_of(graph)
-        else:
-            choice, chosen = "all configs", np.arange(graph.num_configs)
-        by_choice.setdefault(choice, []).append(graph.name)
-        graphs.append(graph.select(chosen))
+    names_by_subset: dict[str, list[str]] = {}
+    for graph in _labelled_graphs(files, collection, skip_bad, notes):
+        subset, indices = _choose_configs(graph, eval_indices, notes)
+        names_by_subset.setdefault(subset, []).append(graph.name)
+        graphs.append(graph.select(indices))
     if not graphs:
         return "\n".join([f"{collection}: there is no labelled validation graph", *notes])
-    reports = evaluate_each(list(models.values()), graphs, False, None)
-    judged = [f"Judged on {choice}: {some_names(names)}." for choice, names in by_choice.items()]
-    return "\n".join([*map(str, _tables(dict(zip(models, reports, strict=True)))), *judged, *notes, *reports[0].notes])
+
+    reports = evaluate_each(list(models.values()), graphs)
+    means_by_label_source = zip(*(report.collections for report in reports), strict=True)
+    tables = [str(_table(list(models), means)) for means in means_by_label_source]
+    subset_notes = [f"Evaluated on {subset}: {some_names(names)}." for subset, names in names_by_subset.items()]
+    return "\n".join([*tables, *subset_notes, *notes, *reports[0].notes])
 
 
 def sample_of(graph: Graph) -> np.ndarray:
-    """By their hashes, and never by their positions. The seed is not the one that breaks ties."""
+    """Sample as many configs as a test graph has.
+
+    Args:
+        graph: The graph to sample from. The order of its configs does not matter, as they are chosen by their hashes.
+
+    Returns:
+        At most `SAMPLED_CONFIGS` config indices.
+    """
+    # Seed 0 breaks ties in a ranking, and the sample must be independent of that.
     return np.argsort(config_hashes(graph, seed=1), kind="stable")[:SAMPLED_CONFIGS]
 
 
-def _untrained(arch: str) -> CostModel:
-    """As `train([], arch=arch)`, which under `torchrun` would wait for ranks that have ended."""
+def _untrained_model(arch: str) -> CostModel:
+    """Return what `train([], arch=arch)` does. Under `torchrun`, that call would wait for ranks that have ended."""
     return CostModel({kind: fresh(kind, arch) for kind in KINDS})
 
 
-def _labelled(files: list[Path], collection: str, skip_bad: bool, notes: list[str]) -> Iterator[Graph]:
+def _labelled_graphs(files: list[Path], collection: str, skip_bad: bool, notes: list[str]) -> Iterator[Graph]:
+    """Yield the graphs that can be evaluated, and add a line to `notes` for each of the others."""
     for file in track(files, f"Validating {collection}", len(files)):
         try:
             graph = read_npz(file)
@@ -72,33 +98,39 @@ def _labelled(files: list[Path], collection: str, skip_bad: bool, notes: list[st
         if graph.labelled:
             yield graph
         else:
-            notes.append(f"Left out for having no labels: {graph.name}.")
+            notes.append(f"Skipped for having no labels: {graph.name}.")
 
 
-def _fitting(listed: EvalIndices | None, graph: Graph, notes: list[str]) -> np.ndarray | None:
-    try:
-        return listed.for_graph(graph) if listed else None
-    except InputError as error:
-        notes.append(f"The indices do not fit: {error}.")
-        return None
+def _choose_configs(graph: Graph, eval_indices: EvalIndices | None, notes: list[str]) -> tuple[str, np.ndarray]:
+    """Return the configs to evaluate, in words and as indices. Indices that do not fit add a line to `notes`."""
+    if eval_indices:
+        try:
+            indices = eval_indices.for_graph(graph)
+            if indices is not None:
+                return f"the configs in {Path(eval_indices.source).name}", indices
+        except InputError as error:
+            notes.append(f"The indices do not fit: {error}.")
+    if graph.kind == "layout" and graph.num_configs > SAMPLED_CONFIGS:
+        return f"{SAMPLED_CONFIGS:,} sampled configs", sample_of(graph)
+    return "all configs", np.arange(graph.num_configs)
 
 
-def _tables(reports: dict[str, Report]) -> list[Table]:
-    """One for each source of labels. As in the paper, slowdowns are averaged within each program first."""
-    tables = []
-    for means in zip(*(report.collections for report in reports.values()), strict=True):
-        first = means[0]
-        title = f"{first.collection}: {counted(first.graphs, 'validation graph')}, "
-        title += f"labels {LABEL_SOURCES[first.label_source]}"
-        headers = ("model", "plain tau", *(f"top-{k} slowdown" for k in first.slowdown), "Kaggle's measure")
-        rows = [
-            (name, number(mean.plain_tau), *map(percent, mean.slowdown_by_program.values()), number(mean.kaggle_score))
-            for name, mean in zip(reports, means, strict=True)
-        ]
-        notes = ["Kaggle's measure is with the search prior, as the submission is."] * is_searched(first.collection)
-        if first.is_held_back:
-            headers += GATE_HEADERS
-            rows = [row + gate_cells(it.network_share, it.ungated_tau) for row, it in zip(rows, means, strict=True)]
-            notes.append(GATE_NOTE)
-        tables.append(Table(title, headers, rows, notes))
-    return tables
+def _table(labels: list[str], means: tuple[GraphMetrics, ...]) -> Table:
+    """Return a line for each model. As in the paper, slowdowns are averaged within each program first."""
+    trained = means[0]
+    top_k_headers = [f"top-{k} slowdown" for k in trained.slowdown]
+    headers = ["model", NO_PRIOR_TAU_HEADER, *top_k_headers, "Kaggle's metric"]
+    lines = [
+        [label, number(mean.plain_tau), *map(percent, mean.slowdown_by_program.values()), number(mean.kaggle_score)]
+        for label, mean in zip(labels, means, strict=True)
+    ]
+    notes = []
+    if is_searched(trained.collection):
+        notes.append("Kaggle's metric is with the search prior, as the submission is.")
+    if trained.is_gated:
+        headers += GATE_HEADERS
+        for line, mean in zip(lines, means, strict=True):
+            line.extend(gate_cells(mean.network_share, mean.ungated_tau))
+        notes.append(GATE_NOTE)
+    graphs = counted(trained.graphs, "validation graph")
+    return Table(f"{trained.collection}: {graphs}, labels {LABEL_SOURCES[trained.label_source]}", headers, lines, notes)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-MODULE = """
+USER_MODULE = """
 import jax, jax.numpy as jnp
 
 def layer(x, w):
@@ -22,23 +22,28 @@ def example():
 @pytest.fixture(autouse=True)
 def _users_module(tmp_path, monkeypatch):
     pytest.importorskip("jax", reason="the jax extra is not installed")
-    (tmp_path / "my_layer.py").write_text(MODULE)
+    (tmp_path / "my_layer.py").write_text(USER_MODULE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def assert_tuned_function_is_equivalent(python_lines):
+    namespace = {}
+    exec("\n".join(python_lines), namespace)
+    layer, arguments = sys.modules["my_layer"].example()
+    assert (namespace["tuned"](*arguments) == layer(*arguments)).all()
 
 
 @pytest.mark.parametrize(
     "target", [["my_layer:example"], ["my_layer.py:layer", "--arg", "f32[8,16]", "--arg", "f32[16, 4]"]]
 )
-def test_timing_on_the_cpu_ends_with_lines_that_apply_the_config(cli, target):
+def test_tune_on_the_cpu_prints_python_that_applies_the_config(cli, target):
     outcome = json.loads(cli("tune", *target, "--measure", "time", "--budget", 3, "--json").out)
     assert (outcome["trials"], outcome["measured_by"]) == (3, "timing on the device cpu, in seconds")
-    exec("\n".join(outcome["python"]), names := {})
-    layer, arguments = sys.modules["my_layer"].example()
-    assert (names["tuned"](*arguments) == layer(*arguments)).all()
+    assert_tuned_function_is_equivalent(outcome["python"])
 
 
-def test_with_nothing_to_measure_on_the_best_configs_are_predicted(cli, monkeypatch):
+def test_tune_predicts_the_best_configs_without_a_tpu_or_its_compiler(cli, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: name != "libtpu" and find(name, *rest))
     outcome = json.loads(cli("tune", "my_layer:example", "--json").out)
@@ -46,14 +51,12 @@ def test_with_nothing_to_measure_on_the_best_configs_are_predicted(cli, monkeypa
     gains = [pick["predicted_gain"] for pick in outcome["predictions"]]
     assert gains == pytest.approx(sorted(gains, reverse=True), abs=1e-5)
     assert gains[0] >= 0
-    exec("\n".join(outcome["python"]), names := {})
-    layer, arguments = sys.modules["my_layer"].example()
-    assert (names["tuned"](*arguments) == layer(*arguments)).all()
+    assert_tuned_function_is_equivalent(outcome["python"])
     assert "Nothing was measured" in cli("tune", "my_layer:example").out
     assert "TPU compiler" in cli("tune", "my_layer:example", "--measure", "estimate", status=2).err
 
 
-def test_on_a_tpu_it_times(cli, monkeypatch):
+def test_tune_times_the_function_by_default_on_a_tpu(cli, monkeypatch):
     monkeypatch.setattr("jax.default_backend", lambda: "tpu")
     assert json.loads(cli("tune", "my_layer:example", "--budget", 1, "--json").out)["measured_by"].startswith("timing")
 
@@ -68,5 +71,5 @@ def test_on_a_tpu_it_times(cli, monkeypatch):
         (["my_layer:layer", "--arg", "8x16"], "not a type"),
     ],
 )
-def test_a_target_that_cannot_be_used(cli, target, cause):
+def test_tune_refuses_an_unusable_function_with_the_cause(cli, target, cause):
     assert cause in cli("tune", *target, status=2).err
