@@ -28,10 +28,10 @@ def test_every_architecture_ignores_the_other_candidates_and_survives_saving(tra
     )
 
 
-@pytest.mark.parametrize("prior", [False, True])
-def test_a_graph_with_no_configurable_node(trained, prior):
+@pytest.mark.parametrize("search_prior", [False, True])
+def test_a_graph_with_no_configurable_node_gets_equal_scores(trained, search_prior):
     graph = replace(layout_graph(configs=3), knobs=Knobs.from_blocks(np.zeros(0), [np.zeros((3, 0, 18))]))
-    scores = trained.predict(graph, prior)
+    scores = trained.predict(graph, search_prior)
     assert scores.tolist() == [scores[0]] * 3
 
 
@@ -46,7 +46,8 @@ def test_every_architecture_joins_an_ensemble_of_runs_by_its_ranks(model, traine
 
 @pytest.mark.parametrize("arch", ["physical", "analytic"])
 def test_the_search_prior_is_opt_in_and_pushes_a_rare_option_back(arch):
-    model, graph = tg.train([], arch=arch), layout_graph(configurable=5, knobs=5, configs=100)
+    model = tg.train([], arch=arch)
+    graph = layout_graph(configurable=5, knobs=5, configs=100)
     options = graph.knobs.options.copy()
     options[:, 0] = np.arange(100) == 7
     graph = replace(graph, knobs=graph.knobs.with_options(options))
@@ -54,10 +55,11 @@ def test_the_search_prior_is_opt_in_and_pushes_a_rare_option_back(arch):
     assert pushed[7] > np.delete(pushed, 7).max() + 0.01
 
 
-def test_a_real_test_graphs_scores_follow_its_configs(real_data, model):
+def test_shuffling_the_configs_of_a_real_test_graph_only_shuffles_its_scores(real_data, model):
     files = list(real_data.glob("npz/**/test/*.npz"))
     assert files
     for graph in map(tg.load, files):
-        scores, order = model.predict(graph, True), np.random.default_rng(0).permutation(graph.num_configs)
+        scores = model.predict(graph, True)
+        order = np.random.default_rng(0).permutation(graph.num_configs)
         np.testing.assert_allclose(model.predict(graph.select(order), True), scores[order], atol=1e-5, rtol=0)
         assert np.isfinite(scores).all()

@@ -32,8 +32,9 @@ def analytic():
     return tg.train([], arch="analytic")
 
 
-def test_anything_with_predict_joins_by_weight_and_cannot_be_saved(model, tmp_path):
-    members, kernel = [model, Counting()], tile_graph()
+def test_an_external_predictor_joins_by_weight_and_cannot_be_saved(model, tmp_path):
+    members = [model, Counting()]
+    kernel = tile_graph()
     both = tg.ensemble(members, weights=[2, 1])
     assert_same_order(both.predict(kernel), mean_rank(members, [2, 1], kernel))
     with pytest.raises(tg.InputError, match="its member Counting"):
@@ -42,35 +43,40 @@ def test_anything_with_predict_joins_by_weight_and_cannot_be_saved(model, tmp_pa
 
 
 @pytest.mark.parametrize("weights", [(1, 1, 0), (3, 1, 0), (0, 1, 1), (1, 2, 4)])
-def test_members_have_the_say_of_their_weights_on_a_real_graph(model, analytic, alexnet, weights):
-    graph, members = alexnet.select(range(0, alexnet.num_configs, 10)), [model, Noisy(), analytic]
+def test_a_blend_ranks_by_the_weighted_mean_rank_on_a_real_graph(model, analytic, alexnet, weights):
+    graph = alexnet.select(range(0, alexnet.num_configs, 10))
+    members = [model, Noisy(), analytic]
     blended = tg.kendall_tau(mean_rank(members, weights, graph), graph.runtimes)
     assert tg.evaluate(tg.ensemble(members, weights), graph).tau == pytest.approx(blended, abs=1e-6)
 
 
-def test_weights_are_saved_and_one_of_zero_leaves_a_model_out(model, analytic, tmp_path):
+def test_weights_are_saved_and_a_model_of_weight_zero_is_dropped(model, analytic, tmp_path):
     graph = layout_graph()
     tg.ensemble([model, analytic, Counting()], [1, 4, 0]).save(tmp_path)
     assert_same_order(tg.load_model(tmp_path).predict(graph), mean_rank([model, analytic], [1, 4], graph))
 
 
-def test_an_ensemble_is_one_member_of_another(model, analytic, tmp_path):
-    graph, members = tile_graph(), [tg.ensemble([model, analytic], [1, 2]), tg.train([], arch="random")]
+def test_an_ensemble_can_be_one_member_of_another(model, analytic, tmp_path):
+    graph = tile_graph()
+    members = [tg.ensemble([model, analytic], [1, 2]), tg.train([], arch="random")]
     tg.ensemble(members).save(tmp_path)
     assert_same_order(tg.load_model(tmp_path).predict(graph), mean_rank(members, [1, 1], graph))
 
 
 @pytest.mark.parametrize("scale", [1, 5e307, 1e-320])
 def test_members_that_give_seconds_give_their_mean_in_seconds(model, scale):
-    physical, graph = tg.train([], arch="physical"), tile_graph()
+    physical = tg.train([], arch="physical")
+    graph = tile_graph()
     expected = model.predict_runtime(graph) ** 0.25 * physical.predict_runtime(graph) ** 0.75
     np.testing.assert_allclose(tg.ensemble([model, physical], [scale, 3 * scale]).predict_runtime(graph), expected)
 
 
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
-def test_a_blend_of_ranks_explains_its_own_scores_and_learns(model, tables, make):
-    both, graph = tg.ensemble([model, tg.load_model(tables)], [1, 2]), make(configs=300)
-    scores, explained = both.predict(graph), tg.explain(both, graph, 5, 9)
+def test_a_blend_of_ranks_explains_its_scores_and_learns_from_measurements(model, tables, make):
+    both = tg.ensemble([model, tg.load_model(tables)], [1, 2])
+    graph = make(configs=300)
+    scores = both.predict(graph)
+    explained = tg.explain(both, graph, 5, 9)
     assert sum(part.cost for part in explained.parts) == pytest.approx(explained.difference, abs=1e-6)
     assert explained.difference == pytest.approx(scores[5] - scores[9], abs=1e-4)
     updated = both.update(graph, np.arange(60), graph.runtimes[:60]).predict(graph)
@@ -78,10 +84,10 @@ def test_a_blend_of_ranks_explains_its_own_scores_and_learns(model, tables, make
     assert after > max(before, 0.75)
 
 
-def test_a_member_with_a_search_prior_of_its_own_gets_no_other(analytic):
+def test_a_member_that_takes_the_search_prior_gets_no_second_one(analytic):
     class Searching:
         def predict(self, graph, search_prior=False):
-            return np.arange(graph.num_configs) * search_prior
+            return np.arange(graph.num_configs) if search_prior else np.zeros(graph.num_configs)
 
     graph = layout_graph(drift=0.05)
     assert (analytic.predict(graph, True) != analytic.predict(graph)).any()
@@ -101,20 +107,21 @@ def test_a_member_with_a_search_prior_of_its_own_gets_no_other(analytic):
         ([Counting()] * 2, [1, np.nan], "finite"),
     ],
 )
-def test_mistakes_are_named(models, weights, cause):
+def test_bad_models_or_weights_are_refused_with_the_cause(models, weights, cause):
     with pytest.raises(tg.InputError, match=cause):
         tg.ensemble(models, weights)
 
 
-def test_a_measured_blend_asks_each_member_once(model):
-    class Asked(Counting):
+def test_a_blend_with_measurements_calls_each_member_once_per_prediction(model):
+    class Recording(Counting):
         def predict(self, graph):
-            asked.append(graph.num_configs)
+            calls.append(graph.num_configs)
             return super().predict(graph)
 
-    asked, graph = [], layout_graph()
-    both = tg.ensemble([model, Asked()]).update(graph, [0, 1], graph.runtimes[:2])
+    calls = []
+    graph = layout_graph()
+    both = tg.ensemble([model, Recording()]).update(graph, [0, 1], graph.runtimes[:2])
     both.predict(graph)
-    asked.clear()
+    calls.clear()
     both.predict(graph)
-    assert asked == [graph.num_configs]
+    assert calls == [graph.num_configs]

@@ -1,4 +1,4 @@
-"""Only a run's own files are ever replaced or deleted."""
+"""Only the files of a run are ever replaced or deleted."""
 
 import errno
 import os
@@ -52,9 +52,10 @@ def test_a_folder_of_another_tool_is_no_run(model, tmp_path, write, names):
 
 
 @WRITERS
-def test_the_users_files_in_a_run_outlive_it(model, tmp_path, write, caplog):
+def test_the_users_files_beside_a_run_survive_overwriting_it(model, tmp_path, write, caplog):
     model.save(tmp_path)
-    put(tmp_path, *(names := ["checkpoints/my_model.pt", "weights-best.safetensors", "notes.txt", ".lock"]))
+    names = ["checkpoints/my_model.pt", "weights-best.safetensors", "notes.txt", ".lock"]
+    put(tmp_path, *names)
     write(model, tmp_path)
     assert contents(tmp_path).items() > dict.fromkeys(names, MINE.encode()).items()
     caplog.clear()

@@ -22,7 +22,7 @@ def test_a_run_is_not_overwritten_unasked_and_other_folders_never(model, tmp_pat
     with pytest.raises(tg.InputError, match="already there"):
         model.save(tmp_path / "run")
     tg.train([], arch="analytic").save(tmp_path / "run", overwrite=True)
-    assert sorted(it.suffix for it in (tmp_path / "run").iterdir()) == [".json", ".jsonl", ".safetensors"]
+    assert sorted(file.suffix for file in (tmp_path / "run").iterdir()) == [".json", ".jsonl", ".safetensors"]
     assert "analytic" in repr(tg.load_model(tmp_path / "run"))
     with pytest.raises(tg.InputError, match="not a run"):
         model.save(tmp_path, overwrite=True)
@@ -31,13 +31,13 @@ def test_a_run_is_not_overwritten_unasked_and_other_folders_never(model, tmp_pat
 @pytest.mark.parametrize(
     ("pattern", "spoil", "cause"),
     [
-        ("run.json", lambda it: json.dumps(json.loads(it) | {"format_version": 99}).encode(), "upgrade"),
-        ("run.json", lambda it: it[:100], "damaged"),
-        ("run.json", lambda it: it.replace(b'"width": 32', b'"width": 33'), "damaged"),
-        ("*.safetensors", lambda it: it[:-1] + b"\xaa", "checksum"),
+        ("run.json", lambda content: json.dumps(json.loads(content) | {"format_version": 99}).encode(), "upgrade"),
+        ("run.json", lambda content: content[:100], "damaged"),
+        ("run.json", lambda content: content.replace(b'"width": 32', b'"width": 33'), "damaged"),
+        ("*.safetensors", lambda content: content[:-1] + b"\xaa", "checksum"),
     ],
 )
-def test_a_run_that_cannot_be_read(model, tmp_path, pattern, spoil, cause):
+def test_a_damaged_or_newer_run_is_refused_with_the_cause(model, tmp_path, pattern, spoil, cause):
     model.save(tmp_path)
     (file,) = tmp_path.glob(pattern)
     file.write_bytes(spoil(file.read_bytes()))
@@ -46,7 +46,7 @@ def test_a_run_that_cannot_be_read(model, tmp_path, pattern, spoil, cause):
 
 
 def test_the_shipped_weights_are_small():
-    assert sum(it.stat().st_size for it in WEIGHTS.rglob("*")) < 10e6
+    assert sum(file.stat().st_size for file in WEIGHTS.rglob("*")) < 10e6
 
 
 @pytest.mark.parametrize(("extra", "warns"), [("\n", False), (" \r\n\n", False), ('{"step": 3', True), ("7\n", True)])
@@ -67,17 +67,22 @@ def test_new_measurements_go_by_the_digest_and_those_of_format_1_by_the_fingerpr
     assert [len(tg.load_model(tmp_path).measurements(each).runtimes) for each in (graph, twin)] == [count + 2, count]
 
 
-def places_in(stored, path=()):
+def paths_in(stored, path=()):
     """The path of each value in some JSON. Two items stand for a whole list."""
-    items = stored.items() if isinstance(stored, dict) else enumerate(stored[:2]) if isinstance(stored, list) else ()
+    if isinstance(stored, dict):
+        items = stored.items()
+    elif isinstance(stored, list):
+        items = enumerate(stored[:2])
+    else:
+        items = ()
     for key, value in items:
         yield (*path, key)
-        yield from places_in(value, (*path, key))
+        yield from paths_in(value, (*path, key))
 
 
 def edits_of(stored):
-    """Each value in turn is left out, made text, or replaced by one of another type or range."""
-    for *path, key in places_in(stored):
+    """Each value in turn is deleted, made text, or replaced by one of another type or range."""
+    for *path, key in paths_in(stored):
         old = functools.reduce(operator.getitem, [*path, key], stored)
         for new in (MISSING, str(old), None, True, -1, 0, 0.5, float("nan"), [], [[1]], {}):
             edited = copy.deepcopy(stored)
@@ -89,7 +94,7 @@ def edits_of(stored):
             yield edited
 
 
-@pytest.fixture(params=["today's", "format 1"])
+@pytest.fixture(params=["current", "format 1"])
 def run(request, tmp_path):
     if request.param == "format 1":
         return shutil.copytree(FORMAT_1 / "updated_run", tmp_path / "run")
@@ -124,7 +129,8 @@ def test_a_value_of_the_wrong_type_is_named_by_its_key(model, tmp_path):
 
 def test_any_edit_of_a_trainings_plan_is_refused_or_resumes(tmp_path):
     options = {"steps": 1, "settings": {"width": 2}, "out": tmp_path}
-    scores, refused = tg.train(GRAPHS[1:], **options).predict(GRAPHS[1]), 0
+    scores = tg.train(GRAPHS[1:], **options).predict(GRAPHS[1])
+    refused = 0
     for edited in edits_of(json.loads((tmp_path / "training.json").read_bytes())):
         (tmp_path / "training.json").write_text(json.dumps(edited))
         try:

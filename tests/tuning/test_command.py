@@ -18,8 +18,13 @@ KILLED_IN_THE_FOURTH = """
 import itertools, os, signal
 from tpugraphs.cli import main
 from tpugraphs.tuning.measuring import Replay
-calls, measure = itertools.count(1), Replay.__call__
-Replay.__call__ = lambda *given: measure(*given) if next(calls) < 4 else os.kill(os.getpid(), signal.SIGKILL)
+calls = itertools.count(1)
+measure = Replay.__call__
+def measure_or_die(*arguments):
+    if next(calls) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return measure(*arguments)
+Replay.__call__ = measure_or_die
 main()
 """
 
@@ -33,7 +38,8 @@ def test_a_killed_tune_measures_nothing_twice(layout_file, tmp_path, cli):
         str(json.loads(line)["config"]) for line in (tmp_path / "out/history.jsonl").read_text().splitlines()[1:]
     ]
     assert len(configs) == len(set(configs)) == 7
-    outcome, graph = json.loads(printed.out), tg.load(layout_file)
+    outcome = json.loads(printed.out)
+    graph = tg.load(layout_file)
     assert "simulated" in outcome["measured_by"]
     assert tg.load_config(tmp_path / "out/config.json", graph) == graph.config(outcome["index"])
 
@@ -65,7 +71,7 @@ def test_a_tile_config_is_saved_only_if_it_beats_the_default(tmp_path, cli, beat
     assert outcome["beats_default"] == (tmp_path / "config.json").exists() == bool(outcome["python"]) == beaten
 
 
-def test_two_real_files_of_one_program_keep_their_own_histories(real_data, tmp_path, cli, monkeypatch):
+def test_two_real_files_of_one_program_keep_separate_histories(real_data, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = [real_data / f"npz/layout/xla/{search}/valid/unet_3d.4x4.bf16.npz" for search in ("default", "random")]
     first, second = (json.loads(cli("tune", file, "--budget", 3, "--json").out) for file in files)
@@ -76,7 +82,7 @@ def test_two_real_files_of_one_program_keep_their_own_histories(real_data, tmp_p
     assert "other labels" in cli("tune", files[1], "--out", first["out"], status=2).err
 
 
-def test_the_folder_of_a_format_1_replay_resumes_for_its_own_labels_alone(layout_file, tmp_path, cli, monkeypatch):
+def test_the_folder_of_a_format_1_replay_resumes_only_for_the_same_labels(layout_file, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = tg.load(layout_file)
     earlier = Path(f"runs/tune-chain-{graph.program.fingerprint[:8]}-replay")
@@ -93,7 +99,8 @@ def test_a_file_without_labels_gets_the_models_best_as_a_prediction(make, model,
     graph = make()
     write_npz(replace(graph, config_runtime=graph.config_runtime * 0, default_config=None), tmp_path / "test.npz")
     command = ("tune", tmp_path / "test.npz", "--out", tmp_path / "out")
-    outcome, scores = json.loads(cli(*command, "--json").out), model.predict(graph)
+    outcome = json.loads(cli(*command, "--json").out)
+    scores = model.predict(graph)
     assert (outcome["predicted"], outcome["trials"], outcome["runtime"], outcome["gain"]) == (True, 0, None, None)
     assert scores[outcome["index"]] == pytest.approx(scores.min(), abs=1e-6)
     assert tg.load_config(tmp_path / "out/config.json", graph) == graph.config(outcome["index"])
@@ -118,7 +125,8 @@ def test_a_model_that_cannot_split_its_score_still_tunes(layout_file, tmp_path, 
 @pytest.mark.parametrize("saved_by_hand", [False, True])
 def test_a_config_that_tune_did_not_save_is_kept(tmp_path, cli, make, saved_by_hand):
     write_npz(make(), tmp_path / "graph.npz")
-    (file := tmp_path / "config.json").write_text('{"learning_rate": 0.1}')
+    file = tmp_path / "config.json"
+    file.write_text('{"learning_rate": 0.1}')
     if saved_by_hand:
         tg.save_config(make(), make().config(3), file)
     before = file.read_bytes()
@@ -127,8 +135,9 @@ def test_a_config_that_tune_did_not_save_is_kept(tmp_path, cli, make, saved_by_h
     assert not (tmp_path / "history.jsonl").exists()
 
 
-def test_its_own_config_is_replaced_with_or_without_its_mark(layout_file, tmp_path, cli):
-    command, file = ("tune", layout_file, "--out", tmp_path, "--budget"), tmp_path / "config.json"
+def test_a_config_that_tune_saved_is_replaced_with_or_without_its_digest(layout_file, tmp_path, cli):
+    command = ("tune", layout_file, "--out", tmp_path, "--budget")
+    file = tmp_path / "config.json"
     graph = tg.load(layout_file)
     cli(*command, 1)
     tg.save_config(graph, tg.load_config(file), file)
@@ -150,10 +159,13 @@ def test_a_tpu_that_would_be_ignored_is_refused(layout_file, tmp_path, cli, meas
     assert "is for TPU v3" in cli(*command, status=2).err
 
 
-def test_a_prediction_runs_again_over_the_same_config_without_its_mark(layout_file, tmp_path, cli):
-    command, file = ("tune", layout_file, "--out", tmp_path, "--measure", "predict"), tmp_path / "config.json"
+def test_a_prediction_runs_again_over_the_same_config_without_its_digest(layout_file, tmp_path, cli):
+    command = ("tune", layout_file, "--out", tmp_path, "--measure", "predict")
+    file = tmp_path / "config.json"
     cli(*command)
-    tg.save_config(graph := tg.load(layout_file), config := tg.load_config(file), file)
+    graph = tg.load(layout_file)
+    config = tg.load_config(file)
+    tg.save_config(graph, config, file)
     cli(*command)
     assert tg.load_config(file) == config
     tg.save_config(graph, graph.config(int(graph.runtimes.argmax())), file)

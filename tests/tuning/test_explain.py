@@ -10,7 +10,7 @@ from tpugraphs.tuning.explain import Explanation
 
 
 @pytest.mark.parametrize("make", [layout_graph, lambda: replace(layout_graph(), mandatory=True), tile_graph])
-def test_the_scorers_own_parts_add_up_with_no_remainder(model, make):
+def test_the_scorers_parts_add_up_to_the_difference(model, make):
     graph = make()
     scores = model.predict(graph)
     for config, against in ((41, 0), (5, 52), (7, 7)):
@@ -19,14 +19,15 @@ def test_the_scorers_own_parts_add_up_with_no_remainder(model, make):
         assert sum(costs) == pytest.approx(scores[config] - scores[against], abs=1e-4)
         assert costs == sorted(costs, key=abs, reverse=True)
         assert graph.kind == "tile" or all(part.nodes for part in explanation.parts)
-        assert "model's account" in str(explanation)
+        assert "model's estimate" in str(explanation)
 
 
 def test_measured_costs_are_put_on_the_nodes_that_have_them(model):
     graph = layout_graph(configurable=4, knobs=4)
     slow = graph.knobs.options[:, [0, 3]] >= 4
     runtimes = 1 + slow @ [0.06, 0.02]
-    both, neither = np.flatnonzero(slow.all(axis=1))[0], 0
+    both = np.flatnonzero(slow.all(axis=1))[0]
+    neither = 0
     parts = tg.explain(model.update(graph, range(150), runtimes[:150]), graph, both, neither).parts
     assert [part.nodes for part in parts[:2]] == [(graph.knobs.node_ids[0],), (graph.knobs.node_ids[3],)]
     assert [part.cost for part in parts[:2]] == pytest.approx([0.058, 0.019], abs=0.002)
@@ -61,8 +62,8 @@ def test_a_scorer_that_cannot_split_says_so():
 def test_alexnets_slowest_config_is_put_on_its_first_weight_gradient(alexnet, alexnet_file, tmp_path, cli):
     unseen = tg.train([file for file in alexnet_file.parent.glob("*.npz") if file != alexnet_file], steps=20)
     assert unseen.overlap(alexnet) is None
-    told = np.random.default_rng(0).choice(alexnet.num_configs, 128, replace=False)
-    unseen.update(alexnet, told, alexnet.runtimes[told]).save(tmp_path)
+    measured = np.random.default_rng(0).choice(alexnet.num_configs, 128, replace=False)
+    unseen.update(alexnet, measured, alexnet.runtimes[measured]).save(tmp_path)
     first = cli("explain", alexnet_file, "--config", 11580, "--against", 0, "--model", tmp_path).out.splitlines()[2]
     assert first.split()[1:4] == ["254", "convolution", "f32[11,11,3,64]"]
     assert "{3,2} (padded 2.7x) -> {2,3} (padded 42.7x)" in first

@@ -9,7 +9,7 @@ import tpugraphs as tg
 from scripts.simulate import Builder, layout_graph, tile_graph
 from tests.tuning.test_tuner import replay
 
-OPEN_IT = """
+OPEN_THE_HISTORY = """
 import sys
 from pathlib import Path
 from scripts.simulate import layout_graph
@@ -19,9 +19,10 @@ History(Path(sys.argv[1]), layout_graph(), "", None)
 
 
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
-def test_a_history_with_a_torn_line_goes_on_as_if_unbroken(model, make, tmp_path):
+def test_a_history_with_a_truncated_line_resumes_as_if_unbroken(model, make, tmp_path):
     history = tmp_path / "history.jsonl"
-    replay(whole := tg.Tuner(make(), model, listed_only=True), 8)
+    whole = tg.Tuner(make(), model, listed_only=True)
+    replay(whole, 8)
     replay(tg.Tuner(make(), model, listed_only=True, history=history), 5)
     history.write_bytes(history.read_bytes()[:-20])
     replay(tg.Tuner(make(), model, listed_only=True, history=history), 4)
@@ -30,7 +31,9 @@ def test_a_history_with_a_torn_line_goes_on_as_if_unbroken(model, make, tmp_path
 
 
 def test_a_history_or_config_of_another_program_is_refused_and_kept(model, tmp_path):
-    graph, other, history = layout_graph(), layout_graph(1), tmp_path / "history.jsonl"
+    graph = layout_graph()
+    other = layout_graph(1)
+    history = tmp_path / "history.jsonl"
     replay(tg.Tuner(graph, model, history=history, measured_by="a clock"), 1)
     before = history.read_bytes()
     tg.save_config(graph, graph.config(3), tmp_path / "config.json")
@@ -49,7 +52,7 @@ def test_a_history_or_config_of_another_program_is_refused_and_kept(model, tmp_p
 
 def test_another_process_is_refused_until_the_last_tuner_is_gone(model, tmp_path):
     def complaint():
-        return subprocess.run([sys.executable, "-c", OPEN_IT, history], capture_output=True, text=True).stderr
+        return subprocess.run([sys.executable, "-c", OPEN_THE_HISTORY, history], capture_output=True, text=True).stderr
 
     history = tmp_path / "history.jsonl"
     first, second = (tg.Tuner(layout_graph(), model, history=history) for _ in range(2))
@@ -63,10 +66,12 @@ def test_two_tuners_of_one_process_share_their_trials(model, tmp_path):
     def opened():
         return tg.Tuner(layout_graph(), model, listed_only=True, history=tmp_path / "history.jsonl")
 
-    replay(first := opened(), 2)
-    out = first.ask()
-    first.tell(out, 1e7)
-    replay(second := opened(), 2)
+    first = opened()
+    replay(first, 2)
+    pending = first.ask()
+    first.tell(pending, 1e7)
+    second = opened()
+    replay(second, 2)
     replay(first, 2)
     replay(second, 1)
     assert opened().trials == second.trials
@@ -80,10 +85,11 @@ def looping_graph():
     return replace(graph, program=builder.program(), knobs=replace(graph.knobs, node_ids=graph.knobs.node_ids * 0 + 1))
 
 
-def test_a_program_with_other_trips_is_refused_unless_the_history_has_no_digest(model, tmp_path):
-    graph, history = looping_graph(), tmp_path / "history.jsonl"
+def test_a_program_with_other_trip_counts_is_refused_unless_the_history_has_no_digest(model, tmp_path):
+    graph = looping_graph()
+    history = tmp_path / "history.jsonl"
     replay(tg.Tuner(graph.with_trips(2), model, history=history), 1)
-    with pytest.raises(tg.InputError, match="other loop trips"):
+    with pytest.raises(tg.InputError, match="other trip counts"):
         tg.Tuner(graph.with_trips(1000), model, history=history)
     as_format_1(history)
     assert len(tg.Tuner(graph.with_trips(1000), model, history=history).trials) == 1

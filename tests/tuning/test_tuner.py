@@ -20,12 +20,13 @@ def replay(tuner, count):
 
 
 @pytest.mark.parametrize("answer", [lambda n: 1 + n % 3, lambda n: None, lambda n: math.nan if n % 2 else 4])
-def test_it_starts_with_the_default_and_visits_every_config_once(model, answer):
+def test_a_tuner_starts_with_the_default_and_visits_every_config_once(model, answer):
     graph = layout_graph(configurable=3, knobs=3, configs=60)
     knobs = Knobs.from_blocks(graph.knobs.node_ids[1:], [graph.encode()[:, 1:]])
     graph = replace(graph, knobs=knobs).select(range(3))
-    tuner, asked = tg.Tuner(graph, model), []
-    while (config := tuner.ask()) is not None:
+    tuner = tg.Tuner(graph, model)
+    asked = []
+    for config in iter(tuner.ask, None):
         asked.append(config)
         tuner.tell(config, answer(len(asked)))
     assert asked[0] == graph.config(0)
@@ -34,16 +35,17 @@ def test_it_starts_with_the_default_and_visits_every_config_once(model, answer):
 
 
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
-def test_configs_that_are_out_at_once_differ(model, make):
+def test_configs_asked_for_before_any_tell_all_differ(model, make):
     graph = make(configs=12)
     tuner = tg.Tuner(graph, model, listed_only=True)
     assert sorted(map(tuner.index, iter(tuner.ask, None))) == sorted(graph.distinct()[0])
 
 
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
-def test_it_gets_among_the_best_of_a_thousand_in_thirty(model, make):
+def test_thirty_trials_find_one_of_the_ten_best_of_a_thousand_configs(model, make):
     graph = make(configs=1000)
-    replay(tuner := tg.Tuner(graph, model, listed_only=True), 30)
+    tuner = tg.Tuner(graph, model, listed_only=True)
+    replay(tuner, 30)
     assert tuner.best.runtime <= sorted(graph.runtimes)[9]
 
 
@@ -51,7 +53,10 @@ def test_it_gets_among_the_best_of_a_thousand_in_thirty(model, make):
 def test_any_scorer_leads_to_the_best_of_configs_that_are_not_listed(arch):
     graph = layout_graph(configurable=6, knobs=6, configs=3).select([0, 2])
     costs = np.zeros((6, 8))
-    costs[0, :4], costs[1, :4], costs[2, 0], costs[4, 4:] = 0.1, 0.02, 0.3, 0.5
+    costs[0, :4] = 0.1
+    costs[1, :4] = 0.02
+    costs[2, 0] = 0.3
+    costs[4, 4:] = 0.5
     tuner = tg.Tuner(graph, tg.train([], arch=arch))
     for _ in range(60):
         config = tuner.ask()
@@ -61,14 +66,15 @@ def test_any_scorer_leads_to_the_best_of_configs_that_are_not_listed(arch):
     assert tuner.index(tuner.best.config) is None
 
 
-def test_the_search_prior_keeps_it_from_the_options_that_the_search_dropped():
-    graph, scorer = layout_graph(configs=2000, drift=0.05), tg.train([], arch="random")
+def test_the_search_prior_keeps_the_tuner_from_the_options_that_the_search_dropped():
+    graph = layout_graph(configs=2000, drift=0.05)
+    scorer = tg.train([], arch="random")
     graph = replace(graph, default_config=None)
     first = tg.Tuner(graph, scorer, search_prior=True, listed_only=True).ask()
     assert np.count_nonzero(graph.knobs.options_of(first)) <= 1
 
 
-def test_the_measurements_in_a_model_guide_it(model):
+def test_the_measurements_in_a_model_guide_the_tuner(model):
     graph = replace(layout_graph(configs=400), default_config=None)
     upside_down = 1e15 / graph.runtimes
     tuner = tg.Tuner(graph, model.update(graph, range(100), upside_down[:100]), listed_only=True)
@@ -76,13 +82,14 @@ def test_the_measurements_in_a_model_guide_it(model):
 
 
 def test_the_trials_that_are_fitted_grow_no_faster_than_the_trials(model, monkeypatch):
-    fitted, learn = [], spaces.TileSpace.learn
+    fitted = []
+    fit = spaces.TileSpace.fit
 
     def counting(space, keys, runtimes):
         fitted.append(len(keys))
-        learn(space, keys[:1], runtimes[:1])
+        fit(space, keys[:1], runtimes[:1])
 
-    monkeypatch.setattr(spaces.TileSpace, "learn", counting)
+    monkeypatch.setattr(spaces.TileSpace, "fit", counting)
     replay(tg.Tuner(tile_graph(configs=600), model), 512)
     assert max(fitted) == 496
     assert sum(fitted) < 25 * 512
@@ -106,20 +113,20 @@ def test_a_jax_scalar_is_a_runtime(model):
 
 
 @pytest.mark.parametrize(
-    "given",
+    "value",
     [
         *("1.5", "nan", b"2", True, 2 + 0j, [2.0], 10**400, torch.tensor(True), torch.ones(2)),
         *(np.True_, np.str_("2"), np.array("2"), np.complex64(2), np.ones(2), np.timedelta64(2, "ns")),
     ],
-    ids=lambda given: type(given).__name__,
+    ids=lambda value: type(value).__name__,
 )
-def test_what_only_looks_like_a_number_is_refused(model, given):
+def test_what_only_looks_like_a_number_is_refused(model, value):
     tuner = tg.Tuner(layout_graph(), model)
     config = tuner.ask()
     with pytest.raises(tg.InputError, match="a runtime is a number"):
-        tuner.tell(config, given)
+        tuner.tell(config, value)
     with pytest.raises(tg.InputError, match="noise is a number"):
-        tuner.tell(config, 1.0, noise=given)
+        tuner.tell(config, 1.0, noise=value)
     assert not tuner.trials
 
 

@@ -1,9 +1,11 @@
-"""The one interface to every architecture, ensemble and corrected model."""
+"""`CostModel`: the one interface to every architecture, ensemble and corrected model."""
 
 import copy
 import functools
+import itertools
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -11,104 +13,329 @@ from numpy.typing import ArrayLike
 
 from tpugraphs._base.atomic import PathLike, as_path
 from tpugraphs._base.display import counted, some_names
-from tpugraphs._base.errors import InputError, check_flags
-from tpugraphs.graph.graphs import Graph, Indices, Kind, LayoutGraph, check_graph
+from tpugraphs._base.errors import InputError, check_flags, wrong_kind
+from tpugraphs.evaluation.predictors import Predictor, check_predictor
+from tpugraphs.graph.graphs import KINDS, Graph, Indices, Kind, LayoutGraph, check_graph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.model.corrected import corrected_parts
-from tpugraphs.model.correction.fitting import Correction, fit_correction
+from tpugraphs.model.correction.fit import Correction, fit_correction
 from tpugraphs.model.correction.measurements import Measurements
-from tpugraphs.model.ensemble import Ensemble
-from tpugraphs.model.folders import writes_files
-from tpugraphs.model.measured import Known, Subject, applying_to, check_unit
+from tpugraphs.model.ensemble import Ensemble, ExternalScorer
+from tpugraphs.model.measurement_store import (
+    MeasurementKey,
+    MeasurementStore,
+    check_same_unit,
+    measurements_for,
+    merge_stores,
+)
+from tpugraphs.model.ranks import shares_of
+from tpugraphs.model.run_folder import is_main_process
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.parts import Part
-from tpugraphs.profiler.timing.estimate import Estimate
 
 
 class CostModel:
-    """Weights for layout and for tile graphs, and the measurements that correct them. It never changes.
+    """A model that ranks the configs of layout and tile graphs by runtime.
 
-    Get one from `load_model`, `train` or `ensemble`.
+    Get one from `load_model`, `train` or `ensemble`, and not from this constructor. A model is immutable: `update`
+    returns a new one. The methods for users are `predict`, `predict_runtime`, `gives_runtime`, `update`,
+    `uncertainty`, `doubt`, `overlap`, `save` and `metrics`. The others serve the rest of the package, and may change.
+
+    Args:
+        ensembles: The scorers for "layout" graphs and for "tile" graphs.
+        measurement_store: Measured runtimes by program, which correct the scorers.
+        log: The records of the training log.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graph = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "valid")[0]
+        >>> model = tg.load_model()
+        >>> fastest = graph.config(int(model.predict(graph).argmin()))
     """
 
     def __init__(
-        self, ensembles: dict[Kind, Ensemble], known: Known | None = None, log: list[dict[str, Any]] | None = None
+        self,
+        ensembles: dict[Kind, Ensemble],
+        measurement_store: MeasurementStore | None = None,
+        log: list[dict[str, Any]] | None = None,
     ) -> None:
-        is_whole = isinstance(ensembles, dict) and all(isinstance(each, Ensemble) for each in ensembles.values())
-        if not (is_whole and isinstance(known, dict | None) and isinstance(log, list | None)):
+        has_ensembles = isinstance(ensembles, dict) and all(isinstance(each, Ensemble) for each in ensembles.values())
+        if not (has_ensembles and isinstance(measurement_store, dict | None) and isinstance(log, list | None)):
             raise InputError("a CostModel comes from `load_model`, `train` or `ensemble`")
-        self.ensembles, self.known, self._log = ensembles, known or {}, log or []
-        # By kind, program, trips and whether with the search prior: any candidates that it depends on, and the fit.
-        self._corrections: dict[tuple[Kind, str, str, bool], tuple[str, Correction]] = {}
+        self.ensembles = ensembles
+        self.known = measurement_store or {}
+        self._log = log or []
+        # Each fitted correction, with a digest of the candidates that it depends on, if any.
+        self._corrections: dict[_CorrectionKey, tuple[str, Correction]] = {}
 
     def predict(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        """A float64 for each config, lower for a faster one. Differences estimate those of log runtime.
+        """Score each config of a graph. A lower score means a faster config.
 
-        A plain score depends on the graph and that config alone, unless the model is an ensemble of ranks. With
-        `search_prior`, how often a layout graph's candidates use each option counts too, which helps where a genetic
-        search made them.
+        The difference of two scores estimates the difference of the log runtimes, so 0.01 is about 1%. Without the
+        search prior, a score depends only on the program and that config, unless the model is a blend of ranks (see
+        `ensemble`). Any measurements of the program, from `update`, correct the scores.
+
+        Args:
+            graph: A layout or tile graph. Its runtimes are not used.
+            search_prior: Whether to also use how often the graph's configs have each option. That helps where a
+                genetic search made them, as in the dataset's "default" collections. It is ignored for a tile graph.
+
+        Returns:
+            float64 (configs,) scores.
+
+        Example:
+            >>> import tpugraphs as tg
+            >>> from tpugraphs.data.dataset import DEMO_DATA
+            >>> graph = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "valid")[0]
+            >>> scores = tg.load_model().predict(graph)
+            >>> scores.shape == (graph.num_configs,)
+            True
+            >>> best_first = tg.ranking(graph, scores)
         """
-        scores = self.prior_scores(graph, search_prior)
+        scores = self.uncorrected_scores(graph, search_prior)
         if self.measurements(graph) and graph.num_configs:
-            return self._correction(graph, search_prior).scores(graph, scores)
+            return self.correction(graph, search_prior).scores(graph, scores)
         return scores
 
+    def uncorrected_scores(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
+        """Score each config as `predict` does, but ignore any measurements.
+
+        Args:
+            graph: A layout or tile graph.
+            search_prior: Whether to use the search prior, as in `predict`.
+
+        Returns:
+            float64 (configs,) scores of the ensemble for the graph's kind.
+        """
+        check_flags(search_prior=search_prior)
+        return self._ensemble(graph).score(graph, bool(search_prior))
+
     def predict_runtime(self, graph: Graph) -> np.ndarray:
-        """Each config's runtime in seconds on a TPU v3 or, once this program has measurements, in their unit."""
-        ensemble = self._ensemble(graph)
-        if not (ensemble.has_scale or ensemble.is_outside):
+        """Predict the runtime of each config of a graph.
+
+        Args:
+            graph: A layout or tile graph, for which `gives_runtime` is true.
+
+        Returns:
+            float64 (configs,) runtimes: seconds on a TPU v3 or, once the program has measurements, in their unit.
+
+        Raises:
+            InputError: The model's scores have no unit of time, or the program has no measurements and a loop whose
+                trip count is unknown.
+
+        Warns:
+            UserWarning: The cost of some op is unknown, so the times are too low.
+        """
+        scorers = self._ensemble(graph)
+        if not (scorers.has_scale or scorers.is_external):
             raise InputError(
-                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time, as its training "
+                f"{graph.name}: the scores of {scorers.arch} rank configs, and have no unit of time, as its training "
                 'learned their order and not their scale; a full training with loss="pairwise" learns both'
             )
         if self.measurements(graph):
-            return np.exp(self.predict(graph) + self._correction(graph).offset) if graph.num_configs else np.zeros(0)
-        if not ensemble.gives_seconds:
+            if not graph.num_configs:
+                return np.zeros(0)
+            return np.exp(self.predict(graph) + self.correction(graph).offset)
+        if not scorers.gives_seconds:
             raise InputError(
-                f"{graph.name}: the scores of {ensemble.arch} rank configs, and have no unit of time; "
+                f"{graph.name}: the scores of {scorers.arch} rank configs, and have no unit of time; "
                 "`update` with a measured runtime gives them one"
             )
-        if loops := graph.program.unknown_loops:
+        loops = graph.program.unknown_loops
+        if loops:
             raise InputError(
-                f"{graph.name}: its runtime cannot be known, as it has {counted(len(loops), 'loop')} of unknown trips "
-                f"(at {some_names(loops)}); `graph.with_trips` gives them, or `update` a measured runtime"
+                f"{graph.name}: its runtime cannot be known, as it has {counted(len(loops), 'loop')} of unknown trip "
+                f"count (at {some_names(loops)}); give the counts by `graph.with_trips`, or `update` with a measured "
+                "runtime"
             )
-        return self.in_seconds(graph, self.prior_scores(graph))
-
-    def in_seconds(self, graph: Graph, plain_scores: np.ndarray) -> np.ndarray:
-        """A program takes the timing model's time as written, times the exponential of the difference in score."""
-        if not isinstance(graph, LayoutGraph) or not graph.num_configs:
-            return np.exp(plain_scores)
-        estimate, default = Estimate.as_written(graph), graph.default_config
-        if unknown := list(estimate.kernels.unknown):
-            message = f"{graph.name}: it takes at least these times, as the cost of {some_names(unknown)} is unknown"
-            warnings.warn(message, stacklevel=3)
-        as_written = self.prior_scores(graph.alone(graph.as_written))[0] if default is None else plain_scores[default]
-        return estimate.seconds * np.exp(plain_scores - as_written)
+        return self.in_seconds(graph, self.uncorrected_scores(graph))
 
     def gives_runtime(self, graph: Graph) -> bool:
-        """Whether `predict_runtime` has an answer: from measurements, or in seconds where all trips are known."""
+        """Return whether `predict_runtime` has an answer for a graph.
+
+        Args:
+            graph: A layout or tile graph.
+
+        Returns:
+            True if the scores have a scale and the program has measurements, or if they are in seconds and the trip
+            count of every loop is known.
+        """
         if self.measurements(graph):
             return self.has_scale(graph)
         return self.gives_seconds(graph) and not graph.program.unknown_loops
 
-    def gives_seconds(self, graph: Graph) -> bool:
-        """Whether differences in score, without measurements, are those of a log of seconds."""
-        return self._ensemble(graph).gives_seconds
+    def update(self, graph: Graph, indices: Indices, runtimes: ArrayLike) -> "CostModel":
+        """Return a copy of the model that is corrected by measured runtimes.
 
-    def has_scale(self, graph: Graph) -> bool:
-        """Whether differences of the scores of `graph` can be read as ratios of runtimes."""
-        ensemble = self._ensemble(graph)
-        return ensemble.has_scale or (ensemble.is_outside and bool(self.measurements(graph)))
+        The weights stay as they are. The scores change for all configs of this program, listed in `graph` or not,
+        and for no other program. Updates add up, and are saved with the model.
+
+        Args:
+            graph: The graph whose configs were measured.
+            indices: (measurements,) indices of those configs. One may occur several times.
+            runtimes: (measurements,) their runtimes. Any unit will do, if all measurements of the program share it.
+
+        Returns:
+            The corrected model.
+
+        Raises:
+            InputError: An index is out of range, or a runtime is not finite and positive, or is 100 times or more
+                away from the others and so must be in another unit.
+
+        Example:
+            >>> import tpugraphs as tg
+            >>> from tpugraphs.data.dataset import DEMO_DATA
+            >>> graph = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "valid")[0]
+            >>> model = tg.load_model().update(graph, [0], [12.5])  # Config 0 took 12.5 ms.
+            >>> round(float(model.predict_runtime(graph)[0]), 1)
+            12.5
+        """
+        measured = Measurements.of(check_graph(graph), indices, runtimes)
+        count = len(measured.runtimes)
+        if count:
+            median = measured.select(measured.runtimes.argsort()[[count // 2]])
+            check_same_unit(measured, median, "the others", graph)
+        return self.with_measurements(graph, measured)
+
+    def uncertainty(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
+        """Estimate the standard deviation of each config's score, relative to a typical config's.
+
+        It is smaller on a graph that the model was trained on, and measurements shrink it. It leaves out the slight
+        chance that an unmeasured option is very slow.
+
+        Args:
+            graph: A layout or tile graph.
+            search_prior: Whether the scores in question are those with the search prior.
+
+        Returns:
+            float64 (configs,) standard deviations, in log runtime.
+        """
+        scores = self.uncorrected_scores(graph, search_prior)
+        if not len(scores):
+            return scores
+        return self.correction(graph, search_prior).uncertainty(graph, scores, self._ensemble(graph).doubt(graph))
 
     def doubt(self, graph: Graph) -> float | None:
-        """A factor on the errors of this graph's scores: 1 where the model was taught nothing like it, and less as
-        far as it is trusted. It is None where the scores are an outside predictor's, and have no known unit."""
-        ensemble = self._ensemble(graph)
-        return ensemble.doubt(graph) if self.measurements(graph) or not ensemble.is_outside else None
+        """Return a factor on the expected errors of a graph's scores. `uncertainty` includes it.
+
+        Args:
+            graph: A layout or tile graph.
+
+        Returns:
+            1 where the model was trained on nothing like the graph, and less, down to 0.2, as far as it was. None
+            where the scores are only those of external predictors, with no measurements to give them a unit.
+        """
+        scorers = self._ensemble(graph)
+        if scorers.is_external and not self.measurements(graph):
+            return None
+        return scorers.doubt(graph)
+
+    def overlap(self, graph: Graph) -> str | None:
+        """Say how the model has already seen a graph, which makes an evaluation on it optimistic.
+
+        Args:
+            graph: A layout or tile graph.
+
+        Returns:
+            A phrase such as "was in the model's training set", or None if the graph is new to the model.
+        """
+        provenance = self._ensemble(graph).provenance
+        if graph.program.fingerprint in provenance.trained_on:
+            return "was in the model's training set"
+        if graph.program.fingerprint in provenance.selected_on:
+            return "was used to select the model's weights"
+        if self.measurements(graph):
+            return "has measurements in the model"
+        if graph.program_name in provenance.programs:
+            return "shares a program with the training set"
+        return None
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the weights, the measurements and the training log as a run folder, which `load_model` reads.
+
+        Under `torchrun`, only rank 0 writes.
+
+        Args:
+            path: A folder that is new or empty, or that holds a run.
+            overwrite: Whether to replace a run that is there. Other files beside it stay.
+
+        Raises:
+            InputError: The folder holds a run and `overwrite` is false, or it holds something that is no run, or a
+                member of the model is an external predictor.
+        """
+        folder = as_path(path)
+        check_flags(overwrite=overwrite)
+        files = RunFiles.of(self.ensembles, self.known, self._log)
+        if is_main_process():
+            files.save(folder, overwrite)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """A copy of the training log: a dict for each line of `metrics.jsonl`, with keys such as "step" and "loss"."""
+        return copy.deepcopy(self._log)
+
+    # What the scores mean.
+
+    def has_scale(self, graph: Graph) -> bool:
+        """Return whether differences of a graph's scores can be read as log ratios of runtimes.
+
+        Args:
+            graph: A layout or tile graph.
+
+        Returns:
+            False if training learned only an order, or for external predictors until the program has measurements.
+        """
+        scorers = self._ensemble(graph)
+        return scorers.has_scale or (scorers.is_external and bool(self.measurements(graph)))
+
+    def gives_seconds(self, graph: Graph) -> bool:
+        """Return whether a graph's uncorrected scores can be converted to seconds.
+
+        Args:
+            graph: Only its kind matters.
+
+        Returns:
+            True if every scorer's scores are logs of seconds, up to a constant for each graph.
+        """
+        return self._ensemble(graph).gives_seconds
+
+    def in_seconds(self, graph: Graph, scores: np.ndarray) -> np.ndarray:
+        """Convert scores to seconds on a TPU v3.
+
+        A tile score is a log of seconds. A layout config takes the timing model's time for the program as written,
+        times the exponential of its difference in score from that.
+
+        Args:
+            graph: A graph for which `gives_seconds` is true.
+            scores: (configs,) its uncorrected scores, without the search prior.
+
+        Returns:
+            float64 (configs,) seconds.
+        """
+        if not isinstance(graph, LayoutGraph) or not graph.num_configs:
+            return np.exp(scores)
+        # Imported here, so that ranking alone loads none of the profiler.
+        from tpugraphs.profiler.timing.estimate import Estimate
+
+        estimate = Estimate.as_written(graph)
+        unknown = list(estimate.kernels.unknown)
+        if unknown:
+            message = f"{graph.name}: it takes at least these times, as the cost of {some_names(unknown)} is unknown"
+            warnings.warn(message, stacklevel=3)
+        if graph.default_config is None:
+            score_as_written = self.uncorrected_scores(graph.alone(graph.as_written))[0]
+        else:
+            score_as_written = scores[graph.default_config]
+        return estimate.seconds * np.exp(scores - score_as_written)
+
+    @property
+    def has_search_prior(self) -> bool:
+        """Whether `search_prior` changes the scores. It does, except in a blend none of whose members has one."""
+        layout = self.ensembles["layout"]
+        return not layout.is_blend or layout.has_search_prior
 
     def network_share(self, graph: Graph) -> float | None:
-        """How far the gate lets the network count in a graph's scores.
+        """Return how far the gate lets the network count in a graph's scores.
 
         Args:
             graph: A layout or tile graph with at least one config.
@@ -118,117 +345,201 @@ class CostModel:
         """
         return self._ensemble(graph).network_share(check_graph(graph, needs_configs=True))
 
-    def ungated(self) -> "CostModel":
-        """The model with its gate fully open, so that the network counts in full on every graph."""
-        return CostModel({kind: each.ungated for kind, each in self.ensembles.items()}, self.known, self._log)
-
-    @property
-    def has_search_prior(self) -> bool:
-        """A blend has none if no member has one."""
-        return not self.ensembles["layout"].is_blend or self.ensembles["layout"].has_search_prior
-
-    def among(self, graph: Graph) -> "CostModel":
-        """A model with the same scores of this graph, which judges any other config of its program on its own."""
-        model = copy.copy(self)
-        model.ensembles = self.ensembles | {graph.kind: self._ensemble(graph).among(graph)}
-        return model
-
-    def prior_scores(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        """The scores that `predict` would give without any measurements."""
-        check_flags(search_prior=search_prior)
-        return self._ensemble(graph).score(graph, bool(search_prior))
-
-    def uncertainty(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        """For each config, the standard deviation of its score against a typical config's.
-
-        It is smaller on a graph that the model was taught, and measurements shrink it.
-        """
-        if not len(scores := self.prior_scores(graph, search_prior)):
-            return scores
-        return self._correction(graph, search_prior).deviation(graph, scores, self._ensemble(graph).doubt(graph))
-
     def parts(self, pair: Graph) -> list[Part]:
-        """Split the plain score of a graph's config 1 less that of its config 0, if the architecture can."""
+        """Split the difference between two configs' uncorrected scores. `explain` adds the measurements to this.
+
+        Args:
+            pair: A graph of two configs. The difference is the second's score less the first's, without the search
+                prior.
+
+        Returns:
+            Parts whose costs add up to the difference.
+
+        Raises:
+            InputError: The graph does not have two configs, or the architecture cannot split its scores.
+        """
         if check_graph(pair).num_configs != 2:
             raise InputError(f"{pair.name}: parts are those of two configs, as `select` gives, not {pair.num_configs}")
-        own = self._ensemble(pair).parts(pair)
-        if not self.measurements(pair):
-            return own
-        return corrected_parts(pair, self.prior_scores(pair), own, self._correction(pair))
-
-    def _correction(self, graph: Graph, search_prior: bool = False) -> Correction:
-        ensemble, search_prior = self._ensemble(graph).among(graph), bool(search_prior) and graph.kind == "layout"
-        key = (graph.kind, graph.program.as_written.digest, graph.program.digest, search_prior)
-        hashes = config_hashes(ensemble.candidates or graph) if search_prior or ensemble.is_blend else np.zeros(0)
-        candidates = xxhash.xxh3_64_hexdigest(np.sort(hashes).tobytes())
-        if key not in self._corrections or self._corrections[key][0] != candidates:
-            score = functools.partial(ensemble.score, search_prior=search_prior)
-            self._corrections[key] = candidates, fit_correction(graph, self.measurements(graph), score)
-        return self._corrections[key][1]
-
-    def update(self, graph: Graph, indices: Indices, runtimes: ArrayLike) -> "CostModel":
-        """A new model that also knows these runtimes of these configs. Only this program's scores change.
-
-        Any unit will do, if all measurements of one program share it. Runtimes that plainly do not are refused.
-        """
-        measured = Measurements.of(check_graph(graph), indices, runtimes)
-        if count := len(measured.runtimes):
-            check_unit(measured, measured.select(measured.runtimes.argsort()[[count // 2]]), "the others", graph)
-        return self.told(graph, measured)
-
-    def told(self, graph: Graph, measured: Measurements) -> "CostModel":
-        """As `update`, for configs that the graph need not list."""
-        if not len(measured.runtimes):
-            return self
-        if earlier := self.measurements(graph):
-            check_unit(measured, earlier, "the model's measurements", graph)
-        subject, known = Subject.of(graph), dict(self.known)
-        known[subject] = known.pop(subject).joined(measured) if subject in known else measured
-        model = CostModel(self.ensembles, known, self._log)
-        model._corrections = {key: fit for key, fit in self._corrections.items() if key[:2] != subject[:2]}
-        return model
-
-    def measurements(self, graph: Graph) -> Measurements | None:
-        """All that the model was told of this graph's program."""
-        return applying_to(check_graph(graph), self.known)
-
-    @property
-    def metrics(self) -> list[dict[str, Any]]:
-        """The training log: the lines of `metrics.jsonl`."""
-        return copy.deepcopy(self._log)
-
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write a run folder, which `load_model` reads. Under `torchrun`, only rank 0 writes."""
-        folder = as_path(path)
-        check_flags(overwrite=overwrite)
-        files = RunFiles.of(self.ensembles, self.known, self._log)
-        if writes_files():
-            files.save(folder, overwrite)
-
-    def overlap(self, graph: Graph) -> str | None:
-        """How this graph is not new to the model, in words, or None if it is new."""
-        seen = self._ensemble(graph).provenance
-        if graph.program.fingerprint in seen.trained_on:
-            return "was in the model's training set"
-        if graph.program.fingerprint in seen.selected_on:
-            return "was used to select the model's weights"
-        if self.measurements(graph):
-            return "has measurements in the model"
-        return "shares a program with the training set" if graph.program_name in seen.programs else None
+        return self._ensemble(pair).parts(pair)
 
     def account(self, kind: Kind, collection: str) -> str:
-        """Which weights rank this collection, in words."""
-        ensemble = self.ensembles[kind]
-        weights = f"{kind} weights ({ensemble.arch})"
-        if ensemble.provenance.trained_on and collection not in ensemble.provenance.collections and kind == "layout":
-            weights = f"general {weights}, which never saw this collection"
-        return f"the shipped {weights}" if ensemble.shipped else f"the run's {weights}"
+        """Say which weights rank a collection.
 
-    def __repr__(self) -> str:
-        parts = [f"{kind} {ensemble.summary}" for kind, ensemble in self.ensembles.items()]
-        if count := sum(len(measured.runtimes) for measured in self.known.values()):
-            parts.append(f"{count:,} measurements")
-        return f"<CostModel: {'; '.join(parts)}>"
+        Args:
+            kind: The kind of the collection's graphs.
+            collection: Its name, such as "layout:xla:default".
+
+        Returns:
+            A phrase such as "the shipped tile weights (gnn)".
+        """
+        scorers = self.ensembles[kind]
+        weights = f"{kind} weights ({scorers.arch})"
+        if kind == "layout" and scorers.provenance.trained_on and collection not in scorers.provenance.collections:
+            weights = f"general {weights}, which never saw this collection"
+        return f"the shipped {weights}" if scorers.shipped else f"the run's {weights}"
+
+    # Variants of the model.
+
+    def ungated(self) -> "CostModel":
+        """Return the model with its gate fully open, so that the network counts in full on every graph."""
+        ensembles = {kind: scorers.ungated for kind, scorers in self.ensembles.items()}
+        return CostModel(ensembles, self.known, self._log)
+
+    def among(self, graph: Graph) -> "CostModel":
+        """Fix the candidates that the search prior and a blend's ranks are computed from.
+
+        Args:
+            graph: Its configs are the candidates.
+
+        Returns:
+            A model with the same scores of `graph`, in which no config's score depends on the others in the call. It
+            is meant for graphs of that program only.
+        """
+        model = copy.copy(self)
+        model.ensembles = self.ensembles | {graph.kind: self._ensemble(graph).with_candidates(graph)}
+        return model
+
+    def with_measurements(self, graph: Graph, measured: Measurements) -> "CostModel":
+        """Add measurements as `update` does, for configs that the graph need not list.
+
+        Args:
+            graph: A graph of the measured program.
+            measured: The new measurements.
+
+        Returns:
+            The corrected model, or this one if `measured` is empty.
+
+        Raises:
+            InputError: The runtimes cannot be in the unit of the program's earlier ones.
+        """
+        if not len(measured.runtimes):
+            return self
+        earlier = self.measurements(graph)
+        if earlier:
+            check_same_unit(measured, earlier, "the model's measurements", graph)
+        program = MeasurementKey.of(graph)
+        store = dict(self.known)
+        if program in store:
+            # Removing the key first moves it to the end, which keeps the store in the order of the last update.
+            measured = store.pop(program).concatenate(measured)
+        store[program] = measured
+        model = CostModel(self.ensembles, store, self._log)
+        model._corrections = {
+            key: cached
+            for key, cached in self._corrections.items()
+            if (key.kind, key.written_digest) != (program.kind, program.digest)
+        }
+        return model
+
+    # The measurements, and the correction that follows from them.
+
+    def measurements(self, graph: Graph) -> Measurements | None:
+        """Return the model's measurements of a graph's program.
+
+        Args:
+            graph: Any graph of the program, whichever configs it lists.
+
+        Returns:
+            Those that apply at the graph's trip counts, or None if there are none.
+        """
+        return measurements_for(check_graph(graph), self.known)
+
+    def correction(self, graph: Graph, search_prior: bool = False) -> Correction:
+        """Return the correction of a program's scores, which is fitted on first use and then cached.
+
+        Args:
+            graph: A graph of the program, with at least one config.
+            search_prior: Whether it is to correct the scores with the search prior.
+
+        Returns:
+            The posterior given the program's measurements, or the prior if it has none.
+        """
+        scorers = self._ensemble(graph).with_candidates(graph)
+        search_prior = bool(search_prior) and graph.kind == "layout"
+        candidates_digest = ""
+        if search_prior or scorers.is_blend:
+            hashes = config_hashes(scorers.candidates or graph)
+            candidates_digest = xxhash.xxh3_64_hexdigest(np.sort(hashes).tobytes())
+
+        key = _CorrectionKey(graph.kind, graph.program.as_written.digest, graph.program.digest, search_prior)
+        if key in self._corrections:
+            cached_digest, cached = self._corrections[key]
+            if cached_digest == candidates_digest:
+                return cached
+        score = functools.partial(scorers.score, search_prior=search_prior)
+        correction = fit_correction(graph, self.measurements(graph), score)
+        self._corrections[key] = (candidates_digest, correction)
+        return correction
 
     def _ensemble(self, graph: Graph) -> Ensemble:
         return self.ensembles[check_graph(graph).kind]
+
+    def __repr__(self) -> str:
+        phrases = [f"{kind} {scorers.summary}" for kind, scorers in self.ensembles.items()]
+        count = sum(len(measured.runtimes) for measured in self.known.values())
+        if count:
+            phrases.append(f"{count:,} measurements")
+        return f"<CostModel: {'; '.join(phrases)}>"
+
+
+class _CorrectionKey(NamedTuple):
+    """What a cached correction was fitted for."""
+
+    kind: Kind
+    written_digest: str  # Of the program as written.
+    digest: str  # With the trip counts that `with_trips` gave.
+    search_prior: bool
+
+
+def ensemble(models: Iterable[Predictor], weights: Iterable[float] | None = None) -> CostModel:
+    """Combine several models into one.
+
+    If all of them give seconds, a score is the weighted mean of theirs. Otherwise their scores have no common scale,
+    and the ensemble is a **blend**: it orders a graph's configs by the weighted mean of their ranks, so a score then
+    depends on the other configs in the graph.
+
+    Args:
+        models: Cost models, or any objects with `predict(graph)`. With such an external predictor in it, the ensemble
+            cannot be saved.
+        weights: A number of 0 or more for each model, on any scale. A model of weight 0 is dropped. Default: equal.
+
+    Returns:
+        A model that also has the measurements of all its members.
+
+    Raises:
+        InputError: There is no model, the weights do not fit, or two members have measured one program in different
+            units.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> both = tg.ensemble([tg.load_model(), tg.train([], arch="physical")], weights=[3, 1])
+        >>> "gnn+physical" in repr(both)
+        True
+    """
+    if not isinstance(models, Iterable):
+        raise wrong_kind("a list of models", models)
+    members = [as_cost_model(model) for model in models]
+    if not members:
+        raise InputError("an ensemble needs at least one model")
+    normalized = shares_of(weights, len(members), "model")
+    if len(members) == 1:
+        return members[0]
+    members = list(itertools.compress(members, normalized))
+    positive = normalized[normalized > 0].tolist()
+    ensembles = {kind: Ensemble.mean([member.ensembles[kind] for member in members], positive) for kind in KINDS}
+    return CostModel(ensembles, merge_stores(member.known for member in members))
+
+
+def as_cost_model(model: Predictor) -> CostModel:
+    """Wrap an external predictor as a `CostModel`, so that it can join an ensemble and be corrected by measurements.
+
+    Args:
+        model: Any object with `predict(graph)`. A `CostModel` is returned as it is.
+
+    Returns:
+        A model with the predictor's scores.
+    """
+    if isinstance(model, CostModel):
+        return model
+    scorers = Ensemble((ExternalScorer(check_predictor(model)),))
+    return CostModel(dict.fromkeys(KINDS, scorers))

@@ -6,13 +6,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from typing_extensions import override
 
 from tpugraphs._base.display import counted
 from tpugraphs.data.collections import CORPUS
-from tpugraphs.evaluation.predictors import check_scores
+from tpugraphs.evaluation.predictors import Predictor, check_scores, scores_of, takes_search_prior
 from tpugraphs.graph.graphs import Graph, LayoutGraph
-from tpugraphs.model.correction.measurements import joined
-from tpugraphs.model.ranks import Blend
+from tpugraphs.model.correction.measurements import with_common_knobs
+from tpugraphs.model.correction.probing import with_options
+from tpugraphs.model.ranks import RankBlend
 from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.parts import Part, weighted_sum
 from tpugraphs.nn.scorer import Scorer
@@ -20,172 +22,337 @@ from tpugraphs.nn.scorer import Scorer
 
 @dataclass(frozen=True)
 class Provenance:
-    trained_on: frozenset[str] = frozenset()  # fingerprints
+    """The data that some weights have seen. The field names are keys in `run.json`.
+
+    Attributes:
+        trained_on: Fingerprints of the training graphs.
+        selected_on: Fingerprints of the validation graphs that selected the weights.
+        programs: Names of the training graphs' programs.
+        collections: The collections of the training graphs.
+        label_sources: How their runtimes were obtained, as in `Graph.label_source`.
+    """
+
+    trained_on: frozenset[str] = frozenset()
     selected_on: frozenset[str] = frozenset()
-    programs: frozenset[str] = frozenset()  # the names of the programs trained on
+    programs: frozenset[str] = frozenset()
     collections: frozenset[str] = frozenset()
     label_sources: frozenset[str] = frozenset()
 
     @classmethod
     def union(cls, parts: Iterable[Self]) -> Self:
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(frozenset().union(*column) for column in columns))
+        """Merge provenances.
+
+        Args:
+            parts: Those of an ensemble's members, or of successive trainings.
+
+        Returns:
+            The union of each field.
+        """
+        by_field = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(frozenset().union(*sets) for sets in by_field))
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """If its members are scorers, a score is the weighted sum of theirs, and a weight also turns a scorer's own unit
-    into log runtime. If they are ensembles, it is a blend of their ranks."""
+    """One or more scorers that rank one kind of graph together. A single network is an ensemble of one.
+
+    There are two forms. In a **sum**, the members are scorers, and a score is the weighted sum of theirs. In a
+    **blend**, the members are ensembles with no common scale, and their ranks are averaged (see `ranks.py`).
+
+    Attributes:
+        members: All `Scorer`s, or all `Ensemble`s.
+        weights: One for each member. In a sum, a weight also turns the scorer's unit into log runtime.
+        provenance: The data that the members have seen.
+        shipped: Whether these are the weights that come with the package.
+        candidates: The graph whose configs the search prior and the ranks are computed from. If it is None, that is
+            the graph being scored.
+    """
 
     members: tuple[Any, ...]
     weights: tuple[float, ...] = (1.0,)
     provenance: Provenance = field(default_factory=Provenance)
     shipped: bool = False
-    # Whose configs ranks are taken among, and the search prior counts. Without it, that is the graph being scored.
     candidates: Graph | None = None
-    _blends: dict[bool, tuple[Blend, list[np.ndarray]]] = field(default_factory=dict, init=False)
+    # The cache of `_fitted_blend`, by `search_prior`.
+    _blends: dict[bool, tuple[RankBlend, list[np.ndarray]]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def mean(cls, ensembles: Sequence[Self], shares: Sequence[float]) -> Self:
-        """Seconds are averaged as logs. Other scores have no common scale, so their ranks are. `shares` add up to 1."""
+    def mean(cls, ensembles: Sequence[Self], weights: Sequence[float]) -> Self:
+        """Average several ensembles.
+
+        Args:
+            ensembles: Ensembles for one kind of graph.
+            weights: A positive weight for each. They add up to 1.
+
+        Returns:
+            A sum of all their scorers if all give seconds, which averages log seconds, and otherwise a blend.
+        """
         if len(ensembles) == 1:
             return ensembles[0]
-        provenance = Provenance.union(each.provenance for each in ensembles)
-        shipped = all(each.shipped for each in ensembles)
-        if not all(each.gives_seconds for each in ensembles):
-            return cls(tuple(ensembles), tuple(shares), provenance, shipped)
-        weights = (weight * share for each, share in zip(ensembles, shares, strict=True) for weight in each.weights)
-        return cls(tuple(scorer for each in ensembles for scorer in each.members), tuple(weights), provenance, shipped)
+        provenance = Provenance.union(ensemble.provenance for ensemble in ensembles)
+        shipped = all(ensemble.shipped for ensemble in ensembles)
+        if not all(ensemble.gives_seconds for ensemble in ensembles):
+            return cls(tuple(ensembles), tuple(weights), provenance, shipped)
+        scorers: list[Scorer] = []
+        scorer_weights: list[float] = []
+        for ensemble, outer_weight in zip(ensembles, weights, strict=True):
+            scorers.extend(ensemble.members)
+            scorer_weights.extend(weight * outer_weight for weight in ensemble.weights)
+        return cls(tuple(scorers), tuple(scorer_weights), provenance, shipped)
 
-    @property
-    def is_blend(self) -> bool:
-        return isinstance(self.members[0], Ensemble)
+    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
+        """Score each config of a graph.
 
-    @property
-    def scorers(self) -> list[Scorer]:
-        return [scorer for each in self.members for scorer in (each.scorers if self.is_blend else [each])]
+        Args:
+            graph: A graph of this ensemble's kind.
+            search_prior: Whether to use the search prior. It is ignored for a tile graph.
 
-    def with_scorers(self, scorers: Iterator[Scorer]) -> Self:
-        """With these in the places of `self.scorers`."""
-        members = (each.with_scorers(scorers) if self.is_blend else next(scorers) for each in self.members)
-        return replace(self, members=tuple(members))
+        Returns:
+            float64 (configs,) scores, lower for a faster config.
 
-    def among(self, graph: Graph) -> Self:
-        """With the same scores of this graph, it judges any other config of the program on its own."""
-        if self.candidates or not graph.num_configs:
-            return self
-        members = tuple(each.among(graph) for each in self.members) if self.is_blend else self.members
-        return replace(self, members=members, candidates=graph)
+        Raises:
+            InputError: A scorer did not give a finite number for each config.
+        """
+        if not graph.num_configs:
+            return np.zeros(0)
+        search_prior = search_prior and graph.kind == "layout"
+        if self.is_blend:
+            return self.with_candidates(graph)._score_by_ranks(graph, search_prior)
+        if search_prior:
+            return self.with_candidates(graph)._score_with_search_prior(graph)
+        return self._sum_scores(graph, [scorer.score(graph) for scorer in self.members])
 
-    @property
-    def arch(self) -> str:
-        return "+".join(dict.fromkeys(scorer.arch for scorer in self.scorers))
+    def parts(self, pair: Graph) -> list[Part]:
+        """Split the difference between two configs' scores, without the search prior.
 
-    @property
-    def summary(self) -> str:
-        trained = self.provenance.trained_on
-        data = f", trained on {counted(len(trained), 'graph')}" if trained else ""
-        if CORPUS in self.provenance.collections:
-            data += f", {'most of them' if self.shipped else 'including'} small generated programs"
-        return f"{self.arch}{' (shipped)' * self.shipped}{data}"
+        Args:
+            pair: A graph of two configs. The difference is the second's score less the first's.
 
-    @property
-    def gives_seconds(self) -> bool:
-        return not self.is_blend and all(scorer.gives_seconds and scorer.has_scale for scorer in self.members)
-
-    @property
-    def has_scale(self) -> bool:
-        """Whether differences of scores estimate those of log runtime. A blend has the scale of its leader."""
-        return self._ranked[0][0].has_scale if self.is_blend else all(scorer.has_scale for scorer in self.members)
-
-    @property
-    def is_outside(self) -> bool:
-        """Whether all its members are outside predictors, of which nothing is known but their scores."""
-        return not any(scorer.storable for scorer in self.scorers)
-
-    @property
-    def has_search_prior(self) -> bool:
-        return not self.is_outside or any(scorer.takes_search_prior for scorer in self.scorers)
+        Returns:
+            The members' parts, scaled so that they add up to the difference.
+        """
+        if not self.is_blend:
+            return weighted_sum((weight, scorer.parts(pair)) for scorer, weight in self._weighted_members)
+        fixed = self.with_candidates(pair)
+        member_scores = fixed._member_scores(pair, search_prior=False)
+        blend, _ = fixed._fitted_blend(search_prior=False)
+        contributions = blend.contributions(member_scores)
+        scaled_parts = []
+        for (member, _), contribution, scores in zip(
+            fixed._weighted_members, contributions, member_scores, strict=True
+        ):
+            difference = scores[1] - scores[0]
+            scaled_parts.append((contribution / (difference or 1), member.parts(pair)))
+        return weighted_sum(scaled_parts)
 
     def doubt(self, graph: Graph) -> float:
-        return 1 - sum(abs(weight) * (1 - each.doubt(graph)) for each, weight in self._ranked if graph.num_configs)
+        """Return a factor on the expected errors of a graph's scores.
+
+        Args:
+            graph: A graph of this ensemble's kind.
+
+        Returns:
+            1, less the weighted sum of what each member takes off. A graph with no configs gets 1.
+        """
+        if not graph.num_configs:
+            return 1
+        return 1 - sum(abs(weight) * (1 - member.doubt(graph)) for member, weight in self._weighted_members)
 
     def network_share(self, graph: Graph) -> float | None:
-        """The weighted mean of the network's share in `graph`, over the members that have a gate, or else None."""
-        shares = [(each.network_share(graph), abs(weight)) for each, weight in self._ranked]
+        """Return how far the gates let the networks count in a graph's scores.
+
+        Args:
+            graph: A graph of this ensemble's kind, with at least one config.
+
+        Returns:
+            The weighted mean, from 0 to 1, over the members that have a gate, or None if none has.
+        """
+        shares = [(member.network_share(graph), abs(weight)) for member, weight in self._weighted_members]
         gated = [(share, weight) for share, weight in shares if share is not None and weight]
         if not gated:
             return None
         return sum(share * weight for share, weight in gated) / sum(weight for _, weight in gated)
+
+    def with_scorers(self, scorers: Iterator[Scorer]) -> Self:
+        """Replace the scorers, and keep the structure and the weights.
+
+        Args:
+            scorers: One for each of `self.scorers`, in that order. Just so many are consumed.
+
+        Returns:
+            The new ensemble.
+        """
+        if self.is_blend:
+            return replace(self, members=tuple(member.with_scorers(scorers) for member in self.members))
+        return replace(self, members=tuple(next(scorers) for _ in self.members))
+
+    def with_candidates(self, graph: Graph) -> Self:
+        """Fix `candidates`, unless they are fixed already.
+
+        Args:
+            graph: Its configs are the candidates. A graph with none fixes nothing.
+
+        Returns:
+            An ensemble with the same scores of `graph`, in which no config's score depends on the others in the call.
+        """
+        if self.candidates or not graph.num_configs:
+            return self
+        members = self.members
+        if self.is_blend:
+            members = tuple(member.with_candidates(graph) for member in members)
+        return replace(self, members=members, candidates=graph)
 
     @cached_property
     def ungated(self) -> Self:
         """The ensemble with every member's gate fully open."""
         return self.with_scorers(scorer.ungated() for scorer in self.scorers)
 
-    def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
-        if not graph.num_configs:
-            return np.zeros(0)
-        search_prior = search_prior and graph.kind == "layout"
+    @property
+    def is_blend(self) -> bool:
+        """Whether it blends the ranks of ensembles, and is not a sum of scorers."""
+        return isinstance(self.members[0], Ensemble)
+
+    @property
+    def scorers(self) -> list[Scorer]:
+        """All its scorers, depth first."""
         if self.is_blend:
-            return self.among(graph)._blended(graph, search_prior)
-        if search_prior:
-            return self.among(graph)._searched(graph)
-        return self._sum(graph, [scorer.score(graph) for scorer in self.members])
+            return [scorer for member in self.members for scorer in member.scorers]
+        return list(self.members)
 
-    def parts(self, pair: Graph) -> list[Part]:
+    @property
+    def arch(self) -> str:
+        """The names of its distinct architectures, as in "gnn+sage"."""
+        return "+".join(dict.fromkeys(scorer.arch for scorer in self.scorers))
+
+    @property
+    def summary(self) -> str:
+        """Its architecture and its training data, in words."""
+        text = f"{self.arch} (shipped)" if self.shipped else self.arch
+        if self.provenance.trained_on:
+            text += f", trained on {counted(len(self.provenance.trained_on), 'graph')}"
+        if CORPUS in self.provenance.collections:
+            text += f", {'most of them' if self.shipped else 'including'} small generated programs"
+        return text
+
+    @property
+    def gives_seconds(self) -> bool:
+        """Whether its scores can be converted to seconds. A blend's cannot."""
+        return not self.is_blend and all(_gives_seconds(scorer) for scorer in self.members)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether differences of scores estimate those of log runtime. A blend has the scale of its leader."""
+        if self.is_blend:
+            leader, _ = self._weighted_members[0]
+            return leader.has_scale
+        return all(scorer.has_scale for scorer in self.members)
+
+    @property
+    def is_external(self) -> bool:
+        """Whether all its scorers are external predictors, of which nothing is known but their scores."""
+        return not any(scorer.storable for scorer in self.scorers)
+
+    @property
+    def has_search_prior(self) -> bool:
+        """Whether it has a search prior as a member of a blend. External predictors have one only if they take it."""
+        return not self.is_external or any(scorer.takes_search_prior for scorer in self.scorers)
+
+    @cached_property
+    def _weighted_members(self) -> list[tuple[Any, float]]:
+        """Each member and its weight. A blend's leader, whose scores are likeliest to be log runtimes, is first."""
+        pairs = list(zip(self.members, self.weights, strict=True))
         if not self.is_blend:
-            return weighted_sum((weight, scorer.parts(pair)) for scorer, weight in self._ranked)
-        fixed = self.among(pair)
-        votes = fixed._votes(pair, False)
-        by_member = zip(fixed._ranked, fixed._blend(False)[0].shares(votes), votes, strict=True)
-        return weighted_sum((share / (own[1] - own[0] or 1), each.parts(pair)) for (each, _), share, own in by_member)
+            return pairs
 
-    def _sum(self, graph: Graph, scores: list[np.ndarray]) -> np.ndarray:
-        named = zip(self.members, scores, strict=True)
-        checked = (check_scores(own, graph, f"the scores of {scorer.arch}") for scorer, own in named)
-        return sum((weight * own for weight, own in zip(self.weights, checked, strict=True)), np.zeros(1))
+        def priority(pair: tuple[Ensemble, float]) -> tuple[bool, bool, bool, float]:
+            member, weight = pair
+            any_gives_seconds = any(_gives_seconds(scorer) for scorer in member.scorers)
+            return any_gives_seconds, member.has_scale, not member.is_external, weight
+
+        return sorted(pairs, key=priority, reverse=True)
+
+    # Scoring as a sum.
+
+    def _sum_scores(self, graph: Graph, member_scores: list[np.ndarray]) -> np.ndarray:
+        """Check each scorer's scores, and return their weighted sum."""
+        total = np.zeros(1)
+        for scorer, weight, scores in zip(self.members, self.weights, member_scores, strict=True):
+            total = total + weight * check_scores(scores, graph, f"the scores of {scorer.arch}")
+        return total
 
     @cached_property
     def _search_prior(self) -> SearchPrior:
         assert isinstance(self.candidates, LayoutGraph)
         return SearchPrior(self.candidates.knobs)
 
-    def _searched(self, graph: Graph) -> np.ndarray:
-        """The prior's costs are added for the share of the members that make no use of it themselves."""
+    def _score_with_search_prior(self, graph: Graph) -> np.ndarray:
+        """Pass the prior to the scorers that take it, and add its costs for the weight of those that do not."""
         assert self.candidates and isinstance(graph, LayoutGraph)
         prior = self._search_prior
         if graph.knobs.slots is not prior.candidates.slots:
-            candidates, graph = joined(self.candidates, graph)
-            return replace(self, candidates=candidates)._searched(graph)
-        scores = [it.score_searched(graph, prior) if it.takes_search_prior else it.score(graph) for it in self.members]
-        own = [weight for scorer, weight in self._ranked if scorer.takes_search_prior]
-        share = 1 - sum(own) if len(own) < len(self.members) else 0
-        return self._sum(graph, scores) + share * graph.knobs.totals(prior.costs)
+            candidates, graph = with_common_knobs(self.candidates, graph)
+            return replace(self, candidates=candidates)._score_with_search_prior(graph)
+        member_scores = [
+            scorer.score_searched(graph, prior) if scorer.takes_search_prior else scorer.score(graph)
+            for scorer in self.members
+        ]
+        weights_with_prior = [weight for scorer, weight in self._weighted_members if scorer.takes_search_prior]
+        other_weight = 1 - sum(weights_with_prior) if len(weights_with_prior) < len(self.members) else 0
+        return self._sum_scores(graph, member_scores) + other_weight * graph.knobs.totals(prior.costs)
 
-    @cached_property
-    def _ranked(self) -> list[tuple[Any, float]]:
-        """Each member and its weight. A blend is led by the one whose scores are likeliest to be log runtimes."""
+    # Scoring as a blend.
 
-        def credentials(weighted: tuple[Ensemble, float]) -> tuple[bool, bool, bool, float]:
-            member, weight = weighted
-            in_seconds = any(scorer.gives_seconds and scorer.has_scale for scorer in member.scorers)
-            return in_seconds, member.has_scale, not member.is_outside, weight
+    def _score_by_ranks(self, graph: Graph, search_prior: bool) -> np.ndarray:
+        blend, candidate_scores = self._fitted_blend(search_prior)
+        if graph is self.candidates:
+            return blend(candidate_scores)
+        return blend(self._member_scores(graph, search_prior))
 
-        weighted = list(zip(self.members, self.weights, strict=True))
-        return sorted(weighted, key=credentials, reverse=True) if self.is_blend else weighted
+    def _member_scores(self, graph: Graph, search_prior: bool) -> list[np.ndarray]:
+        """Return each member's scores, the leader's first."""
+        return [member.score(graph, search_prior and member.has_search_prior) for member, _ in self._weighted_members]
 
-    def _votes(self, graph: Graph, search_prior: bool) -> list[np.ndarray]:
-        return [each.score(graph, search_prior and each.has_search_prior) for each, _ in self._ranked]
-
-    def _blend(self, search_prior: bool) -> tuple[Blend, list[np.ndarray]]:
-        """As fitted to the candidates, and the members' scores of those."""
+    def _fitted_blend(self, search_prior: bool) -> tuple[RankBlend, list[np.ndarray]]:
+        """Return the blend as fitted to the candidates, and the members' scores of those."""
         assert self.candidates
         if search_prior not in self._blends:
-            votes = self._votes(self.candidates, search_prior)
-            self._blends[search_prior] = Blend.of(votes, [weight for _, weight in self._ranked]), votes
+            member_scores = self._member_scores(self.candidates, search_prior)
+            weights = [weight for _, weight in self._weighted_members]
+            self._blends[search_prior] = (RankBlend.fit(member_scores, weights), member_scores)
         return self._blends[search_prior]
 
-    def _blended(self, graph: Graph, search_prior: bool) -> np.ndarray:
-        blend, votes = self._blend(search_prior)
-        return blend(votes if graph is self.candidates else self._votes(graph, search_prior))
+
+class ExternalScorer(Scorer):
+    """An external predictor in the place of a scorer. Its scores have no known scale, and it cannot be saved.
+
+    Args:
+        predictor: Any object with `predict(graph)`, which may also take `search_prior`.
+    """
+
+    storable = False
+    has_scale = False
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.arch = type(predictor).__name__
+        self.takes_search_prior = takes_search_prior(predictor)
+        # Inside a tuple, a predictor that is a torch module does not become a submodule of this one.
+        self.predictor = (predictor,)
+
+    @override
+    def score(self, graph: Graph) -> np.ndarray:
+        return scores_of(self.predictor[0], graph)
+
+    @override
+    def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
+        assert isinstance(graph, LayoutGraph)
+        if graph.knobs is prior.candidates:
+            return scores_of(self.predictor[0], graph, True)
+        # A predictor takes the configs in its call for the candidates, so other configs are scored beside those.
+        both = with_options(graph, np.r_[prior.candidates.options, graph.knobs.options])
+        return scores_of(self.predictor[0], both, True)[-graph.num_configs :]
+
+
+def _gives_seconds(scorer: Scorer) -> bool:
+    """Return whether the architecture gives seconds, and training has kept that scale."""
+    return scorer.gives_seconds and scorer.has_scale

@@ -16,14 +16,17 @@ _Seconds = Annotated[float, Field(ge=0)]
 _Count = Annotated[int, Field(ge=0, le=MAX_TRIPS)]
 
 
-class _Entry(BaseModel):
-    """A value is never converted, so that the text "900e9" is no number. A misspelt key is an error too."""
+class _StrictEntry(BaseModel):
+    """The base of all entries. No value is converted, so the text "900e9" is no number. An unknown key is an error."""
 
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
-class TargetEntry(_Entry):
-    """The fields of a `Target`: the chip's figures, and the revision of the analytical model."""
+class TargetEntry(_StrictEntry):
+    """The fields of a `Target`: the chip's figures, and the revision of the analytical model.
+
+    `Target` documents each. The key `matrix_unit` is the side of the MXU.
+    """
 
     name: str
     bytes_per_second: _Rate
@@ -36,8 +39,20 @@ class TargetEntry(_Entry):
     revision: Annotated[int, Field(gt=0)]
 
 
-class ScorerEntry(_Entry):
-    """What `Scorer.describe` gives. The architecture's constructor checks its settings."""
+class ScorerEntry(_StrictEntry):
+    """One scorer, as `Scorer.describe` gives it.
+
+    Attributes:
+        arch: The name of its architecture in the registry.
+        settings: The arguments of the architecture's constructor, which checks them.
+        has_scale: Whether differences of its scores estimate those of log runtime.
+        names: The names of its tensors' input and output columns, by which a later release aligns the weights.
+        physics: The analytical model that it was trained with, if it uses one.
+        breaks_ties: Whether it is a layout network from before release 1.3, which breaks ties where its gate is closed.
+        configs_a_step: For a user's unshared module, the batch size that it was trained with, or 0 for the default.
+        check_outputs: Whether loading checks that a user's class still gives its stored outputs. No release writes
+            this key. A user sets it to false, to load weights under code that was edited on purpose.
+    """
 
     arch: str
     settings: dict[str, Any]
@@ -46,21 +61,26 @@ class ScorerEntry(_Entry):
     physics: TargetEntry | None = None
     breaks_ties: bool = True
     configs_a_step: _Count | None = None
-    # No release writes this. A user sets it to false, to load weights under code that was edited on purpose.
     check_outputs: bool = True
 
 
-def _is_nested(member: Any) -> str:
+def _member_tag(member: Any) -> str:
+    """Tell pydantic which schema a member of an ensemble has."""
     return "ensemble" if isinstance(member, dict) and "members" in member else "scorer"
 
 
-class EnsembleEntry(_Entry):
-    """A weighted sum of scorers, or a blend of the ranks of ensembles."""
+class EnsembleEntry(_StrictEntry):
+    """An `Ensemble`: a weighted sum of scorers, or a blend of the ranks of ensembles.
+
+    Attributes:
+        members: All scorers, or all ensembles.
+        weights: One for each member.
+    """
 
     members: list[
         Annotated[
             Annotated[ScorerEntry, Tag("scorer")] | Annotated["EnsembleEntry", Tag("ensemble")],
-            Discriminator(_is_nested),
+            Discriminator(_member_tag),
         ]
     ] = Field(min_length=1)
     weights: list[float]
@@ -76,8 +96,8 @@ class EnsembleEntry(_Entry):
         return self
 
 
-class ProvenanceEntry(_Entry):
-    """The fields of a `Provenance`."""
+class ProvenanceEntry(_StrictEntry):
+    """The fields of a `Provenance`, which documents them, as sorted lists."""
 
     trained_on: list[str]
     selected_on: list[str]
@@ -87,28 +107,49 @@ class ProvenanceEntry(_Entry):
 
 
 class KindEntry(EnsembleEntry):
-    """The ensemble for one kind of graph, and what it has seen."""
+    """The ensemble for one kind of graph.
+
+    Attributes:
+        shipped: Whether these are the weights that come with the package.
+        provenance: The data that it has seen.
+    """
 
     shipped: bool
     provenance: ProvenanceEntry
 
 
-class KindEntries(_Entry):
+class KindEntries(_StrictEntry):
+    """The ensemble for each kind of graph."""
+
     layout: KindEntry
     tile: KindEntry
 
 
-class MeasuredEntry(_Entry):
-    """One program that has measurements, and the name of their tensors."""
+class MeasuredEntry(_StrictEntry):
+    """One program that has measurements: the fields of its `MeasurementKey`, and where its tensors are.
+
+    Attributes:
+        kind: Whether its layout or its tile configs were measured.
+        digest: The digest of the program as it was written.
+        trips: Pairs of a loop's node and the trip count that `with_trips` gave it.
+        tensors: The middle part of its tensors' keys in the weights file, which are `KIND/TENSORS/FIELD`.
+    """
 
     kind: Kind
     digest: str
-    trips: list[Annotated[list[_Count], Field(min_length=2, max_length=2)]]  # each a loop's node and its trip count
+    trips: list[Annotated[list[_Count], Field(min_length=2, max_length=2)]]
     tensors: str
 
 
-class Manifest(_Entry):
-    """The whole of `run.json`."""
+class Manifest(_StrictEntry):
+    """The whole of `run.json`.
+
+    Attributes:
+        format_version: The format that the run was written in.
+        weights: The name of the weights file, which holds the digest of its content.
+        ensembles: The scorers.
+        measured: The programs that have measurements.
+    """
 
     format_version: int
     weights: Annotated[str, Field(pattern=r"^weights-[0-9a-f]{16}\.safetensors$")]
@@ -121,6 +162,9 @@ def parse_manifest(content: bytes) -> Manifest:
 
     Args:
         content: The file's bytes.
+
+    Returns:
+        The manifest in the current schema. Its `format_version` is still the stored one.
 
     Raises:
         InputError: The format is newer than this release, or a value does not fit the schema. It names the key.
@@ -141,11 +185,12 @@ def parse_manifest(content: bytes) -> Manifest:
     try:
         return Manifest.model_validate(stored)
     except ValidationError as error:
-        raise InputError(f"the run is damaged: in run.json, {_first_fault(error)}") from None
+        raise InputError(f"the run is damaged: in run.json, {_describe_first_error(error)}") from None
 
 
-def _first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    key = ".".join(str(step) for step in fault["loc"] if step not in ("scorer", "ensemble"))
-    found = "" if isinstance(fault["input"], dict | list) else f" is {fault['input']!r:.40}"
-    return f"{key}{found}: {fault['msg']}"
+def _describe_first_error(error: ValidationError) -> str:
+    """Return the dotted key, the value and the message of the first error."""
+    first = error.errors()[0]
+    key = ".".join(str(step) for step in first["loc"] if step not in ("scorer", "ensemble"))
+    found = "" if isinstance(first["input"], dict | list) else f" is {first['input']!r:.40}"
+    return f"{key}{found}: {first['msg']}"

@@ -11,91 +11,149 @@ import numpy as np
 from tpugraphs._base.display import counted
 from tpugraphs._base.errors import InputError, wrong_kind
 
-# Where the leader's scores tie, this share of a blended rank, which is at most 1, keeps the configs apart.
-_APART = 1e-4
+# Where the leader's scores tie, this multiple of the blended rank, which is at most 1, keeps the configs apart.
+_TIE_BREAK = 1e-4
 
 
 @dataclass(frozen=True)
-class Ranks:
-    """The candidates' distinct scores in order, and the mean rank of each, from 0 to 1.
+class _RankTransform:
+    """A map from scores to their ranks among fixed candidates, from 0 to 1, interpolated between the candidates.
 
-    >>> Ranks.of(np.array([7.0, 5, 900, 5]))(np.array([5, 6, 7, 900, 1000])).tolist()
-    [0.25, 0.4375, 0.625, 0.875, 0.875]
+    Attributes:
+        scores: The candidates' distinct scores, in ascending order.
+        ranks: The mean rank of each.
+
+    Example:
+        >>> _RankTransform.fit(np.array([7.0, 5, 900, 5]))(np.array([5, 6, 7, 900, 1000])).tolist()
+        [0.25, 0.4375, 0.625, 0.875, 0.875]
     """
 
     scores: np.ndarray
     ranks: np.ndarray
 
     @classmethod
-    def of(cls, candidates: np.ndarray) -> Self:
-        scores, counts = np.unique(candidates, return_counts=True)
-        return cls(scores, (counts.cumsum() - counts / 2) / len(candidates))
+    def fit(cls, candidate_scores: np.ndarray) -> Self:
+        scores, counts = np.unique(candidate_scores, return_counts=True)
+        return cls(scores, (counts.cumsum() - counts / 2) / len(candidate_scores))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return np.interp(scores, self.scores, self.ranks)
 
 
 @dataclass(frozen=True)
-class Blend:
-    """Orders configs by the weighted mean of their ranks under each voter. The first voter is the leader, whose
-    scores of the candidates are dealt out in that order, so the result spreads as a log runtime if the leader's does.
+class RankBlend:
+    """A score that orders configs by the weighted mean of their ranks under several members.
 
-    Once it is fitted to the candidates, it scores any config on its own.
+    The first member is the **leader**. The mean ranks are mapped onto the distribution of its scores of the candidates
+    (quantile mapping), so the result is spread like a log runtime if the leader's scores are. Once it is fitted to the
+    candidates, the blend scores any config independently of the others.
 
-    >>> scores = [np.array([0.0, 0.001, 0.5]), np.array([30.0, 20, 10])]
-    >>> Blend.of(scores, [0.25, 0.75])(scores).round(3).tolist()
-    [0.5, 0.001, 0.0]
+    Attributes:
+        weights: The weight of each member.
+        transforms: Each member's map from scores to ranks.
+        mean_ranks: The candidates' distinct mean ranks, in ascending order.
+        scores: The blended score at each of those.
+
+    Example:
+        >>> scores = [np.array([0.0, 0.001, 0.5]), np.array([30.0, 20, 10])]
+        >>> RankBlend.fit(scores, [0.25, 0.75])(scores).round(3).tolist()
+        [0.5, 0.001, 0.0]
     """
 
     weights: Sequence[float]
-    voters: Sequence[Ranks]
-    means: np.ndarray  # the candidates' distinct mean ranks, in order
-    levels: np.ndarray  # the score for each of those
+    transforms: Sequence[_RankTransform]
+    mean_ranks: np.ndarray
+    scores: np.ndarray
 
     @classmethod
-    def of(cls, candidates: Sequence[np.ndarray], weights: Sequence[float]) -> Self:
-        voters = [Ranks.of(scores) for scores in candidates]
-        mean, leader = Ranks.of(_mean_ranks(candidates, voters, weights)), np.sort(candidates[0])
-        dealt = np.interp(mean.ranks, (np.arange(len(leader)) + 0.5) / len(leader), leader)
-        return cls(weights, voters, mean.scores, dealt + _APART * max(np.ptp(leader), 1) * mean.ranks)
+    def fit(cls, member_scores: Sequence[np.ndarray], weights: Sequence[float]) -> Self:
+        """Fit a blend to a graph's candidates.
 
-    def __call__(self, scores: Sequence[np.ndarray]) -> np.ndarray:
-        within = np.interp(_mean_ranks(scores, self.voters, self.weights), self.means, self.levels)
-        return within + self._beyond(scores[0])
+        Args:
+            member_scores: Each member's (candidates,) scores, the leader's first.
+            weights: Their weights, which add up to 1.
 
-    def _beyond(self, leader: np.ndarray) -> np.ndarray:
-        """Ranks say nothing of a config that is better or worse than all candidates, so there the leader does."""
-        known = self.voters[0].scores
-        return leader - leader.clip(known[0], known[-1])
+        Returns:
+            The blend, to be called on the members' scores of any configs.
+        """
+        transforms = [_RankTransform.fit(scores) for scores in member_scores]
+        blended = _RankTransform.fit(_mean_ranks(member_scores, transforms, weights))
+        leader_scores = np.sort(member_scores[0])
+        leader_ranks = (np.arange(len(leader_scores)) + 0.5) / len(leader_scores)
+        quantiles = np.interp(blended.ranks, leader_ranks, leader_scores)
+        tie_breaks = _TIE_BREAK * max(np.ptp(leader_scores), 1) * blended.ranks
+        return cls(weights, transforms, blended.scores, quantiles + tie_breaks)
 
-    def shares(self, pair: Sequence[np.ndarray]) -> list[float]:
-        """Each voter's part of the second config's score less the first's, from its own scores of the two."""
-        moves = np.array([np.diff(ranks(scores))[0] for ranks, scores in zip(self.voters, pair, strict=True)])
-        moves, beyond = moves * self.weights, np.diff(self._beyond(pair[0]))[0]
-        within = np.diff(self(pair))[0] - beyond
-        shares = moves * (within / moves.sum() if within and moves.sum() else 0)
-        shares[0] += beyond
-        return shares.tolist()
+    def __call__(self, member_scores: Sequence[np.ndarray]) -> np.ndarray:
+        """Blend the members' scores of some configs.
+
+        Args:
+            member_scores: Each member's (configs,) scores, in the order of `fit`.
+
+        Returns:
+            (configs,) blended scores.
+        """
+        mean_ranks = _mean_ranks(member_scores, self.transforms, self.weights)
+        return np.interp(mean_ranks, self.mean_ranks, self.scores) + self._extrapolation(member_scores[0])
+
+    def contributions(self, member_scores: Sequence[np.ndarray]) -> list[float]:
+        """Split the difference between two configs' blended scores among the members.
+
+        Args:
+            member_scores: Each member's (2,) scores of the two configs.
+
+        Returns:
+            Each member's part of the second config's score less the first's.
+        """
+        pairs = zip(self.transforms, member_scores, strict=True)
+        rank_changes = np.array([np.diff(transform(scores))[0] for transform, scores in pairs]) * self.weights
+        extrapolated = np.diff(self._extrapolation(member_scores[0]))[0]
+        interpolated = np.diff(self(member_scores))[0] - extrapolated
+        score_per_rank = interpolated / rank_changes.sum() if interpolated and rank_changes.sum() else 0
+        contributions = rank_changes * score_per_rank
+        contributions[0] += extrapolated
+        return contributions.tolist()
+
+    def _extrapolation(self, leader_scores: np.ndarray) -> np.ndarray:
+        """Return how far the leader puts each config beyond all candidates, where ranks say nothing."""
+        candidate_scores = self.transforms[0].scores
+        return leader_scores - leader_scores.clip(candidate_scores[0], candidate_scores[-1])
 
 
-def _mean_ranks(scores: Sequence[np.ndarray], voters: Sequence[Ranks], weights: Sequence[float]) -> np.ndarray:
-    """Rounding lets means tie that are equal but for the order of their sums."""
-    by_voter = [ranks(own) for ranks, own in zip(voters, scores, strict=True)]
-    return np.average(by_voter, axis=0, weights=weights).round(12)
+def _mean_ranks(
+    member_scores: Sequence[np.ndarray], transforms: Sequence[_RankTransform], weights: Sequence[float]
+) -> np.ndarray:
+    ranks = [transform(scores) for transform, scores in zip(transforms, member_scores, strict=True)]
+    # Rounding lets means tie that are equal but for the order of their sums.
+    return np.average(ranks, axis=0, weights=weights).round(12)
 
 
 def shares_of(weights: Iterable[float] | None, count: int, noun: str) -> np.ndarray:
-    """A user's weights for so many of what `noun` names, as shares that add up to 1.
+    """Check a user's weights, and scale them to add up to 1.
 
-    >>> shares_of([1e308, 1e308, 0], 3, "model").tolist()
-    [0.5, 0.5, 0.0]
+    Args:
+        weights: Finite numbers of 0 or more and not all 0, or None for equal weights.
+        count: How many there must be.
+        noun: What they are weights of, for the message, such as "model".
+
+    Returns:
+        float64 (count,).
+
+    Raises:
+        InputError: The weights are not as described.
+
+    Example:
+        >>> shares_of([1e308, 1e308, 0], 3, "model").tolist()
+        [0.5, 0.5, 0.0]
     """
     if isinstance(weights, str | Mapping) or not isinstance(weights, Iterable | None):
         raise wrong_kind("a list of weights", weights)
-    given = [1] * count if weights is None else list(weights)
-    if len(given) != count:
-        raise InputError(f"there are {counted(count, noun)} and {counted(len(given), 'weight')}; give each one weight")
-    if not all(isinstance(weight, Real) and 0 <= weight <= sys.float_info.max for weight in given) or not any(given):
-        raise InputError(f"the weights must be finite numbers of 0 or more, and not all 0; these are {given}")
-    relative = np.array(given, dtype=np.float64) / float(max(given))
+    values = [1] * count if weights is None else list(weights)
+    if len(values) != count:
+        raise InputError(f"there are {counted(count, noun)} and {counted(len(values), 'weight')}; give each one weight")
+    are_valid = all(isinstance(value, Real) and 0 <= value <= sys.float_info.max for value in values)
+    if not are_valid or not any(values):
+        raise InputError(f"the weights must be finite numbers of 0 or more, and not all 0; these are {values}")
+    # Dividing by the largest first keeps the sum from overflowing.
+    relative = np.array(values, dtype=np.float64) / float(max(values))
     return relative / relative.sum()

@@ -1,10 +1,12 @@
-"""Run folders: `run.json`, one safetensors file, and the metrics log.
+"""Writing a model as a run, and reading it back.
 
-`run.json` has the scorers with their settings and weights in the ensemble, and the fingerprints of the graphs seen.
-`manifest.py` is its schema. Format 1 keeps measurements by the program's fingerprint, and later ones by its digest.
+A run is three files. `run.json` lists the scorers with their settings and ensemble weights, and the fingerprints of the
+graphs that they saw; `manifest.py` is its schema. One safetensors file has all tensors, under the keys
+`KIND/SCORER_NUMBER/NAME` and `KIND/measured-NUMBER/FIELD`. `metrics.jsonl` is the training log. Format 1 keeps
+measurements by the program's fingerprint, and later formats by its digest.
 
-Stored runs also depend on code that has no revision. It may get faster, and any other change to it needs a new setting
-or architecture:
+Stored runs also depend on code that has no revision. That code may get faster, but any other change to it needs a new
+setting or architecture:
 
 - `gnn` and a user's `SharedGNN`: the networks' layers and constants, `nn/own_layer.py` and `nn/trust.py`.
 - `sage` and a user's module: the columns in `nodes.py`, `unshared.py` and `pruning.py` of `nn/features/`.
@@ -33,100 +35,105 @@ from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.model import registry
 from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.model.ensemble import Ensemble, Provenance
-from tpugraphs.model.folders import (
+from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, Manifest, parse_manifest
+from tpugraphs.model.measurement_store import MeasurementKey, MeasurementStore
+from tpugraphs.model.run_folder import (
     MANIFEST,
     METRICS,
     check_free,
-    forget_training,
-    held,
     is_unfinished,
+    locked,
+    remove_training_state,
     stored_plan,
     weights_files,
 )
-from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, parse_manifest
-from tpugraphs.model.measured import Known, Subject
 from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
 from tpugraphs.nn.scorer import Scorer, build
 
+# A torch state dict.
 State = dict[str, torch.Tensor]
 Ensembles = dict[Kind, Ensemble]
+# The records of a training log.
 Metrics = list[dict[str, Any]]
+# The tensors of a weights file, by kind and by owner: the number of a scorer, or the name of some measurements.
+_TensorGroups = dict[tuple[str, str], State]
 
 
-def _check_storable(ensembles: Ensembles) -> None:
-    if guests := [scorer.arch for each in ensembles.values() for scorer in each.scorers if not scorer.storable]:
-        raise InputError(f"this ensemble cannot be saved, as its member {guests[0]} is no model of tpugraphs")
-    for ensemble in ensembles.values():
-        # A notebook's cell that is run again makes a new class of one name, which may or may not do the same.
-        one_of_each = {scorer.arch: type(scorer) for scorer in ensemble.scorers}
-        for scorer in ensemble.scorers:
-            try:
-                as_class(scorer, one_of_each[scorer.arch])
-            except InputError:
-                raise InputError(
-                    f"this ensemble cannot be saved, as it has two classes that are called {scorer.arch!r}, and a run "
-                    "stores only that name; register each under its own"
-                ) from None
-
-
-def stored_state(module: torch.nn.Module) -> State:
-    """Copies that safetensors takes: it refuses tensors that share memory, or are not contiguous."""
-    state = module.state_dict()
-    if others := [name for name, value in state.items() if not isinstance(value, torch.Tensor)]:
-        raise InputError(f"a run stores only tensors, and {others[0]} is none; keep it with `register_buffer`")
-    return {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
-
-
-def write_metrics(metrics: Metrics, folder: Path) -> None:
-    with replacing(folder / METRICS) as scratch:
-        scratch.write_text(_lines(metrics), encoding="utf-8")
-
-
-def _lines(metrics: Metrics) -> str:
-    return "".join(json.dumps(record) + "\n" for record in metrics)
+# Writing.
 
 
 @dataclass(frozen=True)
 class RunFiles:
-    """The content of a run's three files."""
+    """The content of a run's three files. Encoding comes first, so a model that cannot be saved touches no folder.
+
+    Attributes:
+        manifest: The bytes of `run.json`.
+        weights: The bytes of the safetensors file.
+        metrics: The bytes of `metrics.jsonl`.
+    """
 
     manifest: bytes
     weights: bytes
     metrics: bytes
 
     @classmethod
-    def of(cls, ensembles: Ensembles, known: Known, metrics: Metrics) -> Self:
+    def of(cls, ensembles: Ensembles, measurement_store: MeasurementStore, metrics: Metrics) -> Self:
         """Encode a model.
 
         Args:
             ensembles: Its scorers for each kind of graph.
-            known: Its measurements.
+            measurement_store: Its measurements.
             metrics: Its training log.
+
+        Returns:
+            The files, in the current format.
+
+        Raises:
+            InputError: A scorer is an external predictor, or its state is not all tensors, or two different classes
+                have one name.
         """
         _check_storable(ensembles)
-        tensors = {
-            f"{kind}/{number}/{name}": tensor.clone()  # An ensemble may hold one scorer twice.
-            for kind, ensemble in ensembles.items()
-            for number, scorer in enumerate(ensemble.scorers)
-            for name, tensor in (stored_state(scorer) | outputs_to_store(scorer)).items()
-        }
-        subjects = [subject._asdict() | {"tensors": f"measured-{number}"} for number, subject in enumerate(known)]
-        for subject, measured in zip(subjects, known.values(), strict=True):
-            owner = f"{subject['kind']}/{subject['tensors']}"
-            tensors |= {f"{owner}/{name}": torch.tensor(array) for name, array in vars(measured).items()}
+        tensors = {}
+        for kind, ensemble in ensembles.items():
+            for number, scorer in enumerate(ensemble.scorers):
+                for name, tensor in (stored_state(scorer) | outputs_to_store(scorer)).items():
+                    tensors[f"{kind}/{number}/{name}"] = tensor.clone()  # An ensemble may hold one scorer twice.
+        measured_entries = []
+        for number, (program, measured) in enumerate(measurement_store.items()):
+            owner = f"measured-{number}"
+            measured_entries.append(program._asdict() | {"tensors": owner})
+            for name, array in vars(measured).items():
+                tensors[f"{program.kind}/{owner}/{name}"] = torch.tensor(array)
+
         weights = safetensors.torch.save(tensors)
         manifest = {
             "format_version": FORMAT_VERSION,
             "weights": _weights_name(weights),
-            "ensembles": {kind: _describe(ensemble) | _origins(ensemble) for kind, ensemble in ensembles.items()},
-            "measured": subjects,
+            "ensembles": {kind: _kind_entry(ensemble) for kind, ensemble in ensembles.items()},
+            "measured": measured_entries,
         }
-        return cls((json.dumps(manifest, indent=1) + "\n").encode(), weights, _lines(metrics).encode())
+        manifest_text = json.dumps(manifest, indent=1) + "\n"
+        return cls(manifest_text.encode(), weights, _json_lines(metrics).encode())
+
+    def save(self, folder: Path, overwrite: bool) -> None:
+        """Lock and check a folder, write the run, and remove the plan and checkpoints of any training there.
+
+        Args:
+            folder: It must hold a run or nothing.
+            overwrite: Whether a run that is there may be replaced.
+        """
+        with locked(folder):
+            check_free(folder, overwrite)
+            self.write(folder)
+            remove_training_state(folder)
 
     def write(self, folder: Path) -> None:
-        """Write to a `folder` that the caller holds.
+        """Write the three files, in place of any run that is there.
 
         The weights are named by their digest and `run.json` comes last, so a run is never half replaced.
+
+        Args:
+            folder: A folder that the caller has locked and checked.
         """
         weights_name = _weights_name(self.weights)
         # All three are written before any takes its place, so a full disk leaves the old run whole.
@@ -143,44 +150,103 @@ class RunFiles:
             if old.name != weights_name:
                 old.unlink()
 
-    def save(self, folder: Path, overwrite: bool) -> None:
-        """Write a run that no training goes on with.
 
-        Args:
-            folder: It is held meanwhile, and must hold a run or nothing.
-            overwrite: Whether a run that is there may be replaced.
-        """
-        with held(folder):
-            check_free(folder, overwrite)
-            self.write(folder)
-            forget_training(folder)
+def stored_state(module: torch.nn.Module) -> State:
+    """Copy a module's state dict into the form that safetensors takes.
+
+    Args:
+        module: A module on any device.
+
+    Returns:
+        Contiguous CPU tensors that share no memory.
+
+    Raises:
+        InputError: The state dict holds something other than a tensor.
+    """
+    state = module.state_dict()
+    for name, value in state.items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(f"a run stores only tensors, and {name} is none; keep it with `register_buffer`")
+    return {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+
+
+def write_metrics(metrics: Metrics, folder: Path) -> None:
+    """Replace a folder's `metrics.jsonl` atomically.
+
+    Args:
+        metrics: All records of the training log so far.
+        folder: A run's folder, or that of its checkpoints.
+    """
+    with replacing(folder / METRICS) as scratch:
+        scratch.write_text(_json_lines(metrics), encoding="utf-8")
+
+
+def _check_storable(ensembles: Ensembles) -> None:
+    """Refuse a model that could not be loaded again as it is."""
+    for ensemble in ensembles.values():
+        for scorer in ensemble.scorers:
+            if not scorer.storable:
+                raise InputError(f"this ensemble cannot be saved, as its member {scorer.arch} is no model of tpugraphs")
+    for ensemble in ensembles.values():
+        # Running a notebook's cell again makes a new class of the same name, which may or may not do the same.
+        class_by_arch = {scorer.arch: type(scorer) for scorer in ensemble.scorers}
+        for scorer in ensemble.scorers:
+            try:
+                as_class(scorer, class_by_arch[scorer.arch])
+            except InputError:
+                raise InputError(
+                    f"this ensemble cannot be saved, as it has two classes that are called {scorer.arch!r}, and a run "
+                    "stores only that name; register each under its own"
+                ) from None
+
+
+def _kind_entry(ensemble: Ensemble) -> dict[str, Any]:
+    """Return the JSON of a `KindEntry`."""
+    provenance = {key: sorted(values) for key, values in vars(ensemble.provenance).items()}
+    return _ensemble_entry(ensemble) | {"shipped": ensemble.shipped, "provenance": provenance}
+
+
+def _ensemble_entry(ensemble: Ensemble) -> dict[str, Any]:
+    """Return the JSON of an `EnsembleEntry`."""
+    members = [_ensemble_entry(member) if ensemble.is_blend else member.describe() for member in ensemble.members]
+    return {"members": members, "weights": ensemble.weights}
 
 
 def _weights_name(content: bytes) -> str:
     return f"weights-{xxhash.xxh3_64_hexdigest(content)}.safetensors"
 
 
-def _describe(ensemble: Ensemble) -> dict[str, Any]:
-    members = [_describe(member) if ensemble.is_blend else member.describe() for member in ensemble.members]
-    return {"members": members, "weights": ensemble.weights}
+def _json_lines(metrics: Metrics) -> str:
+    return "".join(json.dumps(record) + "\n" for record in metrics)
 
 
-def _origins(ensemble: Ensemble) -> dict[str, Any]:
-    provenance = {key: sorted(values) for key, values in vars(ensemble.provenance).items()}
-    return {"shipped": ensemble.shipped, "provenance": provenance}
+# Reading.
 
 
-def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
-    """Nothing that the run names is imported or unpickled: its architectures must be in the registry."""
+def read_run(folder: Path) -> tuple[Ensembles, MeasurementStore, Metrics]:
+    """Read a run of any released format.
+
+    Nothing that the run names is imported or unpickled: its architectures must be in the registry.
+
+    Args:
+        folder: The run's folder.
+
+    Returns:
+        The arguments of `CostModel`: the ensembles, the measurements and the training log.
+
+    Raises:
+        InputError: There is no finished run, or it is damaged, or it needs a class that is not registered or has
+            changed.
+    """
     with naming(folder):
         if not (folder / MANIFEST).is_file():
             if is_unfinished(folder):
                 raise InputError("this run is unfinished; `train --resume` continues it")
-            raise InputError(
-                f"this is not a run's folder: it has no {MANIFEST}" if folder.exists() else "there is no such run"
-            )
+            if folder.exists():
+                raise InputError(f"this is not a run's folder: it has no {MANIFEST}")
+            raise InputError("there is no such run")
         try:
-            run = _read(folder)
+            run = _read_files(folder)
         except InputError:
             raise
         except FileNotFoundError as error:
@@ -196,41 +262,84 @@ def read_run(folder: Path) -> tuple[Ensembles, Known, Metrics]:
     return run
 
 
-def _read(folder: Path) -> tuple[Ensembles, Known, Metrics]:
-    manifest = parse_manifest((folder / MANIFEST).read_bytes())
-    states = _read_states(folder / manifest.weights)
-    if manifest.format_version < 4:
-        from tpugraphs.model.legacy.formats import upgraded_state
+def as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
+    """Rebuild a scorer as if it were saved, and loaded where its name stands for another class.
 
-        states = {owner: upgraded_state(state) for owner, state in states.items()}
-    ensembles, known = {}, {}
+    Args:
+        scorer: The scorer whose settings and weights are kept.
+        scorer_class: The scorer class around a user's class that was defined anew.
+
+    Returns:
+        A scorer of that class: `scorer` itself, if it is one already.
+
+    Raises:
+        InputError: The weights do not fit the new class, or give other outputs with it.
+    """
+    if type(scorer) is scorer_class:
+        return scorer
+    rebuilt = _restore_scorer(scorer_class, scorer.describe(), scorer.state_dict())
+    rebuilt.recorded_outputs = outputs_to_store(scorer)
+    check_outputs_unchanged(rebuilt, rebuilt.recorded_outputs)
+    return rebuilt
+
+
+def _read_files(folder: Path) -> tuple[Ensembles, MeasurementStore, Metrics]:
+    manifest = parse_manifest((folder / MANIFEST).read_bytes())
+    tensors = _read_tensors(folder / manifest.weights)
+    if manifest.format_version < 4:
+        ensembles = _restore_legacy_ensembles(manifest, tensors, folder)
+    else:
+        ensembles = _restore_ensembles(manifest, tensors)
+    return ensembles, _restore_measurements(manifest, tensors), _read_metrics(folder / METRICS)
+
+
+def _read_tensors(file: Path) -> _TensorGroups:
+    content = file.read_bytes()
+    if _weights_name(content) != file.name:
+        raise InputError(f"the run is damaged: {file.name} does not have the checksum in its name")
+    groups: _TensorGroups = {}
+    for key, tensor in safetensors.torch.load(content).items():
+        kind, owner, name = key.split("/", 2)
+        groups.setdefault((kind, owner), {})[name] = tensor
+    return groups
+
+
+def _restore_ensembles(manifest: Manifest, tensors: _TensorGroups) -> Ensembles:
+    ensembles = {}
     for kind in KINDS:
         entry = getattr(manifest.ensembles, kind)
-        ensemble = _ensemble(kind, entry, (states.get((kind, str(number)), {}) for number in itertools.count()))
+        # A scorer without parameters has no tensors in the file.
+        state_dicts = (tensors.get((kind, str(number)), {}) for number in itertools.count())
+        ensemble = _restore_ensemble(kind, entry, state_dicts)
         provenance = Provenance(**{key: frozenset(values) for key, values in entry.provenance})
         ensembles[kind] = replace(ensemble, provenance=provenance, shipped=entry.shipped)
-    if manifest.format_version < 4 and not is_unfinished(folder):
-        from tpugraphs.model.legacy.formats import note_missing_scale
-
-        trained = [each for each in ensembles.values() if each.provenance.trained_on and not each.shipped]
-        # A blend gives no seconds as it is, and a member's scale decides which leads it, and so its scores.
-        scorers = [scorer for each in trained if not each.is_blend for scorer in each.scorers]
-        note_missing_scale(scorers, stored_plan(folder))
-    for each in manifest.measured:
-        arrays = {name: tensor.numpy() for name, tensor in states[each.kind, each.tensors].items()}
-        trips = tuple((node, count) for node, count in each.trips)
-        known[Subject(each.kind, each.digest, trips)] = Measurements(**arrays)
-    return ensembles, known, _read_metrics(folder / METRICS)
+    return ensembles
 
 
-def _ensemble(kind: Kind, entry: EnsembleEntry, states: Iterator[State]) -> Ensemble:
+def _restore_legacy_ensembles(manifest: Manifest, tensors: _TensorGroups, folder: Path) -> Ensembles:
+    """Restore the ensembles of formats 1 to 3, which name some tensors in another way and do not store `has_scale`."""
+    from tpugraphs.model.legacy.formats import infer_has_scale, upgraded_state
+
+    ensembles = _restore_ensembles(manifest, {owner: upgraded_state(state) for owner, state in tensors.items()})
+    if not is_unfinished(folder):
+        plan = stored_plan(folder)
+        for ensemble in ensembles.values():
+            # A blend is left alone. It gives no seconds as it is, and its members' scales decide which of them leads,
+            # and so its scores.
+            if ensemble.provenance.trained_on and not ensemble.shipped and not ensemble.is_blend:
+                infer_has_scale(ensemble.scorers, plan)
+    return ensembles
+
+
+def _restore_ensemble(kind: Kind, entry: EnsembleEntry, state_dicts: Iterator[State]) -> Ensemble:
+    """Build an entry's ensemble, and take the next of `state_dicts` for each scorer, depth first."""
     members: list[Ensemble | Scorer] = []
     for member in entry.members:
         if isinstance(member, EnsembleEntry):
-            members.append(_ensemble(kind, member, states))
+            members.append(_restore_ensemble(kind, member, state_dicts))
             continue
-        state, outputs = split_outputs(next(states))
-        scorer = _restored(_stored_class(member.arch, kind), member.model_dump(exclude_none=True), state)
+        state, outputs = split_outputs(next(state_dicts))
+        scorer = _restore_scorer(_stored_class(member.arch, kind), member.model_dump(exclude_none=True), state)
         if member.check_outputs:
             check_outputs_unchanged(scorer, outputs)
             scorer.recorded_outputs = outputs
@@ -238,40 +347,10 @@ def _ensemble(kind: Kind, entry: EnsembleEntry, states: Iterator[State]) -> Ense
     return Ensemble(tuple(members), tuple(entry.weights))
 
 
-def _read_states(file: Path) -> dict[tuple[str, str], State]:
-    """The tensors by kind, and by the number of their member or of their measurements."""
-    content = file.read_bytes()
-    if _weights_name(content) != file.name:
-        raise InputError(f"the run is damaged: {file.name} does not have the checksum in its name")
-    states: dict[tuple[str, str], State] = {}
-    for key, tensor in safetensors.torch.load(content).items():
-        kind, owner, name = key.split("/", 2)
-        states.setdefault((kind, owner), {})[name] = tensor
-    return states
-
-
-def as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
-    """A scorer as it would be if it were saved, and loaded where its name stands for another class.
-
-    Args:
-        scorer: It is returned as it is, if it is of that class.
-        scorer_class: The scorer's class around a user's class that was defined anew.
-
-    Raises:
-        InputError: The weights do not fit the new class, or give other outputs with it.
-    """
-    if type(scorer) is scorer_class:
-        return scorer
-    rebuilt = _restored(scorer_class, scorer.describe(), scorer.state_dict())
-    rebuilt.recorded_outputs = outputs_to_store(scorer)
-    check_outputs_unchanged(rebuilt, rebuilt.recorded_outputs)
-    return rebuilt
-
-
-def _restored(scorer_class: type[Scorer], described: dict[str, Any], state: State) -> Scorer:
-    scorer = build(scorer_class, described["settings"])
+def _restore_scorer(scorer_class: type[Scorer], description: dict[str, Any], state: State) -> Scorer:
+    scorer = build(scorer_class, description["settings"])
     try:
-        scorer.restore(described, state)
+        scorer.restore(description, state)
     except RuntimeError as error:
         raise InputError(
             f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged ({cause_of(error)})"
@@ -280,27 +359,41 @@ def _restored(scorer_class: type[Scorer], described: dict[str, Any], state: Stat
 
 
 def _stored_class(arch: str, kind: Kind) -> type[Scorer]:
+    """Look up the class of a stored architecture, which may be the retired one."""
     if arch == registry.RETIRED:
         from tpugraphs.model.legacy.tables import LayoutTables, TileTables
 
         return LayoutTables if kind == "layout" else TileTables
     if arch not in registry.names():
         module, colon, _ = arch.partition(":")
+        to_import = module if colon and module != "__main__" else "MODULE"
         raise InputError(
             f"its architecture {arch!r} is not registered: call tg.register({arch!r}, TheClass) first, "
-            f"or give a command --import {module if colon and module != '__main__' else 'MODULE'}"
+            f"or give a command --import {to_import}"
         )
     return registry.scorer_class(arch, kind)
 
 
+def _restore_measurements(manifest: Manifest, tensors: _TensorGroups) -> MeasurementStore:
+    store = {}
+    for entry in manifest.measured:
+        arrays = {name: tensor.numpy() for name, tensor in tensors[entry.kind, entry.tensors].items()}
+        trips = tuple((node, count) for node, count in entry.trips)
+        store[MeasurementKey(entry.kind, entry.digest, trips)] = Measurements(**arrays)
+    return store
+
+
 def _read_metrics(file: Path) -> Metrics:
-    """The log is no part of the weights, so no fault in it keeps them from loading."""
-    lines = [line for line in file.read_bytes().splitlines() if line.strip()] if file.exists() else []
+    """Read the training log. Damaged lines are skipped with a warning, as they must not keep weights from loading."""
+    if not file.exists():
+        return []
+    lines = [line for line in file.read_bytes().splitlines() if line.strip()]
     records = []
     for line in lines:
         with suppress(ValueError):
-            if isinstance(record := json.loads(line), dict):
+            record = json.loads(line)
+            if isinstance(record, dict):
                 records.append(record)
     if len(records) < len(lines):
-        log.warning("Warning: left out %s of %s", counted(len(lines) - len(records), "damaged line"), file)
+        log.warning("Warning: skipped %s of %s", counted(len(lines) - len(records), "damaged line"), file)
     return records

@@ -1,12 +1,17 @@
-"""The configs that a tuner may propose, and the one to try next under a draw of the model's beliefs."""
+"""The configs that a tuner may propose, and the rule that picks the next one.
+
+A tile config is picked from the graph's list, by a lower confidence bound on its score. A layout config is picked by
+Thompson sampling: it is the best config under a draw from the correction's posterior.
+"""
 
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+from typing_extensions import override
 
 from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph
@@ -19,150 +24,242 @@ from tpugraphs.model.correction.tile import TileCorrection
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.tuning.descent import descend
 
-# A config as the bytes of its row in `Graph.config_rows`.
-Key = bytes
+# A hashable form of a config: the bytes of its row in `Graph.config_rows`.
+ConfigKey = bytes
 
-# In log runtime, for each knob. Where the model sees no difference, stay with the best config so far.
-_STAY, _TIE_BREAK = 2e-5, 1e-7
-# Early proposals mostly follow the likeliest costs, and later ones a draw. This many trials in, half do each.
+# In log runtime, for each knob. Where the model sees no difference, a knob stays as in the best config so far, and
+# other ties are broken at random.
+_INCUMBENT_BONUS = 2e-5
+_TIE_BREAK = 1e-7
+# Early layout proposals mostly follow the posterior mean, and later ones a draw. After this many trials, half do each.
 _GREEDY_TRIALS = 16
-# For tile, how many standard deviations of doubt count in a config's favour, at the most.
-_OPTIMISM = 1.0
+# The most standard deviations of uncertainty that count in a tile config's favour.
+_MAX_OPTIMISM = 1.0
 
 
-class Space(ABC):
-    """`graph` starts with the `listed` configs that may be proposed. Any after them are only to be told of."""
+class SearchSpace(ABC):
+    """The configs of one program that a tuner may propose, and which of them it has tried.
 
-    def __init__(self, graph: Graph, listed: int, model: CostModel) -> None:
-        self.graph, self.model = graph, model.among(graph.select(np.arange(listed)))
+    Args:
+        graph: The user's configs, followed by any others that have been measured.
+        num_listed: The number of the user's configs. Only those count as candidates.
+        model: The model whose uncorrected scores are the prior.
+
+    Attributes:
+        rows: The graph's `config_rows`.
+        indices: The first index in `graph` of each distinct config.
+        candidates: A graph of the distinct listed configs, in an order that does not depend on the file's.
+        tried: The configs that were proposed or measured.
+    """
+
+    def __init__(self, graph: Graph, num_listed: int, model: CostModel) -> None:
+        self.graph = graph
+        self.model = model.among(graph.select(np.arange(num_listed)))
         self.rows = np.ascontiguousarray(graph.config_rows)
-        self.indices = {row.tobytes(): index for index, row in reversed(list(enumerate(self.rows)))}
-        distinct = np.array([index for index in self.indices.values() if index < listed])
-        distinct = distinct[np.argsort(config_hashes(graph)[distinct])]
-        self.offered = graph.select(distinct)
-        self.tried: set[Key] = set()
-        self._places = {self.rows[index].tobytes(): place for place, index in enumerate(distinct)}
-        self._untried = np.ones(len(distinct), dtype=bool)
+        self.indices: dict[ConfigKey, int] = {}
+        for index in reversed(range(len(self.rows))):
+            self.indices[self.rows[index].tobytes()] = index
 
-    def mark_tried(self, key: Key) -> None:
+        listed = np.array([index for index in self.indices.values() if index < num_listed])
+        self._candidate_indices = listed[np.argsort(config_hashes(graph)[listed])]
+        self.candidates = graph.select(self._candidate_indices)
+        self._candidate_positions = {
+            self.rows[index].tobytes(): position for position, index in enumerate(self._candidate_indices)
+        }
+        self.tried: set[ConfigKey] = set()
+        self._is_untried = np.ones(len(listed), dtype=bool)
+
+    @abstractmethod
+    def key(self, config: Config) -> ConfigKey:
+        """Encode a config.
+
+        Args:
+            config: A config of the graph's program.
+
+        Returns:
+            Its key.
+
+        Raises:
+            InputError: The config is outside the space.
+        """
+
+    @abstractmethod
+    def config(self, key: ConfigKey) -> Config:
+        """Decode a config.
+
+        Args:
+            key: A result of `key` or `propose`.
+
+        Returns:
+            The config, as users see it.
+        """
+
+    @abstractmethod
+    def fit(self, keys: Sequence[ConfigKey], runtimes: np.ndarray) -> None:
+        """Correct the model by measurements, in place of any earlier ones. This must be called before `propose`.
+
+        Args:
+            keys: The measured configs. There may be none.
+            runtimes: (measurements,) their runtimes, in any one unit.
+        """
+
+    @abstractmethod
+    def propose(self, best: ConfigKey | None, rng: np.random.Generator) -> ConfigKey | None:
+        """Pick the next config to measure, without marking it as tried.
+
+        Args:
+            best: The fastest config so far, or None if no trial has succeeded.
+            rng: The source of the exploration.
+
+        Returns:
+            An untried config, or None if none is left.
+        """
+
+    def mark_tried(self, key: ConfigKey) -> None:
+        """Keep a config from being proposed again.
+
+        Args:
+            key: A config that was proposed or measured.
+        """
         self.tried.add(key)
-        if key in self._places:
-            self._untried[self._places[key]] = False
+        if key in self._candidate_positions:
+            self._is_untried[self._candidate_positions[key]] = False
 
-    def _rows_of(self, keys: Sequence[Key]) -> np.ndarray:
-        return np.frombuffer(b"".join(keys), self.rows.dtype).reshape(len(keys), self.rows.shape[1])
-
-    def _best_offered(self, costs: np.ndarray) -> Key:
-        return self.offered.config_rows[np.where(self._untried, costs, np.inf).argmin()].tobytes()
-
-    @abstractmethod
-    def key(self, config: Config) -> Key: ...
-
-    @abstractmethod
-    def config(self, key: Key) -> Config: ...
-
-    @abstractmethod
-    def learn(self, keys: Sequence[Key], runtimes: np.ndarray) -> None:
-        """Correct the model by these measurements, in place of any earlier ones."""
-
-    @abstractmethod
-    def propose(self, best: Key | None, random: np.random.Generator) -> Key | None:
-        """Something not yet tried, or None if nothing is left. `best` is the fastest so far."""
+    def _cheapest_untried(self, costs: np.ndarray) -> ConfigKey:
+        """Return the untried candidate with the lowest of the (candidates,) costs."""
+        position = np.where(self._is_untried, costs, np.inf).argmin()
+        return self.candidates.config_rows[position].tobytes()
 
 
-class TileSpace(Space):
-    @cached_property
-    def _keys(self) -> dict[Config, Key]:
-        return {self.graph.config(index): key for key, index in self.indices.items()}
+class TileSpace(SearchSpace):
+    """The listed configs of a tile graph."""
 
-    @cached_property
-    def _prior(self) -> np.ndarray:
-        return self.model.prior_scores(self.graph)
-
-    def key(self, config: Config) -> Key:
+    @override
+    def key(self, config: Config) -> ConfigKey:
         assert isinstance(config, TileConfig)
         if config not in self._keys:
             raise InputError(f"{self.graph.name}: the tile config ({config}) is not among this kernel's")
         return self._keys[config]
 
-    def config(self, key: Key) -> Config:
+    @override
+    def config(self, key: ConfigKey) -> Config:
         return self.graph.config(self.indices[key])
 
-    def learn(self, keys: Sequence[Key], runtimes: np.ndarray) -> None:
-        told = [self.indices[key] for key in keys]
-        correction = TileCorrection.of(self.graph.select(told), self._prior[told], runtimes)
-        prior = self._prior[[self.indices[key] for key in self._places]]
-        self._scores = correction.scores(self.offered, prior)
-        self._doubt = correction.deviation(self.offered, prior) * bool(keys)
+    @override
+    def fit(self, keys: Sequence[ConfigKey], runtimes: np.ndarray) -> None:
+        measured = [self.indices[key] for key in keys]
+        correction = TileCorrection.fit(self.graph.select(measured), self._uncorrected_scores[measured], runtimes)
+        uncorrected = self._uncorrected_scores[self._candidate_indices]
+        self._scores = correction.scores(self.candidates, uncorrected)
+        # With no measurements, the model's best config comes first.
+        self._uncertainty = correction.uncertainty(self.candidates, uncorrected) if keys else np.zeros(len(uncorrected))
 
-    def propose(self, best: Key | None, random: np.random.Generator) -> Key | None:
-        if not self._untried.any():
+    @override
+    def propose(self, best: ConfigKey | None, rng: np.random.Generator) -> ConfigKey | None:
+        if not self._is_untried.any():
             return None
-        return self._best_offered(self._scores - random.uniform(0, _OPTIMISM) * self._doubt)
+        optimism = rng.uniform(0, _MAX_OPTIMISM)
+        return self._cheapest_untried(self._scores - optimism * self._uncertainty)
+
+    @cached_property
+    def _keys(self) -> dict[Config, ConfigKey]:
+        return {self.graph.config(index): key for key, index in self.indices.items()}
+
+    @cached_property
+    def _uncorrected_scores(self) -> np.ndarray:
+        return self.model.uncorrected_scores(self.graph)
 
 
-class LayoutSpace(Space):
+class LayoutSpace(SearchSpace):
+    """Every combination of the options of a layout graph's knobs, or only the listed configs.
+
+    Args:
+        graph: The user's configs, followed by any others that have been measured.
+        num_listed: The number of the user's configs.
+        model: The model whose uncorrected scores are the prior.
+        listed_only: Whether to propose only the user's configs.
+        search_prior: Whether to score with the search prior of the user's configs.
+    """
+
     graph: LayoutGraph
 
     def __init__(
-        self, graph: LayoutGraph, listed: int, model: CostModel, listed_only: bool, search_prior: bool
+        self, graph: LayoutGraph, num_listed: int, model: CostModel, listed_only: bool, search_prior: bool
     ) -> None:
-        super().__init__(graph, listed, model)
-        self.knobs, self.listed_only, self.search_prior = graph.knobs, listed_only, search_prior
-        self._scored: dict[Key, float] = {}
+        super().__init__(graph, num_listed, model)
+        self.knobs = graph.knobs
+        self.listed_only = listed_only
+        self.search_prior = search_prior
+        self._unlisted_scores: dict[ConfigKey, float] = {}
 
-    def key(self, config: Config) -> Key:
+    @override
+    def key(self, config: Config) -> ConfigKey:
         assert isinstance(config, LayoutConfig)
         return self.knobs.options_of(config).tobytes()
 
-    def config(self, key: Key) -> Config:
-        return self.graph.config_from_options(self._rows_of([key])[0])
+    @override
+    def config(self, key: ConfigKey) -> Config:
+        return self.graph.config_from_options(self._options_of([key])[0])
+
+    @override
+    def fit(self, keys: Sequence[ConfigKey], runtimes: np.ndarray) -> None:
+        probes = self._probes
+        scores = np.array([self._score_one(key) for key in keys])
+        self._correction = LayoutCorrection.fit(probes, self._options_of(keys), scores, runtimes)
+
+    @override
+    def propose(self, best: ConfigKey | None, rng: np.random.Generator) -> ConfigKey | None:
+        if self._is_exhausted():
+            return None
+        is_greedy = best is None or rng.random() * (1 + len(self.tried) / _GREEDY_TRIALS) < 1
+        correction = self._correction if is_greedy else self._correction.sample(rng)
+        start = self._probes.centre if best is None else self._options_of([best])[0]
+        tie_breaks = rng.uniform(0, _TIE_BREAK, self.knobs.option_counts.sum())
+        if best is not None:
+            tie_breaks[self.knobs.option_starts + start] -= _INCUMBENT_BONUS
+
+        if self.listed_only:
+            scores = correction.scores(self.candidates, self._candidate_scores)
+            return self._cheapest_untried(scores + self.knobs.totals(tie_breaks, self.candidates.config_rows))
+
+        def cost(options: np.ndarray) -> np.ndarray:
+            graph = with_options(self.graph, options)
+            return correction.scores(graph, self._score(graph)) + self.knobs.totals(tie_breaks, options)
+
+        # Where the descent saw only configs that were tried, some neighbour of a tried config is new.
+        for row in itertools.chain(descend(self.knobs, start, cost, rng), self._neighbours_of_tried()):
+            if row.tobytes() not in self.tried:
+                return row.tobytes()
+        return None
+
+    def _is_exhausted(self) -> bool:
+        if self.listed_only:
+            return not self._is_untried.any()
+        return len(self.tried) >= math.prod(self.knobs.option_counts.tolist())
+
+    def _options_of(self, keys: Sequence[ConfigKey]) -> np.ndarray:
+        """Decode keys to (configs, knobs) options."""
+        return np.frombuffer(b"".join(keys), self.rows.dtype).reshape(len(keys), self.rows.shape[1])
+
+    def _neighbours_of_tried(self) -> Iterator[np.ndarray]:
+        for row in self._options_of(sorted(self.tried)):
+            yield from self.knobs.moves(row)
 
     def _score(self, graph: Graph) -> np.ndarray:
-        return self.model.prior_scores(graph, self.search_prior)
+        return self.model.uncorrected_scores(graph, self.search_prior)
+
+    def _score_one(self, key: ConfigKey) -> float:
+        """Return a config's uncorrected score. An unlisted one is scored alone, so that resuming changes no bit."""
+        if key in self._candidate_positions:
+            return self._candidate_scores[self._candidate_positions[key]]
+        if key not in self._unlisted_scores:
+            self._unlisted_scores[key] = self._score(with_options(self.graph, self._options_of([key])))[0]
+        return self._unlisted_scores[key]
+
+    @cached_property
+    def _candidate_scores(self) -> np.ndarray:
+        return self._score(self.candidates)
 
     @cached_property
     def _probes(self) -> Probes:
         return Probes.of(self.graph, self._score)
-
-    @cached_property
-    def _offered_scores(self) -> np.ndarray:
-        return self._score(self.offered)
-
-    def _scores_of(self, keys: Sequence[Key]) -> np.ndarray:
-        """One config at a time, so that a resumed tuner has the very same numbers."""
-        for key in keys:
-            if key in self._places:
-                self._scored[key] = self._offered_scores[self._places[key]]
-            elif key not in self._scored:
-                self._scored[key] = self._score(with_options(self.graph, self._rows_of([key])))[0]
-        return np.array([self._scored[key] for key in keys])
-
-    def learn(self, keys: Sequence[Key], runtimes: np.ndarray) -> None:
-        self._correction = LayoutCorrection.of(self._probes, self._rows_of(keys), self._scores_of(keys), runtimes)
-
-    def propose(self, best: Key | None, random: np.random.Generator) -> Key | None:
-        counts = self.knobs.option_counts
-        if not self._untried.any() if self.listed_only else len(self.tried) >= math.prod(counts.tolist()):
-            return None
-        greedy = best is None or random.random() * (1 + len(self.tried) / _GREEDY_TRIALS) < 1
-        belief = self._correction if greedy else self._correction.drawn(random)
-        centre = self._probes.centre if best is None else self._rows_of([best])[0]
-        nudges = random.uniform(0, _TIE_BREAK, counts.sum())
-        if best is not None:
-            nudges[self.knobs.option_starts + centre] -= _STAY
-        if self.listed_only:
-            scores = belief.scores(self.offered, self._offered_scores)
-            return self._best_offered(scores + self.knobs.totals(nudges, self.offered.config_rows))
-
-        def cost(options: np.ndarray) -> np.ndarray:
-            graph = with_options(self.graph, options)
-            return belief.scores(graph, self._score(graph)) + self.knobs.totals(nudges, options)
-
-        # Where the descent saw only what was tried, some neighbour of a tried config is new.
-        rows = itertools.chain(descend(self.knobs, centre, cost, random), self._neighbours(self.tried))
-        return next((row.tobytes() for row in rows if row.tobytes() not in self.tried), None)
-
-    def _neighbours(self, keys: Collection[Key]) -> Iterator[np.ndarray]:
-        for row in self._rows_of(sorted(keys)):
-            yield from self.knobs.moves(row)

@@ -16,7 +16,7 @@ from tpugraphs.analytical.target import V3
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
-@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda it: it.name)
+@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
@@ -32,18 +32,18 @@ def expected(stored, graph):
 
 
 @pytest.mark.parametrize("run", ["run", "updated_run"])
-def test_a_run_gives_the_plain_scores_that_it_gave(stored, graph, expected, run):
-    np.testing.assert_allclose(tg.load_model(stored / run).prior_scores(graph), expected["run"], atol=1e-5)
+def test_a_stored_run_gives_the_uncorrected_scores_that_it_gave(stored, graph, expected, run):
+    np.testing.assert_allclose(tg.load_model(stored / run).uncorrected_scores(graph), expected["run"], atol=1e-5)
 
 
-def test_all_its_measurements_are_kept_and_correct_its_scores(stored, graph):
+def test_a_stored_run_keeps_all_measurements_and_is_corrected_by_them(stored, graph):
     (file,) = (stored / "updated_run").glob("*.safetensors")
     (runtimes,) = [array for name, array in load_file(file).items() if re.fullmatch(f"{graph.kind}/.*/runtimes", name)]
     model = tg.load_model(stored / "updated_run")
     measured = model.measurements(graph)
     assert measured.runtimes.tolist() == runtimes.tolist()
-    told = tg.load_model(stored / "run").update(measured.as_graph(graph), range(len(runtimes)), runtimes)
-    np.testing.assert_allclose(model.predict_runtime(graph), told.predict_runtime(graph))
+    updated = tg.load_model(stored / "run").update(measured.as_graph(graph), range(len(runtimes)), runtimes)
+    np.testing.assert_allclose(model.predict_runtime(graph), updated.predict_runtime(graph))
     assert np.median(np.abs(model.predict_runtime(measured.as_graph(graph)) / runtimes - 1)) < 0.05
 
 
@@ -52,25 +52,26 @@ def test_a_run_keeps_its_log_and_one_of_gnn_can_be_fine_tuned(stored, graph):
     assert model.metrics == list(map(json.loads, (stored / "run/metrics.jsonl").read_bytes().splitlines()))
     if "gnn" in repr(model):
         tuned = tg.train([graph], init=model, steps=1, learning_rate=1e-9, settings={"radius": 100})
-        # Training takes the stored weights to today's analytical model.
+        # Training takes the stored weights to the current analytical model.
         (network,) = model.ensembles[graph.kind].scorers
         network.target = V3
         np.testing.assert_allclose(tuned.predict(graph), model.predict(graph), atol=1e-4)
 
 
-def test_a_history_opens_whole_and_goes_on(stored, graph, expected):
+def test_a_stored_history_loads_in_full_and_resumes(stored, graph, expected):
     tuner = tg.Tuner(graph, listed_only=True, history=stored / f"{graph.kind}_history.jsonl", measured_by="simulation")
-    assert [[tuner.index(it.config), it.runtime, it.noise] for it in tuner.trials] == expected["trials"]
-    assert tuner.ask() not in [None, *(it.config for it in tuner.trials)]
+    assert [[tuner.index(trial.config), trial.runtime, trial.noise] for trial in tuner.trials] == expected["trials"]
+    assert tuner.ask() not in [None, *(trial.config for trial in tuner.trials)]
 
 
-def test_a_config_opens_whole(stored, graph, expected):
+def test_a_stored_config_loads_unchanged(stored, graph, expected):
     assert tg.load_config(stored / f"{graph.kind}_config.json", graph) == graph.config(expected["config"])
 
 
-def test_a_gnn_run_gives_the_scores_that_it_gave_on_programs_of_every_kind():
+def test_a_gnn_run_gives_the_scores_that_it_gave_on_programs_of_every_family():
     folder = FIXTURES / "format-2"
-    model, corpus = tg.load_model(folder / "run"), Path(__file__).parents[3] / "data"
+    model = tg.load_model(folder / "run")
+    corpus = Path(__file__).parents[3] / "data"
     for name, by_labels in json.loads((folder / "corpus_scores.json").read_bytes()).items():
         (file,) = corpus.rglob(f"{name}.npz")
         for labels, scores in by_labels.items():
@@ -86,9 +87,11 @@ def test_a_stored_sum_of_all_baselines_gives_the_scores_that_it_gave(kind):
     )
 
 
-def test_a_run_that_was_left_unfinished_goes_on_and_knows_what_its_start_has_seen(tmp_path):
-    folder, events = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run"), []
-    graph, options = tg.load(FIXTURES / "format-2/layout.npz"), {"steps": 20, "settings": {"width": 4}}
+def test_a_run_left_unfinished_resumes_with_the_provenance_of_its_starting_weights(tmp_path):
+    folder = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run")
+    events = []
+    graph = tg.load(FIXTURES / "format-2/layout.npz")
+    options = {"steps": 20, "settings": {"width": 4}}
     model = tg.train([graph], out=folder, resume=True, callbacks=[events.append], **options)
     assert [event["step"] for event in events] == list(range(9, 21))
     assert [record["step"] for record in model.metrics] == list(range(1, 21))

@@ -1,8 +1,9 @@
-"""Bayesian linear regression where most effects are exactly zero, and the rest span five decades.
+"""Bayesian linear regression where most coefficients are exactly zero, and the rest span five orders of magnitude.
 
-Each effect is in one of a few **states**, which is a Gaussian for its size. Given the states, the posterior is
-Gaussian. The states are chosen by greedy ascent of their own posterior, as in Tipping and Faul's fast marginal
-likelihood method.
+Each coefficient has a spike-and-slab prior: a mixture of a point mass at zero and several Gaussians. Given one
+**component** of that mixture for each coefficient, the posterior is Gaussian. The components are chosen by greedy
+ascent of their marginal posterior, as in Tipping and Faul, "Fast Marginal Likelihood Maximisation for Sparse Bayesian
+Models" (2003).
 """
 
 from dataclasses import dataclass, replace
@@ -12,168 +13,292 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-_SHORTLIST, _ROUNDS, _CHANGES = 48, 6, 40
-_LEAST_GAIN = 0.01
-# Uncut, the slight chance of a tenfold slowdown would be most of every variance.
-_TAIL = 0.1
+# The ascent goes in rounds. Each works on the nonzero coefficients and on the most promising others.
+_MAX_ROUNDS = 6
+_CANDIDATES_PER_ROUND = 48
+_MAX_CHANGES_PER_ROUND = 40
+# The ascent stops when no change adds this much to the log posterior.
+_MIN_GAIN = 0.01
+# Distances are capped at this much more than the coefficient. Otherwise the slight chance of a tenfold slowdown would
+# be most of every variance.
+_TAIL_CUTOFF = 0.1
 
 
 @dataclass(frozen=True)
-class Mixture:
-    """Arrays of shape (effects, states)."""
+class SpikeAndSlab:
+    """An independent Gaussian mixture for each coefficient. A component of variance 0 is a spike.
+
+    Attributes:
+        mean: (coefficients, components).
+        variance: (coefficients, components).
+        log_prob: (coefficients, components) log mixture weights, which need not be normalized.
+    """
 
     mean: np.ndarray
     variance: np.ndarray
-    log_chance: np.ndarray
+    log_prob: np.ndarray
 
-    def take(self, effects: np.ndarray) -> Self:
-        return type(self)(self.mean[effects], self.variance[effects], self.log_chance[effects])
+    def take(self, indices: np.ndarray) -> Self:
+        """Return the mixtures of some coefficients.
 
-    def perturbed(self, random: np.random.Generator) -> Self:
-        """With Gumbel noise on the chances, so that the likeliest state is a draw."""
-        return type(self)(self.mean, self.variance, self.log_chance + random.gumbel(size=self.mean.shape))
+        Args:
+            indices: Positions of the coefficients to keep.
 
-    def at(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        every = np.arange(len(chosen))
-        return self.mean[every, chosen], self.variance[every, chosen], self.log_chance[every, chosen]
+        Returns:
+            Their mixtures, in that order.
+        """
+        return type(self)(self.mean[indices], self.variance[indices], self.log_prob[indices])
 
-    def spread_about(self, sizes: np.ndarray) -> np.ndarray:
-        """Each effect's expected squared distance from its size, with the far tail cut off."""
-        chances = np.exp(self.log_chance - self.log_chance.max(axis=1, keepdims=True))
-        squares = self.variance + (self.mean - sizes[:, None]) ** 2
-        return np.average(np.minimum(squares, (_TAIL + np.abs(sizes[:, None])) ** 2), axis=1, weights=chances)
+    def perturbed(self, rng: np.random.Generator) -> Self:
+        """Add Gumbel noise to `log_prob`, so that the likeliest component is a sample (the Gumbel-max trick).
+
+        Args:
+            rng: The source of the noise.
+
+        Returns:
+            The same components with noisy weights.
+        """
+        return type(self)(self.mean, self.variance, self.log_prob + rng.gumbel(size=self.mean.shape))
+
+    def at(self, components: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Look up one component of each coefficient.
+
+        Args:
+            components: (coefficients,) index of the component.
+
+        Returns:
+            Their means, variances and log probabilities, each (coefficients,).
+        """
+        index = (np.arange(len(components)), components)
+        return self.mean[index], self.variance[index], self.log_prob[index]
+
+    def mean_squared_distance(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return each coefficient's expected squared distance from a value, with the far tail cut off.
+
+        Args:
+            coefficients: (coefficients,) the values to measure from.
+
+        Returns:
+            (coefficients,).
+        """
+        probs = np.exp(self.log_prob - self.log_prob.max(axis=1, keepdims=True))
+        squares = self.variance + (self.mean - coefficients[:, None]) ** 2
+        cap = (_TAIL_CUTOFF + np.abs(coefficients[:, None])) ** 2
+        return np.average(np.minimum(squares, cap), axis=1, weights=probs)
 
 
 @dataclass(frozen=True)
-class Data:
-    """Rows and values in units of their noise. A free level is integrated out by centring.
+class WhitenedData:
+    """A regression's data, transformed so that its noise is independent with variance 1.
 
-    So is the **background**: a small Gaussian part that every effect has, whatever its state.
+    The intercept is integrated out by centring. So is the **background**: a small Gaussian part that every coefficient
+    has, whatever its component.
+
+    Attributes:
+        rows: (rows, coefficients) the whitened design matrix. There may be fewer rows than observations.
+        targets: (rows,) the whitened targets.
+        mean_row: (coefficients,) the precision-weighted mean of the original rows.
+        mean_target: That of the original targets.
+        log_jacobian: What the transformation adds to a log likelihood.
+        background: (coefficients,) the background's variances.
+        unwhitened_rows: `rows` before the background was integrated out: only centred and divided by the noise.
     """
 
     rows: np.ndarray
-    values: np.ndarray
+    targets: np.ndarray
     mean_row: np.ndarray
-    mean_value: float
-    log_scale: float  # what the change of units adds to a log likelihood
-    background: np.ndarray  # (effects,): variances
-    plain_rows: np.ndarray  # `rows` before the background was integrated out
+    mean_target: float
+    log_jacobian: float
+    background: np.ndarray
+    unwhitened_rows: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, values: np.ndarray, noise: np.ndarray, background: np.ndarray) -> Self:
-        precision, table = noise**-2, np.c_[rows, values]
+    def of(cls, rows: np.ndarray, targets: np.ndarray, noise: np.ndarray, background: np.ndarray) -> Self:
+        """Centre and whiten a regression's data.
+
+        Args:
+            rows: (observations, coefficients) the design matrix.
+            targets: (observations,) the observed values.
+            noise: (observations,) their standard deviations.
+            background: (coefficients,) the variance of the part that each coefficient always has.
+
+        Returns:
+            Data with the same likelihood, up to `log_jacobian`.
+        """
+        precision = noise**-2
+        table = np.c_[rows, targets]
         means = precision @ table / precision.sum()
         table = (table - means) / noise[:, None]
         if len(table) > 2 * table.shape[1]:
-            table = np.linalg.qr(table, mode="r")  # the same products from fewer rows
-        plain, log_scale = table[:, :-1], -np.log(noise).sum() - np.log(precision.sum()) / 2
+            table = np.linalg.qr(table, mode="r")  # The same Gram matrix from fewer rows.
+        unwhitened_rows = table[:, :-1]
+        log_jacobian = -np.log(noise).sum() - np.log(precision.sum()) / 2
         if background.any():
-            whiten = _inverse_root((plain * background) @ plain.T)
-            table, log_scale = whiten @ table, log_scale + np.log(whiten.diagonal()).sum()
-        return cls(table[:, :-1], table[:, -1], means[:-1], means[-1], log_scale, background, plain)
+            whitening = _inverse_cholesky((unwhitened_rows * background) @ unwhitened_rows.T)
+            table = whitening @ table
+            log_jacobian += np.log(whitening.diagonal()).sum()
+        return cls(table[:, :-1], table[:, -1], means[:-1], means[-1], log_jacobian, background, unwhitened_rows)
 
-    def take(self, effects: np.ndarray) -> Self:
-        """Enough to weigh the states of these effects, where all others are zero."""
-        return replace(self, rows=self.rows[:, effects])
+    def take(self, indices: np.ndarray) -> Self:
+        """Restrict the data to some coefficients, with all others at zero.
 
-    def level(self, sizes: np.ndarray) -> float:
-        return float(self.mean_value - self.mean_row @ sizes)
+        Args:
+            indices: Positions of the coefficients to keep.
+
+        Returns:
+            Data of which only `rows` is restricted. That is enough to compare components, and for nothing else.
+        """
+        return replace(self, rows=self.rows[:, indices])
+
+    def intercept(self, coefficients: np.ndarray) -> float:
+        """Recover the intercept that was integrated out.
+
+        Args:
+            coefficients: (coefficients,) their fitted values.
+
+        Returns:
+            The target of a row of zeros.
+        """
+        return float(self.mean_target - self.mean_row @ coefficients)
 
 
 class Posterior:
-    """The Gaussian posterior of the sizes, with each effect in its `chosen` state."""
+    """The Gaussian posterior of the coefficients, given one component of the prior for each.
 
-    def __init__(self, data: Data, states: Mixture, chosen: np.ndarray) -> None:
-        self.data, self.states, self.chosen = data, states, chosen
-        self._mean, self._variance, log_chance = states.at(chosen)
-        self._free = np.flatnonzero(self._variance)
-        self._deviation = np.sqrt(self._variance[self._free])
-        scaled = data.rows[:, self._free] * self._deviation
-        self._whiten = _inverse_root(scaled.T @ scaled)
-        self._basis = scaled @ self._whiten.T
-        residual = data.values - data.rows @ self._mean
-        self._explained = self._basis.T @ residual
-        self._left = residual - self._basis @ self._explained
-        likelihood = data.log_scale + np.log(self._whiten.diagonal()).sum() - residual @ self._left / 2
-        self.log_chance = float(likelihood + log_chance.sum())
+    Args:
+        data: The observations.
+        prior: The mixture of each coefficient.
+        components: (coefficients,) index of each one's component.
 
-    def sizes(self, random: np.random.Generator | None = None) -> np.ndarray:
-        """The mean, or with `random` a draw. The background is always at its mean, given the rest."""
-        draw = random.standard_normal(len(self._free)) if random else 0
-        sizes = self._mean.copy()
-        sizes[self._free] += self._deviation * (self._whiten.T @ (self._explained + draw))
-        rows = self.data.rows
-        return sizes + self.data.background * ((self.data.values - rows @ sizes) @ rows)
+    Attributes:
+        log_prob: The log marginal likelihood plus the components' log prior, up to a constant.
+    """
+
+    def __init__(self, data: WhitenedData, prior: SpikeAndSlab, components: np.ndarray) -> None:
+        self.data = data
+        self.prior = prior
+        self.components = components
+        self._prior_mean, self._prior_variance, log_prior = prior.at(components)
+
+        # Only the coefficients that are not in a spike are free. They are solved for in units of their prior std.
+        self._free = np.flatnonzero(self._prior_variance)
+        self._prior_std = np.sqrt(self._prior_variance[self._free])
+        scaled_rows = data.rows[:, self._free] * self._prior_std
+        self._inverse_root = _inverse_cholesky(scaled_rows.T @ scaled_rows)  # (free, free)
+        self._basis = scaled_rows @ self._inverse_root.T  # (rows, free)
+
+        prior_residual = data.targets - data.rows @ self._prior_mean
+        self._projection = self._basis.T @ prior_residual
+        self._residual = prior_residual - self._basis @ self._projection
+        log_determinant = np.log(self._inverse_root.diagonal()).sum()
+        log_likelihood = data.log_jacobian + log_determinant - prior_residual @ self._residual / 2
+        self.log_prob = float(log_likelihood + log_prior.sum())
+
+    def coefficients(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Return the posterior mean or a sample. The background is always at its mean, given the rest.
+
+        Args:
+            rng: The source of a sample, or None for the mean.
+
+        Returns:
+            (coefficients,).
+        """
+        noise = 0 if rng is None else rng.standard_normal(len(self._free))
+        coefficients = self._prior_mean.copy()
+        coefficients[self._free] += self._prior_std * (self._inverse_root.T @ (self._projection + noise))
+        residual = self.data.targets - self.data.rows @ coefficients
+        return coefficients + self.data.background * (residual @ self.data.rows)
 
     @property
     def freedom_used(self) -> float:
-        """The sizes that the data settle, as a share of the data's degrees of freedom."""
+        """The effective number of fitted parameters, as a fraction of the data's degrees of freedom."""
         return float((self._basis**2).sum() / max(len(self._basis) - 1, 1))
 
-    def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
-        """What the data say of each effect, with all others integrated out: a precision, and that times a size."""
-        rows, free = self.data.rows, self._free
-        projected = self._basis.T @ rows
-        precision = np.einsum("ij,ij->j", rows, rows) - np.einsum("ij,ij->j", projected, projected)
-        pull = self._left @ rows
-        shrunk = (self._whiten**2).sum(axis=0)
-        precision[free] = (1 / shrunk - 1) / self._deviation**2
-        pull[free] = self._explained @ self._whiten / shrunk / self._deviation
-        precision = precision.clip(0)
-        return precision[:, None], (pull + precision * self._mean)[:, None]
-
     @cached_property
-    def alternatives(self) -> Mixture:
-        """Each effect's own posterior, were it free to change state. Chances are relative to its present one's."""
-        (precision, pull), mean, variance = self._evidence(), self.states.mean, self.states.variance
-        widened, surprise = 1 + variance * precision, pull - mean * precision
-        narrowed = variance / widened
-        gains = self.states.log_chance + (surprise**2 * narrowed + mean * (pull + surprise) - np.log(widened)) / 2
-        present = np.take_along_axis(gains, self.chosen[:, None], axis=1)
-        return Mixture(mean + surprise * narrowed, narrowed, gains - present)
+    def alternatives(self) -> SpikeAndSlab:
+        """Each coefficient's posterior if it alone could change component. `log_prob` is the gain from the change."""
+        sparsity, quality = self._sparsity_and_quality()
+        mean = self.prior.mean
+        shrinkage = 1 + self.prior.variance * sparsity
+        surprise = quality - mean * sparsity
+        variance = self.prior.variance / shrinkage
+        log_evidence = (surprise**2 * variance + mean * (quality + surprise) - np.log(shrinkage)) / 2
+        log_prob = self.prior.log_prob + log_evidence
+        current = np.take_along_axis(log_prob, self.components[:, None], axis=1)
+        return SpikeAndSlab(mean + surprise * variance, variance, log_prob - current)
 
-    def climbed(self) -> "Posterior":
-        """After changes of one state at a time. Each round tries a shortlist, so a change costs little."""
+    def optimized(self) -> "Posterior":
+        """Return the posterior after greedy ascent of `log_prob`, by changes of one component at a time."""
         posterior = self
-        for _ in range(_ROUNDS):
-            gains = posterior.alternatives.log_chance.max(axis=1)
-            if gains.max() < _LEAST_GAIN:
+        for _ in range(_MAX_ROUNDS):
+            gains = posterior.alternatives.log_prob.max(axis=1)
+            if gains.max() < _MIN_GAIN:
                 break
-            listed = np.union1d(posterior._free, np.argsort(-gains, kind="stable")[:_SHORTLIST])
-            chosen = posterior.chosen.copy()
-            chosen[listed] = _climb(self.data.take(listed), self.states.take(listed), chosen[listed])
-            posterior = Posterior(self.data, self.states, chosen)
+            # A change costs little on a working set of a few coefficients.
+            promising = np.argsort(-gains, kind="stable")[:_CANDIDATES_PER_ROUND]
+            working = np.union1d(posterior._free, promising)
+            components = posterior.components.copy()
+            components[working] = _ascend(self.data.take(working), self.prior.take(working), components[working])
+            posterior = Posterior(self.data, self.prior, components)
         return posterior
 
-    def variances(self, rows: np.ndarray) -> np.ndarray:
-        """Of `(rows - data.mean_row) @ sizes`, allowing for the other states that each effect may be in."""
-        deviation, basis = self._doubts
-        scaled = (rows - self.data.mean_row) * deviation
-        return ((scaled**2).sum(axis=1) - ((scaled @ basis) ** 2).sum(axis=1)).clip(0)
+    def predictive_variances(self, rows: np.ndarray) -> np.ndarray:
+        """Return the variance of `(rows - data.mean_row) @ coefficients`, allowing for the other components too.
+
+        Args:
+            rows: (observations, coefficients) rows of the design matrix, not whitened.
+
+        Returns:
+            (observations,), without the noise.
+        """
+        prior_std, basis = self._gaussian_approximation
+        scaled = (rows - self.data.mean_row) * prior_std
+        prior_variance = (scaled**2).sum(axis=1)
+        explained_variance = ((scaled @ basis) ** 2).sum(axis=1)
+        return (prior_variance - explained_variance).clip(0)
+
+    def _sparsity_and_quality(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return Tipping and Faul's two factors, each (coefficients, 1).
+
+        They are what the data say of a coefficient with all others integrated out: a precision, and that precision
+        times the estimate.
+        """
+        rows = self.data.rows
+        projected = self._basis.T @ rows
+        sparsity = np.einsum("ij,ij->j", rows, rows) - np.einsum("ij,ij->j", projected, projected)
+        quality = self._residual @ rows
+        # A free coefficient is already in the fit, so its part is taken out again.
+        variance_ratio = (self._inverse_root**2).sum(axis=0)
+        sparsity[self._free] = (1 / variance_ratio - 1) / self._prior_std**2
+        quality[self._free] = self._projection @ self._inverse_root / variance_ratio / self._prior_std
+        sparsity = sparsity.clip(0)
+        return sparsity[:, None], (quality + sparsity * self._prior_mean)[:, None]
 
     @cached_property
-    def _doubts(self) -> tuple[np.ndarray, np.ndarray]:
-        """A Gaussian prior that is as wide as those other states, and the directions that the data settle."""
-        deviation = np.sqrt(self._variance + self.data.background + self.alternatives.spread_about(self.sizes()))
-        scaled = self.data.plain_rows * deviation
+    def _gaussian_approximation(self) -> tuple[np.ndarray, np.ndarray]:
+        """The std of a Gaussian prior as wide as the `alternatives`, and the directions that the data determine."""
+        spread = self.alternatives.mean_squared_distance(self.coefficients())
+        prior_std = np.sqrt(self._prior_variance + self.data.background + spread)
+        scaled = self.data.unwhitened_rows * prior_std
         root = np.linalg.qr(np.r_[scaled.T, np.eye(len(scaled))], mode="r")
-        return deviation, solve_triangular(root, scaled, trans="T").T
+        return prior_std, solve_triangular(root, scaled, trans="T").T
 
 
-def _inverse_root(gram: np.ndarray) -> np.ndarray:
-    """The inverse of the Cholesky factor of `gram` plus the identity."""
+def _inverse_cholesky(gram: np.ndarray) -> np.ndarray:
+    """Return the inverse of the lower Cholesky factor of `gram` plus the identity."""
     if not len(gram):
         return gram
-    # The second term is below rounding, but keeps the matrix definite where effects are alike and huge.
+    # The jitter is below rounding, but keeps the matrix definite where columns are alike and huge.
     root = np.linalg.cholesky(gram + np.diag(1 + 1e-13 * gram.diagonal()))
     return lapack.dtrtri(root, lower=True)[0]
 
 
-def _climb(data: Data, states: Mixture, chosen: np.ndarray) -> np.ndarray:
-    for _ in range(_CHANGES):
-        gains = Posterior(data, states, chosen).alternatives.log_chance
-        effect, state = divmod(gains.argmax(), gains.shape[1])
-        if gains[effect, state] < _LEAST_GAIN:
+def _ascend(data: WhitenedData, prior: SpikeAndSlab, components: np.ndarray) -> np.ndarray:
+    """Make the best change of one component until none gains enough. `components` is changed in place and returned."""
+    for _ in range(_MAX_CHANGES_PER_ROUND):
+        gains = Posterior(data, prior, components).alternatives.log_prob
+        coefficient, component = divmod(gains.argmax(), gains.shape[1])
+        if gains[coefficient, component] < _MIN_GAIN:
             break
-        chosen[effect] = state
-    return chosen
+        components[coefficient] = component
+    return components

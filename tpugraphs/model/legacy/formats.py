@@ -1,4 +1,4 @@
-"""What formats 1 to 3 stored, in the terms of today's."""
+"""Upgrading what formats 1 to 3 of a run stored to the current format."""
 
 import json
 import re
@@ -16,45 +16,45 @@ Json = dict[str, Any]
 _LAYER_OUTPUTS = re.compile(r"^(layers\.\d+|(?:node|worker)_rounds\.\d+\.layer)\._extra_state$")
 
 
-def as_then(kind: str) -> Json:
-    """The physics that `gnn` and `physical` had in format 2, and the names of `gnn`'s inputs and outputs."""
-    stored = json.loads(Path(__file__).with_name("format2.json").read_bytes())
-    return {"physics": stored["physics"], "names": stored[kind]}
-
-
 def upgraded_manifest(manifest: Json) -> Json:
-    """An ensemble was always a weighted sum, and a program's measurements were stored under its digest."""
-    ensembles = {
-        kind: stored
-        | {
-            "members": [_without(member, "scale") | as_then(kind) for member in stored["members"]],
-            "weights": [member["scale"] for member in stored["members"]],
-        }
-        for kind, stored in manifest["rankers"].items()
-    }
-    mark = BY_FINGERPRINT * (manifest["format_version"] == 1)
-    measured = [{"kind": kind, "digest": mark + key, "trips": [], "tensors": key} for kind, key in manifest["measured"]]
+    """Convert a `run.json` of format 1 or 2 to the current schema.
+
+    Args:
+        manifest: The stored JSON. In it, an ensemble is always a weighted sum, and a program's tensors are named by
+            its digest, or in format 1 by its fingerprint.
+
+    Returns:
+        JSON that `Manifest` can validate, with the stored `format_version`.
+    """
+    ensembles = {}
+    for kind, ranker in manifest["rankers"].items():
+        members = [_without(member, "scale") | _format_2_defaults(kind) for member in ranker["members"]]
+        weights = [member["scale"] for member in ranker["members"]]
+        ensembles[kind] = ranker | {"members": members, "weights": weights}
+    prefix = BY_FINGERPRINT if manifest["format_version"] == 1 else ""
+    measured = [
+        {"kind": kind, "digest": prefix + key, "trips": [], "tensors": key} for kind, key in manifest["measured"]
+    ]
     return _without(manifest, "rankers", "features_version") | {"ensembles": ensembles, "measured": measured}
 
 
-def _without(stored: Json, *keys: str) -> Json:
-    return {key: value for key, value in stored.items() if key not in keys}
-
-
 def upgraded_state(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A scorer's stored tensors, under today's names.
+    """Rename a scorer's stored tensors to their current names.
 
     Args:
-        state: Of any format. Format 3 kept the outputs of a user's layer as that layer's extra state.
+        state: A state dict of any format. Format 3 kept the outputs of a user's layer as that layer's extra state.
+
+    Returns:
+        The same tensors.
     """
     return {_LAYER_OUTPUTS.sub(OUTPUTS + r"\1", name): tensor for name, tensor in state.items()}
 
 
-def note_missing_scale(scorers: list[Scorer], plan: Json | None) -> None:
-    """Set `has_scale`, which format 4 stores. Before that, only the plan of a run's training tells its loss.
+def infer_has_scale(scorers: list[Scorer], plan: Json | None) -> None:
+    """Set `has_scale` in place, from the loss of a run's training. Only format 4 and later store it.
 
     Args:
-        scorers: Those that the run trained.
+        scorers: Scorers that the run trained.
         plan: The content of its `training.json`, or None if it has none.
     """
     if plan and plan.get("loss") in ("hinge", "listmle"):
@@ -63,22 +63,54 @@ def note_missing_scale(scorers: list[Scorer], plan: Json | None) -> None:
 
 
 def upgraded_plan(plan: Json) -> Json:
-    """Release 1.0 had fewer options. The digest of the start was made in another way, and is dropped."""
-    unsaid: Json = {"weight_decay": None, "patience": None, "settings": {}, "keep_damaged": True}
-    unsaid["may_be_pretrained"] = plan["arch"] == "gnn"
-    return unsaid | _without(plan, "init")
+    """Convert the `training.json` of an earlier release.
+
+    Args:
+        plan: The stored JSON.
+
+    Returns:
+        The plan with the options that release 1.0 lacked, at the values that it implied. The digest of the starting
+        weights was computed in another way, and is dropped.
+    """
+    implied: Json = {
+        "weight_decay": None,
+        "patience": None,
+        "settings": {},
+        "keep_damaged": True,
+        "may_be_pretrained": plan["arch"] == "gnn",
+    }
+    return implied | _without(plan, "init")
+
+
+def upgraded_progress(progress: list[Any], kind: str) -> Json:
+    """Convert the progress that a checkpoint of an earlier release stored.
+
+    Args:
+        progress: The step, the losses since the last record, and the log's records, which are changed in place.
+        kind: The kind of graph that the checkpoint's network scores.
+
+    Returns:
+        The same by key, with the names of the network's inputs and outputs.
+    """
+    step, losses, records = progress
+    for record in records:
+        # Release 1.0 selected weights by `valid_tau`.
+        if "valid_tau" in record and "valid_submitted_tau" not in record:
+            record["selection_tau"] = record["valid_tau"]
+    return {"step": step, "losses": losses, "records": records, "names": _format_2_defaults(kind)["names"]}
 
 
 def pretraining() -> dict[str, frozenset[str]]:
-    """The provenance of the layout weights that `gnn` began from in release 1.1, where no `init` was given."""
+    """Return the `Provenance` fields of the layout weights that `gnn` started from in release 1.1, without `init`."""
     stored = json.loads(Path(__file__).with_name("pretrained.json").read_bytes())
     return {key: frozenset(values) for key, values in stored.items()}
 
 
-def upgraded_progress(progress: list[Any], kind: str) -> Json:
-    """Of a checkpoint."""
-    step, losses, records = progress
-    for record in records:
-        if "valid_tau" in record and "valid_submitted_tau" not in record:  # Release 1.0 selected by that one.
-            record["selection_tau"] = record["valid_tau"]
-    return {"step": step, "losses": losses, "records": records, "names": as_then(kind)["names"]}
+def _format_2_defaults(kind: str) -> Json:
+    """Return what format 2 implied: the analytical model of `gnn` and `physical`, and `gnn`'s column names."""
+    stored = json.loads(Path(__file__).with_name("format2.json").read_bytes())
+    return {"physics": stored["physics"], "names": stored[kind]}
+
+
+def _without(stored: Json, *keys: str) -> Json:
+    return {key: value for key, value in stored.items() if key not in keys}
