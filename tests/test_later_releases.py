@@ -53,13 +53,15 @@ def first_in(file, table, entry):
 
 
 NEW_INPUTS = [
-    first_in("nn/features/layout_inputs.py", "OF_A_TENSOR: Inputs", '"new": lambda it: it.minor + 1'),
+    first_in("nn/features/layout_inputs.py", "TENSOR_INPUTS: Inputs", '"new": lambda it: it.minor + 1'),
     first_in("nn/features/tile.py", "[[Tile], np.ndarray]]", '"new": lambda tile: np.log(tile.count + 9)'),
 ]
 NEW_TERMS = [
     ("analytical/target.py", "REVISION = ", "REVISION = 99 + "),
-    first_in("analytical/layout/terms.py", "LAYOUT_TERMS", '"new": Term(lambda it: it.used[0] * 1e-6, since=99)'),
-    first_in("analytical/tile/timing.py", "TILE_TERMS", '"new": Work("memory", lambda it: it.traffic.jumps / 1e6, 99)'),
+    first_in("analytical/layout/terms.py", "LAYOUT_TERMS", '"new": LayoutTerm(lambda it: it.used[0] * 1e-6, since=99)'),
+    first_in(
+        "analytical/tile/timing.py", "TILE_TERMS", '"new": TileTerm("memory", lambda it: it.traffic.jumps / 1e6, 99)'
+    ),
 ]
 FASTER_MEMORY = [("analytical/target.py", "900e9 / 2", "900e9")]
 
@@ -96,11 +98,11 @@ print(json.dumps([steps, network.ensembles["layout"].scorers[0].situations.weigh
 @pytest.mark.parametrize(
     ("table", "mistake", "complaint"),
     [
-        (layout_inputs.OF_A_SITUATION, lambda it: it.minor, r"'matrix time' has the shape \(3, "),
-        (layout_inputs.OF_A_SITUATION, lambda it: [np.nan] * len(it.matrix), "'matrix time' holds NaN"),
-        (layout_inputs.OF_A_SITE, lambda program, analysis: analysis.site_nodes * np.inf, "'loop depth' holds NaN"),
-        (tile.OF_A_TILE, lambda it: 1.0, r"'share of the sublanes' has the shape \(\)"),
-        (tile.OF_A_CONFIG, lambda it: it.seconds + 1e6, "'filter loads' .* too large for float16"),
+        (layout_inputs.SITUATION_INPUTS, lambda it: it.minor, r"'matrix time' has the shape \(3, "),
+        (layout_inputs.SITUATION_INPUTS, lambda it: [np.nan] * len(it.mxu_time), "'matrix time' holds NaN"),
+        (layout_inputs.STATIC_INPUTS, lambda program, analysis: analysis.site_nodes * np.inf, "'loop depth' holds NaN"),
+        (tile.TILE_INPUTS, lambda it: 1.0, r"'share of the sublanes' has the shape \(\)"),
+        (tile.CONFIG_INPUTS, lambda it: it.seconds + 1e6, "'filter loads' .* too large for float16"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")

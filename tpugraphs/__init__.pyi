@@ -17,7 +17,7 @@ from .evaluation.metrics import ordered_pair_accuracy as ordered_pair_accuracy
 from .evaluation.metrics import top_k_slowdown as top_k_slowdown
 from .evaluation.shortlist import shortlist as shortlist
 from .graph.columns import NODE_COLUMNS as NODE_COLUMNS
-from .graph.decoding import decode_config as decode_config
+from .graph.description import decode_config as decode_config
 from .graph.description import describe as describe
 from .graph.graphs import Graph as Graph
 from .graph.layouts import COMPILER_DEFAULT as COMPILER_DEFAULT
@@ -26,11 +26,11 @@ from .graph.ordering import ranking as ranking
 from .kaggle.blend import blend as blend
 from .kaggle.submit import write_submission as write_submission
 from .model.cost_model import CostModel as CostModel
-from .model.joining import ensemble as ensemble
+from .model.cost_model import ensemble as ensemble
 from .model.loading import load_model as load_model
 from .model.registry import register as register
+from .profiler.analytical_terms import physical_totals as physical_totals
 from .profiler.profile import profile as profile
-from .profiler.totals import physical_totals as physical_totals
 from .profiler.traces.calibration import calibrate as calibrate
 from .training.crossval import crossval as crossval
 from .training.estimator import RuntimeRanker as RuntimeRanker

@@ -17,14 +17,14 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 
-from tpugraphs._base.errors import InputError, check_flags, whole_number, wrong_kind
+from tpugraphs._base.errors import InputError, check_flags, check_integer, wrong_type
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.custom import config_graphs
+from tpugraphs.nn.features.cache import Graphs, examples_of, list_sources
 from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.features.nodes import FEATURE_NAMES
-from tpugraphs.nn.features.sources import Graphs, examples_of, sources
-from tpugraphs.nn.features.unshared import TERM_NAMES, plain_features
-from tpugraphs.nn.features.user_columns import OwnColumns
+from tpugraphs.nn.features.unshared import TERM_NAMES, unshared_feature_set
+from tpugraphs.nn.features.user_columns import UserColumns
 from tpugraphs.nn.shared import SharedGNN
 
 __all__ = ["FEATURE_NAMES", "NUM_FEATURES", "TERM_NAMES", "SharedGNN", "loader"]
@@ -90,17 +90,17 @@ def loader(
         8 400 torch.Size([8])
     """
     check_flags(resample=resample)
-    configs = whole_number("configs", configs, 1)
-    seed = whole_number("seed", seed, 0)
+    configs = check_integer("configs", configs, 1)
+    seed = check_integer("seed", seed, 0)
     conflicts = options.keys() & _BATCHING_OPTIONS
     if conflicts:
         raise InputError(f"the loader makes its own batches: give `configs` and `resample`, not {conflicts.pop()}")
     if node_features is not None and not callable(node_features):
-        raise wrong_kind("node_features as a function of a graph", node_features)
+        raise wrong_type("node_features as a function of a graph", node_features)
 
-    own = node_features and OwnColumns(getattr(node_features, "__qualname__", "node_features"), node_features)
-    graphs = sources(graphs)
-    examples = examples_of(graphs, replace(plain_features(hops), own=own))
+    own = node_features and UserColumns(getattr(node_features, "__qualname__", "node_features"), node_features)
+    graphs = list_sources(graphs)
+    examples = examples_of(graphs, replace(unshared_feature_set(hops), user_columns=own))
     # The examples of files come first. `graph_id` is an index into the caller's list, so that order is restored.
     files_first = np.argsort([isinstance(source, Graph) for source in graphs], kind="stable")
     examples = [examples[position] for position in files_first.argsort()]

@@ -15,8 +15,8 @@ from scripts.results.recipes import markdown
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.kaggle.compete.budget import Budget
 from tpugraphs.kaggle.compete.pacing import Pace
-from tpugraphs.kaggle.compete.stages import SHARED, Stage, folder_name, stages_of
-from tpugraphs.kaggle.compete.validation import sample_of
+from tpugraphs.kaggle.compete.stages import SHARED_STAGE, Stage, folder_name, plan_stages
+from tpugraphs.kaggle.compete.validation import sample_configs
 from tpugraphs.kaggle.score import score_submission
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
@@ -50,11 +50,11 @@ def compete(root: Path, scale: float) -> Iterator[str]:
 def _stages(data: tg.Dataset, collections: list[str], options: Options) -> dict[str, Stage]:
     files = [file for name in collections for file in data.files(name, "train")]
     examples, _ = read_examples(files, options, DistributedContext.join("cpu"))
-    return {stage.name: stage for stage in stages_of(examples, options)}
+    return {stage.name: stage for stage in plan_stages(examples, options)}
 
 
 def _taus(data: tg.Dataset, collection: str, models: list[tg.CostModel]) -> list[str]:
-    graphs = [graph.select(sample_of(graph)) for graph in data.graphs(collection, "valid")]
+    graphs = [graph.select(sample_configs(graph)) for graph in data.graphs(collection, "valid")]
     return [f"{np.mean([tau(model, graph) for graph in graphs]):.3f}" for model in models]
 
 
@@ -68,12 +68,13 @@ def twice(root: Path) -> Iterator[str]:
     """Seed 0 of `compete`, and the same with twice the steps in each stage."""
     data, budget, out = tg.Dataset(root), _budget(root), root / "twice"
     stages, names = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options(arch="gnn")), list(map(folder_name, _JUDGED))
-    for name in (SHARED, *names):
+    for name in (SHARED_STAGE, *names):
         stages[name].train(out, 0, 2 * budget.steps[name], DistributedContext.join("cpu"))
     rows = []
     for collection, name in zip(_JUDGED, names, strict=True):
         runs = [
-            [tg.load_model(stages[each].folder(top, 0)) for each in (SHARED, name)] for top in (root / "compete", out)
+            [tg.load_model(stages[each].folder(top, 0)) for each in (SHARED_STAGE, name)]
+            for top in (root / "compete", out)
         ]
         steps = [" + ".join(str(model.metrics[-1]["step"]) for model in run) for run in runs]
         models = [own for _, own in runs]
@@ -88,7 +89,7 @@ def sage(root: Path) -> Iterator[str]:
     layouts = sum(len(data.files(name, "train")) for name in KAGGLE_COLLECTIONS[1:])
     for collection in _JUDGED:
         (stage,) = _stages(data, [collection], Options(arch="sage", settings={"width": 64})).values()
-        seconds = budget.seconds[stage.name] + budget.seconds[SHARED] * len(stage.examples) / layouts
+        seconds = budget.seconds[stage.name] + budget.seconds[SHARED_STAGE] * len(stage.examples) / layouts
         shutil.rmtree(stage.folder(root / "sage", 0), ignore_errors=True)
         steps, began = round(seconds / Pace.of(stage, processes, _TRIAL_SECONDS).step), time.monotonic()
         model = stage.train(root / "sage", 0, steps, processes)

@@ -12,7 +12,7 @@ import numpy as np
 
 from scripts.simulate import tile_graph
 from scripts.simulate.families import BATCHES, OTHER_BATCHES, Size, family_graph
-from tpugraphs._base.atomic import replacing
+from tpugraphs._base.atomic import atomic_write
 from tpugraphs._base.progress import track
 from tpugraphs.data.collections import SPLITS, split_folder
 from tpugraphs.data.npz import write_npz
@@ -60,7 +60,7 @@ def _write_layout(path: Path, family: int, twin: int, size: Size, search: str, l
     file still holds its own copy, beside its own program and runtimes, and takes as long to read as any other."""
     graph = family_graph(family, twin, size, _DRIFT[search], BATCHES if path.parent.name == "train" else OTHER_BATCHES)
     if not (template := lists / f"{search}-{size.nodes}-{size.configs}.npz").exists():
-        with replacing(template) as scratch, scratch.open("wb") as stream:
+        with atomic_write(template) as scratch, scratch.open("wb") as stream:
             np.savez_compressed(stream, node_config_feat=graph.encode())
     arrays = {
         **{key: getattr(graph.program, key) for key in ("node_feat", "node_opcode", "edge_index")},
@@ -69,7 +69,7 @@ def _write_layout(path: Path, family: int, twin: int, size: Size, search: str, l
         "label_source": np.array("simulated"),
     }
     with (
-        replacing(path) as scratch,
+        atomic_write(path) as scratch,
         zipfile.ZipFile(shutil.copy(template, scratch), "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         for key, array in arrays.items():

@@ -9,7 +9,7 @@ from scripts.simulate.traces import Op, Run
 from tpugraphs.data.hlo import schema
 
 _BYTES = 500e6
-_READ = "import sys; from tpugraphs.profiler.traces.recordings import recorded; recorded(sys.argv[1])"
+_READ = "import sys; from tpugraphs.profiler.traces.recordings import read_recording; read_recording(sys.argv[1])"
 # In pieces of 20 MB, so that it fits in any machine's memory.
 _PARSE = (
     "import sys; from pathlib import Path; from tpugraphs.data.hlo import schema\n"

@@ -11,7 +11,7 @@ import tpugraphs as tg
 from scripts.benchmarks.measure import seconds
 from scripts.benchmarks.models import size_of
 from scripts.benchmarks.real import by_graph
-from tpugraphs.nn.features.examples import Example, Labelled
+from tpugraphs.nn.features.examples import Example, ExampleArrays
 from tpugraphs.nn.scorer import Network, Sample
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.loop import Loop
@@ -40,7 +40,7 @@ def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool 
     def train(steps: int) -> None:
         own = replace(labelled, features=network.features.of(distinct))
 
-        def read() -> Labelled:
+        def read() -> ExampleArrays:
             return replace(own, features=replace(own.features)) if forgetting else own
 
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)

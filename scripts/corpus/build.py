@@ -18,11 +18,11 @@ import tpugraphs.xla  # noqa: F401
 
 # isort: split
 from scripts.corpus.families import DOT_FAMILIES, FAMILIES, PROGRAM_COUNTS, VALID_FAMILIES, draw_program
-from tpugraphs.data.collections import CORPUS, split_folder
+from tpugraphs.data.collections import JAX_CORPUS, split_folder
 from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.xla.compiler import CompileError, Compiler
-from tpugraphs.xla.tracing import Traced
+from tpugraphs.xla.tracing import TracedFunction
 
 DOT_CONFIGS = 26
 CONVOLUTION_CONFIGS = 17
@@ -31,12 +31,12 @@ TIMEOUT_SECONDS = 30
 
 def file_of(root: Path, family: str, number: int) -> Path:
     split = "valid" if family in VALID_FAMILIES else "train"
-    return root / "npz" / split_folder(CORPUS, split) / f"{family}_{number:02}.npz"
+    return root / "npz" / split_folder(JAX_CORPUS, split) / f"{family}_{number:02}.npz"
 
 
 def label(family: str, number: int, compiler: Compiler) -> LayoutGraph | None:
     """A program with the configs that compile, or None if the default does not, or if they all tie."""
-    traced = Traced(*draw_program(family, number))
+    traced = TracedFunction(*draw_program(family, number))
     count = DOT_CONFIGS if family in DOT_FAMILIES else CONVOLUTION_CONFIGS
     graph = traced.candidates(count, seed=number * len(FAMILIES) + list(FAMILIES).index(family))
     cycles = np.zeros(graph.num_configs, dtype=np.int64)

@@ -27,7 +27,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 import tpugraphs as tg
-from tpugraphs._base.atomic import replacing
+from tpugraphs._base.atomic import atomic_write
 from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import Layout, LayoutConfig, NodeLayouts
@@ -139,7 +139,7 @@ class Part:
         if key not in known:
             known[key] = self.estimator(LayoutConfig(layouts, self.graph.program.fingerprint))
             print(f"{self.graph.name}: {known[key] or self.estimator.last_error}", file=sys.stderr)
-            with replacing(self.state) as scratch:
+            with atomic_write(self.state) as scratch:
                 Path(scratch).write_text(json.dumps(known))
         return known[key] or np.nan
 

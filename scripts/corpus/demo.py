@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scripts.simulate import tile_graph
-from tpugraphs.data.collections import CORPUS, split_folder
+from tpugraphs.data.collections import JAX_CORPUS, split_folder
 from tpugraphs.data.npz import write_npz
 
 SOURCE, TARGET = Path("data/npz"), Path("tpugraphs/data/demo/npz")
@@ -18,7 +18,7 @@ PROGRAMS_OF_EACH_FAMILY = {"train": 4, "valid": 6}
 def main() -> None:
     shutil.rmtree(TARGET, ignore_errors=True)
     for split, programs in PROGRAMS_OF_EACH_FAMILY.items():
-        folder = split_folder(CORPUS, split)
+        folder = split_folder(JAX_CORPUS, split)
         (TARGET / folder).mkdir(parents=True)
         for file in (SOURCE / folder).glob("*.npz"):
             if int(file.stem.rpartition("_")[2]) < programs:

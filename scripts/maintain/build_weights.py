@@ -13,7 +13,7 @@ import numpy as np
 import tpugraphs as tg
 from scripts.results import recipes
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
-from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.model.loading import WEIGHTS
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.trust import RADII
@@ -43,7 +43,7 @@ def radius_for_new_programs() -> float:
         (network,) = model.ensembles["layout"].scorers
         for program in held:
             by_radius = network.scores_by_radius(network.features_of(program), np.arange(program.num_configs))
-            by_family[family_of[program.name]].append([submitted_tau(program, scores) for scores in by_radius])
+            by_family[family_of[program.name]].append([graph_submitted_tau(program, scores) for scores in by_radius])
     taus = np.array([np.mean(own, axis=0) for own in by_family.values()])
     means = taus.mean(axis=0)
     errors = (taus - taus[:, [means.argmax()]]).std(axis=0, ddof=1) / np.sqrt(len(taus))

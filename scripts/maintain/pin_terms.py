@@ -18,7 +18,7 @@ from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.nn.features.layout import LayoutFeatures
 from tpugraphs.nn.features.layout_inputs import COSTS, INPUTS, SiteFeatures, situation_inputs
 from tpugraphs.nn.features.search_prior import PRIOR_INPUTS
-from tpugraphs.nn.features.tile import OF_A_CONFIG, OF_A_TILE, TileFeatures
+from tpugraphs.nn.features.tile import CONFIG_INPUTS, TILE_INPUTS, TileFeatures
 
 PINNED = recipes.REPOSITORY / "tests/fixtures/pinned_terms.json"
 _CONFIGS = 4
@@ -31,15 +31,15 @@ def _of_layouts(graph: tg.Graph, rows: np.ndarray, target: Target) -> Iterable[t
     for options in features.options[rows]:
         seen = SiteFeatures(features.pricing, features.pricing.under(options))
         yield from zip(COSTS, seen.costs.T, strict=True)
-        yield from zip(INPUTS, situation_inputs(seen, features.facts).T, strict=True)
+        yield from zip(INPUTS, situation_inputs(seen, features.static_inputs).T, strict=True)
 
 
 def _of_tiles(graph: tg.Graph, rows: np.ndarray, target: Target) -> Iterable[tuple[str, np.ndarray]]:
     features = TileFeatures.of(graph.select(rows), target)
     yield "seconds", features.log_seconds
     yield from zip((f"share of {term}" for term in TILE_TERMS), features.busy.T, strict=True)
-    yield from zip(OF_A_TILE, features.view_x.T, strict=True)
-    yield from zip(OF_A_CONFIG, features.config_x.T[-len(OF_A_CONFIG) :], strict=True)
+    yield from zip(TILE_INPUTS, features.view_x.T, strict=True)
+    yield from zip(CONFIG_INPUTS, features.config_x.T[-len(CONFIG_INPUTS) :], strict=True)
 
 
 def sums(graphs: Iterable[tg.Graph], revision: int) -> dict[str, float]:

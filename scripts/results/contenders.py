@@ -8,7 +8,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results import recipes
-from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.model.registry import scorer_class
 from tpugraphs.nn.trusting import Trusting
 
@@ -59,7 +59,7 @@ ALL = [GNN, NO_MESSAGES, PHYSICAL, SAGE, ANALYTIC]
 
 def tau(model: tg.CostModel, graph: tg.Graph, search_prior: bool = False) -> float:
     """With ties broken as in a submission."""
-    return submitted_tau(graph, model.predict(graph, search_prior))
+    return graph_submitted_tau(graph, model.predict(graph, search_prior))
 
 
 def table(title: str, columns: Sequence[object], rows: dict[str, Sequence[float]], form: str = ".3f") -> str:

@@ -8,17 +8,17 @@ import numpy as np
 import tpugraphs as tg
 from scripts.maintain.build_weights import SETTINGS
 from scripts.results import contenders, corpus, recipes
-from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.ordering import ranking
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 from tpugraphs.profiler.timing.estimate import Estimate
 
 _AS_SHIPPED = contenders.Contender("gnn as shipped", "gnn", SETTINGS)
 
 
 def _timing_scores(graph: LayoutGraph) -> np.ndarray:
-    chip = chip_named("v3")
+    chip = shipped_chip("v3")
     configs = map(graph.config, range(graph.num_configs))
     return np.log([Estimate.of(graph, config, chip).seconds for config in configs])
 
@@ -32,7 +32,7 @@ def _row(predict: Callable[[LayoutGraph], np.ndarray], graphs: Sequence[LayoutGr
         estimated = labels - labels[graph.default_config]
         best = ranking(graph, scores)[0]
         gains = -np.expm1([predicted[best], estimated[best]])
-        figures.append([submitted_tau(graph, scores), np.abs(predicted - estimated).mean(), *gains])
+        figures.append([graph_submitted_tau(graph, scores), np.abs(predicted - estimated).mean(), *gains])
     tau, error, promised, real = np.mean(figures, axis=0)
     return [f"{tau:.3f}", f"{error:.3f}", f"{promised:.1%}", f"{real:.1%}"]
 

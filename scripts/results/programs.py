@@ -8,7 +8,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results import recipes
-from tpugraphs._base.atomic import replacing
+from tpugraphs._base.atomic import atomic_write
 
 COMPILES = 16
 
@@ -40,7 +40,7 @@ def programs(data: tg.Dataset, work: Path) -> Iterator[str]:
     rows, gains = [], []
     for name in PROGRAMS:
         if not (kept := work / "programs" / f"{name}.json").exists():
-            with replacing(kept) as scratch:
+            with atomic_write(kept) as scratch:
                 scratch.write_text(json.dumps(_cycles(name)))
         found = json.loads(kept.read_text())
         gains.append([1 - min(filter(None, cycles)) / cycles[0] for cycles in found.values()])

@@ -12,7 +12,7 @@ import tpugraphs as tg
 from scripts.results import contenders, recipes
 from scripts.results.contenders import table, tau
 from scripts.results.recipes import SHORT_NAMES
-from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.ordering import ranking
 
@@ -51,8 +51,8 @@ def layout(data: tg.Dataset, work: Path) -> Iterator[str]:
     )
     prior["option counting"] = [[_option_counting(graph) for graph in graphs]]
     for title, measure, scores, over_seeds, form in (
-        ("Tau, plain", submitted_tau, plain, np.mean, ".3f"),
-        ("Tau, with the search prior", submitted_tau, prior, np.mean, ".3f"),
+        ("Tau, plain", graph_submitted_tau, plain, np.mean, ".3f"),
+        ("Tau, with the search prior", graph_submitted_tau, prior, np.mean, ".3f"),
         ("Slow configs that are missed, plain", _missed, plain, np.mean, ".0%"),
         ("Slowdown of the best-scored config with the worst seed, plain", _best_scored_slowdown, plain, np.max, ".2%"),
         ("The same, with the search prior", _best_scored_slowdown, prior, np.max, ".2%"),

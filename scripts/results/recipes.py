@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import tpugraphs as tg
-from tpugraphs.data.collections import CORPUS
+from tpugraphs.data.collections import JAX_CORPUS
 
 REPOSITORY = Path(__file__).parents[2]
 KERNELS = "pb/op_tuning_data.pb"
@@ -35,7 +35,7 @@ def kernels(data: tg.Dataset) -> list[tg.Graph]:
 
 def corpus_files() -> list[Path]:
     data = tg.Dataset(REPOSITORY / "data")
-    return data.files(CORPUS, "train") + data.files(CORPUS, "valid")
+    return data.files(JAX_CORPUS, "train") + data.files(JAX_CORPUS, "valid")
 
 
 def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -14,7 +14,7 @@ from scripts.results import recipes
 from scripts.results.contenders import GNN
 from scripts.results.recipes import SHORT_NAMES
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.plots.axes import percent_labels
+from tpugraphs.plots.style import percent_labels
 
 SEEDS, CLOSE = range(20), 2e-4
 # The tuner and TPE stop here. Random search and the fixed ranking cost nothing to replay to the end.

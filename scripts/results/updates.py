@@ -7,7 +7,7 @@ import numpy as np
 
 import tpugraphs as tg
 from scripts.results import contenders, recipes
-from tpugraphs.evaluation.metrics import submitted_places
+from tpugraphs.evaluation.metrics import submitted_ranks
 
 _DRAWS = 10
 _MEASURES = {
@@ -26,7 +26,7 @@ def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> lis
     predicted, measured = updated.predict_runtime(others), runtimes[rest]
     return [
         tg.kendall_tau(predicted, measured),
-        tg.kendall_tau(submitted_places(others, predicted), measured),
+        tg.kendall_tau(submitted_ranks(others, predicted), measured),
         np.mean(np.abs(np.log(predicted / measured)) <= 2 * updated.uncertainty(others)),
         np.median(np.abs(predicted / measured - 1)),
     ]

@@ -16,7 +16,7 @@ from scripts.results.recipes import markdown
 from scripts.timing import xla_programs
 from scripts.timing.graphs import graph_of
 from tpugraphs.analytical.target import HARDWARE
-from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.memory.peak import estimate_memory
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 
@@ -43,7 +43,7 @@ def flops(*program):
 def unpadded_peak(*program):
     """The buffers at the peak without their padding, of which a CPU has none."""
     kernels = kernels_of(*program)
-    return memory_of(kernels).unpadded_peak(kernels)
+    return estimate_memory(kernels).unpadded_peak(kernels)
 
 
 def io_bytes(compiled):
@@ -69,7 +69,7 @@ def memory_row(*program):
     ours = unpadded_peak(*program)
     default = written.compile()
     frugal = min(peak(written.compile(options)) for options in FRUGAL)
-    as_compiled = memory_of(kernels_of(default.as_text())).peak
+    as_compiled = estimate_memory(kernels_of(default.as_text())).peak
     return frugal / 1e6, [ours / frugal, io_bytes(default) / frugal, ours / peak(default), as_compiled / peak(default)]
 
 

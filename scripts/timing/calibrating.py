@@ -10,10 +10,10 @@ import numpy as np
 import tpugraphs as tg
 from scripts.results.recipes import markdown
 from tpugraphs.analytical.target import HARDWARE
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 from tpugraphs.profiler.timing.estimate import Estimate
-from tpugraphs.profiler.timing.fitting import Batch, Measured
-from tpugraphs.profiler.traces.recordings import recorded
+from tpugraphs.profiler.timing.fitting import MeasuredTime, MeasurementBatch
+from tpugraphs.profiler.traces.recordings import read_recording
 
 
 def seconds_on(chip, graph):
@@ -22,7 +22,7 @@ def seconds_on(chip, graph):
 
 def simulated(tpu):
     """Return a chip whose MXU is 1.6 times as slow as the shipped chip's, and whose HBM is 1.25 times as fast."""
-    chip = chip_named(tpu)
+    chip = shipped_chip(tpu)
     factors = {"row": 1.6, "emulated_row": 1.6, "read": 0.8, "write": 0.8}
     scaled = {name: getattr(chip.rates, name) * factor for name, factor in factors.items()}
     return replace(chip, rates=chip.rates._replace(**scaled))
@@ -34,23 +34,23 @@ def errors_on_others(tpu, fitted, others, noise=0.0, seed=0):
     rng = np.random.default_rng(seed)
     chip = tg.calibrate([(graph, seconds_on(true, graph) * rng.lognormal(0, noise)) for graph in fitted], tpu)
     works = [Estimate.of(graph, graph.as_written, true).kernels.work for graph in others]
-    batch = Batch.of([Measured(tpu, work, 1.0) for work in works])
-    estimates = np.array([batch.seconds(candidate.rates) for candidate in (chip_named(tpu), chip, true)])
+    batch = MeasurementBatch.of([MeasuredTime(tpu, work, 1.0) for work in works])
+    estimates = np.array([batch.seconds(candidate.rates) for candidate in (shipped_chip(tpu), chip, true)])
     return np.abs(estimates[:2] / estimates[2] - 1)
 
 
-def left_out_errors(files):
+def held_out_errors(files):
     """Return the leave-one-out errors in log time on traces of one kernel each.
 
     The shape is (traces, 2, 2): of the kernel and of the program, as shipped and as calibrated on the other traces.
     """
     errors = []
     for file in files:
-        trace = recorded(file)
-        chips = chip_named(trace.tpu), tg.calibrate([other for other in files if other != file])
+        trace = read_recording(file)
+        chips = shipped_chip(trace.tpu), tg.calibrate([other for other in files if other != file])
         work = Estimate.of(trace.graph, trace.graph.as_written, chips[0]).kernels.work
-        kernel = Measured(trace.tpu, work, trace.op_seconds[work.node.item()], is_program=False)
-        kernels = [Batch.of([kernel]).seconds(chip.rates)[0] / kernel.seconds for chip in chips]
+        kernel = MeasuredTime(trace.tpu, work, trace.op_seconds[work.node.item()], is_program=False)
+        kernels = [MeasurementBatch.of([kernel]).seconds(chip.rates)[0] / kernel.seconds for chip in chips]
         errors.append([kernels, [seconds_on(chip, trace.graph) / trace.program.seconds for chip in chips]])
     return np.abs(np.log(errors))
 
@@ -72,7 +72,7 @@ def _simulated_table(draws=5):
 
 
 def _real_table(folder):
-    errors = left_out_errors(sorted(folder.glob("*.xplane.pb")))
+    errors = held_out_errors(sorted(folder.glob("*.xplane.pb")))
     rows = []
     for name, pairs in zip(("kernels", "whole programs"), errors.swapaxes(0, 1), strict=True):
         shipped, calibrated = np.expm1(pairs.mean(axis=0))

@@ -9,9 +9,9 @@ import numpy as np
 from scripts.timing.sources import KERNELS, NEVER_FITTED, Source
 from tpugraphs._base.errors import RankingWarning
 from tpugraphs.analytical.target import HARDWARE
-from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.memory.peak import estimate_memory
 from tpugraphs.profiler.timing.counts import Counts, Work
-from tpugraphs.profiler.timing.fitting import Batch, Measured, fit_all_chips
+from tpugraphs.profiler.timing.fitting import MeasuredTime, MeasurementBatch, fit_all_chips
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 
 # A thousand shapes of one op say little more than 25 do.
@@ -35,7 +35,7 @@ class CountedSource(NamedTuple):
         return self.source.seconds * self.source.occurrences if self.source.table == KERNELS else 1.0
 
     def measured(self, weight=1.0):
-        return Measured(self.source.chip, self.work, self.source.seconds, weight, self.source.is_program)
+        return MeasuredTime(self.source.chip, self.work, self.source.seconds, weight, self.source.is_program)
 
 
 def count_source(source):
@@ -47,8 +47,10 @@ def count_source(source):
     runs = kernels.work.runs
     byte_seconds = 1 / hardware.target.bytes_per_second
     mxu_seconds = counts.useful_rows * hardware.target.row_seconds
-    memory_seconds = (counts.read_bytes + counts.written_bytes + counts.near_bytes) * byte_seconds
-    io_seconds = memory_seconds @ runs if kernels.dataflow.is_compiled else memory_of(kernels).least * byte_seconds
+    memory_seconds = (counts.hbm_read_bytes + counts.hbm_write_bytes + counts.vmem_bytes) * byte_seconds
+    io_seconds = (
+        memory_seconds @ runs if kernels.dataflow.is_compiled else estimate_memory(kernels).lower_bound * byte_seconds
+    )
     return CountedSource(
         source._replace(graph=None),
         kernels.work,
@@ -94,7 +96,7 @@ def estimates(rows, rates_by_fold):
     seconds = np.zeros(len(rows))
     for fold, indices in indices_by_fold.items():
         chip, _ = fold
-        batch = Batch.of([rows[index].measured() for index in indices])
+        batch = MeasurementBatch.of([rows[index].measured() for index in indices])
         seconds[indices] = batch.seconds(rates_by_fold[fold][chip])
     return seconds
 

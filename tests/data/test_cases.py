@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tpugraphs as tg
-from tpugraphs.graph.damage import damaged_runtimes
+from tpugraphs.graph.graphs import damaged_runtimes
 
 CASES = Path(__file__).parents[1] / "fixtures/cases"
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason='needs pip install ".[jax]"')

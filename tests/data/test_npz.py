@@ -14,7 +14,7 @@ import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.data.npz import write_npz
 from tpugraphs.graph import columns
-from tpugraphs.graph.damage import damaged_runtimes
+from tpugraphs.graph.graphs import damaged_runtimes
 
 
 def arrays_of(path):

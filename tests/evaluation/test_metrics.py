@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import kendalltau
 
 import tpugraphs as tg
-from tpugraphs.evaluation.metrics import tie_broken_tau
+from tpugraphs.evaluation.metrics import submitted_tau
 
 
 def random_scores_and_runtimes(sizes):
@@ -52,11 +52,11 @@ def test_top_k_slowdown_is_the_mean_over_all_ways_to_break_ties(k):
 
 @pytest.mark.parametrize(("hashes", "expected"), [([1, 2, 3], 1), ([3, 2, 1], -1)])
 def test_hashes_decide_the_submitted_tau_of_tied_scores(hashes, expected):
-    assert tie_broken_tau(np.zeros(3), np.array([10, 20, 30]), np.array(hashes)) == pytest.approx(expected)
+    assert submitted_tau(np.zeros(3), np.array([10, 20, 30]), np.array(hashes)) == pytest.approx(expected)
 
 
 def test_a_repeated_index_ties_with_itself_in_the_submitted_tau():
-    tau = tie_broken_tau(np.zeros(3), np.array([10, 20, 30]), np.array([1, 2, 3]), indices=np.array([0, 0, 2]))
+    tau = submitted_tau(np.zeros(3), np.array([10, 20, 30]), np.array([1, 2, 3]), indices=np.array([0, 0, 2]))
     assert tau == pytest.approx(1)
 
 

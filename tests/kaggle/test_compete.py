@@ -137,7 +137,7 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
             tg.evaluate, graphs=tg.Dataset(data).graphs(collection, "valid"), eval_indices=indices
         )
         assert row(out, collection, "gnn")[0] == f"{judge(model).submitted_tau:.3f}"
-        physical = float(row(out, collection, "the physical model alone")[0])
+        physical = float(row(out, collection, "the analytical model alone")[0])
         assert physical == pytest.approx(judge(tg.train([], arch="physical")).submitted_tau, abs=1e-3)
         if indices:
             cut_down = tg.Dataset(data).graphs(collection, "valid")[0].select(range(20, 60))
@@ -351,7 +351,7 @@ def test_the_minutes_are_shared_out_and_a_resumed_run_keeps_its_steps(data, tmp_
 
 def test_stages_are_cut_short_where_the_trial_was_too_quick(data, tmp_path, monkeypatch):
     monkeypatch.setattr(Pace, "of", lambda *_: Pace(step=1e-9, scoring=0, byte=0))
-    monkeypatch.setattr(compete._Clock, "left", 1e-3)
+    monkeypatch.setattr(compete._Clock, "seconds_left", 1e-3)
     assert run(data, tmp_path, "--effort", 1, "--seeds", 1) == 0
     assert min(planned(tmp_path).values()) > 100
     assert set(taken(tmp_path).values()) == {2}

@@ -126,6 +126,6 @@ def test_runtimes_come_from_scorers_that_give_seconds():
 
 def test_an_ensembles_parts_are_its_members_by_weight():
     model, physical, pair = trained(steps=1, loss="pairwise"), tg.train([], arch="physical"), KERNEL.select([3, 4])
-    costs = {part.what: part.cost for part in tg.ensemble([model, physical], [1, 3]).parts(pair)}
+    costs = {part.what: part.cost for part in tg.ensemble([model, physical], [1, 3]).uncorrected_parts(pair)}
     assert costs.pop("size") == pytest.approx(np.diff(model.predict(pair))[0] / 4)
-    assert costs == pytest.approx({part.what: 0.75 * part.cost for part in physical.parts(pair)})
+    assert costs == pytest.approx({part.what: 0.75 * part.cost for part in physical.uncorrected_parts(pair)})

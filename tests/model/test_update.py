@@ -102,7 +102,7 @@ def test_the_correction_is_fitted_once_for_each_search_prior(monkeypatch):
     assert len(fits) == 2
     # Other candidates are another search prior, whatever was asked before.
     few = graph.select(range(50))
-    uncached = tg.CostModel(updated.ensembles, updated.known)
+    uncached = tg.CostModel(updated.ensembles, updated.measurement_store)
     assert updated.predict(few, True).tolist() == uncached.predict(few, True).tolist()
 
 

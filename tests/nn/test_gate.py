@@ -9,7 +9,7 @@ from scripts.simulate.layout_rules import by_rules
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.model import registry
 from tpugraphs.nn import trust
-from tpugraphs.nn.features.sources import examples_of
+from tpugraphs.nn.features.cache import examples_of
 from tpugraphs.nn.trust import Places, Trust
 from tpugraphs.training.data import held_out, to_judge
 
@@ -36,7 +36,7 @@ def trusts(model, graphs):
 
 
 @pytest.fixture(scope="module")
-def taught():
+def trained():
     return tg.train([SEEN, tile_graph(0)])
 
 
@@ -57,7 +57,7 @@ def test_layouts_that_are_obeyed_are_not_taught_by_those_that_are_not(taught):
 def test_trusted_scores_stand_alone_add_up_and_are_saved(taught, graph, tmp_path):
     scores = taught.predict(graph)
     np.testing.assert_allclose([taught.predict(graph.select([row]))[0] for row in (5, 2)], scores[[5, 2]], atol=1e-6)
-    parts = taught.parts(graph.select([2, 5]))
+    parts = taught.uncorrected_parts(graph.select([2, 5]))
     assert sum(part.cost for part in parts) == pytest.approx(scores[5] - scores[2], abs=1e-5)
     taught.save(tmp_path)
     np.testing.assert_array_equal(tg.load_model(tmp_path).predict(graph), scores)

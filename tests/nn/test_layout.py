@@ -12,7 +12,7 @@ from torch.nn.functional import layer_norm, linear, silu
 import tpugraphs as tg
 from scripts.simulate import Builder, layout_graph
 from scripts.simulate.layout_rules import by_rules
-from tpugraphs.data.collections import CORPUS
+from tpugraphs.data.collections import JAX_CORPUS
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.nn import layout
@@ -22,7 +22,7 @@ from tpugraphs.nn.features.search_prior import Popularity, SearchPrior
 from tpugraphs.nn.layout import LayoutGnn
 from tpugraphs.nn.scorer import Sample
 
-PROGRAMS = tg.Dataset(Path(__file__).parents[2] / "data").graphs(CORPUS, "train")
+PROGRAMS = tg.Dataset(Path(__file__).parents[2] / "data").graphs(JAX_CORPUS, "train")
 CASES = Path(__file__).parents[1] / "fixtures/cases"
 NHWC = ("NHWC", "HWIO", "NHWC")
 
@@ -42,7 +42,7 @@ def plain_forward(network, graph, config, searched):
     features = LayoutFeatures.of(graph)
     pricing, options, sites = features.pricing, graph.knobs.options[config], len(features.site_nodes)
     seen = SiteFeatures(pricing, pricing.under(options))
-    inputs, shares = map(network.floats, (situation_inputs(seen, features.facts), seen.costs))
+    inputs, shares = map(network.floats, (situation_inputs(seen, features.static_inputs), seen.costs))
     given, bounds = network.situations(inputs), None
     if searched:
         popularity = Popularity.of(SearchPrior(graph.knobs), pricing.choices)
@@ -118,7 +118,7 @@ def test_a_pass_in_parts_gives_the_same_scores(monkeypatch):
     graph, network = layout_graph(configurable=12, knobs=12), lively()
     whole = network.score(graph)
     monkeypatch.setattr(layout, "_STATES_A_PASS", 300)
-    monkeypatch.setattr("tpugraphs.graph.sharing.states._STATES_A_CLASS", 0)
+    monkeypatch.setattr("tpugraphs.graph.sharing.states._STATES_PER_COLOUR", 0)
     assert len(list(LayoutFeatures.of(graph).states(np.arange(graph.num_configs), 2, 300))) > 4
     np.testing.assert_allclose(network.score(graph), whole, atol=1e-9)
 

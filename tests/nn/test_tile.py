@@ -9,7 +9,7 @@ from scripts.simulate import Builder, tile_graph
 from scripts.simulate.kernel_rules import kernel, neighbour_kernel
 from tpugraphs.analytical.tile.timing import TILE_TERMS, KernelTime
 from tpugraphs.data.tuning_protobuf import read_tuning_data
-from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.graph import columns
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.nn.features.examples import Example
@@ -42,7 +42,7 @@ def trained(graphs, steps=None, **settings):
 
 
 def mean_tau(network, graphs):
-    return np.mean([submitted_tau(graph, network.score(graph)) for graph in graphs])
+    return np.mean([graph_submitted_tau(graph, network.score(graph)) for graph in graphs])
 
 
 def fused():

@@ -22,7 +22,7 @@ def test_the_profile_command_saves_the_config_that_it_advises(cli, alexnet, alex
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (("--trips", "many"), "not a number of trips"),
+        (("--trips", "many"), "not a trip count"),
         (("--trips", "1=5"), "not a loop"),
         (("--plot", "plot.txt"), ".png"),
         (("--arg", "f32[2]"), "is for a function"),
@@ -61,7 +61,7 @@ def test_an_unknown_trip_count_gives_a_relative_rank_and_a_profile_of_one_iterat
     text = cli("rank", alexnet_file).out
     assert f"{seconds.min() / seconds[0]:.4f}x" in text
     assert " ms" not in text
-    assert "guess the trips" in text
+    assert "guess the trip counts" in text
     assert "TPU v3" in text
     assert "for one iteration" in tg.profile(alexnet).title
     assert "for one iteration" not in tg.profile(alexnet, trips=1).title

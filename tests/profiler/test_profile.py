@@ -14,18 +14,18 @@ from tpugraphs.profiler.advice.proposals import Advice
 from tpugraphs.profiler.changes import Change, Changes
 from tpugraphs.profiler.result import Profile
 from tpugraphs.profiler.rows import Buffer, Cost, LayoutCopy
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 from tpugraphs.profiler.timing.estimate import Estimate
 
 
 def check_adds_up(graph, config, tpu="v3"):
     profile = tg.profile(graph, config, tpu=tpu)
-    pair = (graph.select([config]), graph.alone(graph.as_written))
+    pair = (graph.select([config]), graph.with_single_config(graph.as_written))
     if tpu == "v3":
         config_time, default_time = (np.exp(tg.load_model().predict(single)[0]) for single in pair)
     else:
         config_time, default_time = (tg.physical_totals(single, tpu=tpu)["seconds"][0].as_py() for single in pair)
-    expected = Estimate.of(graph, graph.as_written, chip_named(tpu)).seconds * config_time / default_time
+    expected = Estimate.of(graph, graph.as_written, shipped_chip(tpu)).seconds * config_time / default_time
     times = [op.seconds for op in profile.ops]
     assert sum(times) == pytest.approx(expected, rel=1e-5)
     assert times == sorted(times, reverse=True)
@@ -49,7 +49,7 @@ def test_the_ops_of_real_graphs_add_up(real_data):
 
 def test_a_runtime_is_the_profiles_time_times_the_difference_in_score(alexnet, model):
     for graph in (alexnet.select(range(50)).with_trips(3), layout_graph()):
-        score_differences = model.predict(graph) - model.predict(graph.alone(graph.as_written))
+        score_differences = model.predict(graph) - model.predict(graph.with_single_config(graph.as_written))
         np.testing.assert_allclose(model.predict_runtime(graph), tg.profile(graph).seconds * np.exp(score_differences))
         np.testing.assert_allclose(model.predict_runtime(graph.select([7, 3])), model.predict_runtime(graph)[[7, 3]])
 

@@ -10,7 +10,7 @@ import numpy as np
 _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=1024, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
 
 
-def mixed(keys: np.ndarray) -> np.ndarray:
+def scramble_keys(keys: np.ndarray) -> np.ndarray:
     """Scramble integers with a nonlinear hash, so that the sum of the results is a key of their multiset.
 
     Args:
@@ -48,10 +48,10 @@ def row_keys(*blocks: np.ndarray) -> np.ndarray:
         words = words ^ (words >> np.uint64(32)) if block.itemsize == 8 else words.astype(np.uint64)
         keys += words @ _MULTIPLIERS[first_column : first_column + width]
         first_column += width
-    return mixed(keys)
+    return scramble_keys(keys)
 
 
-def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def group_by_key(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Group equal keys, and number the groups in ascending order of their keys.
 
     Args:
@@ -61,7 +61,7 @@ def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (groups,) the index of one member of each group, which need not be its first, and (n,) the group of each key.
 
     Example:
-        >>> representatives, groups = numbered(np.array([7, 3, 7]))
+        >>> representatives, groups = group_by_key(np.array([7, 3, 7]))
         >>> groups.tolist()
         [1, 0, 1]
     """
@@ -91,7 +91,7 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, groups
 
 
-def starts_of(counts: np.ndarray) -> np.ndarray:
+def segment_starts(counts: np.ndarray) -> np.ndarray:
     """Return the offset at which each segment starts: the exclusive cumulative sum of their lengths.
 
     Args:
@@ -103,7 +103,7 @@ def starts_of(counts: np.ndarray) -> np.ndarray:
     return np.cumsum(counts) - counts
 
 
-def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def concat_ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Concatenate `range(start, start + count)` for each start and count, without a Python loop.
 
     Args:
@@ -114,14 +114,14 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         (counts.sum(),) integers.
 
     Example:
-        >>> spans(np.array([10, 20]), np.array([2, 1])).tolist()
+        >>> concat_ranges(np.array([10, 20]), np.array([2, 1])).tolist()
         [10, 11, 20]
     """
-    shifts = np.repeat(starts - starts_of(counts), counts)
+    shifts = np.repeat(starts - segment_starts(counts), counts)
     return shifts + np.arange(len(shifts))
 
 
-def pairs_within(counts: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def expand_pairs(counts: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Expand pairs of segments into all pairs of their elements.
 
     Args:
@@ -134,13 +134,13 @@ def pairs_within(counts: np.ndarray, left: np.ndarray, right: np.ndarray) -> tup
         segments that they come from.
 
     Example:
-        >>> [part.tolist() for part in pairs_within(np.array([2, 1, 2]), np.array([0, 1]), np.array([2, 0]))]
+        >>> [part.tolist() for part in expand_pairs(np.array([2, 1, 2]), np.array([0, 1]), np.array([2, 0]))]
         [[0, 0, 1, 1, 2, 2], [3, 4, 3, 4, 0, 1], [0, 0, 0, 0, 1, 1]]
     """
-    starts = starts_of(counts)
+    starts = segment_starts(counts)
     sizes = counts[left] * counts[right]
     pair = np.repeat(np.arange(len(sizes)), sizes)
-    position_in_pair = spans(np.zeros_like(sizes), sizes)
+    position_in_pair = concat_ranges(np.zeros_like(sizes), sizes)
     row, column = np.divmod(position_in_pair, counts[right][pair])
     return starts[left][pair] + row, starts[right][pair] + column, pair
 
@@ -157,7 +157,7 @@ def signed_log(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
-def components(pairs: tuple[np.ndarray, np.ndarray], nodes: int) -> np.ndarray:
+def label_components(pairs: tuple[np.ndarray, np.ndarray], nodes: int) -> np.ndarray:
     """Label the connected components of an undirected graph.
 
     Args:
@@ -174,7 +174,7 @@ def components(pairs: tuple[np.ndarray, np.ndarray], nodes: int) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def followed(pointers: np.ndarray) -> np.ndarray:
+def follow_pointers(pointers: np.ndarray) -> np.ndarray:
     """Follow each chain of pointers to its end, by pointer jumping.
 
     Args:
@@ -184,7 +184,7 @@ def followed(pointers: np.ndarray) -> np.ndarray:
         (n,) the end of each element's chain. A cycle, which a damaged file may hold, ends at an arbitrary member.
 
     Example:
-        >>> followed(np.array([0, 0, 1, 2, 4])).tolist()
+        >>> follow_pointers(np.array([0, 0, 1, 2, 4])).tolist()
         [0, 0, 0, 0, 4]
     """
     for _ in range(len(pointers).bit_length()):

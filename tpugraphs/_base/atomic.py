@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tpugraphs._base.errors import system_errors
-from tpugraphs._base.paths import PathLike  # noqa: F401  # MOVED
-from tpugraphs._base.paths import as_path  # noqa: F401  # MOVED
+from tpugraphs._base.errors import convert_os_errors
+from tpugraphs._base.paths import PathLike, as_path
 
 _UUID_GLOB = 32 * "[0-9a-f]"
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def atomic_write(path: PathLike) -> Iterator[Path]:
     """Write to a hidden scratch file, which replaces `path` only if the `with` block raises nothing.
 
     Args:
@@ -29,7 +28,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     """
     target = as_path(path).absolute()
     scratch = target.parent / f".{uuid.uuid4().hex}.part"
-    with system_errors(path):
+    with convert_os_errors(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         # The old file may be private, so its replacement is private from the first byte.
         scratch.touch(0o600 if target.exists() else 0o666)

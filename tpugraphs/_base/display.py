@@ -33,7 +33,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-def number(value: float | None, form: str = ".3f", missing: str = "undefined") -> str:
+def format_number(value: float | None, form: str = ".3f", missing: str = "undefined") -> str:
     """Format a number that may be missing.
 
     Args:
@@ -49,7 +49,7 @@ def number(value: float | None, form: str = ".3f", missing: str = "undefined") -
     return format(value, form)
 
 
-def percent(value: float | None) -> str:
+def format_percent(value: float | None) -> str:
     """Format a fraction as a percentage.
 
     Args:
@@ -58,10 +58,10 @@ def percent(value: float | None) -> str:
     Returns:
         Text such as "12.50%", or "-" for NaN and None.
     """
-    return number(value, ".2%", "-")
+    return format_number(value, ".2%", "-")
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a time in s, ms or us.
 
     Args:
@@ -71,7 +71,7 @@ def duration(seconds: float) -> str:
         Up to four significant digits, and the unit.
 
     Example:
-        >>> [duration(seconds) for seconds in (0.0123456, 2e-7, 4000)]
+        >>> [format_duration(seconds) for seconds in (0.0123456, 2e-7, 4000)]
         ['12.35 ms', '0.2 us', '4,000 s']
     """
     if seconds >= 1:
@@ -81,7 +81,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:,.4g} us"
 
 
-def byte_count(count: float) -> str:
+def format_bytes(count: float) -> str:
     """Format a size in decimal units, in which a kB is 1,000 bytes.
 
     Args:
@@ -95,7 +95,7 @@ def byte_count(count: float) -> str:
     return decimal(round(count)) if count >= 1000 else f"{round(count)} B"
 
 
-def flop_count(count: float) -> str:
+def format_flops(count: float) -> str:
     """Format an amount of arithmetic with an SI prefix.
 
     Args:
@@ -105,14 +105,14 @@ def flop_count(count: float) -> str:
         Up to four significant digits, and the unit.
 
     Example:
-        >>> [flop_count(count) for count in (12, 1.97e14)]
+        >>> [format_flops(count) for count in (12, 1.97e14)]
         ['12 FLOP', '197 TFLOP']
     """
     power = min(int(math.log10(max(count, 1)) / 3), len(_SI_PREFIXES) - 1)
     return f"{count / 1000**power:,.4g} {_SI_PREFIXES[power]}FLOP"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     """Format a count with its noun, which is plural unless the count is 1.
 
     Args:
@@ -126,7 +126,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{suffix}"
 
 
-def some_names(names: Sequence[object], most: int = 5) -> str:
+def format_list(names: Sequence[object], most: int = 5) -> str:
     """Join the first few items of a list with commas, and count the rest.
 
     Args:
@@ -137,7 +137,7 @@ def some_names(names: Sequence[object], most: int = 5) -> str:
         One line of text, which is empty if there are no items.
 
     Example:
-        >>> some_names([4, 5, 6], 2)
+        >>> format_list([4, 5, 6], 2)
         '4, 5 and 1 more'
     """
     text = ", ".join(map(str, names[:most]))
@@ -215,7 +215,7 @@ def _html_cell(content: object) -> str:
     return f"<td{style}>{indent}{body}</td>"
 
 
-class Displayed:
+class TableDisplay:
     """A mixin for results that print as tables and render as HTML in a notebook. Subclasses implement `_tables`."""
 
     def _tables(self) -> Sequence[Table]:

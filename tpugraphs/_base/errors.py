@@ -29,7 +29,7 @@ class InputError(ValueError):
     """
 
 
-def wrong_kind(expected: str, value: object, hint: str = "") -> InputError:
+def wrong_type(expected: str, value: object, hint: str = "") -> InputError:
     """Build the error for an argument of the wrong type.
 
     Args:
@@ -41,14 +41,14 @@ def wrong_kind(expected: str, value: object, hint: str = "") -> InputError:
         The error, for the caller to raise.
 
     Example:
-        >>> print(wrong_kind("a graph", [1]))
+        >>> print(wrong_type("a graph", [1]))
         expected a graph, not list
     """
     actual = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
     return InputError(f"expected {expected}, not {actual}{hint}")
 
 
-def cause_of(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Describe an exception on one short line, for quoting in an `InputError`.
 
     Args:
@@ -87,10 +87,10 @@ def check_flags(**flags: object) -> None:
     """
     for name, value in flags.items():
         if not isinstance(value, int | np.integer | np.bool_ | None):
-            raise wrong_kind(f"True or False for {name}", value)
+            raise wrong_type(f"True or False for {name}", value)
 
 
-def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:
+def check_integer(name: str, value: object, least: int, most: int = 2**32 - 1) -> int:
     """Check that an argument is an integer within a range.
 
     Args:
@@ -110,7 +110,7 @@ def whole_number(name: str, value: object, least: int, most: int = 2**32 - 1) ->
     return int(value)
 
 
-def check_takes(function: Callable[..., object], what: str, *arguments: str) -> None:
+def check_signature(function: Callable[..., object], what: str, *arguments: str) -> None:
     """Check that a user's function accepts some positional arguments, before any work is done.
 
     Args:
@@ -132,7 +132,7 @@ def check_takes(function: Callable[..., object], what: str, *arguments: str) -> 
 
 
 @contextmanager
-def system_errors(source: object) -> Iterator[None]:
+def convert_os_errors(source: object) -> Iterator[None]:
     """Convert an `OSError` in the `with` block to an `InputError`.
 
     Args:
@@ -148,7 +148,7 @@ def system_errors(source: object) -> Iterator[None]:
 
 
 @contextmanager
-def naming(source: object) -> Iterator[None]:
+def prefix_errors(source: object) -> Iterator[None]:
     """Re-raise any `InputError` or `OSError` in the `with` block as an `InputError` that starts with "SOURCE: ".
 
     Args:
@@ -158,7 +158,7 @@ def naming(source: object) -> Iterator[None]:
         Nothing.
     """
     try:
-        with system_errors(source):
+        with convert_os_errors(source):
             yield
     except InputError as error:
         if str(error).startswith(f"{source}: "):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, prefix_errors
 
 
-def exclusive(lock_file: Path, busy: str | None = None, shared: bool = False) -> AbstractContextManager[object]:
+def acquire_lock(lock_file: Path, busy: str | None = None, shared: bool = False) -> AbstractContextManager[object]:
     """Acquire a lock that excludes other processes. The operating system releases it if this process is killed.
 
     Args:
@@ -23,7 +23,7 @@ def exclusive(lock_file: Path, busy: str | None = None, shared: bool = False) ->
         InputError: If the lock is taken and `busy` is set, or if the file cannot be created.
     """
     lock = FileLock(lock_file, blocking=busy is None, is_singleton=shared, thread_local=False)
-    with naming(lock_file.parent):
+    with prefix_errors(lock_file.parent):
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         try:
             return lock.acquire()

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tpugraphs._base.atomic import replacing
-from tpugraphs._base.errors import InputError, naming, system_errors
+from tpugraphs._base.atomic import atomic_write
+from tpugraphs._base.errors import InputError, convert_os_errors, prefix_errors
 from tpugraphs._base.paths import PathLike, as_path
 
 # What files with these suffixes hold. No report, table or config has such a name, so such an output is a mistake:
@@ -43,7 +43,7 @@ def check_outputs(
         if output is None:
             continue
         file = as_path(output)
-        with naming(output):
+        with prefix_errors(output):
             if file.is_dir():
                 raise InputError("it is a folder; name a file")
             if file.exists() and not file.is_file():
@@ -97,7 +97,7 @@ def standard_stream(path: PathLike) -> int | None:
 
 
 @contextmanager
-def writing(path: PathLike, is_graph: bool = False) -> Iterator[Path]:
+def write_output(path: PathLike, is_graph: bool = False) -> Iterator[Path]:
     """Write a result to a scratch file, which is delivered to `path` only if the `with` block raises nothing.
 
     A regular file is replaced atomically. A symbolic link stays, and its target is replaced. A pipe, a device or
@@ -118,10 +118,10 @@ def writing(path: PathLike, is_graph: bool = False) -> Iterator[Path]:
     descriptor = standard_stream(file)
     if descriptor is None and (file.is_file() or not file.exists()):
         target = os.path.realpath(file) if file.is_symlink() else path
-        with replacing(target) as scratch:
+        with atomic_write(target) as scratch:
             yield scratch
         return
-    with system_errors(path), tempfile.TemporaryDirectory() as folder:
+    with convert_os_errors(path), tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder, "content")
         yield scratch
         stream = os.fdopen(os.dup(descriptor), "wb") if descriptor else file.open("wb")

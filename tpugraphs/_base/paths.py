@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_type
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +24,7 @@ def as_path(path: PathLike) -> Path:
         InputError: If `path` has another type, or holds a NUL character.
     """
     if not isinstance(path, str | os.PathLike):
-        raise wrong_kind("a path", path)
+        raise wrong_type("a path", path)
     if "\0" in str(path):
         raise InputError(f"a path cannot hold a NUL character, as {str(path)!r} does")
     # pathlib's methods raise on a name such as ~$copy.csv, and on one that is too long. Those of os.path do not.

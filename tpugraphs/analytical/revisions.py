@@ -6,7 +6,7 @@ from tpugraphs.analytical.target import Target
 from tpugraphs.graph.graphs import LayoutGraph
 
 
-def flow_and_pricing(graph: LayoutGraph, target: Target) -> tuple[ProgramAnalysis, Pricing]:
+def analyse_and_price(graph: LayoutGraph, target: Target) -> tuple[ProgramAnalysis, Pricing]:
     """Analyse a graph's program, and build the tables that price its configs.
 
     Args:

@@ -90,7 +90,7 @@ class Hardware:
     cores: int
     clock_hz: float
     vector_units: int
-    memory_bytes: float
+    hbm_capacity_bytes: float
     vmem_capacity_bytes: float
     ici_links: int
     ici_bytes_per_second: float
@@ -133,7 +133,7 @@ _TABLE = (
         cores=1,
         clock_hz=0.70e9,
         vector_units=2,
-        memory_bytes=8e9,
+        hbm_capacity_bytes=8e9,
         vmem_capacity_bytes=0,
         ici_links=4,
         ici_bytes_per_second=62e9,
@@ -146,7 +146,7 @@ _TABLE = (
         cores=1,
         clock_hz=_V3_CLOCK_HZ,
         vector_units=_V3_VECTOR_UNITS,
-        memory_bytes=17.2e9,
+        hbm_capacity_bytes=17.2e9,
         vmem_capacity_bytes=0,
         ici_links=4,
         ici_bytes_per_second=82e9,
@@ -159,7 +159,7 @@ _TABLE = (
         cores=2,
         clock_hz=1.05e9,
         vector_units=2,
-        memory_bytes=34.4e9,
+        hbm_capacity_bytes=34.4e9,
         vmem_capacity_bytes=128 * _MIB,
         ici_links=6,
         ici_bytes_per_second=50e9,
@@ -170,7 +170,7 @@ _TABLE = (
         cores=1,
         clock_hz=1.50e9,
         vector_units=4,
-        memory_bytes=17.2e9,
+        hbm_capacity_bytes=17.2e9,
         vmem_capacity_bytes=128 * _MIB,
         ici_links=4,
         ici_bytes_per_second=50e9,
@@ -181,7 +181,7 @@ _TABLE = (
         cores=2,
         clock_hz=1.75e9,
         vector_units=4,
-        memory_bytes=103e9,
+        hbm_capacity_bytes=103e9,
         vmem_capacity_bytes=64 * _MIB,
         ici_links=6,
         ici_bytes_per_second=100e9,
@@ -193,7 +193,7 @@ _TABLE = (
         cores=1,
         clock_hz=1.75e9,
         vector_units=4,
-        memory_bytes=34.4e9,
+        hbm_capacity_bytes=34.4e9,
         vmem_capacity_bytes=128 * _MIB,
         ici_links=4,
         ici_bytes_per_second=100e9,
@@ -204,7 +204,7 @@ _TABLE = (
         cores=1,
         clock_hz=2.20e9,
         vector_units=4,
-        memory_bytes=103e9,
+        hbm_capacity_bytes=103e9,
         vmem_capacity_bytes=64 * _MIB,
         ici_links=6,
         ici_bytes_per_second=100e9,

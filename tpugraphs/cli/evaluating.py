@@ -55,8 +55,8 @@ def evaluate(
     The report has Kendall's tau, OPA (ordered pair accuracy), top-k slowdown and Kaggle's score.
     """
     from tpugraphs._base.outputs import check_outputs
-    from tpugraphs.data.export import check_table_path, write_table
     from tpugraphs.data.graph_paths import GraphReader, find_graph_files
+    from tpugraphs.data.table_files import check_table_path, write_table
     from tpugraphs.evaluation.evaluate import evaluate_each
 
     runs = models or []
@@ -111,8 +111,8 @@ def rank(
 
     from tpugraphs._base.outputs import check_outputs
     from tpugraphs._base.progress import track
-    from tpugraphs.data.export import check_table_path, write_table
     from tpugraphs.data.graph_paths import GraphReader, find_graph_files, is_collection_or_folder
+    from tpugraphs.data.table_files import check_table_path, write_table
 
     runs = models or []
     if out:

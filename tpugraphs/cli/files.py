@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tpugraphs._base.display import Table, counted
+from tpugraphs._base.display import Table, pluralize
 from tpugraphs._base.errors import InputError
 from tpugraphs.cli.options import (
     CandidatesOption,
@@ -40,13 +40,13 @@ def download(
     """
     from tpugraphs.data.dataset import data_folder
     from tpugraphs.data.download import OFFICIAL_URL, download_split
-    from tpugraphs.data.folders import files_below
+    from tpugraphs.data.folders import list_graph_files
 
     requested = [(name, split) for name in collections or KAGGLE_COLLECTIONS for split in splits or SPLITS]
     for name, split in requested:
         split_folder(name, split)  # This refuses a wrong name before anything is downloaded.
     folders = [download_split(name, split, data_folder(data), url or OFFICIAL_URL) for name, split in requested]
-    counts = {str(folder): len(files_below(folder)) for folder in folders}
+    counts = {str(folder): len(list_graph_files(folder)) for folder in folders}
     print_result([Table("Downloaded", ("folder", "graphs"), list(counts.items()))], {"graphs": counts}, as_json)
 
 
@@ -88,13 +88,13 @@ def inspect(
 
 def _print_summary(source: str, reader: "GraphReader", as_json: bool) -> None:
     from tpugraphs._base.progress import track
-    from tpugraphs.data.summary import summarise
+    from tpugraphs.data.export import summarize_graphs
 
-    summary = summarise(track(reader.with_files(), "Reading", len(reader)))
+    summary = summarize_graphs(track(reader.with_files(), "Reading", len(reader)))
     printed = summary.drop_columns(["kind", "labelled"])
     headers = [name.replace("_", " ") for name in printed.column_names]
     rows = [[_format_cell(value) for value in row.values()] for row in printed.to_pylist()]
-    table = Table(f"{source}: {counted(len(rows), 'graph')}", headers, rows)
+    table = Table(f"{source}: {pluralize(len(rows), 'graph')}", headers, rows)
     print_result([table], {"graphs": summary.to_pylist(), "skipped": reader.skipped}, as_json)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import tpugraphs as tg
-from tpugraphs._base.atomic import as_path
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.paths import as_path
 from tpugraphs.cli.imports import import_module
 
 # An array's type as HLO writes it, such as f32[32,64] or pred[].
@@ -74,7 +74,7 @@ def _import_function(target: str, shapes: list[str]) -> ImportedFunction:
 
     module_name, _, name = target.rpartition(":")
     module = import_module(module_name)
-    with naming(target):
+    with prefix_errors(target):
         function = getattr(module, name, None)
         if function is None:
             raise InputError(f"it cannot be imported, as {module_name} has no {name}")

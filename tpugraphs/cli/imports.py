@@ -10,8 +10,8 @@ from typing import Annotated
 
 from typer import Option
 
-from tpugraphs._base.atomic import as_path
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import as_path
 
 
 def import_module(name: str) -> ModuleType:

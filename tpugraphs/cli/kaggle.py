@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import tpugraphs as tg
-from tpugraphs._base.atomic import as_path
-from tpugraphs._base.display import Table, counted
+from tpugraphs._base.display import Table, pluralize
+from tpugraphs._base.paths import as_path
 from tpugraphs._base.progress import silence
 from tpugraphs.cli.imports import ImportsOption
 from tpugraphs.cli.options import DataOption, JsonOption, files_of_runs
@@ -142,7 +142,7 @@ def blend(
     row_count = tg.blend(files, out, weights=weights or None)
     sources = list(zip(map(str, files), weights or [1.0 for _ in files], strict=True))
     lines = [(file, f"{weight:g}") for file, weight in sources]
-    table = Table(f"Wrote {out}: {counted(row_count, 'row')}", ("from", "weight"), lines)
+    table = Table(f"Wrote {out}: {pluralize(row_count, 'row')}", ("from", "weight"), lines)
     content = {
         "file": str(out),
         "rows": row_count,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tpugraphs._base.atomic import PathLike, as_path
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import PathLike, as_path
 
 if TYPE_CHECKING:
     from tpugraphs.graph.graphs import Config, Graph
@@ -92,7 +92,7 @@ def parse_trip_counts(values: list[str] | None) -> dict[int | None, int]:
     for text in values or ():
         match = re.fullmatch(r"(?:(?P<node>[0-9]{1,18})=)?(?P<count>[0-9]{1,18})", text.replace(" ", ""))
         if not match:
-            raise InputError(f"--trips {text} is not a number of trips, as 100, or a node's, as 350=100")
+            raise InputError(f"--trips {text} is not a trip count, as 100, or a node's, as 350=100")
         node = int(match["node"]) if match["node"] else None
         trip_counts[node] = int(match["count"])
     return trip_counts
@@ -124,6 +124,6 @@ def files_of_runs(runs: Iterable[PathLike | None]) -> list[Path]:
     Returns:
         The files of each run other than its weights, which their suffix already protects.
     """
-    from tpugraphs.model.folders import MANIFEST, METRICS, PLAN
+    from tpugraphs.model.run_folder import MANIFEST, METRICS, PLAN
 
     return [as_path(run) / name for run in runs if run is not None for name in (MANIFEST, METRICS, PLAN)]

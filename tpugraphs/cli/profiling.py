@@ -69,10 +69,10 @@ def profile(
     from tpugraphs._base.outputs import check_outputs
     from tpugraphs.profiler.changes import Changes
     from tpugraphs.profiler.result import Profile
-    from tpugraphs.profiler.timing.chips import chip_of
+    from tpugraphs.profiler.timing.chips import resolve_chip
     from tpugraphs.profiler.traces.recordings import is_trace
 
-    chip = None if tpu is None else chip_of(tpu)
+    chip = None if tpu is None else resolve_chip(tpu)
     trip_counts = parse_trip_counts(trips)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{plot}: a plot is a .png, .svg or .pdf file")
@@ -84,7 +84,7 @@ def profile(
         raise InputError(f"{target}: --program is for a trace, which holds several")
     has_config_for_trace = config is not None and target in trace_names
     if has_config_for_trace or (not program_names and (trips or shapes)):
-        raise InputError(f"{target}: a trace has its shapes, layouts and trips already")
+        raise InputError(f"{target}: a trace has its shapes, layouts and trip counts already")
 
     traces = {name: tg.profile(name, tpu=chip, program=program) for name in trace_names}
     graphs = _load_graphs(program_names, shapes or [], candidates, seed)

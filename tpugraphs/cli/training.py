@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import tpugraphs as tg
-from tpugraphs._base.atomic import as_path
 from tpugraphs._base.display import Table
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import as_path
 from tpugraphs.cli.imports import ImportsOption
 from tpugraphs.cli.options import DataOption, JsonOption, SearchPriorOption
 from tpugraphs.cli.output import print_result
 from tpugraphs.cli.training_flags import training_flags
-from tpugraphs.data.collections import CORPUS, check_collection
+from tpugraphs.data.collections import JAX_CORPUS, check_collection
 
 
 @training_flags()
@@ -34,7 +34,7 @@ def train(
 
     The valid splits choose the checkpoint.
     """
-    from tpugraphs.model.folders import writes_files
+    from tpugraphs.model.run_folder import is_main_process
 
     dataset = tg.Dataset(data)
     names = list(dict.fromkeys(map(check_collection, collections or dataset.collections)))
@@ -44,7 +44,7 @@ def train(
     train_files = [file for name in names for file in dataset.files(name, "train")]
     valid_files = [file for name in names for file in dataset.files(name, "valid")]
     model = tg.train(train_files, valid=valid_files, out=out, **options)
-    if writes_files():  # Under torchrun, only rank 0 prints.
+    if is_main_process():  # Under torchrun, only rank 0 prints.
         weights = {kind: ensemble.summary for kind, ensemble in model.ensembles.items()}
         table = Table(f"Saved {out}", rows=list(weights.items()))
         print_result([table], {"run": str(out), "weights": weights}, as_json)
@@ -74,12 +74,12 @@ def crossval(
 ) -> None:
     """Evaluate each graph with a model trained on the others."""
     from tpugraphs.data.graph_paths import find_graph_files, training_sources
-    from tpugraphs.model.folders import writes_files
+    from tpugraphs.model.run_folder import is_main_process
 
     graphs = training_sources(find_graph_files(targets, data, default_splits=["train"]))
     valid_graphs = training_sources(find_graph_files(valid or [], data, default_splits=["valid"]))
     report = tg.crossval(graphs, by=by, folds=folds, search_prior=search_prior, valid=valid_graphs, out=out, **options)
-    if writes_files():  # Under torchrun, only rank 0 prints.
+    if is_main_process():  # Under torchrun, only rank 0 prints.
         print_result([report], report.to_dict(), as_json)
 
 
@@ -103,8 +103,8 @@ def demo(
         raise InputError(f"{folder}: it holds a submission.csv, which the demo's would replace; choose another --out")
 
     data = tg.Dataset(DEMO_DATA)
-    model = tg.train(data.graphs(CORPUS, "train"), steps=400, out=run)
-    unseen = data.graphs(CORPUS, "valid")
+    model = tg.train(data.graphs(JAX_CORPUS, "train"), steps=400, out=run)
+    unseen = data.graphs(JAX_CORPUS, "valid")
     report = tg.evaluate(model, unseen)
     ranked = rank_configs(model, unseen[0], top=5)
     tg.write_submission(model, data, submission, split="valid")

@@ -18,8 +18,8 @@ KAGGLE_TEST_GRAPHS = {
 }
 KAGGLE_COLLECTIONS = tuple(KAGGLE_TEST_GRAPHS)
 # This project's corpus of JAX programs, whose labels are the compiler's estimates.
-CORPUS = "layout:jax:random"
-COLLECTIONS = (*KAGGLE_COLLECTIONS, CORPUS)
+JAX_CORPUS = "layout:jax:random"
+COLLECTIONS = (*KAGGLE_COLLECTIONS, JAX_CORPUS)
 SPLITS = ("train", "valid", "test")
 
 
@@ -57,7 +57,7 @@ def check_split(split: str) -> str:
     return split
 
 
-def is_searched(collection: str | None) -> bool:
+def is_genetic_search(collection: str | None) -> bool:
     """Return whether a collection's configs come from a genetic search that started at the compiler's default.
 
     Args:
@@ -142,7 +142,7 @@ def collection_of_graph(file: Path, kind: str) -> str | None:
     return collection if collection and collection.startswith(f"{kind}:") else None
 
 
-def check_placed(file: Path, kind: str) -> None:
+def check_folder_kind(file: Path, kind: str) -> None:
     """Refuse a tile graph in a layout collection's folder, and the reverse.
 
     Args:

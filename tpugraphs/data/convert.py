@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tpugraphs._base.atomic import PathLike, as_path
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.outputs import check_outputs
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.load import load_all
 from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.graphs import Graph

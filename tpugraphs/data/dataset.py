@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
-from tpugraphs._base.display import some_names
-from tpugraphs._base.errors import InputError, as_array, naming, wrong_kind
+from tpugraphs._base.display import format_list
+from tpugraphs._base.errors import InputError, as_array, prefix_errors, wrong_type
 from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs._base.progress import track
 from tpugraphs.data.collections import COLLECTIONS, SPLITS, graph_name, split_folder
@@ -58,7 +58,7 @@ class Dataset:
         is_from_environment = not root and bool(os.environ.get("TPUGRAPHS_DATA"))
         if not root and not is_from_environment:
             self.root = _discover_root() or self.root
-        with naming(f"TPUGRAPHS_DATA is {self.root}" if is_from_environment else self.root):
+        with prefix_errors(f"TPUGRAPHS_DATA is {self.root}" if is_from_environment else self.root):
             if not self.root.is_dir():
                 raise InputError("there is no such folder; `tpugraphs download` fetches the dataset")
             if not self.collections:
@@ -171,9 +171,9 @@ class GraphFiles(Sequence[Graph]):
 
     def summary(self) -> "pa.Table":
         """Read every file, and return an Arrow table with one row for each graph, as `Dataset.summary` does."""
-        from tpugraphs.data.export import summarise
+        from tpugraphs.data.export import summarize_graphs
 
-        return summarise((path, read_npz(path)) for path in track(self.paths, "Reading", len(self)))
+        return summarize_graphs((path, read_npz(path)) for path in track(self.paths, "Reading", len(self)))
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -197,7 +197,7 @@ class GraphFiles(Sequence[Graph]):
             return GraphFiles(self._paths_named(array.tolist()))
         if array.ndim == 1 and array.dtype.kind in "iub":
             return GraphFiles(self._paths_at(array))
-        raise wrong_kind("a position, a name, a slice, a mask, or a list of positions or of names", index)
+        raise wrong_type("a position, a name, a slice, a mask, or a list of positions or of names", index)
 
     def _paths_at(self, positions_or_mask: np.ndarray) -> list[Path]:
         try:
@@ -212,7 +212,7 @@ class GraphFiles(Sequence[Graph]):
             by_name.setdefault(graph_name(path), []).append(path)
         for name in names:
             if name not in by_name:
-                available = some_names(list(by_name)) or "no graphs"
+                available = format_list(list(by_name)) or "no graphs"
                 raise InputError(f"there is no graph {name!r} among {available}")
             if len(by_name[name]) > 1:
                 folders = " and ".join(str(path.parent) for path in by_name[name])
@@ -223,7 +223,7 @@ class GraphFiles(Sequence[Graph]):
         if isinstance(other, GraphFiles):
             return GraphFiles(self.paths + other.paths)
         if not isinstance(other, Iterable):
-            raise wrong_kind("a list of graphs to join these with", other)
+            raise wrong_type("a list of graphs to join these with", other)
         return [*self, *other]
 
     def __radd__(self, other: Sequence[Graph]) -> Sequence[Graph]:

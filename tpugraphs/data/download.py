@@ -14,10 +14,10 @@ from pathlib import Path, PurePosixPath
 import requests
 
 from tpugraphs._base.errors import InputError
-from tpugraphs._base.locks import exclusive
+from tpugraphs._base.locks import acquire_lock
 from tpugraphs._base.progress import log, track
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS, split_folder
-from tpugraphs.data.folders import files_below
+from tpugraphs.data.folders import list_graph_files
 
 OFFICIAL_URL = "https://storage.googleapis.com/download.tensorflow.org/data/tpu_graphs/v0"
 _CHUNK_BYTES = 1 << 16
@@ -50,18 +50,18 @@ def download_split(collection: str, split: str, root: Path, base_url: str = OFFI
     prefix = f"npz_{collection.replace(':', '_')}"
     tar_name = f"{prefix}_{split}.tar"
     partial = root / f".{tar_name}.part"
-    if files_below(folder) and not partial.exists():
+    if list_graph_files(folder) and not partial.exists():
         log.info("%s %s is already there", collection, split)
         return folder
 
     lock_file = root / f".{prefix}.lock"
     if lock_file.exists():
         log.info("Waiting for any other download of %s to end", collection)
-    with exclusive(lock_file):
+    with acquire_lock(lock_file):
         try:
             for abandoned in folder.parent.glob(f"{_STAGING_PREFIX}*"):
                 shutil.rmtree(abandoned)
-            if not files_below(folder):
+            if not list_graph_files(folder):
                 _fetch_and_unpack(f"{base_url.rstrip('/')}/{tar_name}", partial, folder)
             partial.unlink(missing_ok=True)
         except OSError as error:
@@ -138,7 +138,7 @@ def _unpack(archive: Path, folder: Path) -> None:
             _extract_npz_files(archive, staging)
         except tarfile.TarError as error:
             raise InputError(f"the tar is damaged: {error}") from None
-        if not files_below(staging):
+        if not list_graph_files(staging):
             raise InputError("the tar holds no npz files")
         if folder.is_dir() and any(folder.iterdir()):
             raise OSError(f"{folder} is in the way: it holds other files, but no graphs")

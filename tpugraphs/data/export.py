@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from tpugraphs.data.collections import SPLITS
-from tpugraphs.data.table_files import check_table_path  # noqa: F401  # MOVED
-from tpugraphs.data.table_files import write_table  # noqa: F401  # MOVED
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.layouts import TENSORS, Layout, NodeLayouts
 
@@ -204,7 +202,7 @@ def _layout_column(layouts: Iterable[object]) -> pa.Array:
     return pa.array(orders, _INTEGER_LIST)
 
 
-def summarise(graphs: Iterable[tuple[Path, Graph]]) -> pa.Table:
+def summarize_graphs(graphs: Iterable[tuple[Path, Graph]]) -> pa.Table:
     """Tabulate the size and the labels of many graphs.
 
     Args:

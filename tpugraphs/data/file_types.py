@@ -58,7 +58,7 @@ def is_json_trace(name: str, head: bytes) -> bool:
     return name.lower().endswith(("trace.json", "trace.json.gz")) or bool(_JSON_TRACE.match(head))
 
 
-def other_kind(head: bytes) -> str | None:
+def describe_unsupported(head: bytes) -> str | None:
     """Describe a file of a known type that the loader does not read.
 
     Args:
@@ -68,7 +68,7 @@ def other_kind(head: bytes) -> str | None:
         A phrase that follows "this is", or None if the file may hold a graph. Any zip file may, as an npz is one.
 
     Example:
-        >>> [other_kind(head) for head in (b"%PDF-1.7", b"HloModule m")]
+        >>> [describe_unsupported(head) for head in (b"%PDF-1.7", b"HloModule m")]
         ['a file of type pdf, which holds no graph', None]
     """
     extension = filetype.guess_extension(head)

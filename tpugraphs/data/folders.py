@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from tpugraphs._base.display import some_names
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.display import format_list
+from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs._base.progress import log
 
 # How browsers, Windows, macOS, GNOME, Drive and sync tools name a second file of the same name.
@@ -17,7 +17,7 @@ _COPY_MARKS = re.compile(
 _POSSIBLE_SUFFIX = re.compile(r" |[-_.](?=copy|backup|bak|old|orig)")
 
 
-def files_below(folder: Path, nested: bool = False) -> list[Path]:
+def list_graph_files(folder: Path, nested: bool = False) -> list[Path]:
     """List the graph files in a folder. Stray copies are skipped, with a warning.
 
     Args:
@@ -81,7 +81,7 @@ def warn_of_copies(copies: list[Path]) -> None:
         copies: The skipped files. If there are none, nothing is logged.
     """
     if copies:
-        log.warning("Skipped as copies of the files beside them: %s", some_names(copies))
+        log.warning("Skipped as copies of the files beside them: %s", format_list(copies))
 
 
 def original_name(name: str) -> str:
@@ -105,7 +105,7 @@ def _is_copy(file: Path, all_files: set[Path]) -> bool:
     name = original_name(file.stem)
     if name != file.stem and file.with_name(f"{name}.npz") in all_files:
         return True
-    with naming(file):
+    with prefix_errors(file):
         for suffix in _POSSIBLE_SUFFIX.finditer(file.stem):
             original = file.with_name(f"{file.stem[: suffix.start()]}.npz")
             if original in all_files and filecmp.cmp(file, original, shallow=False):

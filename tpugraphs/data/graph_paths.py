@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpugraphs._base.atomic import as_path
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.paths import as_path
 from tpugraphs._base.progress import log
 from tpugraphs.data.collections import SPLITS, check_collection, check_split
 from tpugraphs.data.dataset import Dataset
-from tpugraphs.data.folders import files_below
+from tpugraphs.data.folders import list_graph_files
 from tpugraphs.data.load import load_all
 from tpugraphs.data.trace_folders import is_log_folder
 from tpugraphs.graph.graphs import Graph
@@ -25,7 +25,7 @@ def is_collection_or_folder(target: str) -> bool:
     Returns:
         False for a single file, and for a path that does not exist.
     """
-    with naming(target):
+    with prefix_errors(target):
         return _is_collection(target) or as_path(target).is_dir()
 
 
@@ -131,12 +131,12 @@ def _collection_files(collection: str, data: Path | None, splits: Sequence[str])
 
 def _files_at(path: Path, split: str | None) -> list[Path]:
     """Return a file itself, or the npz files below a folder that are in a folder named `split`."""
-    with naming(path):
+    with prefix_errors(path):
         if not path.exists():
             raise InputError("there is no such file or folder")
         if not path.is_dir():
             return [path]
-    files = [file for file in files_below(path, nested=True) if split in (None, file.parent.resolve().name)]
+    files = [file for file in list_graph_files(path, nested=True) if split in (None, file.parent.resolve().name)]
     if files:
         return files
     if is_log_folder(path):

@@ -7,10 +7,10 @@ from tpugraphs.graph.graphs import Graph
 
 FORMAT_VERSION = 1
 # What parsing raises if a JSON file is damaged, or lacks the expected structure. `InputError` is a `ValueError` too.
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+MALFORMED_JSON_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
-def stamp(what: str) -> dict[str, Any]:
+def file_header(what: str) -> dict[str, Any]:
     """Return the header of a file that belongs to no particular program.
 
     Args:
@@ -22,7 +22,7 @@ def stamp(what: str) -> dict[str, Any]:
     return {"format": f"tpugraphs {what}", "format_version": FORMAT_VERSION}
 
 
-def header(what: str, graph: Graph) -> dict[str, Any]:
+def program_header(what: str, graph: Graph) -> dict[str, Any]:
     """Return the header of a file that belongs to one program.
 
     Args:
@@ -32,7 +32,7 @@ def header(what: str, graph: Graph) -> dict[str, Any]:
     Returns:
         The fields `format`, `format_version`, `graph`, `kind`, `fingerprint` and, for a traced function, `jax_version`.
     """
-    fields = stamp(what)
+    fields = file_header(what)
     fields["graph"] = graph.name
     fields["kind"] = graph.kind
     fields["fingerprint"] = graph.program.fingerprint
@@ -51,7 +51,7 @@ def check_header(content: Any, what: str, graph: Graph | None) -> None:
 
     Raises:
         InputError: If the type, the version or the program is another.
-        KeyError: If a field is missing. Callers catch this with the other errors in `DAMAGE`.
+        KeyError: If a field is missing. Callers catch this with the other errors in `MALFORMED_JSON_ERRORS`.
     """
     if not isinstance(content, dict) or content.get("format") != f"tpugraphs {what}":
         raise InputError(f"this is not a {what} that tpugraphs wrote")
@@ -61,5 +61,5 @@ def check_header(content: Any, what: str, graph: Graph | None) -> None:
     if version != FORMAT_VERSION:
         raise InputError(f"it is damaged: no release writes the format_version {version}")
     if graph and (content["kind"], content["fingerprint"]) != (graph.kind, graph.program.fingerprint):
-        cause = graph.program.mismatch(content.get("jax_version"))
+        cause = graph.program.mismatch_cause(content.get("jax_version"))
         raise InputError(f"it was made for another program ({content['graph']}){cause}")

@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.collections import graph_name, numbered_names
-from tpugraphs.data.file_types import HEAD_BYTES, is_json_trace, is_xplane, other_kind
+from tpugraphs.data.file_types import HEAD_BYTES, describe_unsupported, is_json_trace, is_xplane
 from tpugraphs.data.npz import read_npz
 from tpugraphs.data.trace_folders import is_log_folder
 from tpugraphs.graph.candidates import check_draw, draw_candidates
@@ -98,7 +98,7 @@ def load_all(path: PathLike, *, candidates: int = 1000, seed: int = 0) -> list[G
     """
     file = as_path(path)
     check_draw(candidates, seed)
-    with naming(path):
+    with prefix_errors(path):
         head = _read_head(file)
         if head.startswith(_ZIP_MAGIC) or file.suffix.lower() == ".npz":
             return [read_npz(path)]
@@ -155,10 +155,10 @@ def from_jax(
         ('layout', 4, 0)
     """
     from tpugraphs.xla.calls import static_keys
-    from tpugraphs.xla.tracing import Traced
+    from tpugraphs.xla.tracing import TracedFunction
 
     static = static_keys(function, static_argnums, static_argnames)
-    return Traced(function, args, kwargs, static).candidates(candidates, seed)
+    return TracedFunction(function, args, kwargs, static).candidates(candidates, seed)
 
 
 def _read_head(file: Path) -> bytes:
@@ -173,7 +173,7 @@ def _read_head(file: Path) -> bytes:
         raise InputError("this is a trace of XProf's, which `profile` reads")
     if is_json_trace(file.name, head):
         raise InputError("this is a trace in JSON; `profile` reads the *.xplane.pb file that XProf wrote beside it")
-    description = other_kind(head)
+    description = describe_unsupported(head)
     if description:
         raise InputError(f"this is {description}")
     return head
@@ -238,7 +238,7 @@ def _read_hlo_text(text: str) -> list[Program]:
         return [read(modules[0])]
     programs = []
     for index, module in enumerate(modules):
-        with naming(f"graph {index}"):
+        with prefix_errors(f"graph {index}"):
             programs.append(read(module))
     return programs
 

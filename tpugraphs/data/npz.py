@@ -32,11 +32,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs._base.outputs import writing
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.outputs import write_output
 from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.archive import Archive, StoredArray
-from tpugraphs.data.collections import collection_of, collection_of_graph, graph_name, is_searched
+from tpugraphs.data.collections import collection_of, collection_of_graph, graph_name, is_genetic_search
 from tpugraphs.data.preprocessed import check_edges, clear_trailing_padding, restore_zero_padding
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, LayoutGraph, TileGraph
@@ -76,7 +76,7 @@ def read_npz(path: PathLike, configs: bool = True) -> Graph:
         InputError: If the file cannot be read, or an array is missing or invalid.
     """
     file = as_path(path)
-    with naming(path), file.open("rb") as stream:
+    with prefix_errors(path), file.open("rb") as stream:
         archive = Archive(stream)
         is_layout = "node_config_feat" in archive or "node_config_ids" in archive
         program = _read_program(archive)
@@ -93,7 +93,7 @@ def read_npz(path: PathLike, configs: bool = True) -> Graph:
         graph: Graph
         if is_layout:
             node_ids = _read_configurable_nodes(archive, len(program))
-            knobs = _read_knobs(archive, node_ids, len(runtimes)) if configs else Knobs.none(node_ids)
+            knobs = _read_knobs(archive, node_ids, len(runtimes)) if configs else Knobs.without_options(node_ids)
             graph = LayoutGraph(knobs=knobs, mandatory=_read_mandatory(archive, label_source), **common)
         elif "config_feat" in archive:
             normalizers = _read_normalizers(archive, runtimes)
@@ -122,7 +122,7 @@ def _read_program(archive: Archive) -> Program:
     if "loop_trips" not in archive:
         return program
     loops = _read_integers(archive, "loop_trips", [_UpTo(num_nodes, "loops"), 2])
-    with naming("loop_trips"):
+    with prefix_errors("loop_trips"):
         # `with_trips` checks the nodes. Its result is not used as it is, because that would mark the counts as changed.
         return replace(program, trips=program.with_trips(dict(loops.tolist())).trips)
 
@@ -249,7 +249,7 @@ def _find_default_config(archive: Archive, graph: Graph, file: Path) -> int | No
     if not isinstance(graph, LayoutGraph):
         return None
     collection = graph.collection or collection_of(file.resolve())
-    if graph.labelled and is_searched(collection):
+    if graph.labelled and is_genetic_search(collection):
         return 0  # The genetic search starts at the default. The random search does not.
     return _find_unforced_config(graph)
 
@@ -320,7 +320,7 @@ def write_npz(graph: Graph, path: PathLike) -> None:
         InputError: If the file cannot be written.
     """
     arrays = _small_arrays(graph)
-    with writing(path, is_graph=True) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
+    with write_output(path, is_graph=True) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
         if isinstance(graph, LayoutGraph):
             _write_layout_configs(archive, graph)
         for key, array in arrays.items():

@@ -7,13 +7,10 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs._base.outputs import writing
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.outputs import write_output
 from tpugraphs._base.paths import PathLike, as_path
-from tpugraphs.data.json_headers import DAMAGE  # noqa: F401  # MOVED
-from tpugraphs.data.json_headers import check_header  # noqa: F401  # MOVED
-from tpugraphs.data.json_headers import header  # noqa: F401  # MOVED
-from tpugraphs.data.json_headers import stamp  # noqa: F401  # MOVED
+from tpugraphs.data.json_headers import MALFORMED_JSON_ERRORS, check_header, program_header
 from tpugraphs.graph.description import op_and_type
 from tpugraphs.graph.graphs import Config, Graph, check_graph
 from tpugraphs.graph.layouts import COMPILER_DEFAULT, TENSORS, Layout, LayoutConfig, NodeLayouts
@@ -74,14 +71,14 @@ def load_config(path: PathLike, graph: Graph | None = None) -> Config:
     file = as_path(path)
     if graph is not None:
         check_graph(graph)
-    with naming(path):
+    with prefix_errors(path):
         try:
             content = json.loads(file.read_bytes())
             check_header(content, "config", graph)
             return config_from_json(content["config"], content["fingerprint"], content.get("jax_version"))
         except InputError:
             raise
-        except DAMAGE as error:
+        except MALFORMED_JSON_ERRORS as error:
             raise InputError(f"the config is damaged ({type(error).__name__}: {error})") from None
 
 
@@ -95,11 +92,11 @@ def write_config(graph: Graph, config: Config, path: PathLike, extras: dict[str,
         extras: Top-level JSON fields to add. `load_config` ignores them.
     """
     graph.check_config(config)
-    content = header("config", graph) | extras | {"config": config_to_json(config)}
+    content = program_header("config", graph) | extras | {"config": config_to_json(config)}
     if isinstance(config, LayoutConfig):
         # This is for people who read the file. It is never loaded.
         content["nodes"] = {node: op_and_type(graph, node) for node in config}
-    with writing(path) as scratch:
+    with write_output(path) as scratch:
         scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 
@@ -129,7 +126,7 @@ def config_from_json(value: Any, fingerprint: str, jax_version: str | None = Non
     """Rebuild a config from the result of `config_to_json`.
 
     Args:
-        value: The parsed JSON. A malformed one raises one of the errors in `DAMAGE`.
+        value: The parsed JSON. A malformed one raises one of the errors in `MALFORMED_JSON_ERRORS`.
         fingerprint: That of the program which a layout config belongs to.
         jax_version: The version of JAX that traced the program, if it came from a function.
 

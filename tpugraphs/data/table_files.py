@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tpugraphs._base.errors import InputError
-from tpugraphs._base.outputs import writing
+from tpugraphs._base.outputs import write_output
 from tpugraphs._base.paths import PathLike
 
 # A spreadsheet runs a cell that starts with one of these characters as a formula.
@@ -39,7 +39,7 @@ def write_table(table: pa.Table, path: PathLike) -> None:
     import pyarrow.parquet
 
     check_table_path(path)
-    with writing(path) as scratch, scratch.open("wb") as stream:
+    with write_output(path) as scratch, scratch.open("wb") as stream:
         if Path(path).suffix.lower() == ".parquet":
             pyarrow.parquet.write_table(table, stream)
         else:

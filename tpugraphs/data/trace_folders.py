@@ -8,7 +8,7 @@ from tpugraphs._base.errors import InputError
 _DATE = re.compile(r"\d{4}(_\d\d){5}")
 
 
-def traces_in(path: Path) -> list[Path]:
+def list_traces(path: Path) -> list[Path]:
     """List the traces at a path.
 
     Args:
@@ -35,7 +35,7 @@ def traces_in(path: Path) -> list[Path]:
     )
 
 
-def trace_in(path: Path) -> tuple[Path, list[str]]:
+def choose_trace(path: Path) -> tuple[Path, list[str]]:
     """Choose one trace at a path: that of the first host in the newest recording.
 
     Args:
@@ -47,7 +47,7 @@ def trace_in(path: Path) -> tuple[Path, list[str]]:
     Raises:
         InputError: If the folder has no trace.
     """
-    files = traces_in(path)
+    files = list_traces(path)
     if files == [path]:
         return path, []
     newest_recording = max(files, key=_recording_time).parent

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import Displayed, Table, counted, number, some_names
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.display import Table, TableDisplay, format_list, format_number, pluralize
+from tpugraphs._base.errors import InputError, wrong_type
+from tpugraphs._base.paths import PathLike
 from tpugraphs.evaluation.evaluate import evaluate_each
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
 from tpugraphs.evaluation.predictors import Predictor
@@ -63,7 +63,7 @@ class Difference:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Displayed):
+class Comparison(TableDisplay):
     """The result of `compare`, which prints as one table for each collection.
 
     Attributes:
@@ -151,7 +151,7 @@ def compare(
     if isinstance(models, list | tuple):
         models = {f"model {position}": model for position, model in enumerate(models, 1)}
     if not isinstance(models, Mapping):
-        raise wrong_kind("models or reports, in a dict by name or in a list", models)
+        raise wrong_type("models or reports, in a dict by name or in a list", models)
     if len(models) < 2:
         raise InputError(f"a comparison needs at least 2 models, not {len(models)}")
 
@@ -188,7 +188,7 @@ def _check_same_graphs(rows_by_model: dict[str, list[GraphMetrics]]) -> None:
     for name, keys in keys_by_model.items():
         if keys != baseline_keys:
             unpaired = sorted({graph_name for _, graph_name, _ in set(keys) ^ set(baseline_keys)})
-            cause = some_names(unpaired) or "one has a graph twice"
+            cause = format_list(unpaired) or "one has a graph twice"
             raise InputError(f"{name} and {baseline_name} were not evaluated on the same graphs and configs: {cause}")
 
 
@@ -243,14 +243,16 @@ def _confidence_margin(gains: np.ndarray, programs: list[str]) -> float:
 def _difference_table(rows: list[Difference], shows_gate: bool) -> Table:
     baseline = rows[0]
     headers = ["model", _METRIC_HEADERS[baseline.kind], "difference", "95% interval", "wins", "losses"]
-    lines = [[baseline.model, number(baseline.score), "", "", "", ""]]
+    lines = [[baseline.model, format_number(baseline.score), "", "", "", ""]]
     for row in rows[1:]:
         interval = "needs 2 programs" if math.isnan(row.low) else f"{row.low:+.3f} to {row.high:+.3f}"
-        difference = number(row.difference, "+.3f")
-        lines.append([row.model, number(row.score), difference, interval, str(row.wins), str(row.losses)])
+        difference = format_number(row.difference, "+.3f")
+        lines.append([row.model, format_number(row.score), difference, interval, str(row.wins), str(row.losses)])
     if shows_gate:
         headers += GATE_HEADERS
         for line, row in zip(lines, rows, strict=True):
             line.extend(gate_cells(row.network_share, row.ungated_tau))
-    title = f"{baseline.collection}: {counted(baseline.graphs, 'graph')}, labels {LABEL_SOURCES[baseline.label_source]}"
+    title = (
+        f"{baseline.collection}: {pluralize(baseline.graphs, 'graph')}, labels {LABEL_SOURCES[baseline.label_source]}"
+    )
     return Table(title, headers, lines)

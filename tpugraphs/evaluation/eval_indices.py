@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.graph.graphs import Graph, Indices
 
@@ -51,7 +51,7 @@ class EvalIndices:
         if isinstance(source, Mapping):
             return cls("eval_indices", source)
         file = as_path(source)
-        with naming(source):
+        with prefix_errors(source):
             by_name = _read_json(file)
         match = re.search(r"(xla|nlp)[-_:](default|random)", file.stem.lower())
         collection = f"layout:{match[1]}:{match[2]}" if match else None
@@ -71,7 +71,7 @@ class EvalIndices:
         """
         if graph.name not in self.by_name:
             return None
-        with naming(self.source):
+        with prefix_errors(self.source):
             if self.collection and graph.collection in KAGGLE_COLLECTIONS and graph.collection != self.collection:
                 raise InputError(
                     f"these are the indices of {self.collection}, and {graph.name} is of {graph.collection}"

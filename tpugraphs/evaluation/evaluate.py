@@ -4,16 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import some_names
-from tpugraphs._base.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.display import format_list
+from tpugraphs._base.errors import InputError, check_flags, wrong_type
+from tpugraphs._base.paths import PathLike
 from tpugraphs._base.progress import track
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, overlap_of, takes_search_prior
 from tpugraphs.evaluation.report import Report
-from tpugraphs.graph.damage import damaged_runtimes
-from tpugraphs.graph.graphs import Graph, Indices
+from tpugraphs.graph.graphs import Graph, Indices, damaged_runtimes
 
 
 def evaluate(
@@ -102,7 +101,7 @@ def evaluate_each(
     if not names:
         raise InputError(" ".join(["there are no labelled graphs to evaluate.", *graph_notes.lines()]))
     if subsets and subsets.by_name and subsets.by_name.keys().isdisjoint(names):
-        raise InputError(f"{subsets.source}: it lists none of {some_names(names)}; is it another collection's?")
+        raise InputError(f"{subsets.source}: it lists none of {format_list(names)}; is it another collection's?")
     return [builder.report(damage_warnings + graph_notes.lines()) for builder in builders]
 
 
@@ -112,10 +111,10 @@ def _checked_graphs(graphs: Iterable[Graph] | Graph) -> Iterator[Graph]:
     if isinstance(graphs, Graph):
         graphs = [graphs]
     if isinstance(graphs, str) or not isinstance(graphs, Iterable):
-        raise wrong_kind(expected, graphs)
+        raise wrong_type(expected, graphs)
     for graph in track(graphs, "Evaluating", len(graphs) if isinstance(graphs, Sized) else 0):
         if not isinstance(graph, Graph):
-            raise wrong_kind(expected, graph)
+            raise wrong_type(expected, graph)
         yield graph
 
 
@@ -129,7 +128,7 @@ class _GroupedNotes:
         self._names_by_note.setdefault(note, []).append(graph_name)
 
     def lines(self) -> list[str]:
-        return [f"{note}: {some_names(names)}." for note, names in self._names_by_note.items()]
+        return [f"{note}: {format_list(names)}." for note, names in self._names_by_note.items()]
 
 
 class _ReportBuilder:

@@ -9,11 +9,11 @@ import numpy as np
 
 from tpugraphs.evaluation.metrics import (
     KAGGLE_TILE_TOP_K,
+    graph_submitted_tau,
     kendall_tau,
     ordered_pair_accuracy,
     sampled_ranks,
-    submitted_places,
-    submitted_tau,
+    submitted_ranks,
     tau_lost_by_gap,
     top_k_slowdown,
 )
@@ -121,11 +121,11 @@ class GraphMetrics:
         subset = graph if isinstance(indices, slice) else graph.select(indices)
         subset_scores = scores[indices]
         runtimes = graph.runtimes[indices]
-        ranks = submitted_places(graph, scores)[indices]
+        ranks = submitted_ranks(graph, scores)[indices]
         shortlisted = shortlist_from_scores(subset, subset_scores, max(ks), uncertainty or ScoreUncertainty())
 
         tau_b = kendall_tau(subset_scores, runtimes)
-        ranking_tau = submitted_tau(graph, scores, indices)
+        ranking_tau = graph_submitted_tau(graph, scores, indices)
         ranking_slowdown = top_k_slowdown(ranks, runtimes, KAGGLE_TILE_TOP_K)
         slowdown = {k: top_k_slowdown(subset_scores, runtimes, k) for k in ks}
         return cls(
@@ -178,7 +178,7 @@ class GraphMetrics:
         row = replace(row, ranked=describe_prior_use(model, graph.collection))
 
         def rescored_tau(predictor: Predictor, with_prior: bool) -> float:
-            return submitted_tau(graph, scores_of(predictor, graph, with_prior), indices)
+            return graph_submitted_tau(graph, scores_of(predictor, graph, with_prior), indices)
 
         if isinstance(model, GatedPredictor):
             share = model.network_share(graph)

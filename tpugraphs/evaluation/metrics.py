@@ -131,7 +131,7 @@ def top_k_slowdown(scores: ArrayLike, runtimes: ArrayLike, k: int = 1) -> float:
     return float(is_fastest_pick @ np.minimum(tied, certain.min(initial=np.inf)))
 
 
-def tie_broken_tau(
+def submitted_tau(
     scores: np.ndarray, runtimes: np.ndarray, hashes: np.ndarray, indices: np.ndarray | slice = slice(None)
 ) -> float:
     """Return Kendall's tau of the ranking that a submission would hold, in which a hash breaks ties in score.
@@ -149,7 +149,7 @@ def tie_broken_tau(
 
     Example:
         >>> scores, runtimes = np.array([0.0, 0.0, 1.0]), np.array([10, 20, 30])
-        >>> round(tie_broken_tau(scores, runtimes, hashes=np.array([9, 4, 7])), 3)
+        >>> round(submitted_tau(scores, runtimes, hashes=np.array([9, 4, 7])), 3)
         0.333
         >>> round(kendall_tau(scores, runtimes), 3)
         0.816
@@ -158,8 +158,8 @@ def tie_broken_tau(
     return kendall_tau(ranks[indices], runtimes[indices])
 
 
-def submitted_tau(graph: Graph, scores: np.ndarray, indices: np.ndarray | slice = slice(None)) -> float:
-    """Return `tie_broken_tau` with the runtimes and the config hashes of a graph.
+def graph_submitted_tau(graph: Graph, scores: np.ndarray, indices: np.ndarray | slice = slice(None)) -> float:
+    """Return `submitted_tau` with the runtimes and the config hashes of a graph.
 
     Args:
         graph: A labelled graph.
@@ -169,10 +169,10 @@ def submitted_tau(graph: Graph, scores: np.ndarray, indices: np.ndarray | slice 
     Returns:
         A correlation from -1 to 1, or NaN if all the runtimes are equal.
     """
-    return tie_broken_tau(scores, graph.runtimes, config_hashes(graph), indices)
+    return submitted_tau(scores, graph.runtimes, config_hashes(graph), indices)
 
 
-def submitted_places(graph: Graph, scores: np.ndarray) -> np.ndarray:
+def submitted_ranks(graph: Graph, scores: np.ndarray) -> np.ndarray:
     """Return each config's rank in the row that a submission would hold.
 
     Args:

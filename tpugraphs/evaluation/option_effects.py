@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table
+from tpugraphs._base.display import Table, TableDisplay
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.graph.graphs import LABEL_SOURCES
 
@@ -127,7 +127,7 @@ def fit_effects(sample: OptionSample, graph: str, collection: str, label_source:
 
 
 @dataclass(frozen=True, repr=False)
-class OptionEffects(Displayed):
+class OptionEffects(TableDisplay):
     """The measured and predicted effects of the layout options in a report. It prints the worst misses.
 
     The effects come from a robust regression on all of a graph's options at once, which assumes that they add up.

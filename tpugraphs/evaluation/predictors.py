@@ -5,8 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tpugraphs._base.errors import InputError, as_array, check_takes, wrong_kind
-from tpugraphs.data.collections import is_searched
+from tpugraphs._base.errors import InputError, as_array, check_signature, wrong_type
+from tpugraphs.data.collections import is_genetic_search
 from tpugraphs.graph.graphs import Graph
 
 
@@ -60,8 +60,8 @@ def check_predictor(model: Any) -> Predictor:
     """
     if isinstance(model, type) or not callable(getattr(model, "predict", None)):
         hint = "; `tg.ensemble` joins several" if isinstance(model, list | tuple) else ""
-        raise wrong_kind("a model, as `load_model` returns, or any object with `predict(graph)`", model, hint)
-    check_takes(model.predict, f"{type(model).__name__}.predict", "graph")
+        raise wrong_type("a model, as `load_model` returns, or any object with `predict(graph)`", model, hint)
+    check_signature(model.predict, f"{type(model).__name__}.predict", "graph")
     return model
 
 
@@ -91,7 +91,7 @@ def submits_with_prior(model: Predictor, collection: str | None) -> bool:
     Returns:
         True if a genetic search made the collection's configs and the model can use the prior.
     """
-    return is_searched(collection) and takes_search_prior(model)
+    return is_genetic_search(collection) and takes_search_prior(model)
 
 
 def describe_prior_use(model: Predictor, collection: str | None) -> str:
@@ -106,7 +106,7 @@ def describe_prior_use(model: Predictor, collection: str | None) -> str:
     """
     if submits_with_prior(model, collection):
         return "with the search prior"
-    if is_searched(collection):
+    if is_genetic_search(collection):
         return "without the search prior, as its `predict` makes no use of `search_prior`"
     return "without the search prior"
 

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table
+from tpugraphs._base.display import Table, TableDisplay
 from tpugraphs._base.progress import track
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.graph_metrics import GraphMetrics, defined_mean, optional_mean
-from tpugraphs.evaluation.graph_metrics import GraphMetrics as Result  # noqa: F401  # MOVED
 from tpugraphs.evaluation.option_effects import OptionEffect, OptionEffects, fit_effects
 from tpugraphs.evaluation.report_tables import collection_table, kaggle_table
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Report(Displayed):
+class Report(TableDisplay):
     """How well a model ranks the configs of some graphs.
 
     A report prints as one table for each collection, with a random pick and the compiler's default as baselines. The

@@ -1,6 +1,6 @@
 """The tables that a report prints, and the gate's columns, which other tables share."""
 
-from tpugraphs._base.display import Table, counted, number, percent
+from tpugraphs._base.display import Table, format_number, format_percent, pluralize
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
 from tpugraphs.graph.graphs import LABEL_SOURCES
 
@@ -23,7 +23,7 @@ def gate_cells(network_share: float | None, ungated_tau: float | None) -> tuple[
     Returns:
         The two cells, with a dash for None.
     """
-    return number(network_share, ".2f", "-"), number(ungated_tau, missing="-")
+    return format_number(network_share, ".2f", "-"), format_number(ungated_tau, missing="-")
 
 
 def collection_table(rows: list[GraphMetrics], search_prior: bool) -> Table:
@@ -71,7 +71,7 @@ def kaggle_table(means: list[GraphMetrics], score: float, notes: list[str]) -> T
     title = f"Kaggle's score: {score:.3f}, over {len(means)} of its 5 collections."
     headers = ("collection", "Kaggle's metric", NO_PRIOR_TAU_HEADER, "`submit` ranks it")
     lines = [
-        (mean.collection, number(mean.kaggle_score), number(mean.plain_tau), mean.ranked)
+        (mean.collection, format_number(mean.kaggle_score), format_number(mean.plain_tau), mean.ranked)
         for mean in means
         if mean.ranked
     ]
@@ -82,11 +82,11 @@ def _metrics_line(row: GraphMetrics, shows_gate: bool) -> list[str]:
     cells = [
         row.name,
         f"{row.configs:,}",
-        number(row.submitted_tau),
-        number(row.tau),
-        number(row.pair_accuracy, missing="-"),
-        *map(percent, row.slowdown.values()),
-        percent(row.default_slowdown),
+        format_number(row.submitted_tau),
+        format_number(row.tau),
+        format_number(row.pair_accuracy, missing="-"),
+        *map(format_percent, row.slowdown.values()),
+        format_percent(row.default_slowdown),
     ]
     if shows_gate:
         cells += gate_cells(row.network_share, row.ungated_tau)
@@ -95,14 +95,14 @@ def _metrics_line(row: GraphMetrics, shows_gate: bool) -> list[str]:
 
 def _slowdown_line(label: str, slowdowns: dict[int, float], tau: str = "", opa: str = "") -> list[str]:
     """Return a summary line, whose cells for the number of configs and the compiler's default are empty."""
-    return [label, "", tau, tau, opa, *map(percent, slowdowns.values()), ""]
+    return [label, "", tau, tau, opa, *map(format_percent, slowdowns.values()), ""]
 
 
 def _collection_notes(mean: GraphMetrics, shows_gate: bool) -> list[str]:
     losses = ", ".join(f"{tau:.3f} at {band}" for band, tau in mean.tau_lost.items())
     notes = [f"Tau lost, by the true gap of the misordered pairs: {losses}."]
     if mean.undefined_taus:
-        count = f"{mean.undefined_taus} of {counted(mean.graphs, 'graph')}"
+        count = f"{mean.undefined_taus} of {pluralize(mean.graphs, 'graph')}"
         notes.append(f"Tau-b is undefined on {count}, where scores or runtimes all tie; its mean skips them.")
     if shows_gate:
         notes.append(GATE_NOTE)

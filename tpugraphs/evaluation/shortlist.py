@@ -17,7 +17,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.errors import InputError, check_flags, check_takes
+from tpugraphs._base.errors import InputError, check_flags, check_signature
 from tpugraphs.evaluation.predictors import Predictor, check_predictor, scores_of
 from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.graph.ordering import config_hashes, ranking
@@ -66,7 +66,7 @@ class ScoreUncertainty:
         if not callable(doubt):
             return cls()
         name = f"{type(model).__name__}.doubt"
-        check_takes(doubt, name, "graph")
+        check_signature(doubt, name, "graph")
         scale = doubt(graph)
         if scale is None:
             return cls()
@@ -144,7 +144,7 @@ def _ranking_without_repeats(graph: Graph, scores: np.ndarray) -> np.ndarray:
     order = ranking(graph, scores)
     _, first_occurrences = np.unique(config_hashes(graph)[order], return_index=True)
     # Tile configs whose bounds the file does not state look alike, but are not repeats.
-    is_kept = ~graph.is_stated[order]
+    is_kept = ~graph.is_fully_specified[order]
     is_kept[first_occurrences] = True
     return order[is_kept]
 

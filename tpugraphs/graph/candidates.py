@@ -20,7 +20,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
@@ -45,7 +45,7 @@ def check_draw(count: int, seed: int) -> None:
     """
     for description, value in (("the number of candidates", count), ("the seed", seed)):
         if not isinstance(value, int | np.integer):
-            raise wrong_kind(f"a whole number for {description}", value)
+            raise wrong_type(f"a whole number for {description}", value)
     if not 1 <= count <= _MAX_CANDIDATES:
         raise InputError(f"the number of candidates must be from 1 to {_MAX_CANDIDATES:,}, not {count}")
     if seed < 0:
@@ -53,7 +53,7 @@ def check_draw(count: int, seed: int) -> None:
 
 
 def draw_candidates(
-    name: str, program: Program, count: int = 1000, seed: int = 0, *, among: Collection[int] | None = None
+    name: str, program: Program, count: int = 1000, seed: int = 0, *, allowed_nodes: Collection[int] | None = None
 ) -> LayoutGraph:
     """Make a layout graph by drawing random configs for a program.
 
@@ -78,7 +78,7 @@ def draw_candidates(
     slots_of_knob: list[list[np.ndarray]] = []
     knob_of_node: dict[int, int] = {}
     for node, options in configurable_nodes(program).items():
-        if among is not None and node not in among:
+        if allowed_nodes is not None and node not in allowed_nodes:
             continue
         shapes = tuple(program.shape(tensor) for tensor in named_tensors(program, node) if tensor >= 0)
         # The dataset lists reshapes between vectors, but a vector has one layout, so there is nothing to choose.

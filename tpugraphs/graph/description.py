@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tpugraphs._base.display import Table
-from tpugraphs._base.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.errors import InputError, check_flags, wrong_type
 from tpugraphs.graph.graphs import LABEL_SOURCES, Description, Graph, LayoutGraph, TileGraph, check_graph, facts_table
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, TENSORS, Layout, LayoutConfig, NodeLayouts, TensorLayout
 from tpugraphs.graph.operands import named_tensors
@@ -66,7 +66,7 @@ def describe(
     check_graph(graph)
     check_flags(everything=everything)
     if config is not None and not isinstance(config, int | np.integer):
-        raise wrong_kind("a config's index", config, "; print a config itself to see it")
+        raise wrong_type("a config's index", config, "; print a config itself to see it")
 
     parts = []
     if config is None and node is None:
@@ -112,7 +112,7 @@ def decode_config(slots: Sequence[float] | np.ndarray) -> NodeLayouts | TileConf
     try:
         vector = np.asarray(slots, dtype=np.float64)
     except (TypeError, ValueError):
-        raise wrong_kind("a vector of numbers", slots) from None
+        raise wrong_type("a vector of numbers", slots) from None
     if vector.shape == (LAYOUT_SLOTS,):
         return NodeLayouts.decode(vector)
     if vector.shape != (TILE_SLOTS,):
@@ -277,7 +277,7 @@ def op_and_type(graph: Graph, node: int) -> str:
     return f"{decoded.opcode} {decoded.type}"
 
 
-def changes(graph: Graph, index: int, max_nodes: int = 2) -> str:
+def describe_changes(graph: Graph, index: int, max_nodes: int = 2) -> str:
     """Say on one line what a config sets.
 
     Args:
@@ -300,7 +300,7 @@ def changes(graph: Graph, index: int, max_nodes: int = 2) -> str:
     return "; ".join(phrases) or "none"
 
 
-def differences(graph: Graph, indices: Sequence[int]) -> list[str]:
+def describe_differences(graph: Graph, indices: Sequence[int]) -> list[str]:
     """Say what sets each of some configs apart from the others.
 
     Args:
@@ -312,7 +312,7 @@ def differences(graph: Graph, indices: Sequence[int]) -> list[str]:
         of the configs agrees on all of them. For tile configs, or a single config, it is `describe_changes`.
     """
     if not isinstance(graph, LayoutGraph) or len(indices) < 2:
-        return [changes(graph, index) for index in indices]
+        return [describe_changes(graph, index) for index in indices]
     knobs = graph.knobs
     rows = knobs.options[list(indices)]
     lines = []

@@ -65,7 +65,7 @@ class Details:
     estimate: CostEstimate | None = None
 
 
-class Exchange(NamedTuple):
+class ImpliedCollective(NamedTuple):
     """A collective that is not in the program, but that the compiler will add because of the shardings.
 
     Attributes:

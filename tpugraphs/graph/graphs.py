@@ -10,8 +10,8 @@ import numpy as np
 from typing_extensions import override
 
 from tpugraphs._base.arrays import distinct_rows
-from tpugraphs._base.display import Displayed, Table, some_names
-from tpugraphs._base.errors import InputError, as_array, naming, wrong_kind
+from tpugraphs._base.display import Table, TableDisplay, format_list
+from tpugraphs._base.errors import InputError, as_array, prefix_errors, wrong_type
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, LayoutConfig, NodeLayouts, encode_layouts
 from tpugraphs.graph.opcodes import OPCODES
@@ -37,7 +37,7 @@ _MAX_KNOBS_SHOWN = 100
 
 
 @dataclass(frozen=True, repr=False)
-class Description(Displayed):
+class Description(TableDisplay):
     """Facts about a graph, a node or a config. It prints as tables, and shows them in a notebook.
 
     Attributes:
@@ -178,7 +178,7 @@ class Graph(ABC):
         Raises:
             InputError: If a node is not a loop, or a count is not a whole number from 0 to 2**62.
         """
-        with naming(self.name):
+        with prefix_errors(self.name):
             return replace(self, program=self.program.with_trips(trips))
 
     @abstractmethod
@@ -269,7 +269,7 @@ class Graph(ABC):
         return first, np.bincount(group, self.runtimes) / np.bincount(group)
 
     @property
-    def is_stated(self) -> np.ndarray:
+    def is_fully_specified(self) -> np.ndarray:
         """For each config, whether its slots say all that it sets.
 
         That is false only for tile configs without bounds, which differ in settings that the file does not hold.
@@ -287,7 +287,7 @@ class Graph(ABC):
         np.minimum.at(fastest, group, runtimes)
         np.maximum.at(slowest, group, runtimes)
         spreads = slowest / fastest
-        return float(spreads[self.is_stated[first]].max(initial=1.0))
+        return float(spreads[self.is_fully_specified[first]].max(initial=1.0))
 
     def check_indices(self, indices: Indices) -> np.ndarray:
         """Check a user's config indices.
@@ -326,7 +326,7 @@ class Graph(ABC):
             raise InputError(f"{self.name}: expected a {self.kind} config, not {type(config).__name__}")
         if isinstance(config, LayoutConfig):
             if config.fingerprint != self.program.fingerprint:
-                cause = self.program.mismatch(config.jax_version)
+                cause = self.program.mismatch_cause(config.jax_version)
                 raise InputError(f"{self.name}: the config was made for another program{cause}")
             for node in config:
                 if not 0 <= node < self.num_nodes:
@@ -356,7 +356,7 @@ class Graph(ABC):
         if self.program.loops:
             facts["loops"] = len(self.program.loops)
         if self.program.unknown_loops:
-            facts["loops_of_unknown_trips"] = f"nodes {some_names(self.program.unknown_loops, 12)}"
+            facts["loops_of_unknown_trips"] = f"nodes {format_list(self.program.unknown_loops, 12)}"
         return facts
 
     def __repr__(self) -> str:
@@ -406,7 +406,7 @@ class LayoutGraph(Graph):
     def _as_config(self, layouts: Mapping[int, NodeLayouts]) -> LayoutConfig:
         return LayoutConfig(layouts, self.program.fingerprint, self.program.jax_version)
 
-    def alone(self, config: Mapping[int, NodeLayouts]) -> Self:
+    def with_single_config(self, config: Mapping[int, NodeLayouts]) -> Self:
         """Return a graph of this program with one config and no labels.
 
         Args:
@@ -475,7 +475,7 @@ class LayoutGraph(Graph):
         for knob, count in enumerate(knobs.option_counts[:_MAX_KNOBS_SHOWN]):
             nodes = knobs.node_ids[knobs.knob_of_node == knob]
             opcodes = ", ".join(OPCODES[opcode] for opcode in np.unique(self.program.node_opcode[nodes]))
-            rows.append((knob, count, opcodes, some_names(nodes.tolist(), 6)))
+            rows.append((knob, count, opcodes, format_list(nodes.tolist(), 6)))
         title = "Knobs: groups of nodes whose layouts change together"
         if len(knobs) > _MAX_KNOBS_SHOWN:
             title += f" (the first {_MAX_KNOBS_SHOWN})"
@@ -487,7 +487,7 @@ class LayoutGraph(Graph):
 
     @override
     def without_configs(self) -> Self:
-        knobs = Knobs.none(self.knobs.node_ids)
+        knobs = Knobs.without_options(self.knobs.node_ids)
         return replace(super().without_configs(), knobs=knobs, unlisted_default=None)
 
     @override
@@ -573,7 +573,7 @@ def check_graph(graph: object, needs_configs: bool = False) -> Graph:
     """
     if not isinstance(graph, Graph):
         hint = "; `load` reads one from a file" if isinstance(graph, str | os.PathLike) else ""
-        raise wrong_kind("a graph", graph, hint)
+        raise wrong_type("a graph", graph, hint)
     if needs_configs and not graph.num_configs:
         raise InputError(f"{graph.name}: it has no configs, as `select` was given none")
     return graph

@@ -69,7 +69,7 @@ class Knobs:
         return finder.finish(np.asarray(node_ids, dtype=np.int64))
 
     @classmethod
-    def none(cls, node_ids: np.ndarray) -> "Knobs":
+    def without_options(cls, node_ids: np.ndarray) -> "Knobs":
         """Mark nodes as configurable, with no knobs and no configs.
 
         Args:

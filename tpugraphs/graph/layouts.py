@@ -13,12 +13,10 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.display import Table, some_names
-from tpugraphs._base.errors import InputError, as_array, wrong_kind
+from tpugraphs._base.display import Table, format_list
+from tpugraphs._base.errors import InputError, as_array, wrong_type
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import element_bytes
-from tpugraphs.graph.padding import LANES  # noqa: F401  # MOVED
-from tpugraphs.graph.padding import SUBLANES  # noqa: F401  # MOVED
 from tpugraphs.graph.padding import padded_lanes, padded_rows
 
 Shape = tuple[int, ...]
@@ -73,7 +71,7 @@ class Layout:
         try:
             order = tuple(int(dimension) for dimension in self.minor_to_major)
         except (TypeError, ValueError):
-            raise wrong_kind("a tuple of dimensions", self.minor_to_major) from None
+            raise wrong_type("a tuple of dimensions", self.minor_to_major) from None
         if not order or len(set(order)) < len(order) or min(order) < 0:
             raise InputError(f"{order} is not a layout, which lists one or more distinct dimensions")
         object.__setattr__(self, "minor_to_major", order)
@@ -120,7 +118,7 @@ class Layout:
         """
         sizes = as_array(shape)
         if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
-            raise wrong_kind("a shape, as a tuple of whole numbers", shape)
+            raise wrong_type("a shape, as a tuple of whole numbers", shape)
         return tuple(shape[dimension] for dimension in self.completed(len(shape)).minor_to_major)
 
     def padded_shape(self, shape: Shape, element_type: str = "f32") -> Shape:
@@ -305,7 +303,7 @@ class LayoutConfig(Mapping[int, NodeLayouts]):
 
     def table(self) -> Table:
         """Return a table with one row for each set of layouts, which lists the nodes that have it."""
-        rows = [(some_names(nodes, 12), *layouts) for layouts, nodes in self.groups().items()]
+        rows = [(format_list(nodes, 12), *layouts) for layouts, nodes in self.groups().items()]
         return Table("Layouts, minor to major", ("nodes", *TENSORS), rows)
 
     def __str__(self) -> str:

@@ -96,3 +96,9 @@ KEEPS_LAYOUT = ELEMENTWISE | opcode_mask(
     "concatenate", "dynamic-slice", "dynamic-update-slice", "pad", "reduce-window", "reverse",
     "select-and-scatter", "slice",
 )  # fmt: skip
+
+
+# By opcode number, whether it runs on the MXU.
+MATMUL_OPCODES = opcode_mask("convolution", "dot")
+# The same by name, with the one that is newer than the dataset's numbering.
+MATMUL_NAMES = ("dot", "convolution", "ragged-dot")

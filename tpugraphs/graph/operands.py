@@ -7,14 +7,13 @@ import numpy as np
 
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import Shape
-from tpugraphs.graph.opcodes import ELEMENT_TYPES, ELEMENTWISE, OPCODE_IDS, opcode_mask
+from tpugraphs.graph.opcodes import ELEMENT_TYPES, ELEMENTWISE, MATMUL_OPCODES, OPCODE_IDS, opcode_mask
 from tpugraphs.graph.program import Program
 
 # The number of operands whose layout a config can force.
 _FORCED_OPERANDS = {"convolution": 2, "dot": 2, "reshape": 1}
 _IS_INTEGER_TYPE = np.array([name[0] in "su" for name, _, _ in ELEMENT_TYPES])
 _ORDER_IS_IRRELEVANT = ELEMENTWISE | opcode_mask("get-tuple-element", "tuple")
-_IS_MATMUL = opcode_mask("convolution", "dot")
 
 
 @dataclass(frozen=True)
@@ -204,7 +203,7 @@ def _sort_operands(program: Program, consumers: np.ndarray, producers: np.ndarra
     is_index = _IS_INTEGER_TYPE[node_feat[producers, columns.ELEMENT_TYPE].argmax(axis=1)]
     priority = np.where(is_index, 2, 1)
 
-    of_matmul = _IS_MATMUL[opcodes]
+    of_matmul = MATMUL_OPCODES[opcodes]
     matmul_inputs = tensor_nodes(program, consumers[of_matmul])[:, 1]
     priority[of_matmul] = np.where(producers[of_matmul] == matmul_inputs, 0, 1)
 

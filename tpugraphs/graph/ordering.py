@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tpugraphs._base.errors import InputError, as_array, wrong_kind
+from tpugraphs._base.errors import InputError, as_array, wrong_type
 from tpugraphs.graph.graphs import Graph, LayoutGraph, check_graph
 
 
@@ -32,7 +32,7 @@ def ranking(graph: Graph, scores: np.ndarray) -> np.ndarray:
     check_graph(graph)
     values = as_array(scores)
     if values.dtype.kind not in "biuf":
-        raise wrong_kind("an array of scores", scores)
+        raise wrong_type("an array of scores", scores)
     if values.shape != (graph.num_configs,):
         raise InputError(f"{graph.name}: it has {graph.num_configs:,} configs, but the scores' shape is {values.shape}")
     return np.lexsort((config_hashes(graph), values))

@@ -8,10 +8,10 @@ from numbers import Integral
 import numpy as np
 import xxhash
 
-from tpugraphs._base.display import some_names
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.display import format_list
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs.graph import columns
-from tpugraphs.graph.details import Details, Exchange
+from tpugraphs.graph.details import Details, ImpliedCollective
 from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, NEWER_ELEMENTWISE, OPCODE_IDS, OPCODES
 
@@ -184,7 +184,7 @@ class Program:
     written_fingerprint: str | None = None
     written_trips: Mapping[int, int] | None = None
     devices: int = 1
-    exchanges: tuple[Exchange, ...] = ()
+    implied_collectives: tuple[ImpliedCollective, ...] = ()
     donated: frozenset[int] = frozenset()
 
     def __len__(self) -> int:
@@ -227,7 +227,7 @@ class Program:
     def _with_written_trips(self) -> "Program":
         return replace(self, trips=self.written_trips or {}, written_trips=None)
 
-    def mismatch(self, jax_version: str | None) -> str:
+    def mismatch_cause(self, jax_version: str | None) -> str:
         """Suggest why a config has another fingerprint than this program.
 
         Args:
@@ -278,7 +278,7 @@ class Program:
 
         not_loops = trips.keys() - set(loops)
         if not_loops:
-            hint = f"the loops are {some_names(loops)}" if loops else "the program has none"
+            hint = f"the loops are {format_list(loops)}" if loops else "the program has none"
             raise InputError(f"node {not_loops.pop()!r} is not a loop: {hint}")
         new_trips = {int(node): int(count) for node, count in trips.items()}
         return replace(self, trips={**self.trips, **new_trips}, written_trips=self.as_written.trips)
@@ -338,7 +338,7 @@ class Program:
             InputError: If there is no such node.
         """
         if not isinstance(node, int | np.integer):
-            raise wrong_kind("a node's id", node)
+            raise wrong_type("a node's id", node)
         if not 0 <= node < len(self):
             raise InputError(f"there is no node {node}: the nodes are 0 to {len(self) - 1}")
         row = self.node_feat[node]

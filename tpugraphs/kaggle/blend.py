@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import counted, some_names
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.display import format_list, pluralize
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs._base.outputs import check_outputs
+from tpugraphs._base.paths import PathLike
 from tpugraphs.evaluation.metrics import KAGGLE_TILE_TOP_K
 from tpugraphs.kaggle.submission_csv import SAMPLE_LAYOUT_LENGTH, SubmissionRow, read_rows, write_rows
-from tpugraphs.model.ranks import shares_of
+from tpugraphs.model.ranks import normalized_weights
 
 
 def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[float] | None = None) -> int:
@@ -43,11 +43,11 @@ def blend(submissions: Sequence[PathLike], path: PathLike, *, weights: Sequence[
         layout:xla:random:g,0;2;3;1
     """
     if isinstance(submissions, str) or not isinstance(submissions, Iterable):
-        raise wrong_kind("a list of submissions' paths", submissions)
+        raise wrong_type("a list of submissions' paths", submissions)
     files = list(submissions)
     if len(files) < 2:
         raise InputError(f"a blend needs at least 2 submissions, not {len(files)}")
-    shares = shares_of(weights, len(files), "submission")
+    shares = normalized_weights(weights, len(files), "submission")
     check_outputs([path], files)
 
     tables = [{row.id: row for row in read_rows(file, strict=False)} for file in files]
@@ -63,7 +63,7 @@ def _check_same_ids(tables: list[dict[str, SubmissionRow]], files: list[PathLike
             missing = [row_id for row_id in tables[source] if row_id not in tables[target]]
             if missing:
                 raise InputError(
-                    f"{files[target]}: there is no row for {some_names(missing)}, which {files[source]} has"
+                    f"{files[target]}: there is no row for {format_list(missing)}, which {files[source]} has"
                 )
 
 
@@ -103,7 +103,7 @@ def _layout_configs(rows: list[SubmissionRow], files: list[PathLike]) -> np.ndar
         is_like_kaggles_sample = length == SAMPLE_LAYOUT_LENGTH == num_configs - 1
         if length != num_configs and not is_like_kaggles_sample:
             longest = files[lengths.index(num_configs)]
-            raise InputError(f"{file}: {row.id} lists {counted(length, 'config')}, but {num_configs:,} in {longest}")
+            raise InputError(f"{file}: {row.id} lists {pluralize(length, 'config')}, but {num_configs:,} in {longest}")
     return np.arange(num_configs)
 
 
@@ -116,7 +116,7 @@ def _tile_configs(rows: list[SubmissionRow], files: list[PathLike]) -> np.ndarra
     shortest = lengths.index(num_configs)
     if not rows[shortest].is_permutation:
         raise InputError(
-            f"{files[shortest]}: {rows[0].id} lists {counted(num_configs, 'config')}, neither five nor all"
+            f"{files[shortest]}: {rows[0].id} lists {pluralize(num_configs, 'config')}, neither five nor all"
         )
     for file, row in zip(files, rows, strict=True):
         # Kaggle's sample lists 0 to 4 even for a kernel with fewer configs.

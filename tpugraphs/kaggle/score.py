@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import Displayed, Table, counted, some_names
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.display import Table, TableDisplay, format_list, pluralize
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.paths import PathLike
 from tpugraphs._base.progress import track
-from tpugraphs.data.collections import KAGGLE_COLLECTIONS, KAGGLE_TEST_GRAPHS, SPLITS, check_placed, graph_name
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS, KAGGLE_TEST_GRAPHS, SPLITS, check_folder_kind, graph_name
 from tpugraphs.data.dataset import Dataset
 from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
@@ -40,7 +40,7 @@ _REJECTED = "Kaggle would reject this"
 
 
 @dataclass(frozen=True, repr=False)
-class SubmissionCheck(Displayed):
+class SubmissionCheck(TableDisplay):
     """The result of checking a submission whose rows are all well-formed.
 
     Attributes:
@@ -82,7 +82,7 @@ class SubmissionCheck(Displayed):
         else:
             verdict = f"Kaggle's {KAGGLE_ROWS} rows are there."
         counts = (
-            f"{counted(self.rows, 'row')}: {self.rows - self.absent:,} checked against their graphs and valid, "
+            f"{pluralize(self.rows, 'row')}: {self.rows - self.absent:,} checked against their graphs and valid, "
             f"{len(self.report.graphs):,} scored."
         )
         # A file does not say whether its rankings used the search prior.
@@ -119,22 +119,24 @@ def score_submission(path: PathLike, data: Dataset, split: str | None = None) ->
     else:
         rejection = f"it ranks the {split} split, and not Kaggle's {KAGGLE_ROWS} rows of test graphs"
         missing_collections = []
-    with naming(path):
+    with prefix_errors(path):
         if not present_rows:
-            raise InputError(f"none of its graphs is in {data.root}: {some_names(absent_ids)}")
+            raise InputError(f"none of its graphs is in {data.root}: {format_list(absent_ids)}")
         if split == "test":
-            with naming(f"{_REJECTED}: {rejection}") if rejection else nullcontext():
+            with prefix_errors(f"{_REJECTED}: {rejection}") if rejection else nullcontext():
                 _check_test_ids(rows, row_counts, split_files, other_files)
 
     metrics, notes = _check_and_score_rows(path, present_rows, files)
     if absent_ids:
-        notes.append(f"{counted(len(absent_ids), 'row')} for graphs absent from {data.root}: {some_names(absent_ids)}.")
+        notes.append(
+            f"{pluralize(len(absent_ids), 'row')} for graphs absent from {data.root}: {format_list(absent_ids)}."
+        )
     unlabelled = len(present_rows) - len(metrics)
     if unlabelled:
-        notes.append(f"{counted(unlabelled, 'row')} for graphs without labels, so with no score.")
+        notes.append(f"{pluralize(unlabelled, 'row')} for graphs without labels, so with no score.")
     unranked_ids = _ids_without_row(rows, split_files)
     if unranked_ids:
-        notes.append(f"There is no row for {some_names(unranked_ids)}.")
+        notes.append(f"There is no row for {format_list(unranked_ids)}.")
     return SubmissionCheck(len(rows), len(absent_ids), Report(metrics), notes, missing_collections, rejection)
 
 
@@ -169,17 +171,17 @@ def _check_test_ids(
     unmatched = [row for row in rows if row.id not in test_files]
     wrong_ids = [row.id for row in unmatched if row.id in other_files or not _KAGGLE_TEST_NAME.fullmatch(row.name)]
     if wrong_ids:
-        raise InputError(f"Kaggle takes test graphs alone, and there is no test graph {some_names(wrong_ids)}")
+        raise InputError(f"Kaggle takes test graphs alone, and there is no test graph {format_list(wrong_ids)}")
     unranked_ids = _ids_without_row(rows, test_files)
     if unranked_ids:
-        raise InputError(f"Kaggle needs a row for every test graph, and there is none for {some_names(unranked_ids)}")
+        raise InputError(f"Kaggle needs a row for every test graph, and there is none for {format_list(unranked_ids)}")
     for collection in dict.fromkeys(row.collection for row in unmatched):
         expected = KAGGLE_TEST_GRAPHS.get(collection, 0)
         if row_counts[collection] != expected:
-            unknown = some_names([row.id for row in unmatched if row.collection == collection])
+            unknown = format_list([row.id for row in unmatched if row.collection == collection])
             raise InputError(
                 f"there is no test graph {unknown} here, and {collection} has "
-                f"{counted(row_counts[collection], 'row')} where Kaggle has {expected}"
+                f"{pluralize(row_counts[collection], 'row')} where Kaggle has {expected}"
             )
 
 
@@ -191,14 +193,14 @@ def _check_and_score_rows(
     oddities: Counter[str] = Counter()
     for row in track(rows, "Checking", len(rows)):
         graph = read_npz(files[row.id])
-        check_placed(files[row.id], graph.kind)
-        with naming(path):
+        check_folder_kind(files[row.id], graph.kind)
+        with prefix_errors(path):
             oddity = _check_row(row, graph)
         if oddity:
             oddities[oddity] += 1
         if graph.labelled:
             metrics.append(_score_row(row, graph))
-    return metrics, [f"{counted(count, 'row')}: {oddity}." for oddity, count in oddities.items()]
+    return metrics, [f"{pluralize(count, 'row')}: {oddity}." for oddity, count in oddities.items()]
 
 
 def _check_row(row: SubmissionRow, graph: Graph) -> str | None:
@@ -213,7 +215,7 @@ def _check_row(row: SubmissionRow, graph: Graph) -> str | None:
         raise InputError(f"{row.id} lists config {row.configs.max()}, but the configs are 0 to {num_configs - 1}")
     needed = min(KAGGLE_TILE_TOP_K, num_configs) if graph.kind == "tile" else num_configs
     if length < needed:
-        raise InputError(f"{row.id} lists {counted(length, 'config')}, but needs {needed:,}")
+        raise InputError(f"{row.id} lists {pluralize(length, 'config')}, but needs {needed:,}")
     if row.padded:
         return "a kernel's configs are padded with 0, as the organisers' baseline does; the padding is ignored"
     if length > needed:

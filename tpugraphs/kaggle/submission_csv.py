@@ -15,10 +15,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs._base.outputs import writing
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.outputs import write_output
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.collections import COLLECTIONS, KAGGLE_TEST_GRAPHS
 from tpugraphs.graph.graphs import Kind
 
@@ -98,7 +98,7 @@ def row_count_mismatch(counts: Mapping[str, int]) -> str | None:
             mismatches.append(f"{collection} has {count:,} of {expected}")
     if not mismatches:
         return None
-    return f"it has {counted(sum(counts.values()), 'row')}, and not Kaggle's {KAGGLE_ROWS} ({', '.join(mismatches)})"
+    return f"it has {pluralize(sum(counts.values()), 'row')}, and not Kaggle's {KAGGLE_ROWS} ({', '.join(mismatches)})"
 
 
 def write_rows(rows: Iterable[SubmissionRow], path: PathLike) -> None:
@@ -108,7 +108,7 @@ def write_rows(rows: Iterable[SubmissionRow], path: PathLike) -> None:
         rows: The rows, which may be computed lazily. If that fails, `path` is left as it was.
         path: The CSV file to write or replace.
     """
-    with writing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
+    with write_output(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(_COLUMNS)
         writer.writerows((row.id, ";".join(map(str, row.configs.tolist()))) for row in rows)
@@ -128,14 +128,14 @@ def read_rows(path: PathLike, strict: bool = True) -> list[SubmissionRow]:
     Raises:
         InputError: If the file is malformed. The message names the line and the cause.
     """
-    with naming(path), _unlimited_csv_fields():
+    with prefix_errors(path), _unlimited_csv_fields():
         lines = _read_lines(path)
         header = _find_header(lines)
         if strict:
             header.check_kaggle_accepts(lines)
         rows: dict[str, SubmissionRow] = {}
         for line_number, cells in _records(lines, header):
-            with naming(f"line {line_number}"):
+            with prefix_errors(f"line {line_number}"):
                 row = _parse_row(*header.id_and_configs(cells))
                 if row.id in rows:
                     raise InputError(f"{row.id} has a second row")

@@ -10,12 +10,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import counted, some_names
+from tpugraphs._base.display import format_list, pluralize
 from tpugraphs._base.errors import InputError, check_flags
 from tpugraphs._base.outputs import check_outputs
+from tpugraphs._base.paths import PathLike
 from tpugraphs._base.progress import log, track
-from tpugraphs.data.collections import COLLECTIONS, KAGGLE_COLLECTIONS, check_collection, check_placed, is_searched
+from tpugraphs.data.collections import (
+    COLLECTIONS,
+    KAGGLE_COLLECTIONS,
+    check_collection,
+    check_folder_kind,
+    is_genetic_search,
+)
 from tpugraphs.data.dataset import Dataset
 from tpugraphs.data.folders import original_name
 from tpugraphs.data.npz import read_npz
@@ -84,13 +90,13 @@ def write_submission(
     names_by_overlap: dict[str, list[str]] = {}
     write_rows(_ranked_rows(models, files, search_prior, names_by_overlap), path)
     for overlap, names in names_by_overlap.items():
-        log.warning("Warning: not an unseen graph, as it %s: %s", overlap, some_names(names))
+        log.warning("Warning: not an unseen graph, as it %s: %s", overlap, format_list(names))
 
     summaries = {}
     for collection, paths in files.items():
         predictor = models[collection]
-        summaries[collection] = f"{counted(len(paths), 'graph')}, {_describe_model(predictor, collection)}"
-        if search_prior and is_searched(collection) and not isinstance(predictor, _PrecomputedScores):
+        summaries[collection] = f"{pluralize(len(paths), 'graph')}, {_describe_model(predictor, collection)}"
+        if search_prior and is_genetic_search(collection) and not isinstance(predictor, _PrecomputedScores):
             summaries[collection] += f", {describe_prior_use(predictor, collection)}"
             if not submits_with_prior(predictor, collection):
                 log.warning("Warning: %s: %s", collection, summaries[collection])
@@ -151,10 +157,10 @@ def _models_by_collection(model: Any, files: dict[str, list[Path]]) -> dict[str,
 def _check_ids(scores: Mapping[str, ArrayLike], expected_ids: list[str]) -> None:
     unexpected = sorted(scores.keys() - set(expected_ids))
     if unexpected:
-        raise InputError(f"there are scores for {some_names(unexpected)}, but no such graph is left to rank")
+        raise InputError(f"there are scores for {format_list(unexpected)}, but no such graph is left to rank")
     missing = [row_id for row_id in expected_ids if row_id not in scores]
     if missing:
-        raise InputError(f"there are no scores for {some_names(missing)}")
+        raise InputError(f"there are no scores for {format_list(missing)}")
 
 
 def _ranked_rows(
@@ -169,7 +175,7 @@ def _ranked_rows(
         uses_prior = search_prior and submits_with_prior(model, collection)
         for file in track(paths, f"Ranking {collection}", len(paths)):
             graph = read_npz(file)
-            check_placed(file, graph.kind)
+            check_folder_kind(file, graph.kind)
             overlap = overlap_of(model, graph)
             if overlap:
                 names_by_overlap.setdefault(overlap, []).append(graph.name)
@@ -179,7 +185,7 @@ def _ranked_rows(
 
 def _describe_model(model: Predictor, collection: str) -> str:
     if isinstance(model, CostModel):
-        return model.account(kind_of(collection), collection)
+        return model.describe_weights(kind_of(collection), collection)
     if isinstance(model, _PrecomputedScores):
         return "the scores given"
     return f"{type(model).__name__}.predict"

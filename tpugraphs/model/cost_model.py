@@ -11,9 +11,9 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import counted, some_names
-from tpugraphs._base.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.display import format_list, pluralize
+from tpugraphs._base.errors import InputError, check_flags, wrong_type
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.evaluation.predictors import Predictor, check_predictor
 from tpugraphs.graph.graphs import KINDS, Graph, Indices, Kind, LayoutGraph, check_graph
 from tpugraphs.graph.ordering import config_hashes
@@ -27,7 +27,7 @@ from tpugraphs.model.measurement_store import (
     measurements_for,
     merge_stores,
 )
-from tpugraphs.model.ranks import shares_of
+from tpugraphs.model.ranks import normalized_weights
 from tpugraphs.model.run_folder import is_main_process
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.parts import Part
@@ -63,7 +63,7 @@ class CostModel:
         if not (has_ensembles and isinstance(measurement_store, dict | None) and isinstance(log, list | None)):
             raise InputError("a CostModel comes from `load_model`, `train` or `ensemble`")
         self.ensembles = ensembles
-        self.known = measurement_store or {}
+        self.measurement_store = measurement_store or {}
         self._log = log or []
         # Each fitted correction, with a digest of the candidates that it depends on, if any.
         self._corrections: dict[_CorrectionKey, tuple[str, Correction]] = {}
@@ -144,11 +144,11 @@ class CostModel:
         loops = graph.program.unknown_loops
         if loops:
             raise InputError(
-                f"{graph.name}: its runtime cannot be known, as it has {counted(len(loops), 'loop')} of unknown trip "
-                f"count (at {some_names(loops)}); give the counts by `graph.with_trips`, or `update` with a measured "
+                f"{graph.name}: its runtime cannot be known, as it has {pluralize(len(loops), 'loop')} of unknown trip "
+                f"count (at {format_list(loops)}); give the counts by `graph.with_trips`, or `update` with a measured "
                 "runtime"
             )
-        return self.in_seconds(graph, self.uncorrected_scores(graph))
+        return self.scores_to_seconds(graph, self.uncorrected_scores(graph))
 
     def gives_runtime(self, graph: Graph) -> bool:
         """Return whether `predict_runtime` has an answer for a graph.
@@ -265,7 +265,7 @@ class CostModel:
         """
         folder = as_path(path)
         check_flags(overwrite=overwrite)
-        files = RunFiles.of(self.ensembles, self.known, self._log)
+        files = RunFiles.of(self.ensembles, self.measurement_store, self._log)
         if is_main_process():
             files.save(folder, overwrite)
 
@@ -299,7 +299,7 @@ class CostModel:
         """
         return self._ensemble(graph).gives_seconds
 
-    def in_seconds(self, graph: Graph, scores: np.ndarray) -> np.ndarray:
+    def scores_to_seconds(self, graph: Graph, scores: np.ndarray) -> np.ndarray:
         """Convert scores to seconds on a TPU v3.
 
         A tile score is a log of seconds. A layout config takes the timing model's time for the program as written,
@@ -320,10 +320,10 @@ class CostModel:
         estimate = Estimate.as_written(graph)
         unknown = list(estimate.kernels.unknown)
         if unknown:
-            message = f"{graph.name}: it takes at least these times, as the cost of {some_names(unknown)} is unknown"
+            message = f"{graph.name}: it takes at least these times, as the cost of {format_list(unknown)} is unknown"
             warnings.warn(message, stacklevel=3)
         if graph.default_config is None:
-            score_as_written = self.uncorrected_scores(graph.alone(graph.as_written))[0]
+            score_as_written = self.uncorrected_scores(graph.with_single_config(graph.as_written))[0]
         else:
             score_as_written = scores[graph.default_config]
         return estimate.seconds * np.exp(scores - score_as_written)
@@ -345,7 +345,7 @@ class CostModel:
         """
         return self._ensemble(graph).network_share(check_graph(graph, needs_configs=True))
 
-    def parts(self, pair: Graph) -> list[Part]:
+    def uncorrected_parts(self, pair: Graph) -> list[Part]:
         """Split the difference between two configs' uncorrected scores. `explain` adds the measurements to this.
 
         Args:
@@ -362,7 +362,7 @@ class CostModel:
             raise InputError(f"{pair.name}: parts are those of two configs, as `select` gives, not {pair.num_configs}")
         return self._ensemble(pair).parts(pair)
 
-    def account(self, kind: Kind, collection: str) -> str:
+    def describe_weights(self, kind: Kind, collection: str) -> str:
         """Say which weights rank a collection.
 
         Args:
@@ -383,9 +383,9 @@ class CostModel:
     def ungated(self) -> "CostModel":
         """Return the model with its gate fully open, so that the network counts in full on every graph."""
         ensembles = {kind: scorers.ungated for kind, scorers in self.ensembles.items()}
-        return CostModel(ensembles, self.known, self._log)
+        return CostModel(ensembles, self.measurement_store, self._log)
 
-    def among(self, graph: Graph) -> "CostModel":
+    def with_candidates(self, graph: Graph) -> "CostModel":
         """Fix the candidates that the search prior and a blend's ranks are computed from.
 
         Args:
@@ -418,7 +418,7 @@ class CostModel:
         if earlier:
             check_same_unit(measured, earlier, "the model's measurements", graph)
         program = MeasurementKey.of(graph)
-        store = dict(self.known)
+        store = dict(self.measurement_store)
         if program in store:
             # Removing the key first moves it to the end, which keeps the store in the order of the last update.
             measured = store.pop(program).concatenate(measured)
@@ -442,7 +442,7 @@ class CostModel:
         Returns:
             Those that apply at the graph's trip counts, or None if there are none.
         """
-        return measurements_for(check_graph(graph), self.known)
+        return measurements_for(check_graph(graph), self.measurement_store)
 
     def correction(self, graph: Graph, search_prior: bool = False) -> Correction:
         """Return the correction of a program's scores, which is fitted on first use and then cached.
@@ -476,7 +476,7 @@ class CostModel:
 
     def __repr__(self) -> str:
         phrases = [f"{kind} {scorers.summary}" for kind, scorers in self.ensembles.items()]
-        count = sum(len(measured.runtimes) for measured in self.known.values())
+        count = sum(len(measured.runtimes) for measured in self.measurement_store.values())
         if count:
             phrases.append(f"{count:,} measurements")
         return f"<CostModel: {'; '.join(phrases)}>"
@@ -517,17 +517,17 @@ def ensemble(models: Iterable[Predictor], weights: Iterable[float] | None = None
         True
     """
     if not isinstance(models, Iterable):
-        raise wrong_kind("a list of models", models)
+        raise wrong_type("a list of models", models)
     members = [as_cost_model(model) for model in models]
     if not members:
         raise InputError("an ensemble needs at least one model")
-    normalized = shares_of(weights, len(members), "model")
+    normalized = normalized_weights(weights, len(members), "model")
     if len(members) == 1:
         return members[0]
     members = list(itertools.compress(members, normalized))
     positive = normalized[normalized > 0].tolist()
     ensembles = {kind: Ensemble.mean([member.ensembles[kind] for member in members], positive) for kind in KINDS}
-    return CostModel(ensembles, merge_stores(member.known for member in members))
+    return CostModel(ensembles, merge_stores(member.measurement_store for member in members))
 
 
 def as_cost_model(model: Predictor) -> CostModel:

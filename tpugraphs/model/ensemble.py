@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import counted
-from tpugraphs.data.collections import CORPUS
+from tpugraphs._base.display import pluralize
+from tpugraphs.data.collections import JAX_CORPUS
 from tpugraphs.evaluation.predictors import Predictor, check_scores, scores_of, takes_search_prior
 from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.model.correction.measurements import with_common_knobs
@@ -229,8 +229,8 @@ class Ensemble:
         """Its architecture and its training data, in words."""
         text = f"{self.arch} (shipped)" if self.shipped else self.arch
         if self.provenance.trained_on:
-            text += f", trained on {counted(len(self.provenance.trained_on), 'graph')}"
-        if CORPUS in self.provenance.collections:
+            text += f", trained on {pluralize(len(self.provenance.trained_on), 'graph')}"
+        if JAX_CORPUS in self.provenance.collections:
             text += f", {'most of them' if self.shipped else 'including'} small generated programs"
         return text
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from tpugraphs._base.atomic import PathLike, as_path
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel, as_cost_model, ensemble

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, wrong_type
 
 # Where the leader's scores tie, this multiple of the blended rank, which is at most 1, keeps the configs apart.
 _TIE_BREAK = 1e-4
@@ -128,7 +128,7 @@ def _mean_ranks(
     return np.average(ranks, axis=0, weights=weights).round(12)
 
 
-def shares_of(weights: Iterable[float] | None, count: int, noun: str) -> np.ndarray:
+def normalized_weights(weights: Iterable[float] | None, count: int, noun: str) -> np.ndarray:
     """Check a user's weights, and scale them to add up to 1.
 
     Args:
@@ -143,14 +143,16 @@ def shares_of(weights: Iterable[float] | None, count: int, noun: str) -> np.ndar
         InputError: The weights are not as described.
 
     Example:
-        >>> shares_of([1e308, 1e308, 0], 3, "model").tolist()
+        >>> normalized_weights([1e308, 1e308, 0], 3, "model").tolist()
         [0.5, 0.5, 0.0]
     """
     if isinstance(weights, str | Mapping) or not isinstance(weights, Iterable | None):
-        raise wrong_kind("a list of weights", weights)
+        raise wrong_type("a list of weights", weights)
     values = [1] * count if weights is None else list(weights)
     if len(values) != count:
-        raise InputError(f"there are {counted(count, noun)} and {counted(len(values), 'weight')}; give each one weight")
+        raise InputError(
+            f"there are {pluralize(count, noun)} and {pluralize(len(values), 'weight')}; give each one weight"
+        )
     are_valid = all(isinstance(value, Real) and 0 <= value <= sys.float_info.max for value in values)
     if not are_valid or not any(values):
         raise InputError(f"the weights must be finite numbers of 0 or more, and not all 0; these are {values}")

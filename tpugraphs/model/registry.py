@@ -17,7 +17,7 @@ from typing import Any
 
 from torch import nn
 
-from tpugraphs._base.errors import InputError, check_flags, wrong_kind
+from tpugraphs._base.errors import InputError, check_flags, wrong_type
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.nn.baselines.physical import Physical
 from tpugraphs.nn.baselines.sage import LayoutSage, TileSage
@@ -50,7 +50,7 @@ def names() -> list[str]:
 def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
     """Both kinds' classes have the same `features`, and both are networks or neither is."""
     if not isinstance(name, str):
-        raise wrong_kind("the name of an architecture, or the class of a PyG module", name)
+        raise wrong_type("the name of an architecture, or the class of a PyG module", name)
     if name == RETIRED:
         raise InputError(
             f"{RETIRED} is no longer trained or shipped: {DEFAULT}, the default, replaces it. "
@@ -74,11 +74,11 @@ def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> Non
     process that loads its runs.
     """
     if not isinstance(name, str):
-        raise wrong_kind("a name for the architecture", name)
+        raise wrong_type("a name for the architecture", name)
     if not name.strip() or "+" in name:
         raise InputError(f"an architecture's name is not empty and has no +, which stands for ensembles: {name!r}")
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
-        raise wrong_kind(f"a subclass of torch.nn.Module to register as {name!r}", cls)
+        raise wrong_type(f"a subclass of torch.nn.Module to register as {name!r}", cls)
     check_flags(overwrite=overwrite)
     if name in (*BUILT_IN, RETIRED):
         raise InputError(f"{name!r} is one of the package's own architectures; choose another name")

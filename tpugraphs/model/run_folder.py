@@ -20,8 +20,8 @@ from typing import Any
 import torch.distributed as dist
 
 from tpugraphs._base.atomic import scratch_files
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs._base.locks import exclusive
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.locks import acquire_lock
 
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
@@ -56,9 +56,9 @@ def locked(folder: Path) -> Iterator[None]:
     Raises:
         InputError: Another process has the lock.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         is_new = not folder.exists()
-    with exclusive(folder / _LOCK, f"{folder}: another process is training or saving a run here"):
+    with acquire_lock(folder / _LOCK, f"{folder}: another process is training or saving a run here"):
         try:
             yield
         finally:
@@ -78,7 +78,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
     Raises:
         InputError: The folder holds a run and `overwrite` is false, or it holds files and no run.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         if not folder.exists() or _looks_empty(folder):
             return
         if not _is_run_folder(folder):
@@ -103,7 +103,7 @@ def check_room_for_training(folder: Path) -> None:
     Raises:
         InputError: A user's file has a name that a training needs.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         if is_unfinished(folder):
             return
         needed = [f"{CHECKPOINTS}/{METRICS}"]
@@ -248,7 +248,7 @@ def remove_checkpoints(folder: Path) -> None:
     Args:
         folder: The run's folder. A user's files among the checkpoints stay.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         _remove_progress(folder)
         (folder / CHECKPOINTS / _UNFINISHED_MARKER).unlink(missing_ok=True)
         _remove_if_empty(folder / CHECKPOINTS)
@@ -260,7 +260,7 @@ def remove_training_state(folder: Path) -> None:
     Args:
         folder: The run's folder. The run itself stays.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         unfinished = is_unfinished(folder)
         if unfinished or stored_plan(folder):
             (folder / PLAN).unlink()
@@ -274,7 +274,7 @@ def remove_run(folder: Path) -> None:
     Args:
         folder: It is removed too if it holds nothing else. A folder that holds no run is left alone.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         if not _is_run_folder(folder):
             return
         for file in (*weights_files(folder), folder / METRICS, folder / MANIFEST):

@@ -27,9 +27,9 @@ import safetensors.torch
 import torch
 import xxhash
 
-from tpugraphs._base.atomic import copy_permissions, replacing
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, cause_of, naming
+from tpugraphs._base.atomic import atomic_write, copy_permissions
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, describe_error, prefix_errors
 from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.model import registry
@@ -138,9 +138,9 @@ class RunFiles:
         weights_name = _weights_name(self.weights)
         # All three are written before any takes its place, so a full disk leaves the old run whole.
         with (
-            replacing(folder / MANIFEST) as manifest_file,
-            replacing(folder / METRICS) as metrics_file,
-            replacing(folder / weights_name) as weights_file,
+            atomic_write(folder / MANIFEST) as manifest_file,
+            atomic_write(folder / METRICS) as metrics_file,
+            atomic_write(folder / weights_name) as weights_file,
         ):
             manifest_file.write_bytes(self.manifest)
             metrics_file.write_bytes(self.metrics)
@@ -177,7 +177,7 @@ def write_metrics(metrics: Metrics, folder: Path) -> None:
         metrics: All records of the training log so far.
         folder: A run's folder, or that of its checkpoints.
     """
-    with replacing(folder / METRICS) as scratch:
+    with atomic_write(folder / METRICS) as scratch:
         scratch.write_text(_json_lines(metrics), encoding="utf-8")
 
 
@@ -192,7 +192,7 @@ def _check_storable(ensembles: Ensembles) -> None:
         class_by_arch = {scorer.arch: type(scorer) for scorer in ensemble.scorers}
         for scorer in ensemble.scorers:
             try:
-                as_class(scorer, class_by_arch[scorer.arch])
+                rebuild_as_class(scorer, class_by_arch[scorer.arch])
             except InputError:
                 raise InputError(
                     f"this ensemble cannot be saved, as it has two classes that are called {scorer.arch!r}, and a run "
@@ -238,7 +238,7 @@ def read_run(folder: Path) -> tuple[Ensembles, MeasurementStore, Metrics]:
         InputError: There is no finished run, or it is damaged, or it needs a class that is not registered or has
             changed.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         if not (folder / MANIFEST).is_file():
             if is_unfinished(folder):
                 raise InputError("this run is unfinished; `train --resume` continues it")
@@ -252,7 +252,7 @@ def read_run(folder: Path) -> tuple[Ensembles, MeasurementStore, Metrics]:
         except FileNotFoundError as error:
             raise InputError(f"the run is damaged: {Path(error.filename).name} is missing") from None
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, MemoryError) as error:
-            raise InputError(f"the run is damaged: {MANIFEST} cannot be used ({cause_of(error)})") from None
+            raise InputError(f"the run is damaged: {MANIFEST} cannot be used ({describe_error(error)})") from None
     if is_unfinished(folder):
         log.warning(
             "Warning: %s still has its earlier weights, as the training that was to overwrite them is unfinished; "
@@ -262,7 +262,7 @@ def read_run(folder: Path) -> tuple[Ensembles, MeasurementStore, Metrics]:
     return run
 
 
-def as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
+def rebuild_as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
     """Rebuild a scorer as if it were saved, and loaded where its name stands for another class.
 
     Args:
@@ -353,7 +353,8 @@ def _restore_scorer(scorer_class: type[Scorer], description: dict[str, Any], sta
         scorer.restore(description, state)
     except RuntimeError as error:
         raise InputError(
-            f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged ({cause_of(error)})"
+            f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged "
+            f"({describe_error(error)})"
         ) from None
     return scorer
 
@@ -395,5 +396,5 @@ def _read_metrics(file: Path) -> Metrics:
             if isinstance(record, dict):
                 records.append(record)
     if len(records) < len(lines):
-        log.warning("Warning: skipped %s of %s", counted(len(lines) - len(records), "damaged line"), file)
+        log.warning("Warning: skipped %s of %s", pluralize(len(lines) - len(records), "damaged line"), file)
     return records

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from tpugraphs.graph.sharing.states import Hop
+from tpugraphs.graph.sharing.blocks import BipartiteBlock
 from tpugraphs.nn.features.layout import EDGE_TYPES
 
 # PyG uses TorchScript as it is imported. Newer torch warns of that, and a user can do nothing about it.
@@ -21,10 +21,10 @@ class WeightedSum(MessagePassing):
     def __init__(self) -> None:
         super().__init__(aggr="sum")
 
-    def sums(self, x: Tensor, hop: Hop) -> Tensor:
+    def sums(self, x: Tensor, hop: BipartiteBlock) -> Tensor:
         """For each target, the weighted sum of its sources' rows of `x`: (sources, width) to (targets, width)."""
         weights = torch.from_numpy(hop.edge_weight).to(x)
-        edges, size = torch.from_numpy(hop.edge_index).to(x.device), (hop.sources, len(hop.offsets) - 1)
+        edges, size = torch.from_numpy(hop.edge_index).to(x.device), (hop.num_sources, len(hop.offsets) - 1)
         # PyG takes the rows of a sparse matrix for the targets, so with these indices it is the flow's transpose.
         adj_t = torch.sparse_coo_tensor(edges.flip(0), weights, size[::-1], check_invariants=False, is_coalesced=True)
         return self.propagate(adj_t, x=(x, None), hop=hop)
@@ -32,7 +32,7 @@ class WeightedSum(MessagePassing):
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """PyG would write `propagate` for TorchScript into a temporary file, which it never removes."""
 
-    def message_and_aggregate(self, adj_t: Tensor, x: tuple[Tensor, None], hop: Hop) -> Tensor:
+    def message_and_aggregate(self, adj_t: Tensor, x: tuple[Tensor, None], hop: BipartiteBlock) -> Tensor:
         return _Sum.apply(x[0], hop)
 
 
@@ -52,7 +52,7 @@ class RelationConv(WeightedSum):
         )
         return own[:, 0] + means.view_as(own[:, 1:]).sum(dim=1)
 
-    def over(self, x: Tensor, hop: Hop) -> Tensor:
+    def over(self, x: Tensor, hop: BipartiteBlock) -> Tensor:
         """There are fewer sources than targets, so the maps come before the means."""
         return self.sums(self._mapped(x).flatten(0, 1), hop)
 
@@ -65,7 +65,7 @@ class _Sum(torch.autograd.Function):
     """`embedding_bag` would sort its indices in each backward pass. Here that pass is a sum over the transpose."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, hop: Hop) -> Tensor:
+    def forward(context: Any, x: Tensor, hop: BipartiteBlock) -> Tensor:
         context.hop = hop
         return _sums(x, hop.edge_index[0], hop.edge_weight, hop.offsets)
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
-from tpugraphs._base.errors import InputError, cause_of, check_takes, whole_number
+from tpugraphs._base.errors import InputError, check_integer, check_signature, describe_error
 from tpugraphs.graph.columns import COUNT
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.tiles import TILE_SLOTS
 from tpugraphs.nn.features.nodes import LayoutNodes, Nodes, TileNodes
-from tpugraphs.nn.features.unshared import TERM_NAMES, Plain, plain_features
+from tpugraphs.nn.features.unshared import TERM_NAMES, UnsharedFeatures, unshared_feature_set
 from tpugraphs.nn.output_check import check_graph_of
 from tpugraphs.nn.scorer import Sample, Scorer, UserPart
 from tpugraphs.nn.wrapping import Wrapping, subclass
@@ -35,9 +35,9 @@ class Custom(Wrapping):
         self.module = self.instance(self.settings)
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise InputError(f"{self.arch} has no parameters to train")
-        check_takes(self.module.forward, f"the `forward` of {self.arch}", "batch")
+        check_signature(self.module.forward, f"the `forward` of {self.arch}", "batch")
         # Without graphs of its kind, the number of its own columns is unknown, and it is never run.
-        if self._lazy_tensors() and (self.own_columns or not self.has_columns()):
+        if self._lazy_tensors() and (self.user_columns or not self.has_columns()):
             self._size_lazy_layers()
 
     def describe(self) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class Custom(Wrapping):
     def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
         super().restore(described, state)
         if (batch := described.get("configs_a_step")) is not None:
-            self.batch = whole_number("configs_a_step", batch, 0)
+            self.batch = check_integer("configs_a_step", batch, 0)
 
     def user_parts(self) -> dict[str, UserPart]:
         """The user's columns are 0 or 1, which even an embedding takes, and then larger, to show any scaling."""
@@ -63,7 +63,9 @@ class Custom(Wrapping):
         nodes = LayoutNodes.of(graph, hops) if self.kind == "layout" else TileNodes.of(graph, hops)
         costs = _pattern(graph.num_configs, 1 + len(TERM_NAMES))
         own = column_size * _pattern(len(nodes.nodes.ids), self.column_count).round()
-        features = Plain(nodes, scores=costs[:, 0] / 10 - 5, terms=costs[:, 1:] / len(TERM_NAMES), own=own)
+        features = UnsharedFeatures(
+            nodes, scores=costs[:, 0] / 10 - 5, terms=costs[:, 1:] / len(TERM_NAMES), user_columns=own
+        )
         return self._scores(Sample(features, np.arange(graph.num_configs)))
 
     def _lazy_tensors(self) -> list[str]:
@@ -76,11 +78,11 @@ class Custom(Wrapping):
         both = np.arange(2)
         nodes = Nodes(both, both, np.zeros((2, COUNT), np.float32), np.array([[0, 1], [1, 0]]), both)
         bounds, terms, own = (np.zeros((2, it), np.float32) for it in (TILE_SLOTS, len(TERM_NAMES), self.column_count))
-        self.eval()([Sample(Plain(TileNodes(nodes, bounds), terms[:, 0], terms, own), both)])
+        self.eval()([Sample(UnsharedFeatures(TileNodes(nodes, bounds), terms[:, 0], terms, own), both)])
         if unsized := self._lazy_tensors():
             raise InputError(f"{self.arch} never uses its lazy {unsized[0]} to score; give that layer its input size")
 
-    def configs_a_step(self, features: Plain) -> int:
+    def configs_a_step(self, features: UnsharedFeatures) -> int:
         return self.batch or int(np.clip(_NODES_A_PASS // max(len(features.node_ids), 1), 8, 64))
 
     def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
@@ -109,11 +111,11 @@ class Custom(Wrapping):
         try:
             scores = self.module(batch.to(next(self.parameters()).device))
         except RuntimeError as error:
-            if not (self.own_columns and f"x{batch.x.shape[1]}" in str(error)):
+            if not (self.user_columns and f"x{batch.x.shape[1]}" in str(error)):
                 raise
             raise InputError(
-                f"{self.arch} failed ({cause_of(error)}): batch.x has the {self.column_count} of "
-                f"{self.own_columns.name} after its NUM_FEATURES columns"
+                f"{self.arch} failed ({describe_error(error)}): batch.x has the {self.column_count} of "
+                f"{self.user_columns.name} after its NUM_FEATURES columns"
             ) from error
         wanted = (
             f"{self.arch} must return one number for each graph of the batch, as a float tensor of shape ({count},)"
@@ -134,7 +136,7 @@ def _pattern(rows: int, columns: int) -> np.ndarray:
     return (np.arange(rows * columns) ** 2 * 7919 % 1009 / 1009).astype(np.float32).reshape(rows, columns)
 
 
-def config_graphs(features: Plain, rows: np.ndarray) -> list[Data]:
+def config_graphs(features: UnsharedFeatures, rows: np.ndarray) -> list[Data]:
     """One PyG graph for each of these rows. Edges run both ways, and `edge_attr` is 1 toward a consumer, else -1."""
     nodes = features.graph.nodes
     shared = {
@@ -149,7 +151,7 @@ def config_graphs(features: Plain, rows: np.ndarray) -> list[Data]:
 
 
 def plain_scorers(name: str, cls: type[nn.Module]) -> dict[Kind, type[Scorer]]:
-    features = plain_features(getattr(cls, "hops", 1), f"{cls.__name__}.hops")
+    features = unshared_feature_set(getattr(cls, "hops", 1), f"{cls.__name__}.hops")
     shared = {"features": features, "calibrated": getattr(cls, "calibrated", False) is True}
     return {
         kind: subclass(Custom, name, cls, kind=kind, graphs_a_step=graphs, **shared)

@@ -15,14 +15,14 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
 from tpugraphs._base.arrays import signed_log
-from tpugraphs._base.errors import InputError, whole_number
+from tpugraphs._base.errors import InputError, check_integer
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.sharing.states import Bins
 from tpugraphs.nn.convs import RelationConv
-from tpugraphs.nn.features.examples import Summary
+from tpugraphs.nn.features.examples import ExampleSummary
 from tpugraphs.nn.features.layout import LayoutFeatures, SiteStates
 from tpugraphs.nn.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
 from tpugraphs.nn.features.search_prior import PRIOR_INPUTS, Popularity, SearchPrior
@@ -70,8 +70,8 @@ class LayoutGnn(Trusting):
         self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None, **own: Any
     ) -> None:
         """With `cautious`, a user's program gains no more from a layout than the physical model says."""
-        width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
-        super().__init__(radius, width=width, layers=layers, cautious=whole_number("cautious", cautious, 0, 1), **own)
+        width, layers = check_integer("width", width, 1, 4096), check_integer("layers", layers, 0, 64)
+        super().__init__(radius, width=width, layers=layers, cautious=check_integer("cautious", cautious, 0, 1), **own)
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(columns.COUNT, width)
         self.situations = nn.Linear(len(INPUTS), width, bias=False)
@@ -109,9 +109,9 @@ class LayoutGnn(Trusting):
     def first_states(self, features: LayoutFeatures, nodes: np.ndarray, given: Tensor) -> Tensor:
         """These nodes before any message. The first are sites, with what they are `given`."""
         kinds = self.opcodes(self.tensor(features.nodes.opcode)) + self.columns(self.floats(features.nodes.columns))
-        hidden = kinds.index_select(0, self.tensor(features.nodes.kind[nodes]))
+        hidden = kinds.index_select(0, self.tensor(features.nodes.signature[nodes]))
         if self.column_count:
-            hidden += self.own(self.floats(signed_log(features.own))).index_select(0, self.tensor(nodes))
+            hidden += self.own(self.floats(signed_log(features.user_columns))).index_select(0, self.tensor(nodes))
         hidden[: len(given)] += given
         hidden = silu(hidden)
         return hidden + silu(self.mix(hidden))
@@ -152,9 +152,9 @@ class LayoutGnn(Trusting):
             given = given + self.popularity(self.floats(popularity.inputs[states.choice]))
             bounds = self.floats(popularity.bounds[states.choice[shared.origin]])
         hidden = self.first_states(features, shared.node, given)
-        for layer, hop in zip(self.layers, shared.hops, strict=True):
+        for layer, hop in zip(self.layers, shared.blocks, strict=True):
             heard = silu(layer.over(layer_norm(hidden, hidden.shape[1:]), hop))
-            hidden = heard if hop is shared.hops[-1] else heard + hidden.index_select(0, self.tensor(hop.own))
+            hidden = heard if hop is shared.blocks[-1] else heard + hidden.index_select(0, self.tensor(hop.root))
         shares = self.floats(states.costs).index_select(0, self.tensor(shared.origin))
         return self.site_costs(features, hidden[: len(shares)], shares, bounds)
 
@@ -163,7 +163,7 @@ class LayoutGnn(Trusting):
     ) -> Tensor:
         """For each row of `trusts`, the cost of each last state."""
         trusted, untrusted = self._state_costs(features, states, popularity)
-        place = features.places[1][states.shared.node[states.shared.origin]]
+        place = features.distinct_sites[1][states.shared.node[states.shared.origin]]
         return untrusted.lerp(trusted, self.floats(trusts[:, place]))
 
     def _log_ratios(self, costs: Tensor, bins: Bins, paid: np.ndarray) -> Tensor:
@@ -201,14 +201,14 @@ class LayoutGnn(Trusting):
         return self.trusted_scores(features, np.arange(graph.num_configs), trusts, prior)[0]
 
     def places(self, features: LayoutFeatures) -> Places:
-        sites = features.places[0]
-        kinds = features.nodes.kind[sites]
-        known = self.known_by(features.nodes.columns[kinds], features.own, sites)
+        sites = features.distinct_sites[0]
+        kinds = features.nodes.signature[sites]
+        known = self.known_by(features.nodes.columns[kinds], features.user_columns, sites)
         return Places(features.nodes.opcode[kinds], known, int(features.pricing.mandatory))
 
     def share_of(self, features: LayoutFeatures, trusts: np.ndarray) -> float:
         """The mean over the sites."""
-        place_of_site = features.places[1]
+        place_of_site = features.distinct_sites[1]
         return float(trusts[place_of_site].mean())
 
     @torch.inference_mode()
@@ -221,7 +221,7 @@ class LayoutGnn(Trusting):
         ratios, popularity = [], Popularity.of(prior, features.pricing.choices) if prior else None
         for states in features.states(rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)):
             by_trust, bins = self._trusted_costs(features, states, trusts, popularity), states.shared.bins
-            ratios.append(torch.stack([self._log_ratios(costs, bins, bins.paid) for costs in by_trust]))
+            ratios.append(torch.stack([self._log_ratios(costs, bins, bins.config_bins) for costs in by_trust]))
         return level + torch.cat(ratios, dim=1).cpu().numpy()
 
     @torch.inference_mode()
@@ -231,7 +231,7 @@ class LayoutGnn(Trusting):
             return []
         (states,) = features.states(np.arange(2), len(self.layers))
         (costs,) = self._trusted_costs(features, states, self.trust.of(self.places(features))[None], None)
-        before, after = self._log_ratios(costs, bins := states.shared.bins, bins.paid).tolist()
+        before, after = self._log_ratios(costs, bins := states.shared.bins, bins.config_bins).tolist()
         by_site = costs.cpu().double().numpy()[bins.states_of_outputs()]
         return site_parts(pair, features, by_site, after - before, len(self.layers))
 
@@ -241,14 +241,14 @@ class LayoutGnn(Trusting):
         wanted = 4 * _CONFIGS_A_STEP if configs <= 16 * _CONFIGS_A_STEP else _CONFIGS_A_STEP
         if not len(features.site_nodes):
             return wanted
-        classes = len(features.classes(len(self.layers)).levels[-1].scope)
+        classes = len(features.refinement(len(self.layers)).colourings[-1].dependency_set)
         return max(min(wanted, _CLASSES_TIMES_CONFIGS // classes), 16)
 
     @classmethod
-    def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
+    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
         return {"width": 64} if len(data) >= _MANY_GRAPHS else {}
 
-    def recipe(self, data: Sequence[Summary], from_scratch: bool) -> Recipe:
+    def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
         return Recipe(
             steps=round(_STEPS_OF_ONE_GRAPH * math.sqrt(len(data))),
             learning_rate=(6e-3 if from_scratch else 3e-3) * min(32 / self.settings["width"], 1) ** 0.5,

@@ -31,7 +31,7 @@ def site_parts(pair: Graph, features: LayoutFeatures, costs: np.ndarray, differe
 def _causes(features: LayoutFeatures, changed: np.ndarray, hops: int) -> np.ndarray:
     """For each site, the changed one that reaches it: itself, a leader of its regions, or one within `hops`."""
     sites = np.arange(len(changed))
-    causes = np.full(len(features.nodes.kind), -1)
+    causes = np.full(len(features.nodes.signature), -1)
     leaders = features.pricing.regions.leaders_of(sites).reshape(-1, len(sites))
     for candidates in (*(leaders[::-1] // 3), sites):
         found = (candidates >= 0) & changed[candidates]

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tpugraphs._base.errors import InputError, cause_of
+from tpugraphs._base.errors import InputError, describe_error
 from tpugraphs._base.progress import log
 from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import Graph, Kind
@@ -109,7 +109,7 @@ def _first_change(scorer: Scorer, recorded: Mapping[str, Tensor]) -> tuple[str, 
             _jitter(twin)
             rounding = _output_of(part) - now
         except Exception as error:
-            return part.name, f"it fails on a small generated graph ({cause_of(error)})"
+            return part.name, f"it fails on a small generated graph ({describe_error(error)})"
         if now.shape != then.shape or ((now - then).abs() > _tolerance(now, rounding)).any():
             return part.name, "it gives other outputs"
         twin.load_state_dict(weights)
@@ -123,7 +123,7 @@ def _run_parts(scorer: Scorer) -> tuple[dict[str, Tensor], list[str]]:
         try:
             outputs[OUTPUTS + key] = _output_of(part)
         except Exception as error:
-            failures[part.name] = f"{part.name} fails on a small generated graph ({cause_of(error)})"
+            failures[part.name] = f"{part.name} fails on a small generated graph ({describe_error(error)})"
     return outputs, list(failures.values())
 
 

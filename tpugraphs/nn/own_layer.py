@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from tpugraphs._base.errors import InputError, cause_of
-from tpugraphs.graph.sharing.states import Hop
+from tpugraphs._base.errors import InputError, describe_error
+from tpugraphs.graph.sharing.blocks import BipartiteBlock
 from tpugraphs.nn.features.layout import EDGE_TYPES
 from tpugraphs.nn.scorer import keywords
 
@@ -35,15 +35,15 @@ class OwnLayer(nn.Module):
         """On an ordinary graph."""
         return self._convolved(x, x, edge_index, edge_type) + self.own(x)
 
-    def over(self, x: Tensor, hop: Hop) -> Tensor:
+    def over(self, x: Tensor, hop: BipartiteBlock) -> Tensor:
         heard = []
-        for block in hop.blocks(_EDGES_ON_A_GPU if x.is_cuda else _EDGES_A_CALL):
-            arrays = (block.sources, block.own, block.edge_index, block.edge_type)
+        for block in hop.chunks(_EDGES_ON_A_GPU if x.is_cuda else _EDGES_A_CALL):
+            arrays = (block.sources, block.root, block.edge_index, block.edge_type)
             rows, own, edge_index, edge_type = (torch.from_numpy(array).to(x.device) for array in arrays)
             if self.may_add_loops:  # Those join source i to target i, so the targets come first among the sources.
                 rows, edge_index = torch.cat([own, rows]), edge_index + edge_index.new_tensor([[len(own)], [0]])
             heard.append(self._convolved(x.index_select(0, rows), x.index_select(0, own), edge_index, edge_type))
-        return self.own(x).index_select(0, torch.from_numpy(hop.own).to(x.device)).add_(torch.cat(heard))
+        return self.own(x).index_select(0, torch.from_numpy(hop.root).to(x.device)).add_(torch.cat(heard))
 
     def trial_outputs(self) -> Tensor:
         """(3, width): what the conv gives on a fixed graph of a few nodes."""
@@ -75,7 +75,7 @@ class OwnLayer(nn.Module):
 
     def _failure(self, error: Exception, told: dict[str, Tensor]) -> str:
         call = ", ".join(["(x_source, x_target)", "edge_index", *told])
-        failed = f"{self.name} fails when it is called as conv({call}) ({cause_of(error)})"
+        failed = f"{self.name} fails when it is called as conv({call}) ({describe_error(error)})"
         if "tuple" not in str(error):
             of_edges = f", and edge_attr has {EDGE_TYPES}" if "edge_attr" in told else ""
             return f"{failed}. Both x have {self.own.in_features} columns{of_edges}"

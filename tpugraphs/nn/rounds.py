@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
-from tpugraphs.graph.sharing.states import Hop
+from tpugraphs.graph.sharing.blocks import BipartiteBlock
 from tpugraphs.nn.convs import WeightedSum
 from tpugraphs.nn.features.layout import CONSUMER, KERNEL_OPERAND, OPERAND
 
@@ -21,14 +21,14 @@ class Wires:
     configs: int
 
     @cached_property
-    def means(self) -> Hop:
+    def means(self) -> BipartiteBlock:
         """Its targets are each node's mean over its producers, and then each one's over its consumers."""
         (consumers, producers), nodes = self.edges, self.nodes
         edge_index = np.concatenate([[producers, consumers], [consumers, producers + nodes]], axis=1)
         edge_index = edge_index.take(edge_index[1].argsort(kind="stable"), axis=1)
         counts = np.bincount(edge_index[1], minlength=2 * nodes)
         weights = (1 / counts[edge_index[1]]).astype(np.float32)
-        return Hop(np.tile(np.arange(nodes), 2), edge_index, weights, np.append(0, counts.cumsum()), nodes)
+        return BipartiteBlock(np.tile(np.arange(nodes), 2), edge_index, weights, np.append(0, counts.cumsum()), nodes)
 
     @cached_property
     def listed(self) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Graph, Kind
-from tpugraphs.nn.features.examples import NO_FEATURES, Example, FeatureSet, Summary
+from tpugraphs.nn.features.examples import NO_FEATURES, Example, ExampleSummary, FeatureSet
 from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.naming import Names, aligned, check_distinct
 from tpugraphs.nn.parts import Part
@@ -93,7 +93,7 @@ class Scorer(nn.Module):
         return False
 
     @classmethod
-    def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
+    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
         """Settings that follow from the training data. The user's go over these, and these over the constructor's."""
         return {}
 
@@ -168,7 +168,7 @@ class Network(Scorer):
         """The scores of all samples, one after another."""
         raise NotImplementedError
 
-    def recipe(self, data: Sequence[Summary], from_scratch: bool) -> Recipe:
+    def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
         """More graphs earn more epochs. A handful should move good starting weights only a little."""
         return Recipe(steps=int(np.clip(2.5 * len(data) ** 1.5, self.least_steps, _MAX_STEPS)))
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from tpugraphs._base.errors import InputError
-from tpugraphs.graph.sharing.colours import Classes
-from tpugraphs.graph.sharing.scopes import NONE, Facets
+from tpugraphs.graph.sharing.colours import ColourRefinement
+from tpugraphs.graph.sharing.dependencies import NO_PARTITION, KnobPartitions
 from tpugraphs.graph.sharing.states import states_of
 from tpugraphs.nn.features.layout import EDGE_TYPES
 from tpugraphs.nn.own_layer import PLAIN_ROUTE, OwnLayer
@@ -52,11 +52,13 @@ def _small_graph() -> tuple[np.ndarray, np.ndarray]:
 def _shared_and_plain(layer: OwnLayer) -> tuple[Tensor, Tensor]:
     """Each node's output under each option of one knob, which the nodes of key 0 read."""
     (edges, types), keys, options = _small_graph(), np.arange(_NODES) % _KEYS, np.arange(_OPTIONS)
-    classes = Classes.of(keys, np.where(keys, NONE, 0)[:, None], Facets([_OPTIONS])).after(1, edges, types, EDGE_TYPES)
+    classes = ColourRefinement.of(keys, np.where(keys, NO_PARTITION, 0)[:, None], KnobPartitions([_OPTIONS])).refine(
+        1, edges, types, EDGE_TYPES
+    )
     (states,) = states_of(classes, options[None])
     first = torch.randn(_KEYS, _OPTIONS, layer.own.in_features)
     first[1:] = first[1:, :1].clone()
-    shared = layer.over(first[keys[states.node], states.config], states.hops[0])[states.bins.states_of_outputs()]
+    shared = layer.over(first[keys[states.node], states.config], states.blocks[0])[states.bins.states_of_outputs()]
     plain = [layer(first[keys, option], torch.tensor(edges), torch.tensor(types)) for option in options]
     return shared, torch.stack(plain, dim=1)
 

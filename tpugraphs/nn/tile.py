@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from tpugraphs._base.arrays import signed_log
-from tpugraphs._base.errors import whole_number
-from tpugraphs.analytical.tile.timing import TILE_TERMS, exposed
+from tpugraphs._base.errors import check_integer
+from tpugraphs.analytical.tile.timing import TILE_TERMS, exposed_times
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TILE_SLOTS
-from tpugraphs.nn.features.examples import Summary
-from tpugraphs.nn.features.tile import NODE_COLUMNS, OF_A_CONFIG, OF_A_TILE, TileFeatures
+from tpugraphs.nn.features.examples import ExampleSummary
+from tpugraphs.nn.features.tile import CONFIG_INPUTS, NUM_NODE_COLUMNS, TILE_INPUTS, TileFeatures
 from tpugraphs.nn.naming import Names
 from tpugraphs.nn.parts import Part, term_parts
 from tpugraphs.nn.rounds import OwnRound, Round, Wires
@@ -37,7 +37,11 @@ _LEVEL_WEIGHT = 3.0
 _SHRINKAGE = 8e-3
 _WIDE_FROM_KERNELS = 1000
 # After the kernel's state and the config's slots.
-_HEAD_INPUTS = [*OF_A_CONFIG, *(f"anchor: {name}" for name in OF_A_TILE), *(f"share of {term}" for term in TILE_TERMS)]
+_HEAD_INPUTS = [
+    *CONFIG_INPUTS,
+    *(f"anchor: {name}" for name in TILE_INPUTS),
+    *(f"share of {term}" for term in TILE_TERMS),
+]
 
 
 class TileGnn(Trusting):
@@ -46,17 +50,17 @@ class TileGnn(Trusting):
     kind = "tile"
     graphs_a_step = 16
     names: ClassVar[Names] = {
-        "inputs": {"geometry": [*OF_A_TILE], "head.0": _HEAD_INPUTS},
+        "inputs": {"geometry": [*TILE_INPUTS], "head.0": _HEAD_INPUTS},
         "outputs": {"last": [*TILE_TERMS, "offset"]},
     }
 
     def __init__(self, width: int = 32, layers: int = 2, radius: float | None = None, **own: Any) -> None:
-        width, layers = whole_number("width", width, 1, 4096), whole_number("layers", layers, 0, 64)
+        width, layers = check_integer("width", width, 1, 4096), check_integer("layers", layers, 0, 64)
         super().__init__(radius, width=width, layers=layers, **own)
         self.opcodes = nn.Embedding(len(OPCODES), width)
-        self.columns = nn.Linear(NODE_COLUMNS, width)
+        self.columns = nn.Linear(NUM_NODE_COLUMNS, width)
         self.node_rounds = nn.ModuleList(self._new_round() for _ in range(layers))
-        self.geometry = nn.Linear(len(OF_A_TILE), width)
+        self.geometry = nn.Linear(len(TILE_INPUTS), width)
         self.worker_rounds = nn.ModuleList(self._new_round() for _ in range(layers))
         self.head = nn.Sequential(
             nn.Linear(width + TILE_SLOTS + len(_HEAD_INPUTS), 2 * width),
@@ -74,7 +78,7 @@ class TileGnn(Trusting):
         return Round(self.settings["width"]) if is_default else OwnRound(self.own_layer(self.new_conv()))
 
     @classmethod
-    def default_settings(cls, data: Sequence[Summary]) -> dict[str, Any]:
+    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
         return {"width": 48} if len(data) >= _WIDE_FROM_KERNELS else {}
 
     def _kernel_states(self, batch: TileBatch) -> Tensor:
@@ -106,9 +110,9 @@ class TileGnn(Trusting):
         """Each config's terms (terms, configs) as shares of its physical time, and what it adds to the log of that."""
         busy, iterations = self.tensor(batch.busy), self.tensor(batch.iterations)
         factors = (outputs[:, :-1] * _TERM_PACE).clamp(-_MOST_LOG_FACTOR, _MOST_LOG_FACTOR).exp()
-        terms = exposed((busy * factors).T, iterations)
+        terms = exposed_times((busy * factors).T, iterations)
         # The divisor is 1 but for rounding, which this cancels.
-        ratio = terms.sum(dim=0) / exposed(busy.T, iterations).sum(dim=0)
+        ratio = terms.sum(dim=0) / exposed_times(busy.T, iterations).sum(dim=0)
         return terms, ratio.log() + outputs[:, -1] * _OFFSET_PACE
 
     def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
@@ -119,7 +123,7 @@ class TileGnn(Trusting):
         physical = np.concatenate([sample.features.log_seconds[sample.rows] for sample in samples])
         return self.tensor(physical.astype(np.float32)) + corrections, _LEVEL_WEIGHT * levels.square().sum()
 
-    def recipe(self, data: Sequence[Summary], from_scratch: bool) -> Recipe:
+    def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
         """The start counts for less as the data grows."""
         return Recipe(
             steps=round(70 * math.sqrt(len(data))),
@@ -135,7 +139,7 @@ class TileGnn(Trusting):
 
     def places(self, features: TileFeatures) -> Places:
         nodes = features.workers if len(features.workers) else np.arange(len(features.opcode))
-        return Places(features.opcode[nodes], self.known_by(features.node_x[nodes] / 4, features.own, nodes))
+        return Places(features.opcode[nodes], self.known_by(features.node_x[nodes] / 4, features.user_columns, nodes))
 
     def share_of(self, features: TileFeatures, trusts: np.ndarray) -> float:
         return _whole(trusts)

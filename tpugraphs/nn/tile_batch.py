@@ -44,7 +44,7 @@ class TileBatch:
                 {
                     "opcode": features.opcode,
                     "node_x": features.node_x,
-                    "own_x": features.own,
+                    "own_x": features.user_columns,
                     "edges": features.edges + nodes,
                     "is_kernel": features.is_kernel,
                     "view_x": view_x.reshape(-1, *view_x.shape[2:]),

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from tpugraphs._base.arrays import signed_log
-from tpugraphs._base.errors import InputError, cause_of
+from tpugraphs._base.errors import InputError, describe_error
 from tpugraphs.analytical.target import V3
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.features.examples import Example, FeatureSet
@@ -77,7 +77,9 @@ class Trusting(Wrapping):
         try:
             return self.design.layer(width)
         except Exception as error:
-            raise InputError(f"{self.wraps.__name__}.layer failed for the width {width} ({cause_of(error)})") from error
+            raise InputError(
+                f"{self.wraps.__name__}.layer failed for the width {width} ({describe_error(error)})"
+            ) from error
 
     def own_layer(self, conv: Any) -> OwnLayer:
         return OwnLayer(conv, self.settings["width"], f"{self.wraps.__name__}.layer")

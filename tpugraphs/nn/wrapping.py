@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from tpugraphs._base.errors import InputError, cause_of, check_takes, whole_number
+from tpugraphs._base.errors import InputError, check_integer, check_signature, describe_error
 from tpugraphs.analytical.target import V3, stored_target
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.nn.features.user_columns import OwnColumns
+from tpugraphs.nn.features.user_columns import UserColumns
 from tpugraphs.nn.output_check import check_graph_of, check_outputs_unchanged, outputs_to_store
 from tpugraphs.nn.scorer import Network, Scorer, UserPart, build, seeded
 from tpugraphs.nn.shared import SharedGNN
@@ -29,8 +29,8 @@ class Wrapping(Network):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.target, self.column_count = V3, whole_number(COLUMNS, settings.get(COLUMNS, 0), 0)
-        self.own_columns = self.columns_for(settings, [self]) if COLUMNS in settings else None
+        self.target, self.column_count = V3, check_integer(COLUMNS, settings.get(COLUMNS, 0), 0)
+        self.user_columns = self.columns_for(settings, [self]) if COLUMNS in settings else None
 
     @classmethod
     def own_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class Wrapping(Network):
         try:
             return cls.wraps(**copy.deepcopy(own)).eval()
         except Exception as error:
-            raise InputError(f"{cls.arch} cannot be built with the settings {own} ({cause_of(error)})") from error
+            raise InputError(f"{cls.arch} cannot be built with the settings {own} ({describe_error(error)})") from error
 
     @classmethod
     def has_columns(cls) -> bool:
@@ -58,7 +58,7 @@ class Wrapping(Network):
         return callable(method) and method is not SharedGNN.node_features
 
     @classmethod
-    def columns_for(cls, settings: Mapping[str, Any], trained: Sequence["Wrapping"] = ()) -> OwnColumns:
+    def columns_for(cls, settings: Mapping[str, Any], trained: Sequence["Wrapping"] = ()) -> UserColumns:
         """The user's method, which must give as many columns as the `trained` networks read."""
 
         # An instance that is never trained, and always drawn alike, gives the same columns to every seed and step.
@@ -66,11 +66,11 @@ class Wrapping(Network):
         def method() -> Any:
             with seeded(0):
                 found: Any = cls.instance(settings).node_features
-            check_takes(found, "it", "graph")
+            check_signature(found, "it", "graph")
             return found
 
         counts = {network.kind: (network.column_count, "the graphs that it was trained on") for network in trained}
-        return OwnColumns(f"{cls.wraps.__name__}.node_features", lambda graph: method()(graph), counts)
+        return UserColumns(f"{cls.wraps.__name__}.node_features", lambda graph: method()(graph), counts)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"physics": asdict(self.target)}
@@ -80,7 +80,7 @@ class Wrapping(Network):
         super().restore(described, state)
 
     def user_parts(self) -> dict[str, UserPart]:
-        if not (columns := self.own_columns):
+        if not (columns := self.user_columns):
             return {}
         return {
             "node_features": UserPart(columns.name, lambda: torch.from_numpy(columns.of(check_graph_of(self.kind))))
@@ -88,7 +88,7 @@ class Wrapping(Network):
 
     def features_of(self, graph: Graph) -> Any:
         arguments = (*self.features.arguments[:-1], self.target)
-        return replace(self.features, arguments=arguments, own=self.own_columns).of(graph)
+        return replace(self.features, arguments=arguments, user_columns=self.user_columns).of(graph)
 
     def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
         """Training reads today's physics, whatever the start was trained with."""

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from tpugraphs._base.display import counted, percent
+from tpugraphs._base.display import format_percent, pluralize
 from tpugraphs._base.errors import InputError
 from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.graph.graphs import Graph, LayoutGraph, check_graph
@@ -66,7 +66,7 @@ def neighbourhood(graph: Graph, node: int, hops: int = 2, ax: Axes | None = None
 
     title = f"{graph.name}, around node {node}"
     if num_omitted:
-        title += f" ({counted(num_omitted, 'more neighbour')} not shown)"
+        title += f" ({pluralize(num_omitted, 'more neighbour')} not shown)"
     set_title(ax, title)
     boxes = _draw_nodes(ax, graph, positions, node, nodes_per_row)
     _draw_edges(ax, graph, positions, boxes)
@@ -90,7 +90,7 @@ def runtimes(graph: Graph, ax: Axes | None = None) -> Figure:
         InputError: The graph has no labels.
     """
     labels = describe_labels(graph)
-    figure, ax = prepare_axes(ax, f"{graph.name}: {counted(graph.num_configs, 'config')}, {labels}")
+    figure, ax = prepare_axes(ax, f"{graph.name}: {pluralize(graph.num_configs, 'config')}, {labels}")
     slowdowns = graph.runtimes / graph.runtimes.min() - 1
     ax.step(np.linspace(0, 1, graph.num_configs), np.sort(slowdowns), color=BLUE, where="mid")
     if graph.default_config is not None:
@@ -127,7 +127,7 @@ def knob_effects(graph: Graph, ax: Axes | None = None) -> Figure:
     worst_slowdowns = [max(of_knob.values()) for of_knob in slowdowns]
     shown = sorted(range(len(slowdowns)), key=worst_slowdowns.__getitem__)[-_MAX_KNOBS:]
 
-    title = f"{graph.name}\n{len(shown)} of {counted(len(slowdowns), 'knob')}, {labels}"
+    title = f"{graph.name}\n{len(shown)} of {pluralize(len(slowdowns), 'knob')}, {labels}"
     figure, ax = prepare_axes(ax, title, (10, 1.5 + 0.45 * len(shown)))
     _, height = size_in_points(ax)
     num_rows = max(len(shown), 1)
@@ -231,4 +231,4 @@ def _describe_slowest(options: list[tuple[float, NodeLayouts]]) -> str:
     differing = [tensor for tensor in range(len(TENSORS)) if slowest[tensor] != best[tensor]]
     shared = [tensor for tensor in differing if all(layouts[tensor] == slowest[tensor] for layouts in slow)]
     changes = [f"{TENSORS[tensor]} {slowest[tensor]} instead of {best[tensor]}" for tensor in shared or differing]
-    return f"{percent(worst_slowdown)} slower with {', '.join(changes) or 'other layouts at its later nodes'}"
+    return f"{format_percent(worst_slowdown)} slower with {', '.join(changes) or 'other layouts at its later nodes'}"

@@ -10,10 +10,10 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import number, printable
-from tpugraphs._base.errors import wrong_kind
-from tpugraphs._base.outputs import writing
+from tpugraphs._base.display import format_number, printable
+from tpugraphs._base.errors import wrong_type
+from tpugraphs._base.outputs import write_output
+from tpugraphs._base.paths import PathLike
 from tpugraphs.evaluation.report import Report
 from tpugraphs.plots import profiles
 from tpugraphs.plots.results import draw_ranks
@@ -88,8 +88,8 @@ def write_report(report: Report | Profile | Changes, path: PathLike) -> None:
     elif isinstance(report, Changes):
         sections = _changes_sections(report)
     else:
-        raise wrong_kind("a report, as `evaluate` or `profile` returns", report)
-    with writing(path) as scratch:
+        raise wrong_type("a report, as `evaluate` or `profile` returns", report)
+    with write_output(path) as scratch:
         scratch.write_text("\n".join([_HEAD, *sections, "</html>\n"]), encoding="utf-8")
 
 
@@ -101,7 +101,7 @@ def write_plot(profile: Profile, path: Path) -> None:
         path: The file to write. Its suffix, such as .png, .svg or .pdf, chooses the format.
     """
     image_format = path.suffix[1:].lower()
-    with writing(path) as scratch:
+    with write_output(path) as scratch:
         scratch.write_bytes(_render(_profile_figure(profile), image_format))
 
 
@@ -112,7 +112,7 @@ def _evaluation_sections(report: Report) -> list[str]:
     for result in by_tau[:_MAX_RANK_PLOTS]:
         assert result._ranks is not None
         name = printable(result.name)[:_MAX_NAME_LETTERS]
-        title = f"{name}\n{result.collection}, tau {number(result.submitted_tau)}"
+        title = f"{name}\n{result.collection}, tau {format_number(result.submitted_tau)}"
         images.append(_image_tag(draw_ranks(result._ranks, title, _new_axes((4, 4))), result.name))
     heading = f"<h2>Predicted against true rank</h2><p>{len(images)} graphs, lowest tau first.</p>"
     effects = report.option_effects

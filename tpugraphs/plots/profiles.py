@@ -5,8 +5,8 @@ import textwrap
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tpugraphs._base.display import duration, printable
-from tpugraphs._base.errors import wrong_kind
+from tpugraphs._base.display import format_duration, printable
+from tpugraphs._base.errors import wrong_type
 from tpugraphs.plots.style import BLUE, GREY, ORANGE, escape_text, prepare_axes
 from tpugraphs.profiler.op_costs import TIME_FIELDS
 from tpugraphs.profiler.result import Profile
@@ -56,7 +56,7 @@ def profile(profile: Profile, ax: Axes | None = None) -> Figure:
         ax.plot(measured_ms, measured_rows, "D", markersize=4, color="black", label="measured")
     text_starts = list(map(max, bar_ends, known_ms))
     for row, cost in enumerate(costs):
-        ax.text(text_starts[row], row, f"  {duration(cost.known_seconds)}", va="center", fontsize=8)
+        ax.text(text_starts[row], row, f"  {format_duration(cost.known_seconds)}", va="center", fontsize=8)
 
     ax.set_yticks(range(len(costs)), list(map(escape_text, labels)), fontsize=8)
     ax.set(
@@ -78,7 +78,7 @@ def check_profile(profile: object) -> None:
         InputError: It is not a `Profile`.
     """
     if not isinstance(profile, Profile):
-        raise wrong_kind("a profile, as `profile` returns", profile)
+        raise wrong_type("a profile, as `profile` returns", profile)
 
 
 def profile_figure_size(profile: Profile) -> tuple[float, float]:

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tpugraphs._base.display import number
-from tpugraphs._base.errors import InputError, wrong_kind
-from tpugraphs.evaluation.metrics import sampled_ranks, submitted_tau, top_k_slowdown
+from tpugraphs._base.display import format_number
+from tpugraphs._base.errors import InputError, wrong_type
+from tpugraphs.evaluation.metrics import graph_submitted_tau, sampled_ranks, top_k_slowdown
 from tpugraphs.evaluation.predictors import check_scores
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
@@ -47,7 +47,7 @@ def ranks(graph: Graph, scores: np.ndarray, ax: Axes | None = None) -> Figure:
     """
     labels = describe_labels(graph)
     scores = check_scores(scores, graph)
-    title = f"{graph.name}\nsubmitted tau {number(submitted_tau(graph, scores))}, {labels}"
+    title = f"{graph.name}\nsubmitted tau {format_number(graph_submitted_tau(graph, scores))}, {labels}"
     return draw_ranks(sampled_ranks(scores, graph.runtimes), title, ax)
 
 
@@ -117,7 +117,7 @@ def training(model: CostModel, ax: Axes | None = None) -> Figure:
         InputError: The model has no metrics log.
     """
     if not isinstance(model, CostModel):
-        raise wrong_kind("a model, as `train` returns", model)
+        raise wrong_type("a model, as `train` returns", model)
     records_by_network: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for record in model.metrics:
         records_by_network.setdefault((record["kind"], record.get("member", 0)), []).append(record)
@@ -151,7 +151,7 @@ def explanation(explanation: Explanation, ax: Axes | None = None) -> Figure:
         The figure that holds the plot.
     """
     if not isinstance(explanation, Explanation):
-        raise wrong_kind("an explanation, as `explain` returns", explanation)
+        raise wrong_type("an explanation, as `explain` returns", explanation)
     parts = [part for part in explanation.parts if part.cost]
     labels = []
     costs = []
@@ -193,7 +193,7 @@ def tuning(tuner: Tuner, ax: Axes | None = None) -> Figure:
         InputError: No trial has succeeded yet.
     """
     if not isinstance(tuner, Tuner):
-        raise wrong_kind("a `Tuner`", tuner)
+        raise wrong_type("a `Tuner`", tuner)
     if tuner.best is None:
         raise InputError(f"{tuner.graph.name}: the tuner has no successful trial yet")
     runtimes = np.array([trial.runtime or np.nan for trial in tuner.trials])

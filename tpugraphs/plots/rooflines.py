@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from tpugraphs._base.display import byte_count, flop_count
+from tpugraphs._base.display import format_bytes, format_flops
 from tpugraphs.plots.profiles import PART_COLOURS, check_profile
 from tpugraphs.plots.style import GREY, prepare_axes
 from tpugraphs.profiler.result import Profile
@@ -83,6 +83,6 @@ def _draw_roof(ax: Axes, profile: Profile, intensities: np.ndarray, speeds: np.n
     corners = np.array([left, ridge, right])
     roof = np.minimum(corners * bandwidth, peak) / _TERA
     ax.plot(corners, roof, color=GREY)
-    ax.text(right, 1.2 * roof[-1], f"{flop_count(peak)}/s, {byte_count(bandwidth)}/s", ha="right", fontsize=8)
+    ax.text(right, 1.2 * roof[-1], f"{format_flops(peak)}/s, {format_bytes(bandwidth)}/s", ha="right", fontsize=8)
     ax.set(xscale="log", yscale="log", xlabel="FLOPs per byte of HBM traffic", ylabel="TFLOP/s")
     ax.set(xlim=(left, right), ylim=(speeds.min(initial=roof[0]) / 2, 3 * roof[-1]))

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from tpugraphs._base.display import printable
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, check_graph
 
 BLUE = "#2a6fb0"
@@ -41,7 +41,7 @@ def prepare_axes(ax: Axes | None, title: str, size: tuple[float, float] = (7, 4)
 
         _, ax = pyplot.subplots(figsize=size, layout="constrained")
     if not isinstance(ax, Axes):
-        raise wrong_kind("one matplotlib `Axes` to draw on", ax)
+        raise wrong_type("one matplotlib `Axes` to draw on", ax)
     set_title(ax, title)
     ax.spines[["top", "right"]].set_visible(False)
     figure = ax.figure.figure  # `ax.figure` may be a subfigure.

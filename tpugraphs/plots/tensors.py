@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs.analytical.tile.kernel import ANCHOR, Kernel
 from tpugraphs.analytical.tile.tiling import Tiling
 from tpugraphs.graph.graphs import Graph, TileGraph, check_graph
@@ -42,7 +42,7 @@ def layout(shape: Shape, layout: Layout, ax: Axes | None = None, *, element_type
         'lanes: dimension 1, 200 padded to 256'
     """
     if not np.iterable(shape) or not all(isinstance(size, int | np.integer) for size in shape):
-        raise wrong_kind("a shape, such as (32, 64)", shape)
+        raise wrong_type("a shape, such as (32, 64)", shape)
     if not isinstance(layout, Layout) or len(shape) < 2:
         raise InputError("only a forced layout of a tensor of rank 2 or more can be drawn: pass a `Layout`")
     # All three are from minor to major.

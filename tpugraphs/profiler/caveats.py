@@ -1,6 +1,6 @@
 """The notes of a profile: what its estimate assumes or omits, and whether the program fits in HBM."""
 
-from tpugraphs._base.display import byte_count, duration, some_names
+from tpugraphs._base.display import format_bytes, format_duration, format_list
 from tpugraphs.analytical.target import V3, Target
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.profiler.memory.peak import Memory
@@ -57,7 +57,8 @@ def trace_notes(recording: Recording) -> list[str]:
     idle_seconds = recording.program.seconds - sum(recording.op_seconds.values())
     if recording.op_seconds and idle_seconds > _MIN_IDLE_FRACTION * recording.program.seconds:
         notes.append(
-            f"No op runs in {duration(idle_seconds)} of a run, as when it waits to start, so no row has that time."
+            f"No op runs in {format_duration(idle_seconds)} of a run, as when it waits to start, "
+            "so no row has that time."
         )
     return notes
 
@@ -88,20 +89,22 @@ def memory_notes(memory: Memory, kernels: Kernels) -> list[str]:
         One note, or none if the program fits with room to spare.
     """
     hardware = kernels.shapes.hardware
-    capacity = hardware.memory_bytes
-    hbm = f"the {byte_count(capacity)} of HBM of a {hardware.name} device"
+    capacity = hardware.hbm_capacity_bytes
+    hbm = f"the {format_bytes(capacity)} of HBM of a {hardware.name} device"
     if memory.peak <= capacity:
-        worst_peak = memory.least + _MAX_PEAK_ERROR * (memory.peak - memory.least)
+        worst_peak = memory.lower_bound + _MAX_PEAK_ERROR * (memory.peak - memory.lower_bound)
         if worst_peak > capacity and not kernels.dataflow.is_compiled:
             return [f"It may not fit in {hbm}, as the compiler can store twice as much between kernels."]
         return []
-    if memory.least > capacity:
-        return [f"It does not fit in {hbm}: its arguments and results alone take {byte_count(memory.least)}."]
+    if memory.lower_bound > capacity:
+        return [f"It does not fit in {hbm}: its arguments and results alone take {format_bytes(memory.lower_bound)}."]
 
-    problem = f"As written it does not fit in {hbm}: it holds about {byte_count(memory.peak)} at once."
+    problem = f"As written it does not fit in {hbm}: it holds about {format_bytes(memory.peak)} at once."
     data_bytes = memory.unpadded_peak(kernels)
     if data_bytes <= capacity:
-        outlook = f"Only {byte_count(data_bytes)} is not padding, so it may run if the compiler packs it more tightly."
+        outlook = (
+            f"Only {format_bytes(data_bytes)} is not padding, so it may run if the compiler packs it more tightly."
+        )
     else:
         outlook = (
             "It runs only if the compiler computes some tensors twice, which takes longer. A smaller batch holds "
@@ -126,7 +129,7 @@ def _has_tpu_tiles(kernels: Kernels) -> bool:
 
 
 def _collectives_note(graph: Graph, kernels: Kernels) -> str:
-    group_sizes = [collective.devices for collective in graph.program.exchanges]
+    group_sizes = [collective.devices for collective in graph.program.implied_collectives]
     group_sizes += [details.devices for details in kernels.dataflow.details]
     note = "Sizes are one device's. Collectives are taken to run over the ICI, within one slice."
     if max(group_sizes) > _MAX_MEASURED_DEVICES:
@@ -135,4 +138,4 @@ def _collectives_note(graph: Graph, kernels: Kernels) -> str:
 
 
 def _name_nodes(nodes: list[int]) -> str:
-    return f"{'nodes' if len(nodes) > 1 else 'node'} {some_names(nodes)}"
+    return f"{'nodes' if len(nodes) > 1 else 'node'} {format_list(nodes)}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table, byte_count, duration, flop_count, some_names
+from tpugraphs._base.display import Table, TableDisplay, format_bytes, format_duration, format_flops, format_list
 from tpugraphs.profiler.folding import LayerFolding
 from tpugraphs.profiler.line_matching import match_lines
 from tpugraphs.profiler.profile_data import ProfileData
@@ -45,7 +45,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Changes(Displayed):
+class Changes(TableDisplay):
     """What changed from one profile to another, as `Profile.against` returns. Print it for the tables.
 
     The lists `scopes`, `lines` and `opcodes` hold only what changed, the largest change first. Two traces are compared
@@ -167,10 +167,10 @@ class Changes(Displayed):
         utilization_after = after.flops / total.after / after.peak_flops
         points = 100 * (utilization_after - utilization_before)
         rows = [
-            _summary_row("time", duration, total.before, total.after),
-            _summary_row("work", flop_count, before.flops, after.flops),
-            _summary_row("HBM traffic", byte_count, before.bytes_moved, after.bytes_moved),
-            _summary_row("HBM at the peak", byte_count, before.peak_bytes, after.peak_bytes),
+            _summary_row("time", format_duration, total.before, total.after),
+            _summary_row("work", format_flops, before.flops, after.flops),
+            _summary_row("HBM traffic", format_bytes, before.bytes_moved, after.bytes_moved),
+            _summary_row("HBM at the peak", format_bytes, before.peak_bytes, after.peak_bytes),
             ("utilization", f"{utilization_before:.1%}", f"{utilization_after:.1%}", f"{points:+.1f} points"),
         ]
         title = f"{after.name} against {before.name}: {self._difference_in_words()}"
@@ -179,14 +179,14 @@ class Changes(Displayed):
 
     def _difference_in_words(self) -> str:
         if self._is_beyond_rounding(self.total):
-            change = f"{duration(abs(self.difference))} {'less' if self.difference < 0 else 'more'}"
+            change = f"{format_duration(abs(self.difference))} {'less' if self.difference < 0 else 'more'}"
         else:
             change = "the same time"
         if self.is_measured:
             return f"{change}, measured"
         unknown_ops = list(dict.fromkeys(self.before.unknown_costs + self.after.unknown_costs))
         if unknown_ops:
-            return f"the change is not known, as the cost of {some_names(unknown_ops)} is not. Without that, {change}"
+            return f"the change is not known, as the cost of {format_list(unknown_ops)} is not. Without that, {change}"
         return f"{change}, by the estimates"
 
     def _notes_table(self) -> Table:
@@ -221,8 +221,8 @@ def _changes_table(grouping: str, changes: list[Change], top: int) -> Table:
     for change in changes[:top]:
         if abs(change.difference) >= min_shown:
             sign = "-" if change.difference < 0 else "+"
-            before = duration(change.before) if change.before else "-"
-            after = duration(change.after) if change.after else "-"
-            rows.append((sign + duration(abs(change.difference)), before, after, change.name))
+            before = format_duration(change.before) if change.before else "-"
+            after = format_duration(change.after) if change.after else "-"
+            rows.append((sign + format_duration(abs(change.difference)), before, after, change.name))
     title = f"By {grouping}{truncation_suffix(len(changes), len(rows))}"
     return Table(title, ("change", "before", "after", grouping), rows, wraps=True)

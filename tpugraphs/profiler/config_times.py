@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tpugraphs.analytical.layout.analysis import UNKNOWN_TRIP_COUNT
+from tpugraphs.analytical.runtimes import seconds_and_terms
 from tpugraphs.analytical.target import V3
-from tpugraphs.analytical.totals import seconds_and_terms
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.model.correction.measurements import Measurements

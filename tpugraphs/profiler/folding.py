@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from tpugraphs.graph.opcodes import MATMUL_NAMES
 from tpugraphs.profiler.rows import group_by
 from tpugraphs.profiler.source_map import CodeLocation, SourceMap
 
-_MATMUL_OPS = ("dot", "convolution", "ragged-dot")
 # If only two of several siblings are alike, such as a gated unit's `w1` and `w3`, that is by chance.
 _MIN_REPEATS = 3
 
@@ -40,7 +40,7 @@ class LayerFolding:
         matmuls: dict[str, set[Hashable]] = defaultdict(set)
         for program_index, source_map in enumerate(source_maps):
             for location, ops in source_map.forward_ops.items():
-                shapes = [(program_index, shape) for opcode, shape in ops if opcode in _MATMUL_OPS]
+                shapes = [(program_index, shape) for opcode, shape in ops if opcode in MATMUL_NAMES]
                 for scope in enclosing_scopes(location.scope):
                     matmuls[scope].update(shapes)
         names = fold_scopes({scope: frozenset(shapes) for scope, shapes in matmuls.items()})

@@ -86,13 +86,13 @@ def peak_flops(estimate: Estimate) -> float:
     """
     ops = estimate.kernels.ops
     target = estimate.chip.hardware.target
-    flops = ops.counted("flops") * estimate.kernels.dataflow.runs
+    flops = ops.count_by_node("flops") * estimate.kernels.dataflow.runs
     if not flops.any():
         return float(target.flops_per_second)
     # An op's speedup is its FLOPs over those that its MXU rows would do in bf16.
-    mxu_rows = ops.counted("useful_rows")
-    bf16_flops = 2 * target.matrix_unit**2 * mxu_rows
-    speedups = np.round(ops.counted("flops") / np.where(mxu_rows > 0, bf16_flops, np.inf)).clip(1)
+    mxu_rows = ops.count_by_node("useful_rows")
+    bf16_flops = target.flops_per_row * mxu_rows
+    speedups = np.round(ops.count_by_node("flops") / np.where(mxu_rows > 0, bf16_flops, np.inf)).clip(1)
     return target.flops_per_second * float(flops.sum() / (flops / speedups).sum())
 
 
@@ -102,7 +102,7 @@ def _costs_by_kernel(estimate: Estimate) -> dict[str, np.ndarray]:
     times = estimate.times
     counts = Counts(*work.counts.T)
     is_copy = work.cause != NO_COPY
-    hbm_and_vmem_bytes = counts.read_bytes + counts.written_bytes + counts.near_bytes
+    hbm_and_vmem_bytes = counts.hbm_read_bytes + counts.hbm_write_bytes + counts.vmem_bytes
     unless_copy = {
         "memory_seconds": times.memory,
         "matrix_seconds": times.matrix,
@@ -112,12 +112,12 @@ def _costs_by_kernel(estimate: Estimate) -> dict[str, np.ndarray]:
         "overhead_seconds": times.overhead,
         "padding_bytes": counts.padding_bytes * work.runs,
         "memory_padding_seconds": times.memory * _fraction(counts.padding_bytes, hbm_and_vmem_bytes),
-        "matrix_padding_seconds": times.matrix * _fraction(counts.rows - counts.useful_rows, counts.rows),
+        "matrix_padding_seconds": times.matrix * _fraction(counts.mxu_rows - counts.useful_rows, counts.mxu_rows),
     }
     columns = {name: column * ~is_copy for name, column in unless_copy.items()}
     columns["copy_seconds"] = np.sum(times, axis=0) * is_copy
     columns["flops"] = counts.flops * work.runs
-    columns["bytes_moved"] = (counts.read_bytes + counts.written_bytes) * work.runs
+    columns["bytes_moved"] = (counts.hbm_read_bytes + counts.hbm_write_bytes) * work.runs
     return columns
 
 

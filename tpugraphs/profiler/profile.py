@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, RankingWarning, naming, wrong_kind
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, RankingWarning, prefix_errors, wrong_type
+from tpugraphs._base.paths import PathLike
 from tpugraphs.analytical.target import V3, Target
 from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.data.load import from_jax, load
@@ -21,14 +21,14 @@ from tpugraphs.profiler.advice.donation import donation_notes
 from tpugraphs.profiler.advice.rewrites import ProfiledProgram
 from tpugraphs.profiler.caveats import estimate_notes, memory_notes, trace_notes
 from tpugraphs.profiler.config_times import ConfigTimes
-from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.memory.peak import estimate_memory
 from tpugraphs.profiler.op_costs import peak_flops
 from tpugraphs.profiler.result import Profile
 from tpugraphs.profiler.rows import buffer_rows, copy_rows, op_rows
 from tpugraphs.profiler.tile_profile import profile_tile_graph
-from tpugraphs.profiler.timing.chips import Chip, chip_of
+from tpugraphs.profiler.timing.chips import Chip, resolve_chip
 from tpugraphs.profiler.timing.estimate import Estimate
-from tpugraphs.profiler.traces.recordings import Recording, is_trace, recorded
+from tpugraphs.profiler.traces.recordings import Recording, is_trace, read_recording
 
 
 def profile(
@@ -97,7 +97,7 @@ def profile(
         >>> worst = tg.profile("logs", program="jit_step").misses[0]  # doctest: +SKIP
         >>> print(worst.source, worst.measured_seconds, worst.seconds)  # doctest: +SKIP
     """
-    chip = None if tpu is None else chip_of(tpu)
+    chip = None if tpu is None else resolve_chip(tpu)
     if isinstance(graph, str | os.PathLike) and is_trace(graph):
         if args or config is not None or trips is not None or kwargs.keys() - {"program"}:
             raise InputError(
@@ -111,7 +111,7 @@ def profile(
     if isinstance(graph, str | os.PathLike):
         config = _config_argument(args, kwargs, config)
         return _profile_graph(_graph_of_file(graph), config, chip, trips)
-    raise wrong_kind("a graph, a file or a JAX function", graph)
+    raise wrong_type("a graph, a file or a JAX function", graph)
 
 
 def _config_argument(args: tuple[Any, ...], kwargs: dict[str, Any], config: int | Config | None) -> int | Config | None:
@@ -137,7 +137,7 @@ def _profile_graph(
     graph: Graph, config: int | Config | None, chip: Chip | None, trips: Mapping[int, int] | int | None
 ) -> Profile:
     """Profile a graph of either kind."""
-    chip = chip or chip_of(V3.name)
+    chip = chip or resolve_chip(V3.name)
     if trips is not None:
         graph = graph.with_trips(trips)
     config, setting = _resolve_config(graph, config, chip.hardware.target)
@@ -165,15 +165,15 @@ def _resolve_config(graph: Graph, config: object, target: Target) -> tuple[Confi
 
 def _profile_trace(path: PathLike, program: str | int | None, chip: Chip | None) -> Profile:
     """Profile one program of a trace, on the chip that it ran on."""
-    with naming(path):
-        recording = recorded(path, program)
-        chip = chip or chip_of(recording.tpu)
+    with prefix_errors(path):
+        recording = read_recording(path, program)
+        chip = chip or resolve_chip(recording.tpu)
         if chip.hardware.name != recording.tpu:
             raise InputError(
                 f"the trace is of a program that was compiled for {recording.tpu} and ran there, not on "
                 f"{chip.hardware.name}: leave `tpu` out, or profile the function itself"
             )
-        setting = f"the mean of {counted(recording.program.runs, 'run')}"
+        setting = f"the mean of {pluralize(recording.program.runs, 'run')}"
         return _profile_layout_graph(recording.graph, recording.graph.as_written, setting, chip, recording)
 
 
@@ -184,7 +184,7 @@ def _profile_layout_graph(
     profiled = ProfiledProgram(graph, config, Estimate.of(graph, config, chip))
     config_times = ConfigTimes(graph, config, profiled.op_costs)
     op_costs = config_times.op_costs
-    memory = memory_of(op_costs.kernels)
+    memory = estimate_memory(op_costs.kernels)
     advice, advice_notes = advise(profiled, config_times, memory.peak)
 
     if recording:

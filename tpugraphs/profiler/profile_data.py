@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tpugraphs._base.display import duration, some_names
+from tpugraphs._base.display import format_duration, format_list
+from tpugraphs.analytical.target import Hardware
 from tpugraphs.profiler.advice.proposals import Advice
 from tpugraphs.profiler.folding import LayerFolding
 from tpugraphs.profiler.rows import Buffer, Cost, LayoutCopy, sum_costs, sum_costs_by
 from tpugraphs.profiler.source_map import SourceMap
-from tpugraphs.profiler.timing.hardware import Hardware
 from tpugraphs.profiler.traces.recordings import ProgramTime
 
 _SUMMARY_KEYS = (
@@ -118,7 +118,7 @@ class ProfileData:
     @property
     def fits(self) -> bool:
         """Whether `peak_bytes` fits in one device's HBM. That estimate can be far too low, so leave room."""
-        return self.peak_bytes <= self.hardware.memory_bytes
+        return self.peak_bytes <= self.hardware.hbm_capacity_bytes
 
     @cached_property
     def folding(self) -> LayerFolding:
@@ -161,12 +161,12 @@ class ProfileData:
         if self.loops_counted_once:
             caveats += ", for one iteration of each loop of unknown trip count"
         if self.unknown_costs:
-            estimated = f"an estimate of at least {duration(self.seconds)}"
-            caveats += f", as the cost of {some_names(self.unknown_costs)} is unknown"
+            estimated = f"an estimate of at least {format_duration(self.seconds)}"
+            caveats += f", as the cost of {format_list(self.unknown_costs)} is unknown"
         else:
-            estimated = f"an estimated {duration(self.seconds)}"
+            estimated = f"an estimated {format_duration(self.seconds)}"
         if self.program:
-            return f"a measured {duration(self.program.seconds)} on TPU {self.tpu}, against {estimated}{caveats}"
+            return f"a measured {format_duration(self.program.seconds)} on TPU {self.tpu}, against {estimated}{caveats}"
         if not self.fits:
             caveats += ", but it does not fit in HBM"
         return f"{estimated} on TPU {self.tpu}{caveats}"

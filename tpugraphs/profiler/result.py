@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table
-from tpugraphs._base.errors import wrong_kind
+from tpugraphs._base.display import Table, TableDisplay
+from tpugraphs._base.errors import wrong_type
 from tpugraphs.data.saved_configs import config_to_json
 from tpugraphs.profiler.advice.proposals import Advice
 from tpugraphs.profiler.changes import Changes
@@ -21,7 +21,7 @@ _DERIVED_COST_KEYS = ("seconds", "forward_seconds", "padding_seconds", "bound")
 
 
 @dataclass(frozen=True, repr=False)
-class Profile(ProfileData, Displayed):
+class Profile(ProfileData, TableDisplay):
     """The estimated time and HBM use of one run of a program on one TPU device, and what a trace measured of it.
 
     Print it for the tables, or read its attributes. The totals, such as `seconds`, `flops` and `fits`, and the
@@ -72,7 +72,7 @@ class Profile(ProfileData, Displayed):
             InputError: `before` is not a profile.
         """
         if not isinstance(before, Profile):
-            raise wrong_kind("a profile to compare with, as `profile` returns", before)
+            raise wrong_type("a profile to compare with, as `profile` returns", before)
         return Changes(before, self)
 
     def to_dict(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tpugraphs.graph.program import type_name
 from tpugraphs.profiler.memory.peak import Memory
 from tpugraphs.profiler.op_costs import TIME_FIELDS, OpCosts
 from tpugraphs.profiler.source_map import CodeLocation, SourceMap
-from tpugraphs.profiler.timing.lowering.layouts import CAUSES
+from tpugraphs.profiler.timing.counts import COPY_CAUSES
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -215,7 +215,7 @@ def copy_rows(source_map: SourceMap, op_costs: OpCosts) -> list[LayoutCopy]:
     work = op_costs.kernels.work
     seconds = op_costs.copy_seconds
     copies = (-seconds).argsort(kind="stable")[: np.count_nonzero(seconds)]
-    causes = [CAUSES[cause] for cause in work.cause[copies].tolist()]
+    causes = [COPY_CAUSES[cause] for cause in work.cause[copies].tolist()]
     return list(map(LayoutCopy, *describe_nodes(source_map, work.node[copies]), causes, seconds[copies].tolist()))
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tpugraphs._base.display import Table, byte_count, counted, duration, flop_count
+from tpugraphs._base.display import Table, format_bytes, format_duration, format_flops, pluralize
 from tpugraphs.profiler.advice.proposals import MIN_GAIN, Advice
 from tpugraphs.profiler.folding import enclosing_scopes
 from tpugraphs.profiler.op_costs import TIME_FIELDS
@@ -95,25 +95,26 @@ def truncation_suffix(num_rows: int, num_shown: int) -> str:
     Returns:
         Text such as ": the largest 10 of 25 rows". Empty if all rows are listed.
     """
-    return f": the largest {num_shown:,} of {counted(num_rows, 'row')}" if num_rows > num_shown else ""
+    return f": the largest {num_shown:,} of {pluralize(num_rows, 'row')}" if num_rows > num_shown else ""
 
 
 def _summary_table(profile: ProfileData) -> Table:
     total = profile.total
     hardware = profile.hardware
     work = (
-        f"Work: {flop_count(profile.flops)}, at {profile.utilization:.1%} of the peak of "
-        f"{flop_count(profile.peak_flops)}/s."
+        f"Work: {format_flops(profile.flops)}, at {profile.utilization:.1%} of the peak of "
+        f"{format_flops(profile.peak_flops)}/s."
     )
     traffic = (
-        f"HBM traffic: {byte_count(profile.bytes_moved)}, at {profile.bandwidth_utilization:.1%} of the peak of "
-        f"{byte_count(hardware.target.bytes_per_second)}/s."
+        f"HBM traffic: {format_bytes(profile.bytes_moved)}, at {profile.bandwidth_utilization:.1%} of the peak of "
+        f"{format_bytes(hardware.target.bytes_per_second)}/s."
     )
 
-    memory = f"HBM use: about {byte_count(profile.peak_bytes)} at the peak, of {byte_count(hardware.memory_bytes)}."
+    capacity = format_bytes(hardware.hbm_capacity_bytes)
+    memory = f"HBM use: about {format_bytes(profile.peak_bytes)} at the peak, of {capacity}."
     argument_bytes = sum(buffer.bytes for buffer in profile.buffers if buffer.is_argument)
     if argument_bytes:
-        memory += f" The arguments take {byte_count(argument_bytes)}."
+        memory += f" The arguments take {format_bytes(argument_bytes)}."
 
     fractions = {part: getattr(total, name) / total.seconds for part, name in TIME_FIELDS.items()}
     parts = [
@@ -125,7 +126,7 @@ def _summary_table(profile: ProfileData) -> Table:
 
     padding = (
         f"Lost to padding: {total.padding_seconds / total.seconds:.0%} of the time, and "
-        f"{byte_count(total.padding_bytes)} moved."
+        f"{format_bytes(total.padding_bytes)} moved."
     )
     return Table(profile.title, notes=[work, traffic, memory, spent, padding], wraps=True)
 
@@ -155,7 +156,7 @@ def _programs_table(profile: ProfileData, top: int) -> Table:
     rows = []
     for program in programs[:top]:
         name = f"{program.name} (shown)" if program == profile.program else program.name
-        rows.append((duration(program.seconds), f"{program.runs:,}", program.id, name))
+        rows.append((format_duration(program.seconds), f"{program.runs:,}", program.id, name))
     suffix = truncation_suffix(len(programs), top)
     title = f"The trace's programs{suffix}. `program` or --program chooses one by its name or id"
     return Table(title, ("a run", "runs", "id", "program"), rows, wraps=True)
@@ -166,7 +167,7 @@ def _misses_table(profile: ProfileData, top: int) -> Table:
     for op in profile.misses[:top]:
         has_ratio = 0 < op.seconds < _MAX_SHOWN_RATIO * op.known_seconds
         ratio = f"{op.seconds / op.known_seconds:.2f}" if has_ratio else "-"
-        rows.append((duration(op.known_seconds), duration(op.seconds), ratio, _op_label(op, op.name)))
+        rows.append((format_duration(op.known_seconds), format_duration(op.seconds), ratio, _op_label(op, op.name)))
     title = f"Measured beside estimated, worst miss first{truncation_suffix(len(profile.misses), top)}"
     return Table(title, ("measured", "estimated", "ratio", "op"), rows, wraps=True)
 
@@ -187,7 +188,7 @@ def _modules_table(profile: ProfileData, top: int) -> Table:
         if "*" in name:
             name = _with_count(name, profile.folding.repeats[scope])
         indent = "  " * scope.count("/")
-        passes = (duration(cost.forward_seconds), duration(cost.backward_seconds)) if has_gradient else ()
+        passes = (format_duration(cost.forward_seconds), format_duration(cost.backward_seconds)) if has_gradient else ()
         rows.append((*_time_cells(profile, cost), *passes, _utilization_cell(profile, cost), indent + name))
     pass_headers = ("forward", "backward") if has_gradient else ()
     headers = (*_time_headers(profile), *pass_headers, "of peak", "module")
@@ -223,7 +224,7 @@ def _lines_table(profile: ProfileData, top: int) -> Table:
 
 def _terms_table(profile: ProfileData) -> Table:
     rows = [
-        (duration(seconds), f"{seconds / profile.seconds:.1%}", display_name(term))
+        (format_duration(seconds), f"{seconds / profile.seconds:.1%}", display_name(term))
         for term, seconds in sorted(profile.terms.items(), key=lambda item: -item[1])
         if seconds
     ]
@@ -242,7 +243,7 @@ def _buffers_table(profile: ProfileData, top: int) -> Table:
     groups = group_by(profile.buffers, made_by)
     sizes = {name: sum(buffer.bytes for buffer in buffers) for name, buffers in groups.items()}
     rows = [
-        (byte_count(size), f"{size / profile.peak_bytes:.1%}", f"{len(groups[name]):,}", groups[name][0].type, name)
+        (format_bytes(size), f"{size / profile.peak_bytes:.1%}", f"{len(groups[name]):,}", groups[name][0].type, name)
         for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:top]
         if size >= _MIN_BUFFER_FRACTION * profile.peak_bytes
     ]
@@ -262,7 +263,7 @@ def _copies_table(profile: ProfileData, top: int) -> Table:
     for copies in sorted(groups.values(), key=total_seconds, reverse=True)[:top]:
         seconds = total_seconds(copies)
         label = _with_count(_op_label(copies[0], copies[0].node), len(copies))
-        rows.append((duration(seconds), f"{seconds / profile.seconds:.1%}", label, copies[0].cause))
+        rows.append((format_duration(seconds), f"{seconds / profile.seconds:.1%}", label, copies[0].cause))
     title = f"Likely copies{truncation_suffix(len(groups), top)}"
     return Table(title, ("time", "share", "op", "why"), rows, wraps=True)
 
@@ -291,10 +292,14 @@ def _time_headers(profile: ProfileData) -> tuple[str, ...]:
 def _time_cells(profile: ProfileData, cost: Cost) -> tuple[str, ...]:
     """Return a row's cells under `_time_headers`."""
     if not profile.program:
-        return duration(cost.seconds), f"{cost.seconds / profile.seconds:.1%}"
+        return format_duration(cost.seconds), f"{cost.seconds / profile.seconds:.1%}"
     if cost.measured_seconds is None:
-        return "-", "-", duration(cost.seconds)
-    return duration(cost.known_seconds), f"{cost.known_seconds / profile.known_seconds:.1%}", duration(cost.seconds)
+        return "-", "-", format_duration(cost.seconds)
+    return (
+        format_duration(cost.known_seconds),
+        f"{cost.known_seconds / profile.known_seconds:.1%}",
+        format_duration(cost.seconds),
+    )
 
 
 def _utilization_cell(profile: ProfileData, cost: Cost) -> str:

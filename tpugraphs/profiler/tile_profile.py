@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpugraphs._base.display import byte_count, counted
+from tpugraphs._base.display import format_bytes, pluralize
+from tpugraphs.analytical.target import Hardware
 from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.graph.opcodes import opcode_mask
@@ -15,7 +16,6 @@ from tpugraphs.profiler.caveats import tile_accuracy_note
 from tpugraphs.profiler.result import Profile
 from tpugraphs.profiler.rows import Cost, describe_nodes
 from tpugraphs.profiler.source_map import SourceMap
-from tpugraphs.profiler.timing.hardware import Hardware
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.lowering.ops import Ops, Shapes
 
@@ -46,9 +46,9 @@ def profile_tile_graph(graph: TileGraph, config: TileConfig, setting: str, hardw
     best = int(listed_seconds.argmin())
     advice = listed_config_advice(graph, best, graph.config(best), float(listed_seconds[best]), cost.seconds)
     notes = [
-        f"Its tiles take {counted(round(time.tiling.iterations[_PROFILED]), 'iteration')}, fetch "
-        f"{byte_count(time.refetched_bytes[_PROFILED])} more than once, and overhang the tensors' edges by "
-        f"{byte_count(time.ragged_bytes[_PROFILED])}.",
+        f"Its tiles take {pluralize(round(time.tiling.iterations[_PROFILED]), 'iteration')}, fetch "
+        f"{format_bytes(time.refetched_bytes[_PROFILED])} more than once, and overhang the tensors' edges by "
+        f"{format_bytes(time.ragged_bytes[_PROFILED])}.",
         "A kernel's padding comes from its layouts and sizes, which no tile config changes.",
         tile_accuracy_note(hardware.target),
     ]
@@ -93,4 +93,4 @@ def _count_flops(program: Program, hardware: Hardware) -> float:
     """Return the FLOPs as the timing model counts them. They do not depend on layouts, so any will do."""
     shapes = Shapes.of(DataflowGraph.of(program), hardware)
     ops = Ops.of(shapes, np.zeros(len(program), dtype=np.int64), {})
-    return float(ops.counted("flops").sum())
+    return float(ops.count_by_node("flops").sum())

@@ -10,7 +10,7 @@ import torch
 import xxhash
 from torch.optim import Optimizer
 
-from tpugraphs._base.atomic import replacing
+from tpugraphs._base.atomic import atomic_write
 from tpugraphs._base.errors import InputError
 from tpugraphs.model.runs import State, stored_state
 from tpugraphs.nn.naming import Names, aligned
@@ -28,7 +28,7 @@ def write_checkpoint(file: Path, networks: dict[str, Network], optimizer: Optimi
         f"{group}/{name}": it.cpu().contiguous() for group, state in groups.items() for name, it in state.items()
     }
     text = json.dumps(progress | {"names": networks["network"].names})
-    with replacing(file) as scratch:
+    with atomic_write(file) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {"progress": text, "checksum": _checksum(tensors, text)}))
 
 

@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tpugraphs._base.display import counted, some_names
-from tpugraphs._base.errors import InputError, whole_number
+from tpugraphs._base.display import format_list, pluralize
+from tpugraphs._base.errors import InputError, check_integer
 from tpugraphs._base.progress import log, silence
-from tpugraphs.data.export import write_table
 from tpugraphs.data.npz import read_npz
-from tpugraphs.evaluation.report import Report, Result
+from tpugraphs.data.table_files import write_table
+from tpugraphs.evaluation.graph_metrics import GraphMetrics
+from tpugraphs.evaluation.report import Report
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
+from tpugraphs.nn.features.cache import Graphs, list_sources
 from tpugraphs.nn.features.examples import Example
-from tpugraphs.nn.features.sources import Graphs, sources
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.fold_folders import PREDICTION_COLUMNS, PREDICTIONS_FILE, claim_crossval_folder, fold_folder
@@ -92,8 +93,8 @@ def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidatio
     """
     if not isinstance(options.by, str) or options.by not in ("program", "graph"):
         raise InputError(f"folds are by program or by graph, not by {options.by!r}")
-    whole_number("folds", options.folds, 2)
-    graphs = sources(graphs)
+    check_integer("folds", options.folds, 2)
+    graphs = list_sources(graphs)
     groups = check_groups(graphs, options.groups, options.by)
     distributed = DistributedContext.join(options.device)
     training_options, start = resolve(checked(options))
@@ -109,15 +110,15 @@ def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidatio
 
         with claim_crossval_folder(len(folds), training_options, distributed) as folder:
             for fold, (held_out, training) in enumerate(folds):
-                names = some_names([example.name for example in held_out])
-                log.info("Holding out %s, training on %s", names, counted(len(training), "graph"))
+                names = format_list([example.name for example in held_out])
+                log.info("Holding out %s, training on %s", names, pluralize(len(training), "graph"))
                 valid = _unrelated_to(held_out, candidates, options.by)
                 model = _train_fold(fold, training, valid, start, training_options, distributed, folder)
                 scores.add_fold(fold, model, held_out)
                 if options.keep_models:
                     models.append(model)
             predictions = pa.concat_tables(scores.tables)
-            distributed.wait()
+            distributed.barrier()
             if folder and distributed.rank == 0:
                 write_table(predictions, folder / PREDICTIONS_FILE)
 
@@ -125,7 +126,7 @@ def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidatio
     setup = f"Architecture {training_options.arch}, seed {options.seed}."
     notes = [f"Each graph was held out of training, in folds by {unit}. {setup}"]
     if scores.overlapping_names:
-        notes.append(f"These share a program with their training set: {some_names(scores.overlapping_names)}.")
+        notes.append(f"These share a program with their training set: {format_list(scores.overlapping_names)}.")
     results = sorted(scores.results, key=lambda result: (result.collection, result.name))
     return CrossValidation(results, options.search_prior, notes, predictions=predictions, models=models)
 
@@ -139,7 +140,7 @@ def _start_without_leaks(start: Start, arch: str, examples: list[Example]) -> St
     leaked_names = [example.name for example in examples if example.summary.fingerprint in fingerprints]
     if leaked_names:
         raise InputError(
-            f"the model to start from has trained on {some_names(leaked_names)}, or was selected there, "
+            f"the model to start from has trained on {format_list(leaked_names)}, or was selected there, "
             "so no fold would be unseen"
         )
     return CostModel(start.ensembles, log=start.metrics)
@@ -186,7 +187,7 @@ class _OutOfFoldScores:
     """
 
     search_prior: bool
-    results: list[Result] = field(default_factory=list)
+    results: list[GraphMetrics] = field(default_factory=list)
     tables: list[pa.Table] = field(default_factory=list)
     overlapping_names: list[str] = field(default_factory=list)
 
@@ -194,7 +195,7 @@ class _OutOfFoldScores:
         """Evaluate a fold's model on the graphs that it held out."""
         for example in held_out:
             graph = read_npz(example.source) if isinstance(example.source, Path) else example.source
-            result, scores = Result.of_model(model, graph, self.search_prior)
+            result, scores = GraphMetrics.of_model(model, graph, self.search_prior)
             self.results.append(result)
             self.tables.append(_prediction_rows(graph, scores, fold))
             if model.overlap(graph):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import xxhash
 
-from tpugraphs._base.display import counted, some_names
+from tpugraphs._base.display import format_list, pluralize
 from tpugraphs._base.progress import log
 from tpugraphs.model.registry import is_network
+from tpugraphs.nn.features.cache import Graphs, examples_of, list_sources
 from tpugraphs.nn.features.examples import Example
-from tpugraphs.nn.features.sources import Graphs, examples_of, sources
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
 from tpugraphs.training.starts import Start, features_for
@@ -27,12 +27,14 @@ def read_examples(
     graphs: Graphs, options: Options, distributed: DistributedContext, start: Start = None
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on, and the candidates for validation. Several processes share out the caching."""
-    graphs, valid = sources(graphs), sources(options.valid) * is_network(options.arch)
+    graphs, valid = list_sources(graphs), list_sources(options.valid) * is_network(options.arch)
     features = features_for(options, start)
-    if distributed.count > 1:
+    if distributed.world_size > 1:
         files = [source for source in graphs + valid if isinstance(source, Path)]
-        examples_of(files[distributed.rank :: distributed.count], replace(features, own=None), skip_bad=True)
-        distributed.wait()
+        examples_of(
+            files[distributed.rank :: distributed.world_size], replace(features, user_columns=None), skip_bad=True
+        )
+        distributed.barrier()
     examples, candidates = (examples_of(part, features, options.skip_bad) for part in (graphs, valid))
     return _sound(rankable(examples), options.keep_damaged), _sound(candidates, options.keep_damaged)
 
@@ -41,8 +43,8 @@ def rankable(examples: list[Example]) -> list[Example]:
     if flat := [example.name for example in examples if example.summary.spread == 1]:
         log.warning(
             "Skipped %s with nothing to rank (no labels, one config, or all tied): %s",
-            counted(len(flat), "graph"),
-            some_names(flat),
+            pluralize(len(flat), "graph"),
+            format_list(flat),
         )
     return [example for example in examples if example.summary.spread > 1]
 
@@ -52,7 +54,7 @@ def _sound(examples: list[Example], keep_damaged: bool) -> list[Example]:
         log.warning(
             "%s %s with damaged runtimes, where repeats of one config differ widely: %s%s",
             "Kept" if keep_damaged else "Left out",
-            counted(len(damaged), "graph"),
+            pluralize(len(damaged), "graph"),
             ", ".join(damaged),
             "" if keep_damaged else "; --keep-damaged, or keep_damaged=True, keeps such graphs",
         )

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import torch
 import torch.distributed as dist
 
-from tpugraphs._base.display import counted
+from tpugraphs._base.display import pluralize
 from tpugraphs._base.errors import InputError
 
 T = TypeVar("T")
@@ -29,12 +29,12 @@ class DistributedContext:
     Attributes:
         device: The device that this process trains on.
         rank: This process's number, from 0. Rank 0 writes the files and the log.
-        count: The number of processes.
+        world_size: The number of processes.
     """
 
     device: torch.device
     rank: int = 0
-    count: int = 1
+    world_size: int = 1
 
     @classmethod
     def join(cls, device: str) -> Self:
@@ -57,12 +57,12 @@ class DistributedContext:
             atexit.register(_leave_process_group)
         return cls(selected, dist.get_rank(), dist.get_world_size())
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         """Block until every process has reached this point."""
         # NCCL's barrier guesses each process's GPU from its rank. An all-reduce runs on the one that it really has.
-        self.total(0)
+        self.all_sum(0)
 
-    def total(self, value: float) -> float:
+    def all_sum(self, value: float) -> float:
         """Sum a number over all processes.
 
         Args:
@@ -71,13 +71,13 @@ class DistributedContext:
         Returns:
             The sum, computed in float64.
         """
-        if self.count == 1:
+        if self.world_size == 1:
             return float(value)
         tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
         dist.all_reduce(tensor)
         return float(tensor)
 
-    def gathered(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Collect an object from every process.
 
         Args:
@@ -86,18 +86,18 @@ class DistributedContext:
         Returns:
             All the objects, in the order of their ranks.
         """
-        values = [value for _ in range(self.count)]
-        if self.count > 1:
+        values = [value for _ in range(self.world_size)]
+        if self.world_size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def share_buffers(self, module: torch.nn.Module) -> None:
+    def broadcast_buffers(self, module: torch.nn.Module) -> None:
         """Overwrite a module's buffers with those of rank 0.
 
         Args:
             module: A network whose running statistics each process has updated on different graphs.
         """
-        if self.count > 1:
+        if self.world_size > 1:
             for buffer in module.buffers():
                 dist.broadcast(buffer, 0)
 
@@ -120,7 +120,7 @@ def _select_device(name: str) -> torch.device:
         index = int(match["index"])
         num_gpus = torch.cuda.device_count()
         if index >= num_gpus:
-            raise InputError(f"the device {name} was asked for, but torch finds {counted(num_gpus, 'GPU')}")
+            raise InputError(f"the device {name} was asked for, but torch finds {pluralize(num_gpus, 'GPU')}")
     else:
         index = _default_gpu()
     device = torch.device("cuda", index)

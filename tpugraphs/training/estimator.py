@@ -14,7 +14,7 @@ from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.evaluate import evaluate
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.nn.features.sources import Graphs, sources
+from tpugraphs.nn.features.cache import Graphs, list_sources
 from tpugraphs.training.options import Options
 from tpugraphs.training.train import train
 
@@ -127,4 +127,4 @@ class RuntimeRanker(Options, BaseEstimator):
 
 def _read_graphs(graphs: Graphs) -> Iterable[Graph]:
     """Iterate over graphs, reading those that are files one at a time."""
-    return (read_npz(source) if isinstance(source, Path) else source for source in sources(graphs))
+    return (read_npz(source) if isinstance(source, Path) else source for source in list_sources(graphs))

@@ -12,7 +12,7 @@ import numpy as np
 from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.ensemble import Ensemble, Provenance
-from tpugraphs.model.folders import CHECKPOINTS, MANIFEST, writes_files
+from tpugraphs.model.run_folder import CHECKPOINTS, MANIFEST, is_main_process
 from tpugraphs.model.runs import write_metrics
 from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.output_check import lost_in_saving, record_outputs
@@ -46,7 +46,7 @@ class MetricsLogger:
 
     def keep(self, kind: Kind, member: int, records: list[Record]) -> None:
         self.by_member[kind, member] = [{"kind": kind, "member": member, **record} for record in records]
-        if self.folder and writes_files():
+        if self.folder and is_main_process():
             # A run that is being overwritten keeps its own log for as long as it keeps its weights.
             write_metrics(self.metrics, self.folder / CHECKPOINTS if (self.folder / MANIFEST).exists() else self.folder)
 

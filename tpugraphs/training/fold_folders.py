@@ -14,9 +14,17 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from tpugraphs._base.atomic import as_path
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs.model.folders import PLAN, check_free, check_room_for_training, has_run, held, is_unfinished, remove_run
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.paths import as_path
+from tpugraphs.model.run_folder import (
+    PLAN,
+    check_free,
+    check_room_for_training,
+    has_run,
+    is_unfinished,
+    locked,
+    remove_run,
+)
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
 
@@ -64,16 +72,16 @@ def claim_crossval_folder(num_folds: int, options: Options, distributed: Distrib
         _check_init_is_not_a_fold(as_path(options.init), out)
     staging = out / _STAGING_FOLDER
     is_writer = distributed.rank == 0
-    with held(out) if is_writer else nullcontext():
+    with locked(out) if is_writer else nullcontext():
         if is_writer:
-            with naming(out):
+            with prefix_errors(out):
                 _prepare(out, num_folds, options.resume, options.overwrite)
-        distributed.wait()
+        distributed.barrier()
         yield staging if staging.exists() else out
         if is_writer and staging.exists():
-            with naming(out):
+            with prefix_errors(out):
                 _publish_staged_folds(out, num_folds)
-    distributed.wait()
+    distributed.barrier()
 
 
 def _existing_folds(out: Path) -> list[Path]:
@@ -83,7 +91,7 @@ def _existing_folds(out: Path) -> list[Path]:
 
 
 def _check_init_is_not_a_fold(init: Path, out: Path) -> None:
-    with naming(out):
+    with prefix_errors(out):
         if init.resolve() in [folder.resolve() for folder in _existing_folds(out)]:
             raise InputError(
                 f"the run to start from, {init}, is one of its folds, and would be replaced; move that run"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs.graph.graphs import KINDS, Graph
 from tpugraphs.nn.features.examples import Example
 
@@ -47,13 +47,13 @@ def check_groups(graphs: list[Graph | Path], groups: Iterable[Hashable] | None, 
         return None
     values = _as_python_values(groups)
     if isinstance(values, str | Mapping | set | frozenset) or not isinstance(values, Iterable):
-        raise wrong_kind("groups as a list, with a name or a number for each graph", groups)
+        raise wrong_type("groups as a list, with a name or a number for each graph", groups)
     if by != "program":
         raise InputError(f"folds are by `groups` or by {by}, not by both")
     labels = [label.item() if isinstance(label, np.generic) else label for label in values]
     if len(labels) != len(graphs):
         raise InputError(
-            f"there are {counted(len(labels), 'group')} for {counted(len(graphs), 'graph')}: give one for each"
+            f"there are {pluralize(len(labels), 'group')} for {pluralize(len(graphs), 'graph')}: give one for each"
         )
     for label in labels:
         if not isinstance(label, str | int | float) or label != label:  # NaN differs from itself.

@@ -17,7 +17,7 @@ from tpugraphs.nn.scorer import Network, Recipe, Sample
 from tpugraphs.nn.trusting import Trusting
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.losses import Loss, Targets, learns_scale, noise, total_loss
+from tpugraphs.training.losses import Loss, Targets, label_noise, learns_scale, total_loss
 from tpugraphs.training.options import Options, Record
 from tpugraphs.training.schedule import SETTLING, Schedule
 from tpugraphs.training.validation import Validation
@@ -96,10 +96,10 @@ class Loop:
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
             log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.end)
-        shrinkage = self.recipe.shrinkage / self.distributed.count
+        shrinkage = self.recipe.shrinkage / self.distributed.world_size
         objective: nn.Module = _Objective(self.network, self.start, self.options.loss, shrinkage)
         objective.to(self.distributed.device)  # A loss that is a module may have tensors of its own.
-        if self.distributed.count > 1:
+        if self.distributed.world_size > 1:
             objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         device = self.distributed.device
         with torch.random.fork_rng(devices=[device] * (device.type == "cuda")):
@@ -137,7 +137,7 @@ class Loop:
                 self._hurry(deadline, began, self.step - steps.start)
             if self.step == schedule.settles_from:
                 self._begin_to_settle()
-            self.losses.append(self.distributed.total(self._take_step(objective)))
+            self.losses.append(self.distributed.all_sum(self._take_step(objective)))
             self.step += 1
             if self.step % schedule.interval == 0 or self.step == schedule.end:
                 self._record()
@@ -162,7 +162,7 @@ class Loop:
     def _hurry(self, deadline: float, began: float, taken: int) -> None:
         """Once there is only the time left that settling takes, keep no more steps than fit. Rank 0 has the clock."""
         now = time.monotonic()
-        spent, left = self.distributed.gathered((now - began, deadline - now))[0]
+        spent, left = self.distributed.all_gather((now - began, deadline - now))[0]
         fitting = taken * left / spent
         if left < SETTLING * spent and self.step + fitting < self.schedule.end - 1:
             self.schedule.finish(self.step, fitting)
@@ -170,14 +170,14 @@ class Loop:
     def _take_step(self, objective: nn.Module) -> float:
         distributed = self.distributed
         examples = [*self.early, *self.late] if self.step >= self.schedule.settles_from else self.early
-        size = max(min(self.network.graphs_a_step, len(examples)), distributed.count)
-        numbers = range(self.step * size, (self.step + 1) * size)[distributed.rank :: distributed.count]
+        size = max(min(self.network.graphs_a_step, len(examples)), distributed.world_size)
+        numbers = range(self.step * size, (self.step + 1) * size)[distributed.rank :: distributed.world_size]
         samples, targets = zip(*(self._draw(number, examples) for number in numbers), strict=True)
         self._seed_torch(numbers[0])
         loss = objective(list(samples), list(targets), size)
         self.optimizer.zero_grad()
         # DistributedDataParallel takes the mean of the processes' gradients, where their sum is wanted.
-        (loss * distributed.count).backward()
+        (loss * distributed.world_size).backward()
         if not nn.utils.clip_grad_norm_(self.network.parameters(), 1.0).isfinite():
             remedy = "lower the learning rate" if self.step else "look for a root or a log of 0 in its layers or loss"
             raise InputError(
@@ -199,7 +199,7 @@ class Loop:
         random = np.random.default_rng([self.seed, _CONFIGS, number])
         wanted = self.options.configs_a_step or self.network.configs_a_step(labelled.features)
         rows = random.choice(count, min(wanted, count), replace=False)
-        targets = Targets(labelled.log_runtimes[rows], noise(example.summary) * self.recipe.resolution, random)
+        targets = Targets(labelled.log_runtimes[rows], label_noise(example.summary) * self.recipe.resolution, random)
         # Half of the samples that a search made are scored with its prior, so that a network learns both scores.
         with_prior = example.searched and np.random.default_rng([self.seed, _PRIOR, number]).random() < 0.5
         return Sample(labelled.features, rows, with_prior), targets
@@ -221,7 +221,7 @@ class Loop:
 
     def _record(self) -> None:
         record: Record = {"step": self.step} | ({"loss": float(np.mean(self.losses))} if self.losses else {})
-        self.distributed.share_buffers(self.candidate)
+        self.distributed.broadcast_buffers(self.candidate)
         valid = Validation([], self.valid.others) if self.has_late_ones else self.valid
         record |= valid.record(self.candidate.eval(), self.recipe.settles, self.distributed)
         self.network.train()

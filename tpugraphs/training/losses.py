@@ -22,8 +22,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tpugraphs._base.errors import InputError, check_takes, wrong_kind
-from tpugraphs.nn.features.examples import Summary
+from tpugraphs._base.errors import InputError, check_signature, wrong_type
+from tpugraphs.nn.features.examples import ExampleSummary
 
 # A user's function of one graph's (configs,) scores and (configs,) log runtimes.
 UserLoss = Callable[[Tensor, Tensor], Tensor]
@@ -37,7 +37,7 @@ _WRONG_SCALES = (0.8, 1.25)
 _ROUNDING_TOLERANCE = 1e-5
 
 
-def noise(summary: Summary) -> float:
+def label_noise(summary: ExampleSummary) -> float:
     """Return the difference in log runtime below which two configs of a graph are nearly tied.
 
     Args:
@@ -227,10 +227,10 @@ def check_loss(loss: Loss) -> None:
         InputError: If it is anything else.
     """
     if isinstance(loss, type):
-        raise wrong_kind("a loss", loss, "; give an instance of it")
+        raise wrong_type("a loss", loss, "; give an instance of it")
     if callable(loss):
         function = loss.forward if isinstance(loss, nn.Module) else loss
-        check_takes(function, f"the loss {loss_name(loss)}", "scores", "log_runtimes")
+        check_signature(function, f"the loss {loss_name(loss)}", "scores", "log_runtimes")
     elif not isinstance(loss, str) or loss not in LOSSES:
         raise InputError(f"there is no loss {loss!r}: choose from {', '.join(LOSSES)}, or give a function")
 

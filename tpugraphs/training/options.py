@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from tpugraphs._base.atomic import PathLike
-from tpugraphs._base.errors import InputError, check_flags, check_takes, whole_number, wrong_kind
+from tpugraphs._base.errors import InputError, check_flags, check_integer, check_signature, wrong_type
+from tpugraphs._base.paths import PathLike
 
 if TYPE_CHECKING:  # The commands read this module, and `--help` loads no torch.
     from tpugraphs.model.cost_model import CostModel
-    from tpugraphs.nn.features.sources import Graphs
+    from tpugraphs.nn.features.cache import Graphs
     from tpugraphs.training.losses import Loss
 
 # A line of the metrics.
@@ -69,11 +69,11 @@ def checked(options: Options) -> Options:
     flags = {each.name: getattr(options, each.name) for each in fields(options) if each.type is bool}
     check_flags(**flags)
     if not isinstance(options.settings, Mapping | None):
-        raise wrong_kind("settings as a dict, such as {'width': 16}", options.settings)
-    whole_number("seed", options.seed, 0)
+        raise wrong_type("settings as a dict, such as {'width': 16}", options.settings)
+    check_integer("seed", options.seed, 0)
     for name, least in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
         if (value := getattr(options, name)) is not None:
-            whole_number(name, value, least)
+            check_integer(name, value, least)
     rate, decay, share = options.learning_rate, options.weight_decay, options.hold_out
     if rate is not None and not (isinstance(rate, Real) and 0 < rate < 10):
         raise InputError(f"the learning rate must lie between 0 and 10, not {rate!r}")
@@ -86,12 +86,12 @@ def checked(options: Options) -> Options:
 
 def _listed(callbacks: Iterable[Callback] | None) -> list[Callback]:
     if not isinstance(callbacks, Iterable | None):
-        raise wrong_kind("a list of callbacks", callbacks)
+        raise wrong_type("a list of callbacks", callbacks)
     listed = [] if callbacks is None else list(callbacks)
     for callback in listed:
         if not callable(callback):
-            raise wrong_kind("a callback, which is a function of one event", callback)
-        check_takes(callback, "a callback", "event")
+            raise wrong_type("a callback, which is a function of one event", callback)
+        check_signature(callback, "a callback", "event")
     return listed
 
 

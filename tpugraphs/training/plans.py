@@ -8,13 +8,13 @@ from typing import Any
 import torch
 import xxhash
 
-from tpugraphs._base.atomic import replacing
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.atomic import atomic_write
+from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.ensemble import Ensemble
-from tpugraphs.model.folders import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
 from tpugraphs.model.manifest import FORMAT_VERSION
 from tpugraphs.model.registry import BUILT_IN, scorer_class
+from tpugraphs.model.run_folder import PLAN, check_room_for_training, is_unfinished, mark_unfinished, stored_plan
 from tpugraphs.model.runs import stored_state
 from tpugraphs.nn.features.examples import Example
 from tpugraphs.training.losses import loss_name
@@ -53,7 +53,7 @@ def plan_of(options: Options, examples: list[Example], starts: dict[Kind, Ensemb
 def _columns_digest(examples: list[Example]) -> str:
     digest = xxhash.xxh3_64()
     for example in examples:
-        digest.update(example.own_columns.tobytes())
+        digest.update(example.user_columns.tobytes())
     return digest.hexdigest()
 
 
@@ -77,13 +77,13 @@ def _learned_digest(starts: dict[Kind, Ensemble]) -> str:
 def begin(folder: Path, plan: Plan) -> None:
     """An earlier run's weights stay until the new ones are written. If the plan cannot be, nothing changes."""
     check_room_for_training(folder)
-    with replacing(folder / PLAN) as scratch:
+    with atomic_write(folder / PLAN) as scratch:
         scratch.write_text(json.dumps(plan, indent=1) + "\n", encoding="utf-8")
         mark_unfinished(folder)
 
 
 def read_plan(folder: Path) -> Plan | None:
-    with naming(folder):
+    with prefix_errors(folder):
         plan = stored_plan(folder)
         if plan is None and is_unfinished(folder):
             raise InputError(f"{PLAN} is damaged, so the run cannot be resumed; {ANEW}")

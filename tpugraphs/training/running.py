@@ -11,16 +11,16 @@ from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble, Provenance
-from tpugraphs.model.folders import (
+from tpugraphs.model.registry import scorer_class
+from tpugraphs.model.run_folder import (
     MANIFEST,
     check_free,
-    forget_training,
-    held,
     holds_no_weights,
     is_unfinished,
+    locked,
     remove_checkpoints,
+    remove_training_state,
 )
-from tpugraphs.model.registry import scorer_class
 from tpugraphs.model.runs import RunFiles, read_run
 from tpugraphs.nn.features.examples import NO_FEATURES, Example
 from tpugraphs.training.distributed import DistributedContext
@@ -46,20 +46,20 @@ def claimed(folder: Path | None, options: Options, distributed: DistributedConte
             raise InputError("resume needs the folder of the run, in `out`")
         yield Destination()
         return
-    with held(folder) if distributed.rank == 0 else nullcontext():
-        distributed.wait()
+    with locked(folder) if distributed.rank == 0 else nullcontext():
+        distributed.barrier()
         began = read_plan(folder) if options.resume else None
         if began is None:
             check_free(folder, options.overwrite)
             if options.resume:
                 log.warning("There is no run to resume in %s, so a new one starts", folder)
-        distributed.wait()
+        distributed.barrier()
         try:
             yield Destination(folder, began)
         except Exception:
             # A network that fails at its first step should not need `overwrite` once it is mended.
             if distributed.rank == 0 and holds_no_weights(folder):
-                forget_training(folder)
+                remove_training_state(folder)
             raise
 
 
@@ -82,7 +82,7 @@ def run_training(
             return CostModel(*read_run(folder))
     elif folder and distributed.rank == 0:
         begin(folder, plan_of(options, examples + candidates, starts))
-    distributed.wait()
+    distributed.barrier()
 
     logger, ensembles = MetricsLogger(folder, options.callbacks, deadline), {}
     for kind, ensemble in starts.items():
@@ -99,18 +99,18 @@ def run_training(
             log.log(notes, "No usable %s graphs: keeping the %s %s weights", kind, origin, kind)
     model = _continuing(start, ensembles, logger.metrics)
 
-    distributed.wait()
+    distributed.barrier()
     if folder and distributed.rank == 0:
-        RunFiles.of(model.ensembles, model.known, model.metrics).write(folder)
+        RunFiles.of(model.ensembles, model.measurement_store, model.metrics).write(folder)
         remove_checkpoints(folder)
-    distributed.wait()
+    distributed.barrier()
     return model
 
 
 def _having_seen_the_corpus(ensemble: Ensemble) -> Ensemble:
-    from tpugraphs.model.legacy.formats import pretraining
+    from tpugraphs.model.legacy.formats import pretrained_provenance
 
-    return replace(ensemble, provenance=Provenance.union([ensemble.provenance, Provenance(**pretraining())]))
+    return replace(ensemble, provenance=Provenance.union([ensemble.provenance, Provenance(**pretrained_provenance())]))
 
 
 def _continuing(start: Start, ensembles: dict[Kind, Ensemble], metrics: list[Record]) -> CostModel:
@@ -118,4 +118,6 @@ def _continuing(start: Start, ensembles: dict[Kind, Ensemble], metrics: list[Rec
     if not start:
         return CostModel(ensembles, log=metrics)
     same = [kind for kind, ensemble in ensembles.items() if ensemble is start.ensembles[kind]]
-    return CostModel(ensembles, start.known, [line for line in start.metrics if line.get("kind") in same] + metrics)
+    return CostModel(
+        ensembles, start.measurement_store, [line for line in start.metrics if line.get("kind") in same] + metrics
+    )

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tpugraphs._base.atomic import PathLike
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import PathLike
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
-from tpugraphs.model.runs import as_class
+from tpugraphs.model.runs import rebuild_as_class
 from tpugraphs.nn.design_check import check_design
 from tpugraphs.nn.features.examples import Example, FeatureSet
 from tpugraphs.nn.output_check import check_outputs_unchanged
@@ -49,7 +49,7 @@ def features_for(options: Options, start: Start) -> FeatureSet:
             f"the model to start from has {options.arch} with several settings, and so perhaps with several kinds of "
             "node_features; fine-tune each of its members, and join them"
         )
-    return replace(scorer.features, own=scorer.columns_for(settings, begun))
+    return replace(scorer.features, user_columns=scorer.columns_for(settings, begun))
 
 
 def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) -> tuple[str, Start]:
@@ -69,7 +69,7 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
     if name not in (*registry.names(), registry.RETIRED) or not registry.is_network(name):
         raise InputError(f"a model of the architecture {name} cannot be fine-tuned")
     ensembles = {kind: _as_registered(kind, each) for kind, each in model.ensembles.items()}
-    return name, CostModel(ensembles, model.known, model.metrics)
+    return name, CostModel(ensembles, model.measurement_store, model.metrics)
 
 
 def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
@@ -79,7 +79,7 @@ def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
     for scorer in ensemble.scorers:
         check_outputs_unchanged(scorer, scorer.recorded_outputs)
     registered = registry.scorer_class(ensemble.arch, kind)
-    return ensemble.with_scorers(as_class(scorer, registered) for scorer in ensemble.scorers)
+    return ensemble.with_scorers(rebuild_as_class(scorer, registered) for scorer in ensemble.scorers)
 
 
 def starting_points(start: Start, options: Options, examples: Sequence[Example]) -> dict[Kind, Ensemble]:
@@ -113,7 +113,7 @@ def _new_settings(kind: Kind, start: Start, options: Options, examples: list[Exa
     if issubclass(scorer, Trusting):
         settings = registry.settings_for(options.arch, kind, scorer.stated_settings(settings)) | settings
     if scorer.has_columns() and examples:
-        settings[COLUMNS] = examples[0].own_columns.shape[1]
+        settings[COLUMNS] = examples[0].user_columns.shape[1]
     return scorer.default_settings([example.summary for example in examples]) | settings
 
 

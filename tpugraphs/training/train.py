@@ -1,12 +1,12 @@
 """Training, as users call it."""
 
-from tpugraphs._base.atomic import as_path
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import as_path
 from tpugraphs._base.progress import silence
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.registry import scorer_class
+from tpugraphs.nn.features.cache import Graphs, list_sources
 from tpugraphs.nn.features.examples import NO_FEATURES
-from tpugraphs.nn.features.sources import Graphs, sources
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options, as_keywords, checked
@@ -28,7 +28,7 @@ def train(graphs: Graphs, options: Options) -> CostModel:
     the recipe follow from the architecture and the data. `keep_damaged` keeps graphs whose repeats differ widely.
     """
     options, distributed = checked(options), DistributedContext.join(options.device)
-    graphs, folder = sources(graphs), None if options.out is None else as_path(options.out)
+    graphs, folder = list_sources(graphs), None if options.out is None else as_path(options.out)
     with silence(distributed.rank > 0), claimed(folder, options, distributed) as destination:
         began = destination.began or {}
         options.arch = began.get("arch") if options.arch is None else options.arch

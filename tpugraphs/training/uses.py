@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Self
 
-from tpugraphs._base.display import counted
+from tpugraphs._base.display import pluralize
 from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import LABEL_SOURCES
 from tpugraphs.model.ensemble import Ensemble
@@ -40,17 +40,17 @@ class Uses:
         log.info(
             "Training %s on %s with %s, labels %s",
             arch,
-            counted(len(data), f"{kind} graph"),
-            counted(sum(summary.configs for summary in data), "distinct config"),
+            pluralize(len(data), f"{kind} graph"),
+            pluralize(sum(summary.configs for summary in data), "distinct config"),
             " and ".join(sorted({LABEL_SOURCES[summary.label_source] for summary in data})),
         )
         if self.valid.held_out:
-            programs = counted(len({example.program_name for example in self.late or selecting}), "program")
+            programs = pluralize(len({example.program_name for example in self.late or selecting}), "program")
             log.info(
                 "Holding out %s to select the %s weights%s", programs, kind, ", until the last steps" * bool(self.late)
             )
         elif selecting:
-            log.info("Selecting %s weights on %s", kind, counted(len(selecting), "validation graph"))
+            log.info("Selecting %s weights on %s", kind, pluralize(len(selecting), "validation graph"))
         elif is_network(arch):
             patience = ", which patience cannot cut short" if options.patience else ""
             level = logging.WARNING if patience else notes

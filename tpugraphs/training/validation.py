@@ -10,7 +10,7 @@ import numpy as np
 
 from tpugraphs._base.errors import InputError
 from tpugraphs.evaluation.metrics import kendall_tau
-from tpugraphs.nn.features.examples import Example, Labelled
+from tpugraphs.nn.features.examples import Example, ExampleArrays
 from tpugraphs.nn.scorer import Scorer
 from tpugraphs.nn.trust import RADII
 from tpugraphs.nn.trusting import Trusting
@@ -111,8 +111,12 @@ def _shared_out(
     examples: Sequence[Example], judge: Callable[[Example], object], distributed: DistributedContext
 ) -> np.ndarray:
     """What `judge` says of each example. Every process judges its share, and learns of all."""
-    by_rank = distributed.gathered([judge(example) for example in examples[distributed.rank :: distributed.count]])
-    return np.array([by_rank[place % distributed.count][place // distributed.count] for place in range(len(examples))])
+    by_rank = distributed.all_gather(
+        [judge(example) for example in examples[distributed.rank :: distributed.world_size]]
+    )
+    return np.array(
+        [by_rank[place % distributed.world_size][place // distributed.world_size] for place in range(len(examples))]
+    )
 
 
 def _means(taus: np.ndarray, examples: Sequence[Example]) -> Record:
@@ -142,7 +146,7 @@ def _taus(scorer: Scorer, example: Example) -> tuple[float, float]:
 
 
 def _taus_of(
-    scores: np.ndarray, labelled: Labelled, rows: np.ndarray, runtimes: np.ndarray, example: Example
+    scores: np.ndarray, labelled: ExampleArrays, rows: np.ndarray, runtimes: np.ndarray, example: Example
 ) -> tuple[float, float]:
     """Tau-b, and tau with ties broken as in a submission."""
     if not np.isfinite(scores).all():

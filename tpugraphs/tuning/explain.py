@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table, counted
+from tpugraphs._base.display import Table, TableDisplay, pluralize
 from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, TileGraph, check_graph
@@ -35,7 +35,7 @@ _NOTE_WITHOUT_SCALE = (
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation(Displayed):
+class Explanation(TableDisplay):
     """The difference between two configs' scores, in parts. It prints as a table, and `plots.explanation` draws it.
 
     Attributes:
@@ -79,7 +79,7 @@ class Explanation(Displayed):
         rows = [_table_row(group) for group in groups[:shown]]
         rest = [part for group in groups[shown:] for part in group]
         if rest:
-            rows.append((f"{_total_cost(rest):+.4f}", "", counted(len(rest), "other change"), "", ""))
+            rows.append((f"{_total_cost(rest):+.4f}", "", pluralize(len(rest), "other change"), "", ""))
 
         used_columns = [column for column in range(len(_HEADERS)) if any(row[column] for row in rows)]
         headers = [_HEADERS[column] for column in used_columns]
@@ -122,7 +122,7 @@ def explain(
         True
     """
     # With its candidates fixed, a model scores each config independently, so a graph of just two will do.
-    model = model_or_shipped(model).among(check_graph(graph, needs_configs=True))
+    model = model_or_shipped(model).with_candidates(check_graph(graph, needs_configs=True))
     if against is None:
         against = graph.default_config
     if against is None:
@@ -131,7 +131,7 @@ def explain(
     against, against_name = _resolve_config(graph, against)
     pair = Measurements.of_configs(graph, [against, config]).as_graph(graph)
 
-    parts = model.parts(pair)
+    parts = model.uncorrected_parts(pair)
     if model.measurements(pair):
         parts = _corrected_parts(model, pair, parts)
     against_score, score = model.predict(pair)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tpugraphs._base.atomic import replacing
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs._base.locks import exclusive
-from tpugraphs.data.saved_configs import DAMAGE, check_header, config_from_json, config_to_json, header
+from tpugraphs._base.atomic import atomic_write
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs._base.locks import acquire_lock
+from tpugraphs.data.json_headers import MALFORMED_JSON_ERRORS, check_header, program_header
+from tpugraphs.data.saved_configs import config_from_json, config_to_json
 from tpugraphs.graph.graphs import Config, Graph
 from tpugraphs.graph.ordering import config_hashes
 
@@ -53,10 +54,10 @@ class History:
         self.path = path.absolute()
         self._graph = graph
         self._bytes_seen = 0
-        self._header = header(_FILE_TYPE, graph) | {"digest": graph.program.digest, "measured_by": measured_by}
+        self._header = program_header(_FILE_TYPE, graph) | {"digest": graph.program.digest, "measured_by": measured_by}
         if labels:
             self._header |= {"labels": labels}
-        with naming(path):
+        with prefix_errors(path):
             if path.is_dir():
                 raise InputError(f"it is a folder, and a {_FILE_TYPE} is a file")
             real_path = path.resolve()
@@ -65,7 +66,7 @@ class History:
         self._lock = None
         if not is_read_only:
             busy = f"{path}: a tuner in another process has this history open; wait for it, or name another"
-            self._lock = exclusive(real_path.with_name(f".{real_path.name}.lock"), busy, shared=True)
+            self._lock = acquire_lock(real_path.with_name(f".{real_path.name}.lock"), busy, shared=True)
 
     def read(self) -> list[Trial]:
         """Read all trials. A missing or empty file gets its header, and a last line that was cut short is removed.
@@ -76,9 +77,9 @@ class History:
         Raises:
             InputError: The file is damaged, or is for another program, way of measuring or set of labels.
         """
-        with naming(self.path):
+        with prefix_errors(self.path):
             if not self.path.exists() or not self.path.stat().st_size:
-                with replacing(self.path.resolve()) as scratch:
+                with atomic_write(self.path.resolve()) as scratch:
                     scratch.write_text(json.dumps(self._header) + "\n", encoding="utf-8")
             trials = self._parse_and_repair(self.path.read_bytes())
             self._bytes_seen = self.path.stat().st_size
@@ -90,7 +91,7 @@ class History:
         Args:
             trial: A trial of this history's program.
         """
-        with naming(self.path):
+        with prefix_errors(self.path):
             fields = {"runtime": trial.runtime, "noise": trial.noise, "config": config_to_json(trial.config)}
             self._append_line(json.dumps(fields))
 
@@ -110,7 +111,7 @@ class History:
                     trials.append(decode_trial(json.loads(line), self._graph))
             except InputError:
                 raise
-            except DAMAGE:
+            except MALFORMED_JSON_ERRORS:
                 # Only a trial with no newline after it can have been cut short by a kill.
                 if number == 1 or number < len(lines):
                     raise InputError(f"line {number} is damaged, or this is not a {_FILE_TYPE}") from None
@@ -159,7 +160,8 @@ def decode_trial(fields: dict[str, Any], graph: Graph) -> Trial:
 
     Raises:
         InputError: The config does not fit the graph.
-        ValueError: The runtime is neither null nor finite and positive. Other damage raises any of `DAMAGE`.
+        ValueError: The runtime is neither null nor finite and positive. Other damage raises any of
+            `MALFORMED_JSON_ERRORS`.
     """
     config = config_from_json(fields["config"], graph.program.fingerprint, graph.program.jax_version)
     graph.check_config(config)

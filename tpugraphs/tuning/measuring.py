@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table, counted
+from tpugraphs._base.display import Table, TableDisplay, pluralize
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.progress import log
 from tpugraphs.data.saved_configs import config_to_json
@@ -63,7 +63,7 @@ class Replay:
 
 
 @dataclass(frozen=True, repr=False)
-class Outcome(Displayed):
+class Outcome(TableDisplay):
     """The result of a measured tuning run. The field names, except `default`, are keys of `tune --json`.
 
     Attributes:
@@ -113,7 +113,7 @@ class Outcome(Displayed):
     @override
     def _tables(self) -> list[Table]:
         failed = f", of which {self.failures} failed" if self.failures else ""
-        title = f"{self.name}: {counted(self.trials, 'measurement')}{failed}, by {self.measured_by}."
+        title = f"{self.name}: {pluralize(self.trials, 'measurement')}{failed}, by {self.measured_by}."
         index = "" if self.index is None else f" (config {self.index})"
         summary = Table(title, notes=[f"Best: {_format_runtime(self.runtime)}{index}.", self._verdict()])
         if self.beats_default is False:
@@ -158,7 +158,7 @@ def tune(tuner: Tuner, measure: Measure, budget: int, measured_by: str) -> Outco
     """
     earlier = len(tuner.trials)
     if earlier:
-        log.info("Resuming after %s", counted(earlier, "measurement"))
+        log.info("Resuming after %s", pluralize(earlier, "measurement"))
     for number in range(earlier + 1, budget + 1):
         config = tuner.ask()
         if config is None:

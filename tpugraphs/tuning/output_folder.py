@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tpugraphs._base.errors import InputError, naming
-from tpugraphs.data.saved_configs import DAMAGE, check_header, config_from_json, config_to_json, write_config
+from tpugraphs._base.errors import InputError, prefix_errors
+from tpugraphs.data.json_headers import MALFORMED_JSON_ERRORS, check_header
+from tpugraphs.data.saved_configs import config_from_json, config_to_json, write_config
 from tpugraphs.graph.graphs import Config, Graph
 from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.tuning.history import Trial, decode_trial, labels_digest
@@ -55,12 +56,12 @@ def check_config_is_ours(folder: Path, graph: Graph, is_default_folder: bool, ne
     Raises:
         InputError: `tune` did not save the file for this program, or it was edited since.
     """
-    with naming(folder):
+    with prefix_errors(folder):
         if not (folder / CONFIG).exists():
             return
         try:
             is_replaceable = _is_replaceable(folder, graph, is_default_folder, new)
-        except DAMAGE:
+        except MALFORMED_JSON_ERRORS:
             is_replaceable = False
         if not is_replaceable:
             raise InputError(
@@ -77,7 +78,7 @@ def store_config(folder: Path, graph: Graph, config: Config | None) -> None:
         config: The config to use. If it is None, the one that was saved before is removed.
     """
     if config is None:
-        with naming(folder):
+        with prefix_errors(folder):
             (folder / CONFIG).unlink(missing_ok=True)
     else:
         write_config(graph, config, folder / CONFIG, {_DIGEST_KEY: _config_digest(config_to_json(config))})
@@ -144,5 +145,5 @@ def _format_1_trials(history: Path, graph: Graph) -> list[Trial] | None:
     try:
         header, *lines = _complete_lines(history)
         return None if "digest" in header else [decode_trial(fields, graph) for fields in lines]
-    except (*DAMAGE, OSError):
+    except (*MALFORMED_JSON_ERRORS, OSError):
         return []  # The folder is used all the same, so that the tuner reports the damage.

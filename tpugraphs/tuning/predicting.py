@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table
+from tpugraphs._base.display import Table, TableDisplay
 from tpugraphs.data.saved_configs import config_to_json
-from tpugraphs.graph.description import changes
+from tpugraphs.graph.description import describe_changes
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.model.correction.probing import with_options
@@ -43,7 +43,7 @@ class Pick:
 
 
 @dataclass(frozen=True, repr=False)
-class Prediction(Displayed):
+class Prediction(TableDisplay):
     """The result of `tune` where nothing is measured. It is the counterpart of `measuring.Outcome`.
 
     Attributes:
@@ -112,7 +112,7 @@ def predict_best(model: CostModel, graph: Graph, search_prior: bool, seed: int) 
         The best few distinct configs.
     """
     num_listed = graph.num_configs
-    model = model.among(graph)
+    model = model.with_candidates(graph)
     if isinstance(graph, LayoutGraph) and graph.program.origins and not search_prior:
         graph = _with_descents(model, graph, np.random.default_rng(seed))
     scores = model.predict(graph, search_prior)
@@ -128,7 +128,7 @@ def predict_best(model: CostModel, graph: Graph, search_prior: bool, seed: int) 
             index=index if index < num_listed else None,
             score=float(scores[index]),
             gain=gain,
-            changes=changes(graph, index),
+            changes=describe_changes(graph, index),
         )
         picks.append(pick)
     return Prediction(graph.name, picks, default_score)

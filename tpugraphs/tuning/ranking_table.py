@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from typing_extensions import override
 
-from tpugraphs._base.display import Displayed, Table, counted, duration, percent, some_names
+from tpugraphs._base.display import Table, TableDisplay, format_duration, format_list, format_percent, pluralize
 from tpugraphs.evaluation.shortlist import ScoreUncertainty, shortlist_from_scores
-from tpugraphs.graph.description import changes, differences
+from tpugraphs.graph.description import describe_changes, describe_differences
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph
 from tpugraphs.graph.ordering import ranking
 from tpugraphs.model.cost_model import CostModel
@@ -66,7 +66,7 @@ class ShortlistEntry:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RankedConfigs(Displayed):
+class RankedConfigs(TableDisplay):
     """A model's ranking of one graph. It prints as the shortlist.
 
     Attributes:
@@ -136,10 +136,10 @@ class RankedConfigs(Displayed):
             header = "relative time" if self.runtimes.unit == "relative" else "predicted"
             columns[header] = [_format_runtime(entry, self.runtimes.unit) for entry in self.best]
         if graph.labelled:
-            columns["slowdown"] = [percent(entry.slowdown) for entry in self.best]
+            columns["slowdown"] = [format_percent(entry.slowdown) for entry in self.best]
         columns |= self._description_column()
 
-        title = f"{graph.name}: a shortlist of {len(self.best):,} of {counted(graph.num_configs, 'config')}"
+        title = f"{graph.name}: a shortlist of {len(self.best):,} of {pluralize(graph.num_configs, 'config')}"
         if self.search_prior:
             title += ", with the search prior"
         rows = list(zip(*columns.values(), strict=True))
@@ -188,10 +188,10 @@ class RankedConfigs(Displayed):
             return ["The predicted runtime is an estimate for one core of a TPU v3."]
         reference = self.runtimes.relative_to
         role = "the compiler's default" if reference == self.graph.default_config else "the best-scored"
-        loops = some_names(self.graph.program.unknown_loops)
+        loops = format_list(self.graph.program.unknown_loops)
         return [
             f"The time is estimated for TPU v3, and relative to that of config {reference}, {role}.",
-            f"The scores guess the trips of the loops at {loops}; --trips gives them.",
+            f"The scores guess the trip counts of the loops at {loops}; --trips gives them.",
         ]
 
 
@@ -220,7 +220,7 @@ def rank_configs(model: CostModel, graph: Graph, top: int = 10, search_prior: bo
     indices = shortlist_from_scores(graph, scores, top, ScoreUncertainty.of(model, graph)).tolist()
     is_relative = runtimes is not None and runtimes.unit == "relative"
     best = []
-    for index, apart in zip(indices, differences(graph, indices), strict=True):
+    for index, apart in zip(indices, describe_differences(graph, indices), strict=True):
         runtime = float(runtimes.values[index]) if runtimes else None
         entry = ShortlistEntry(
             config=index,
@@ -228,7 +228,7 @@ def rank_configs(model: CostModel, graph: Graph, top: int = 10, search_prior: bo
             predicted_runtime=None if is_relative else runtime,
             relative_runtime=runtime if is_relative else None,
             slowdown=float(graph.runtimes[index] / graph.runtimes.min() - 1) if graph.labelled else None,
-            sets=changes(graph, index),
+            sets=describe_changes(graph, index),
             apart=apart,
         )
         best.append(entry)
@@ -251,7 +251,9 @@ def overview_table(source: str, rankings: Sequence[dict[str, Any]]) -> Table:
         runtime = _format_runtime(first, ranked["runtime_unit"])
         indices = ", ".join(str(entry["config"]) for entry in ranked["best"])
         configs = f"{ranked['configs']:,}"
-        rows.append((ranked["name"], ranked["collection"] or "-", configs, runtime, percent(first.slowdown), indices))
+        rows.append(
+            (ranked["name"], ranked["collection"] or "-", configs, runtime, format_percent(first.slowdown), indices)
+        )
 
     notes = []
     if any(ranked["runtime_unit"] == "seconds" for ranked in rankings):
@@ -259,11 +261,11 @@ def overview_table(source: str, rankings: Sequence[dict[str, Any]]) -> Table:
     with_relative_times = [ranked["name"] for ranked in rankings if ranked["relative_to"] is not None]
     if with_relative_times:
         notes.append(
-            f"Loops have unknown trip counts in {some_names(with_relative_times)}, so there the time is relative to "
+            f"Loops have unknown trip counts in {format_list(with_relative_times)}, so there the time is relative to "
             "the default's, or without one to the best-scored config's; --trips gives them."
         )
     headers = ("graph", "collection", "configs", "predicted", "top-1 slowdown", "shortlist")
-    return Table(f"{source}: {counted(len(rows), 'graph')}", headers, rows, notes)
+    return Table(f"{source}: {pluralize(len(rows), 'graph')}", headers, rows, notes)
 
 
 def _predict_runtimes(model: CostModel, graph: Graph, scores: np.ndarray | None) -> PredictedRuntimes | None:
@@ -277,7 +279,7 @@ def _predict_runtimes(model: CostModel, graph: Graph, scores: np.ndarray | None)
     if scores is None:
         scores = model.predict(graph)
     if model.gives_runtime(graph):
-        return PredictedRuntimes(model.in_seconds(graph, scores), "seconds")
+        return PredictedRuntimes(model.scores_to_seconds(graph, scores), "seconds")
     reference = int(ranking(graph, scores)[0]) if graph.default_config is None else graph.default_config
     return PredictedRuntimes(np.exp(scores - scores[reference]), "relative", reference)
 
@@ -287,4 +289,4 @@ def _format_runtime(entry: ShortlistEntry, unit: RuntimeUnit | None) -> str:
         return f"{entry.relative_runtime:.4f}x"
     if entry.predicted_runtime is None:
         return "-"
-    return duration(entry.predicted_runtime) if unit == "seconds" else f"{entry.predicted_runtime:.5g}"
+    return format_duration(entry.predicted_runtime) if unit == "seconds" else f"{entry.predicted_runtime:.5g}"

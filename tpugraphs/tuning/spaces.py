@@ -54,7 +54,7 @@ class SearchSpace(ABC):
 
     def __init__(self, graph: Graph, num_listed: int, model: CostModel) -> None:
         self.graph = graph
-        self.model = model.among(graph.select(np.arange(num_listed)))
+        self.model = model.with_candidates(graph.select(np.arange(num_listed)))
         self.rows = np.ascontiguousarray(graph.config_rows)
         self.indices: dict[ConfigKey, int] = {}
         for index in reversed(range(len(self.rows))):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, check_flags, whole_number, wrong_kind
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, check_flags, check_integer, wrong_type
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.evaluation.shortlist import shortlist
 from tpugraphs.graph.graphs import Config, Graph, LayoutGraph, check_graph
@@ -81,10 +81,10 @@ class Tuner:
         check_graph(graph, needs_configs=True)
         check_flags(listed_only=listed_only, search_prior=search_prior)
         if not isinstance(measured_by, str):
-            raise wrong_kind("a text for measured_by", measured_by)
+            raise wrong_type("a text for measured_by", measured_by)
         self.graph = graph
         self._model = model_or_shipped(model)
-        self._seed = whole_number("the seed", seed, 0, 2**128)
+        self._seed = check_integer("the seed", seed, 0, 2**128)
         self._listed_only = listed_only
         self._search_prior = search_prior
         self._shortlist: np.ndarray | None = None
@@ -179,7 +179,7 @@ class Tuner:
 
     def __repr__(self) -> str:
         best = f", the best at {self.best.runtime:.6g}" if self.best else ""
-        return f"<Tuner for {self.graph.name!r}: {counted(len(self._trials), 'trial')}{best}>"
+        return f"<Tuner for {self.graph.name!r}: {pluralize(len(self._trials), 'trial')}{best}>"
 
     def _next_initial_key(self) -> ConfigKey | None:
         """Return the default, and then the shortlist while too little is tried for a correction to do better."""

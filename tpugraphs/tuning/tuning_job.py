@@ -7,13 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpugraphs._base.atomic import PathLike, as_path
 from tpugraphs._base.errors import InputError
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import LABEL_SOURCES, Config, Graph
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.tuning.folders import CONFIG, HISTORY, check_config_is_ours, default_folder, keep_config, replays
 from tpugraphs.tuning.measuring import Measure, Outcome, Replay, tune
+from tpugraphs.tuning.output_folder import (
+    CONFIG,
+    HISTORY,
+    check_config_is_ours,
+    default_folder,
+    matches_labels,
+    store_config,
+)
 from tpugraphs.tuning.predicting import Prediction, predict_best
 from tpugraphs.tuning.tuner import Tuner
 
@@ -92,7 +99,7 @@ class TuningJob:
             outcome, model = self._measure(model, folder / HISTORY)
 
         config = _config_to_save(graph, outcome)
-        keep_config(folder, graph, config)
+        store_config(folder, graph, config)
         return TuningResult(outcome, model, folder, None if config is None else folder / CONFIG)
 
     def _measure(self, model: CostModel, history: Path) -> tuple[Outcome, CostModel]:
@@ -108,7 +115,7 @@ class TuningJob:
                 history=history,
                 measured_by=measured_by,
             )
-            if is_replay and not replays(self.graph, tuner.trials):
+            if is_replay and not matches_labels(self.graph, tuner.trials):
                 raise InputError(
                     f"{history}: it holds runtimes that are not this file's labels; --out names another place"
                 )

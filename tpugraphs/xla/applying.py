@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs.graph.layouts import LayoutConfig, NodeLayouts
 from tpugraphs.xla import nnx
 from tpugraphs.xla.calls import (
@@ -23,7 +23,7 @@ from tpugraphs.xla.calls import (
     unwrap_partial,
     wrap_static,
 )
-from tpugraphs.xla.tracing import Traced, check_layout_config
+from tpugraphs.xla.tracing import TracedFunction, check_layout_config
 
 _COLLECTIVE = re.compile(r" (all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\(")
 
@@ -187,7 +187,7 @@ class ForcedFunction:
 
     def _specialize(self, function: Function, args: tuple, kwargs: dict, has_nnx_objects: bool) -> _Specialization:
         """Trace the function once, to learn which arguments are static and which it donates."""
-        with naming(function_name(function)):
+        with prefix_errors(function_name(function)):
             call = TracedCall(function, args, kwargs, self._static)
             if call.mutated_arguments:
                 raise InputError(
@@ -231,7 +231,7 @@ def _jit_forced(function: Function, donated: list[ArgumentKey], has_nnx_objects:
     """Jit `function` with a config forced. With NNX objects, it returns the pair (results, updates to the objects)."""
 
     def forced(*args: Any, **kwargs: Any) -> Any:
-        traced = Traced(function, args, kwargs)
+        traced = TracedFunction(function, args, kwargs)
         outputs = traced.forced(config)(*traced.call.arrays)
         results, nnx_updates = jax.tree.unflatten(traced.call.output_structure, outputs)
         return (results, nnx_updates) if has_nnx_objects else results

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Var
 
-from tpugraphs._base.errors import InputError, wrong_kind
+from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs.xla import nnx
 from tpugraphs.xla.conversion import first_line
 
@@ -43,7 +43,7 @@ def function_name(function: Function) -> str:
         InputError: If it is not callable.
     """
     if not callable(function):
-        raise wrong_kind("a function", function)
+        raise wrong_type("a function", function)
     return getattr(function, "__name__", "function").strip("<>")
 
 
@@ -70,7 +70,7 @@ def static_keys(
         elif isinstance(declared, Collection | None):
             keys.update(declared or ())
         else:
-            raise wrong_kind("positions or names of static arguments", declared)
+            raise wrong_type("positions or names of static arguments", declared)
     for position, name in enumerate(_parameter_names(function)):
         if position in keys or name in keys:
             keys |= {position, name}

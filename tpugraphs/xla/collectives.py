@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from tpugraphs.data.hlo.module import module_instructions
-from tpugraphs.graph.details import Exchange
+from tpugraphs.graph.details import ImpliedCollective
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.opcodes import ELEMENT_BITS, TYPE_NAMES
 from tpugraphs.xla.shardy import ShardyResult, op_number
@@ -14,7 +14,7 @@ from tpugraphs.xla.shardy import ShardyResult, op_number
 _SHIFTING_OPCODES = (b"concatenate", b"pad", b"reduce-window", b"reverse", b"slice")
 
 
-def find_implied_collectives(shardy: ShardyResult, local_shapes: dict[int, Shape]) -> tuple[Exchange, ...]:
+def find_implied_collectives(shardy: ShardyResult, local_shapes: dict[int, Shape]) -> tuple[ImpliedCollective, ...]:
     """List the collectives that the compiler will add to a sharded program.
 
     Args:
@@ -32,7 +32,9 @@ def find_implied_collectives(shardy: ShardyResult, local_shapes: dict[int, Shape
     return (*from_shardy, *_boundary_permutes(instructions, node_of_id, local_shapes, sent_nodes))
 
 
-def _place_on_nodes(shardy: ShardyResult, instructions: list[Any], node_of_id: dict[int, int]) -> list[Exchange]:
+def _place_on_nodes(
+    shardy: ShardyResult, instructions: list[Any], node_of_id: dict[int, int]
+) -> list[ImpliedCollective]:
     """Place each of Shardy's collectives on its argument or its producer, or else next to its consumer."""
     hlo = shardy.numbered_hlo
     (entry,) = (computation for computation in hlo.computations if computation.id == hlo.entry_computation_id)
@@ -55,7 +57,7 @@ def _place_on_nodes(shardy: ShardyResult, instructions: list[Any], node_of_id: d
         for node in nodes:
             # A tensor that two ops need in the same sharding is sent once.
             key = (node, collective.opcode, collective.axes, collective.global_shape)
-            placed[key] = Exchange(node, collective.opcode, collective.group_size, collective.operand_bytes)
+            placed[key] = ImpliedCollective(node, collective.opcode, collective.group_size, collective.operand_bytes)
     return list(placed.values())
 
 
@@ -75,7 +77,7 @@ def _nodes_by_op_number(instructions: list[Any], operands: list[list[int]]) -> d
 
 def _boundary_permutes(
     instructions: list[Any], node_of_id: dict[int, int], local_shapes: dict[int, Shape], sent_nodes: set[int]
-) -> list[Exchange]:
+) -> list[ImpliedCollective]:
     """Add a collective-permute for each op that shifts data along a sharded dimension, unless its operand is sent."""
     permutes = []
     for node, instruction in enumerate(instructions):
@@ -90,7 +92,7 @@ def _boundary_permutes(
         element_bits = ELEMENT_BITS[TYPE_NAMES.get(operand_type.element_type, "invalid")]
         sent_bytes = fraction * math.prod(local_shape) * element_bits / 8
         if sent_bytes > 0:
-            permutes.append(Exchange(node, "collective-permute", 2, sent_bytes))
+            permutes.append(ImpliedCollective(node, "collective-permute", 2, sent_bytes))
     return permutes
 
 

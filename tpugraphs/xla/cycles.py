@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from tpugraphs.data.hlo import schema
-from tpugraphs.data.hlo.trip_counts import loop_trips
+from tpugraphs.data.hlo.trip_counts import find_trip_counts
 from tpugraphs.graph.opcodes import ELEMENT_TYPES
 
 # The speed of a copy, counting reads and writes. It is near the compiler's estimates for large copies on TPU v3.
@@ -36,7 +36,7 @@ def estimated_cycles(compiled: bytes) -> float:
     """
     module = schema.parse("Module", compiled)
     computations = {computation.id: computation for computation in module.computations}
-    trip_counts = loop_trips(module, hidden_step=1)
+    trip_counts = find_trip_counts(module, hidden_step=1)
 
     def computation_cycles(computation_id: int) -> float:
         instructions = {instruction.id: instruction for instruction in computations[computation_id].instructions}

@@ -6,7 +6,7 @@ from typing import Any, Self
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.xla.calls import Function
 from tpugraphs.xla.compiler import CompileError, Compiler
-from tpugraphs.xla.tracing import Traced
+from tpugraphs.xla.tracing import TracedFunction
 
 
 class Estimator:
@@ -47,7 +47,7 @@ class Estimator:
 
     def __init__(self, function: Function, *args: Any, tpu: str = "v3", timeout: float = 600.0, **kwargs: Any) -> None:
         self._compiler = Compiler(tpu, timeout)
-        self._traced = Traced(function, args, kwargs)
+        self._traced = TracedFunction(function, args, kwargs)
         self.last_error: str | None = None
         weakref.finalize(self, self._compiler.close)
 

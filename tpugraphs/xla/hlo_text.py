@@ -7,12 +7,12 @@ from jaxlib import xla_client
 from tpugraphs._base.errors import InputError
 from tpugraphs.data.hlo import schema
 from tpugraphs.data.hlo.text import (
+    check_complete,
     check_inferred_tuples,
     check_nesting,
-    check_whole,
-    lighten,
-    name_all_devices,
+    record_device_count,
     restore_constants,
+    strip_payloads,
 )
 
 # The groups are the line number, the cause, and the line of HLO that the parser quotes.
@@ -34,8 +34,8 @@ def parse_text(text: str) -> bytes:
     if re.match(r"\s*(#loc.*\s*)*module\b", text):
         raise InputError("this is StableHLO, not HLO: `load` reads both")
     check_nesting(text)
-    check_whole(text)
-    text = lighten(text)
+    check_complete(text)
+    text = strip_payloads(text)
     check_inferred_tuples(text)
     try:
         # This is not public API, which is why it is called nowhere else.
@@ -44,7 +44,7 @@ def parse_text(text: str) -> bytes:
         raise InputError(f"XLA cannot parse this as HLO text: {_main_cause(str(error))}") from None
     module = schema.parse("Module", serialized)
     restore_constants(module)
-    name_all_devices(module, text)
+    record_device_count(module, text)
     return module.SerializeToString()
 
 

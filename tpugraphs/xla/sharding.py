@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpugraphs.data.hlo.module import module_instructions, module_program
-from tpugraphs.graph.details import Exchange
+from tpugraphs.graph.details import ImpliedCollective
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.program import Program
 from tpugraphs.xla.collectives import find_implied_collectives
@@ -37,7 +37,7 @@ def device_program(hlo: Any, written: Program, bytecode: bytes) -> Program:
     local_hlo = type(hlo)()
     local_hlo.CopyFrom(hlo)
     num_devices = 1
-    implied: tuple[Exchange, ...] = ()
+    implied: tuple[ImpliedCollective, ...] = ()
     shardy = propagate_shardings(bytecode)
     if shardy is not None:
         _bypass_annotations(shardy.numbered_hlo)
@@ -51,7 +51,7 @@ def device_program(hlo: Any, written: Program, bytecode: bytes) -> Program:
         written_fingerprint=written.fingerprint,
         jax_version=written.jax_version,
         devices=num_devices,
-        exchanges=implied,
+        implied_collectives=implied,
     )
 
 

@@ -11,7 +11,7 @@ from tpugraphs._base.errors import InputError
 from tpugraphs.graph.layouts import LayoutConfig
 from tpugraphs.xla.calls import Function
 from tpugraphs.xla.conversion import first_line
-from tpugraphs.xla.tracing import Traced
+from tpugraphs.xla.tracing import TracedFunction
 
 _WARMUP_CALLS = 2
 # A quick function is called several times in a row for one sample, so that reading the clock does not count.
@@ -52,7 +52,7 @@ class Timer:
     def __init__(self, function: Function, *args: Any, repeats: int = 9, **kwargs: Any) -> None:
         if repeats < 2:
             raise InputError(f"timing needs at least 2 repeats, not {repeats}")
-        self._traced = Traced(function, args, kwargs)
+        self._traced = TracedFunction(function, args, kwargs)
         rng = np.random.default_rng(0)
         self._arrays = [_to_device(value, rng) for value in self._traced.call.arrays]
         self._repeats = repeats

@@ -15,8 +15,8 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
 
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, RankingWarning, naming
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, RankingWarning, prefix_errors
 from tpugraphs.data.hlo.module import module_instructions, module_program, warn_of_unknowns
 from tpugraphs.graph.candidates import configurable_nodes, draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
@@ -40,7 +40,7 @@ _PRIMITIVE_DESCRIPTIONS = {
 }
 
 
-class Traced:
+class TracedFunction:
     """A JAX function at fixed shapes, with its program and the equation behind each forcible node.
 
     Nothing is executed or compiled.
@@ -69,7 +69,7 @@ class Traced:
     ) -> None:
         function, args, kwargs = unwrap_partial(function, args, kwargs or {})
         self.name = function_name(function)
-        with naming(self.name):
+        with prefix_errors(self.name):
             (args, kwargs), _ = nnx.pack((args, kwargs))
             self.call = TracedCall(function, args, kwargs, static)
             self._tagged_jaxpr, self._equations = tag_equations(self.call.jaxpr)
@@ -93,7 +93,7 @@ class Traced:
         self._warn_of_unforcible_nodes()
         offered = {node for node, number in self._equation_of_node.items() if _has_choice(self._equations[number])}
         # The configs are drawn for the program as written, so the knobs and the configs' numbers suit any mesh.
-        graph = draw_candidates(self.name, self.program, count, seed, among=offered)
+        graph = draw_candidates(self.name, self.program, count, seed, allowed_nodes=offered)
         return replace(graph, program=device_program(self._hlo, self.program, self._sharded_bytecode()))
 
     def _sharded_bytecode(self) -> bytes:
@@ -105,7 +105,7 @@ class Traced:
                 shapes[position] = shapes[position].update(sharding=sharding)
         if shapes == list(self.call.shapes):
             return self._bytecode
-        with naming(self.name):
+        with prefix_errors(self.name):
             sharded = self._lower(self._tagged_jaxpr, shapes)
             return with_input_shardings(self._bytecode, to_bytecode(sharded.compiler_ir()))
 
@@ -118,7 +118,7 @@ class Traced:
         if reasons:
             listed = "; ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
             warnings.warn(
-                f"{self.name}: layouts cannot be forced on {counted(reasons.total(), 'convolution or dot node')}, "
+                f"{self.name}: layouts cannot be forced on {pluralize(reasons.total(), 'convolution or dot node')}, "
                 f"so no config sets them: {listed}",
                 RankingWarning,
                 stacklevel=4,
@@ -162,13 +162,13 @@ class Traced:
         """Check a config, and key its layouts by the numbers of the equations."""
         check_layout_config(config)
         if config.fingerprint != self.program.fingerprint:
-            cause = self.program.mismatch(config.jax_version)
+            cause = self.program.mismatch_cause(config.jax_version)
             raise InputError(f"{self.name}: the config was made for another program{cause}")
         by_equation = {}
         for node, layouts in config.items():
             if layouts == NodeLayouts():
                 continue
-            with naming(f"{self.name}: node {node}"):
+            with prefix_errors(f"{self.name}: node {node}"):
                 if node not in self._equation_of_node:
                     raise InputError("no single JAX equation makes it, so its layouts cannot be forced")
                 number = self._equation_of_node[node]

@@ -73,7 +73,7 @@ def test_a_tensor_that_a_loop_carries_is_copied_once_even_if_its_tuple_index_is_
         # An npz does not say which element of a tuple is which, and with 256 rows two have the same shape.
         graph = without_hlo(load_loop(tmp_path, trip_count, rows=256))
         (node,) = graph.knobs.node_ids
-        forced = graph.alone({node: NodeLayouts(input=COLUMN_MAJOR)})
+        forced = graph.with_single_config({node: NodeLayouts(input=COLUMN_MAJOR)})
         return term_changes(forced, 0)["copies of arguments and results"]
 
     assert copy_seconds(1000) == pytest.approx(copy_seconds(1))

@@ -8,7 +8,7 @@ import tpugraphs as tg
 from scripts.simulate import Builder
 from tests.analytical.layout.programs import ROW_MAJOR, dot, graph_of, pricing_of, seconds
 from tpugraphs.analytical.target import TARGETS
-from tpugraphs.data.collections import CORPUS
+from tpugraphs.data.collections import JAX_CORPUS
 from tpugraphs.graph.layouts import NodeLayouts
 
 
@@ -29,7 +29,7 @@ def test_the_estimate_for_resnet50_is_within_30_percent_of_its_measured_runtime(
 
 @pytest.mark.parametrize("mandatory", [False, True])
 def test_moves_of_one_knob_cost_the_same_as_when_priced_as_whole_configs(mandatory):
-    corpus = tg.Dataset(Path(__file__).parents[3] / "data").graphs(CORPUS, "train")
+    corpus = tg.Dataset(Path(__file__).parents[3] / "data").graphs(JAX_CORPUS, "train")
     for graph in corpus[::12]:
         pricing = pricing_of(replace(graph, mandatory=mandatory))
         start = graph.knobs.options[-1]
@@ -39,6 +39,8 @@ def test_moves_of_one_knob_cost_the_same_as_when_priced_as_whole_configs(mandato
 def test_a_configs_runtime_does_not_depend_on_the_other_options_that_a_graph_offers(real_data):
     graph = tg.load(real_data / "npz/layout/xla/default/train/mask_rcnn_batch_16_bf16_img1024.npz")
     graph = graph.select(range(0, 4000, 800))
-    separately = [tg.physical_totals(graph.alone(graph.config(index)))["seconds"][0].as_py() for index in range(5)]
+    separately = [
+        tg.physical_totals(graph.with_single_config(graph.config(index)))["seconds"][0].as_py() for index in range(5)
+    ]
     together = tg.physical_totals(replace(graph, default_config=None))["seconds"]
     np.testing.assert_allclose(separately, together, rtol=1e-9)

@@ -13,7 +13,7 @@ from scripts.simulate.kernel_rules import kernel
 from tpugraphs.analytical.target import TARGETS, V3
 from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.data.tuning_protobuf import read_tuning_data
-from tpugraphs.evaluation.metrics import submitted_tau
+from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.graph import columns
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TileConfig
@@ -199,7 +199,7 @@ def test_real_kernels_are_timed_within_30_percent_and_ranked_well(real_data):
     for graph in read_tuning_data((real_data / "pb/op_tuning_data.pb").read_bytes(), "kernel")[:8]:
         seconds = KernelTime.of(graph).seconds
         assert np.median(np.abs(np.log(seconds * 1e9 / graph.config_runtime))) < np.log(1.3)
-        taus.append(submitted_tau(graph, seconds))
+        taus.append(graph_submitted_tau(graph, seconds))
         # An npz has no names and no order of operands, and gives the same times.
         without_hlo = replace(graph, program=replace(graph.program, origins=None))
         np.testing.assert_array_equal(KernelTime.of(without_hlo).seconds, seconds)

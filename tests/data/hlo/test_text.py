@@ -1,7 +1,7 @@
 import pytest
 
 from tpugraphs._base.errors import InputError
-from tpugraphs.data.hlo.text import check_inferred_tuples, lighten
+from tpugraphs.data.hlo.text import check_inferred_tuples, strip_payloads
 
 
 @pytest.mark.parametrize(
@@ -14,14 +14,14 @@ from tpugraphs.data.hlo.text import check_inferred_tuples, lighten
     ],
 )
 def test_a_constant_is_removed_despite_comments_around_it(line):
-    stripped = lighten(line)
+    stripped = strip_payloads(line)
     assert "..." not in stripped
     assert stripped.count("\n") == line.count("\n")
 
 
 def test_comment_marks_inside_a_string_are_kept():
     line = 'a = f32[] negate(b), metadata={source_file="//a/*b.py"}'
-    assert lighten(line) == line
+    assert strip_payloads(line) == line
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.nn import SimpleConv
 
-from tpugraphs.graph.sharing.colours import Classes
-from tpugraphs.graph.sharing.dependencies import NONE, Facets
+from tpugraphs.graph.sharing.colours import ColourRefinement
+from tpugraphs.graph.sharing.dependencies import NO_PARTITION, KnobPartitions
 from tpugraphs.graph.sharing.states import states_of
 from tpugraphs.nn.convs import WeightedSum
 
@@ -20,7 +20,7 @@ WEIGHTS = np.array([1.0, 0.5, -2.0])
 
 def input_values(keys, knob, node, config, by_knob):
     """A scalar embedding that depends on the node's key, and on the option of the knob that it reads."""
-    option = np.where(knob[node] == NONE, 0, 1 + by_knob[knob[node], config])
+    option = np.where(knob[node] == NO_PARTITION, 0, 1 + by_knob[knob[node], config])
     return np.sin(1.0 + keys[node] + 3.1 * option)
 
 
@@ -42,28 +42,28 @@ def unshared_pass(keys, knob, edge_index, edge_type, by_knob, layers):
 def shared_pass(keys, knob, states, by_knob):
     """Return the output of the same GNN for each last state."""
     x = input_values(keys, knob, states.node, states.config, by_knob)
-    for block in states.hops:
+    for block in states.blocks:
         messages = np.outer(x, WEIGHTS).ravel()
         x = np.tanh(np.bincount(block.edge_index[1], messages[block.edge_index[0]] * block.edge_weight))
     return x
 
 
-@patch("tpugraphs.graph.sharing.states._STATES_A_CLASS", 0)
+@patch("tpugraphs.graph.sharing.states._STATES_PER_COLOUR", 0)
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([40, np.inf]))
 def test_shared_states_give_every_node_the_embedding_of_an_unshared_pass(seed, layers, max_states):
     random = np.random.default_rng(seed)
     nodes = random.integers(1, 60)
     option_counts = random.integers(1, 5, size=random.integers(1, 50))
-    knob = random.integers(NONE, len(option_counts), size=nodes)
-    keys = 2 * (knob - NONE) + random.integers(2, size=nodes)
+    knob = random.integers(NO_PARTITION, len(option_counts), size=nodes)
+    keys = 2 * (knob - NO_PARTITION) + random.integers(2, size=nodes)
     edge_index = random.integers(nodes, size=(2, random.integers(3 * nodes)))
     edge_index[1, :: random.integers(1, 4)] = 0  # Node 0 is a hub.
     edge_type = random.integers(2, size=edge_index.shape[1])
     by_knob = random.integers(option_counts[:, None], size=(len(option_counts), 12))
 
-    at_input = Classes.of(keys, knob[:, None], Facets(option_counts.tolist()))
-    colours = at_input.after(layers, edge_index, edge_type, 2)
+    at_input = ColourRefinement.of(keys, knob[:, None], KnobPartitions(option_counts.tolist()))
+    colours = at_input.refine(layers, edge_index, edge_type, 2)
     outputs = []
     totals = []
     for states in states_of(colours, by_knob, max_states):
@@ -83,26 +83,26 @@ def test_a_ring_of_equal_nodes_has_one_state_for_each_option_of_their_knob(nodes
     edge_index = np.hstack([[ring, neighbours], [neighbours, ring]])
     keys = np.zeros(nodes, dtype=int)
     reads = np.zeros((nodes, 1), dtype=int)
-    colours = Classes.of(keys, reads, Facets([3])).after(3, edge_index)
+    colours = ColourRefinement.of(keys, reads, KnobPartitions([3])).refine(3, edge_index)
 
     (states,) = states_of(colours, np.array([[0, 1, 2, 2, 0]]))
     assert len(states.node) == 3
-    assert [len(block.own) for block in states.hops] == [3, 3, 3]
+    assert [len(block.root) for block in states.blocks] == [3, 3, 3]
     assert states.bins.totals(np.ones(3)).tolist() == [nodes] * 5
 
 
 def test_the_weighted_sum_over_a_block_has_the_values_and_gradients_of_pyg():
     random = np.random.default_rng(0)
-    at_input = Classes.of(np.arange(20), np.arange(20)[:, None] % 4, Facets([3, 3, 3, 3]))
-    colours = at_input.after(1, random.integers(20, size=(2, 50)))
+    at_input = ColourRefinement.of(np.arange(20), np.arange(20)[:, None] % 4, KnobPartitions([3, 3, 3, 3]))
+    colours = at_input.refine(1, random.integers(20, size=(2, 50)))
     (states,) = states_of(colours, random.integers(3, size=(4, 30)))
-    (block,) = states.hops
-    x = torch.tensor(random.normal(size=(block.sources, 4)), requires_grad=True)
+    (block,) = states.blocks
+    x = torch.tensor(random.normal(size=(block.num_sources, 4)), requires_grad=True)
 
     actual = WeightedSum().sums(x, block)
     edge_index = torch.tensor(block.edge_index)
     edge_weight = torch.tensor(block.edge_weight).double()
-    expected = SimpleConv()((x, None), edge_index, edge_weight, (block.sources, len(block.own)))
+    expected = SimpleConv()((x, None), edge_index, edge_weight, (block.num_sources, len(block.root)))
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(
         torch.autograd.grad(actual.square().sum(), x), torch.autograd.grad(expected.square().sum(), x)

@@ -8,7 +8,7 @@ import torch
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.data.npz import write_npz
-from tpugraphs.nn.baselines.handmade.layout import Forcings
+from tpugraphs.nn.baselines.handmade.layout import ForcedLayouts
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def randomized(tables):
 
 def slow_scores(model, graph, configs):
     """For each config, the cost of each tensor's layout, plus that of each pair that clashes."""
-    forcings = Forcings.of(graph)
+    forcings = ForcedLayouts.of(graph)
     costs, clashes = model.ensembles["layout"].scorers[0].costs(forcings)
     assert clashes.any() == (len(graph.knobs.node_ids) > 1)
     for config in configs:

@@ -7,7 +7,7 @@ from scripts.simulate import Builder, layout_graph, tile_graph
 from tpugraphs.graph import columns
 from tpugraphs.graph.operands import named_tensors, tensor_nodes
 from tpugraphs.graph.tiles import TileConfig
-from tpugraphs.nn.baselines.handmade.layout import Forcings
+from tpugraphs.nn.baselines.handmade.layout import ForcedLayouts
 from tpugraphs.nn.baselines.handmade.tile import TileGeometry
 
 
@@ -24,7 +24,7 @@ def test_tile_bounds_follow_the_physical_dimension_order():
 
 def test_the_least_padded_layout_has_no_padding_cost():
     graph = layout_graph()
-    layouts = Forcings.of(graph)
+    layouts = ForcedLayouts.of(graph)
     on_first_output = layouts.tensor == 0
     minor_dimensions = np.column_stack([layouts.minor, layouts.second])[on_first_output]
     ratios = [tg.Layout(dimensions).padding_ratio(graph.node(2).shape) for dimensions in minor_dimensions]
@@ -33,7 +33,7 @@ def test_the_least_padded_layout_has_no_padding_cost():
 
 def test_in_a_chain_each_output_meets_only_the_next_input():
     graph = layout_graph(nodes=600, configurable=300, knobs=300, configs=2)
-    assert Forcings.of(graph).tensors.pairs(600).T.tolist() == [[3 * i, 3 * i + 4] for i in range(299)]
+    assert ForcedLayouts.of(graph).tensors.pairs(600).T.tolist() == [[3 * i, 3 * i + 4] for i in range(299)]
 
 
 def test_operand_order_is_recovered_from_shapes(real_data, alexnet):

@@ -61,7 +61,7 @@ def plain_conv(layer, x, edge_index, edge_type, told):
 
 def plain_score(network, features, config, told):
     seen = SiteFeatures(features.pricing, features.pricing.under(features.options[config]))
-    inputs, shares = map(network.floats, (situation_inputs(seen, features.facts), seen.costs))
+    inputs, shares = map(network.floats, (situation_inputs(seen, features.static_inputs), seen.costs))
     hidden = network.first_states(features, np.arange(len(features.node_ids)), network.situations(inputs))
     edges = torch.from_numpy(features.nodes.edge_index), torch.from_numpy(features.nodes.edge_type)
     for layer in network.layers:
@@ -101,7 +101,7 @@ def test_so_it_does_on_a_real_graph_where_like_messages_repeat(real_data, name):
         CONVS[name],
     )
     network, rows = lively(make), np.array([7, 3000, 4001])
-    assert next(network.features_of(graph).states(rows, 2)).shared.hops[0].repeats.max() > 1
+    assert next(network.features_of(graph).states(rows, 2)).shared.blocks[0].repeats.max() > 1
     assert_like_a_plain_pass(network, graph, rows, told)
 
 
@@ -142,11 +142,11 @@ def test_the_default_layer_is_the_same_when_a_users_layer_holds_it():
     (states,) = network.features_of(layout_graph()).states(np.arange(9), 2)
     conv, hop, x = (
         network.layers[0],
-        states.shared.hops[0],
+        states.shared.blocks[0],
         torch.linspace(-1, 1, len(states.shared.node) * 8).view(-1, 8),
     )
-    (block,) = hop.blocks(10**6)
-    called = conv((x[block.sources], x[hop.own]), torch.tensor(block.edge_index), torch.tensor(block.edge_type))
+    (block,) = hop.chunks(10**6)
+    called = conv((x[block.sources], x[hop.root]), torch.tensor(block.edge_index), torch.tensor(block.edge_type))
     torch.testing.assert_close(called, conv.over(x, hop))
 
 

@@ -91,8 +91,12 @@ def test_a_column_parts_like_nodes_and_only_those_that_differ_in_it(mine):
     network, graph = mine.ensembles["layout"].scorers[0], layout_graph(nodes=100, configurable=20, knobs=1)
     features = network.features_of(graph)
     first_states = [
-        len(next(replace(features, own=own, lasting=type(features.lasting)()).states(np.arange(9), 0)).shared.node)
-        for own in (features.own[:0], 0 * features.own, features.own)
+        len(
+            next(
+                replace(features, user_columns=own, graph_cache=type(features.graph_cache)()).states(np.arange(9), 0)
+            ).shared.node
+        )
+        for own in (features.user_columns[:0], 0 * features.user_columns, features.user_columns)
     ]
     assert first_states[0] == first_states[1] < first_states[2]
 

@@ -15,7 +15,7 @@ from tpugraphs.nn.baselines.sage import LayoutSage
 from tpugraphs.nn.baselines.trees import Trees
 from tpugraphs.nn.features import cache
 from tpugraphs.nn.features.examples import NO_FEATURES, Example
-from tpugraphs.nn.features.unshared import plain_features
+from tpugraphs.nn.features.unshared import unshared_feature_set
 from tpugraphs.nn.trusting import Trusting
 
 FEATURES = Trusting.features
@@ -37,7 +37,7 @@ def assert_fresh(file, features=FEATURES):
 
 @pytest.mark.parametrize(
     "features",
-    [FEATURES, Trees.features, NO_FEATURES, LayoutSage.features, plain_features(1)],
+    [FEATURES, Trees.features, NO_FEATURES, LayoutSage.features, unshared_feature_set(1)],
     ids=lambda features: features.name,
 )
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
@@ -109,11 +109,11 @@ def test_one_bad_file_is_named_or_skipped(layout_file, tmp_path, caplog):
 
 FILL_IN_WORKERS = """
 import pathlib, sys
-from tpugraphs.nn.features.unshared import plain_features
+from tpugraphs.nn.features.unshared import unshared_feature_set
 from tpugraphs.nn.features import cache
 cache._PARALLEL_FROM_BYTES = 0
 cache.joblib.cpu_count = lambda: 2
-(example,) = cache.cached_examples([pathlib.Path(sys.argv[1])], plain_features(1))
+(example,) = cache.cached_examples([pathlib.Path(sys.argv[1])], unshared_feature_set(1))
 print(example.summary.configs, "torch" in sys.modules)
 """
 
@@ -142,4 +142,4 @@ def test_colour_refinement_runs_once_even_if_the_arrays_are_mapped_anew(layout_f
     first = example.read().features
     second = example.read().features
     assert first is not second
-    assert first.classes(2) is second.classes(2)
+    assert first.refinement(2) is second.refinement(2)

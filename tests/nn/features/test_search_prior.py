@@ -41,4 +41,6 @@ def test_the_tuner_applies_the_search_prior_as_predict_does(any_model):
 def test_other_configs_get_the_candidates_prior_however_their_nodes_are_tied(model):
     few = GRAPH.select([7, 3])
     few = replace(few, knobs=Knobs.from_blocks(few.knobs.node_ids, [few.encode()]))
-    np.testing.assert_allclose(model.among(GRAPH).predict(few, True), model.predict(GRAPH, True)[[7, 3]], atol=1e-6)
+    np.testing.assert_allclose(
+        model.with_candidates(GRAPH).predict(few, True), model.predict(GRAPH, True)[[7, 3]], atol=1e-6
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.profiler.timing.programs import entry, estimate, f32, graph_of, jax, s32
-from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.memory.peak import estimate_memory
 
 from scripts.timing import against_xla, models  # isort: skip  # It needs JAX.
 
@@ -15,7 +15,7 @@ TENSOR = 4 * 1024**2
 
 
 def memory(*program):
-    return memory_of(estimate("v5e", *program).kernels)
+    return estimate_memory(estimate("v5e", *program).kernels)
 
 
 def donating(function):
@@ -50,7 +50,7 @@ def five_updates(x):
 )
 def test_the_lower_bound_and_the_peak_hold_the_expected_tensors(function, least, peak):
     usage = memory(function, SQUARE)
-    assert (usage.least / TENSOR, usage.peak / TENSOR) == pytest.approx((least, peak), abs=0.01)
+    assert (usage.lower_bound / TENSOR, usage.peak / TENSOR) == pytest.approx((least, peak), abs=0.01)
 
 
 def test_buffers_in_a_loop_are_padded_and_named_after_their_producers():
@@ -58,7 +58,7 @@ def test_buffers_in_a_loop_are_padded_and_named_after_their_producers():
         return lax.fori_loop(0, 5, lambda _, y: jnp.tanh(y @ w) @ w.T, x)
 
     kernels = estimate("v5e", donating(repeated), f32(1000, 1000), f32(1000, 2000)).kernels
-    usage = memory_of(kernels)
+    usage = estimate_memory(kernels)
     opcodes = [kernels.dataflow.program.origins[node].opcode for node in usage.nodes]
     assert sorted(zip(usage.bytes[:3] / 4 / 1000, opcodes, strict=False)) == [
         (1024, "parameter"),
@@ -79,7 +79,7 @@ def test_a_gradient_is_applied_as_soon_as_it_is_made_unless_all_are_clipped_toge
     def temporaries(clipped):
         step, *arguments = models.training(models.mlp(1024, 5), f32(8, 1024), clipped)
         usage = memory(donating(step), *arguments)
-        return (usage.peak - usage.least) / (2 * TENSOR)
+        return (usage.peak - usage.lower_bound) / (2 * TENSOR)
 
     assert temporaries(clipped=False) < 2.1 and temporaries(clipped=True) == pytest.approx(10, abs=0.1)
 
@@ -148,4 +148,4 @@ def test_a_value_defined_early_is_computed_only_when_needed():
         return x
 
     usage = memory(chain, f32(8, 1024), [SQUARE] * 5)
-    assert (usage.peak - usage.least) / TENSOR == pytest.approx(1, abs=0.02)
+    assert (usage.peak - usage.lower_bound) / TENSOR == pytest.approx(1, abs=0.02)

@@ -5,7 +5,7 @@ import pytest
 jax = pytest.importorskip("jax", reason='needs pip install ".[jax]"')
 
 from scripts.timing.graphs import graph_of  # noqa: E402
-from tpugraphs.profiler.timing.chips import chip_named  # noqa: E402
+from tpugraphs.profiler.timing.chips import shipped_chip  # noqa: E402
 from tpugraphs.profiler.timing.counts import Counts  # noqa: E402
 from tpugraphs.profiler.timing.estimate import Estimate  # noqa: E402
 
@@ -28,7 +28,7 @@ def s32(*shape):
 
 def estimate(tpu, program, *args):
     graph = graph_of(program, *args)
-    return Estimate.of(graph, graph.as_written, chip_named(tpu))
+    return Estimate.of(graph, graph.as_written, shipped_chip(tpu))
 
 
 def seconds(tpu, program, *args):

@@ -58,7 +58,7 @@ def test_shardings_imply_collectives(left, right, result, opcodes, sent):
         return lax.with_sharding_constraint(x @ w, split(*result))
 
     arguments = f32(1024, 1024, sharding=split(*left)), f32(1024, 1024, sharding=split(*right))
-    assert [exchange.opcode for exchange in graph_of(matmul, *arguments).program.exchanges] == opcodes
+    assert [exchange.opcode for exchange in graph_of(matmul, *arguments).program.implied_collectives] == opcodes
     assert totals("v5e", matmul, *arguments).ici_bytes == sent * PASS
 
 

@@ -4,10 +4,10 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate import layout_graph
 from tpugraphs.analytical.target import HARDWARE
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 from tpugraphs.profiler.timing.counts import NO_COPY, Counts, Work, stack_counts
 from tpugraphs.profiler.timing.estimate import Estimate
-from tpugraphs.profiler.timing.fitting import Batch, Measured, fit_rates
+from tpugraphs.profiler.timing.fitting import MeasuredTime, MeasurementBatch, fit_rates
 from tpugraphs.profiler.timing.rates import Rates
 
 V5E = Rates.published(HARDWARE["v5e"])
@@ -18,10 +18,10 @@ def simulated(rates, count=30):
     measured = []
     for hbm_seconds, mxu_seconds in 10 ** np.random.default_rng(0).uniform(-5, -2, (count, 2)):
         size = hbm_seconds / V5E.read
-        counts = Counts(read_bytes=size, written_bytes=size, rows=mxu_seconds / V5E.row)
+        counts = Counts(hbm_read_bytes=size, hbm_write_bytes=size, mxu_rows=mxu_seconds / V5E.row)
         work = Work(stack_counts([counts]), np.ones(1), np.zeros(1, int), np.full(1, NO_COPY))
-        kernel = Measured("v5e", work, 1.0, is_program=False)
-        measured.append(kernel._replace(seconds=Batch.of([kernel]).seconds(rates)[0]))
+        kernel = MeasuredTime("v5e", work, 1.0, is_program=False)
+        measured.append(kernel._replace(seconds=MeasurementBatch.of([kernel]).seconds(rates)[0]))
     return measured
 
 
@@ -38,6 +38,6 @@ def test_a_fit_stops_at_the_peaks():
 
 def test_the_fit_prices_a_program_as_a_profile_does():
     graph = layout_graph()
-    estimate = Estimate.of(graph, graph.as_written, chip_named("v5e"))
-    (seconds,) = Batch.of([Measured("v5e", estimate.kernels.work, 1.0)]).seconds(estimate.chip.rates)
+    estimate = Estimate.of(graph, graph.as_written, shipped_chip("v5e"))
+    (seconds,) = MeasurementBatch.of([MeasuredTime("v5e", estimate.kernels.work, 1.0)]).seconds(estimate.chip.rates)
     assert [seconds, tg.profile(graph, tpu="v5e").seconds] == pytest.approx([estimate.seconds] * 2)

@@ -4,7 +4,7 @@ import pytest
 
 import tpugraphs as tg
 from tests.profiler.timing.programs import array, bf16, entry, estimate, f32, graph_of, jax, s32, seconds, totals
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.estimate import Estimate
 
@@ -60,13 +60,15 @@ def moments(gradient, first, second, weights):
 )
 def test_fusion_leaves_the_expected_passes_over_hbm(function, arguments, reads, writes):
     counts = totals("v3", function, *[SQUARE] * arguments)
-    assert (counts.read_bytes / PASS, counts.written_bytes / PASS) == pytest.approx((reads, writes), abs=0.02)
+    assert (counts.hbm_read_bytes / PASS, counts.hbm_write_bytes / PASS) == pytest.approx((reads, writes), abs=0.02)
 
 
 def test_a_reduction_over_broadcasts_stores_nothing_and_avoids_the_lanes():
     counts = totals("v3", lambda a, b: jnp.square(a[:, None] - b).sum(2), f32(1024, 128), f32(1024, 128))
-    assert (counts.read_bytes, counts.written_bytes, counts.shuffles) == pytest.approx((PASS / 4, PASS, 0), rel=1e-3)
-    assert counts.vector == 3 * 1024 * 128
+    assert (counts.hbm_read_bytes, counts.hbm_write_bytes, counts.shuffles) == pytest.approx(
+        (PASS / 4, PASS, 0), rel=1e-3
+    )
+    assert counts.vpu_ops == 3 * 1024 * 128
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("int8", 1), ("float8_e4m3fn", 1), ("int4", 0.5)])
@@ -75,7 +77,7 @@ def test_a_layer_of_quantised_weights_is_sliced_and_converted_within_its_matmul(
         return lax.scan(lambda x, w: (x @ w.astype(x.dtype), None), x, weights)[0]
 
     counts = totals("v3", layers, bf16(8, 1024), array(dtype, 6, 1024, 1024))
-    assert counts.read_bytes == pytest.approx(6 * (size * 1024**2 + 2 * 8 * 1024), rel=1e-3)
+    assert counts.hbm_read_bytes == pytest.approx(6 * (size * 1024**2 + 2 * 8 * 1024), rel=1e-3)
 
 
 def test_a_loop_invariant_broadcast_is_never_stored():
@@ -84,7 +86,7 @@ def test_a_loop_invariant_broadcast_is_never_stored():
         return lax.fori_loop(0, 5, lambda _, x: x * mask, x)
 
     counts = totals("v3", masked, SQUARE, f32(1024))
-    assert (counts.read_bytes / PASS, counts.written_bytes / PASS) == pytest.approx((5, 5), abs=0.01)
+    assert (counts.hbm_read_bytes / PASS, counts.hbm_write_bytes / PASS) == pytest.approx((5, 5), abs=0.01)
 
 
 @pytest.mark.parametrize(("tpu", "rows", "stays"), [("v5e", 1024, True), ("v5e", 32_768, False), ("v5p", 1024, False)])
@@ -92,14 +94,14 @@ def test_an_intermediate_that_fits_stays_in_vmem_between_kernels(tpu, rows, stay
     counts = totals(tpu, lambda x, w, v: jnp.tanh(x @ w) @ v, f32(rows, 1024), SQUARE, SQUARE)
     tensor_bytes = 4096 * rows
     expected = (2 * tensor_bytes, tensor_bytes) if stays else (0, 2 * tensor_bytes)
-    assert (counts.near_bytes, counts.written_bytes) == expected
+    assert (counts.vmem_bytes, counts.hbm_write_bytes) == expected
 
 
 @pytest.mark.parametrize(("donated", "copies"), [((), 1), (0, 0)])
 def test_an_argument_is_updated_in_place_only_if_it_is_donated(donated, copies):
     update = jax.jit(lambda cache, new, at: lax.dynamic_update_slice(cache, new, (at, 0)), donate_argnums=donated)
     counts = totals("v3", update, SQUARE, f32(8, 1024), s32())
-    assert counts.written_bytes == 8 * 4096 + copies * PASS
+    assert counts.hbm_write_bytes == 8 * 4096 + copies * PASS
 
 
 @pytest.mark.parametrize("donated", [(), 0])
@@ -113,11 +115,11 @@ def test_an_argument_is_updated_in_place_only_if_it_is_donated(donated, copies):
 )
 def test_an_argument_updated_in_a_loop_or_a_branch_is_copied_unless_donated(function, donated):
     counts = totals("v3", jax.jit(function, donate_argnums=donated), SQUARE)
-    assert counts.written_bytes / PASS == pytest.approx(int(donated != 0), abs=0.01)
+    assert counts.hbm_write_bytes / PASS == pytest.approx(int(donated != 0), abs=0.01)
 
 
 def test_a_result_that_is_updated_in_place_is_written_to_hbm():
-    assert totals("v5e", lambda x: jnp.tanh(x).at[0].set(0), SQUARE).written_bytes >= PASS
+    assert totals("v5e", lambda x: jnp.tanh(x).at[0].set(0), SQUARE).hbm_write_bytes >= PASS
 
 
 def test_layout_constraints_cost_what_their_config_does():
@@ -128,7 +130,7 @@ def test_layout_constraints_cost_what_their_config_does():
     arguments = f32(100, 28, 28, 1), f32(3, 3, 1, 32), f32(28 * 28 * 32, 10)
     graph = tg.from_jax(network, *arguments, candidates=40)
     configs = list(map(graph.config, range(0, 40, 8)))
-    expected = [Estimate.of(graph, config, chip_named("v3")).seconds for config in configs]
+    expected = [Estimate.of(graph, config, shipped_chip("v3")).seconds for config in configs]
     assert max(expected) > 1.1 * expected[0]
     assert [seconds("v3", tg.xla.apply(network, config), *arguments) for config in configs] == pytest.approx(expected)
 
@@ -147,8 +149,8 @@ def test_a_compiled_module_keeps_its_kernels_and_its_memory_spaces():
     kernels = estimate("v5e", COMPILED).kernels
     fusion, copy = (Counts(*row) for row in kernels.work.counts)
     assert [kernels.graph.program.origins[node].name for node in kernels.work.node] == ["y", "turned"]
-    assert (fusion.read_bytes, fusion.near_bytes, fusion.vector) == (PASS / 2, PASS / 2, 2048)
-    assert (copy.near_bytes, copy.written_bytes, copy.shuffles) == (PASS / 2, PASS / 2, 512)
+    assert (fusion.hbm_read_bytes, fusion.vmem_bytes, fusion.vpu_ops) == (PASS / 2, PASS / 2, 2048)
+    assert (copy.vmem_bytes, copy.hbm_write_bytes, copy.shuffles) == (PASS / 2, PASS / 2, 512)
 
 
 def test_tiles_on_the_arguments_and_the_result_do_not_make_a_module_compiled():
@@ -160,7 +162,7 @@ def test_tiles_on_the_arguments_and_the_result_do_not_make_a_module_compiled():
         f"z = {untiled} abs(y)",
         f"ROOT r = {tiled} tanh(z)",
     )
-    assert totals("v3", entry(*lines)).written_bytes == PASS
+    assert totals("v3", entry(*lines)).hbm_write_bytes == PASS
 
 
 def test_scalars_without_tiles_leave_a_module_compiled():

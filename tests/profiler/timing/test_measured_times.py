@@ -8,7 +8,7 @@ pytest.importorskip("jax", reason='needs pip install ".[jax]"')
 import tpugraphs as tg
 from scripts.timing import evaluation, sources
 from scripts.timing.whole_programs import PROGRAMS
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 
 
 def test_whole_programs_on_v6e_are_estimated_near_their_measured_times():
@@ -39,5 +39,5 @@ def measured(real_data):
 def test_each_table_of_measured_times_has_a_small_median_error(measured, table, chip, every, max_factor):
     chosen = [source for source in measured if (source.table, source.chip) == (table, chip)]
     rows = [evaluation.count_source(source) for source in chosen[::every]]
-    seconds = evaluation.estimates(rows, {row.fold: {chip: chip_named(chip).rates} for row in rows})
+    seconds = evaluation.estimates(rows, {row.fold: {chip: shipped_chip(chip).rates} for row in rows})
     assert evaluation.median(rows, evaluation.factors(rows, seconds)) < max_factor

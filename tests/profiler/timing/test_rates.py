@@ -4,9 +4,9 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate import layout_graph
 from tpugraphs.analytical.target import HARDWARE
-from tpugraphs.profiler.timing.chips import chip_named
+from tpugraphs.profiler.timing.chips import shipped_chip
 from tpugraphs.profiler.timing.counts import Counts, stack_counts
-from tpugraphs.profiler.timing.rates import PEAKS, Rates, kernel_times
+from tpugraphs.profiler.timing.rates import PEAK_RATES, Rates, kernel_times
 
 V5E = Rates.published(HARDWARE["v5e"])
 
@@ -17,13 +17,13 @@ def seconds_of(**counts):
 
 
 def test_two_units_that_are_equally_busy_take_a_fifth_more_than_one():
-    assert seconds_of(read_bytes=1 / V5E.read) == pytest.approx(1)
-    assert seconds_of(read_bytes=1 / V5E.read, rows=1 / V5E.row) == pytest.approx(2**0.25)
+    assert seconds_of(hbm_read_bytes=1 / V5E.read) == pytest.approx(1)
+    assert seconds_of(hbm_read_bytes=1 / V5E.read, mxu_rows=1 / V5E.row) == pytest.approx(2**0.25)
 
 
 @pytest.mark.parametrize("tpu", HARDWARE)
 def test_more_of_any_count_never_takes_less(tpu):
-    rates = chip_named(tpu).rates
+    rates = shipped_chip(tpu).rates
     counts = 10 ** np.random.default_rng(0).uniform(-2, 7, (len(Counts._fields), 2000))
 
     def seconds(counts):
@@ -37,7 +37,7 @@ def test_more_of_any_count_never_takes_less(tpu):
 @pytest.mark.parametrize("tpu", HARDWARE)
 def test_no_shipped_rate_beats_its_peak(tpu):
     published = Rates.published(HARDWARE[tpu])
-    assert all(getattr(chip_named(tpu).rates, name) >= 0.999 * getattr(published, name) for name in PEAKS)
+    assert all(getattr(shipped_chip(tpu).rates, name) >= 0.999 * getattr(published, name) for name in PEAK_RATES)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_mxu_passes_follow_from_the_types_and_the_precision(tpu, types, precisio
     wide = "int32" if types[0].startswith("int") else "float32"
     operands = (array(name, 1024, 1024) for name in types)
     counts = totals(tpu, lambda a, b: lax.dot(a, b, precision=precision, preferred_element_type=wide), *operands)
-    assert counts.rows == passes * ROWS
+    assert counts.mxu_rows == passes * ROWS
 
 
 @pytest.mark.parametrize(
@@ -54,13 +54,13 @@ def test_mxu_passes_follow_from_the_types_and_the_precision(tpu, types, precisio
 )
 def test_a_thin_matmul_fills_whole_squares_or_runs_on_the_vpu(left, right, rows):
     counts = totals("v5e", jnp.matmul, bf16(*left), bf16(*right))
-    assert (counts.rows, counts.vector > 0) == (rows, not rows)
+    assert (counts.mxu_rows, counts.vpu_ops > 0) == (rows, not rows)
 
 
 @pytest.mark.parametrize(("rows", "passes"), [(4096, 1), (8192, 8192 / 1672.2)])
 def test_matmul_operands_are_read_again_unless_one_fits_in_vmem(rows, passes):
     counts = totals("v6e", jnp.matmul, bf16(rows, 8192), bf16(8192, 8192))
-    assert counts.read_bytes == pytest.approx(passes * 2 * 8192 * (rows + 8192), rel=1e-3)
+    assert counts.hbm_read_bytes == pytest.approx(passes * 2 * 8192 * (rows + 8192), rel=1e-3)
 
 
 def test_a_batched_dot_of_vectors_is_a_multiply_and_a_sum():
@@ -72,12 +72,12 @@ def test_a_batched_dot_of_vectors_is_a_multiply_and_a_sum():
 def test_a_ragged_dot_and_its_gradient_multiply_each_row_once():
     arguments = bf16(1024, 1024), bf16(4, 1024, 1024), s32(4)
     gradient = jax.grad(lambda *arguments: lax.ragged_dot(*arguments).astype("float32").sum(), (0, 1))
-    assert [totals("v5e", function, *arguments).rows for function in (lax.ragged_dot, gradient)] == [ROWS, 2 * ROWS]
+    assert [totals("v5e", function, *arguments).mxu_rows for function in (lax.ragged_dot, gradient)] == [ROWS, 2 * ROWS]
 
 
 def test_a_ragged_dot_of_few_rows_reads_as_many_matrices():
     counts = totals("v5e", lax.ragged_dot, bf16(8, 1024), bf16(256, 1024, 1024), s32(256))
-    assert counts.read_bytes == pytest.approx(8 * 2 * 1024**2, rel=0.01)
+    assert counts.hbm_read_bytes == pytest.approx(8 * 2 * 1024**2, rel=0.01)
 
 
 def test_a_batch_of_tiny_matrices_needs_no_layout_of_its_own():
@@ -91,7 +91,7 @@ def test_a_filters_gradient_takes_as_many_rows_as_its_convolution_at_any_batch()
 
     arguments = bf16(3, 3, 128, 128), bf16(1, 128, 128, 128)
     gradient = jax.grad(lambda w, x: (convolve(w, x) * x).astype("float32").sum())
-    assert totals("v3", gradient, *arguments).rows == totals("v3", convolve, *arguments).rows == 9 * 128**2
+    assert totals("v3", gradient, *arguments).mxu_rows == totals("v3", convolve, *arguments).mxu_rows == 9 * 128**2
 
 
 @pytest.mark.parametrize(("groups", "squares"), [(1, 4), (2, 2), (8, 2), (256, 0)])
@@ -100,7 +100,7 @@ def test_narrow_groups_share_a_square_and_depthwise_ones_need_none(groups, squar
         names = "NHWC", "HWIO", "NHWC"
         return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=names, feature_group_count=groups)
 
-    assert totals("v3", convolve, bf16(8, 16, 16, 256), bf16(3, 3, 256 // groups, 256)).rows == squares * 9 * 2048
+    assert totals("v3", convolve, bf16(8, 16, 16, 256), bf16(3, 3, 256 // groups, 256)).mxu_rows == squares * 9 * 2048
 
 
 def test_pooling_takes_a_step_for_each_element_of_its_window():
@@ -110,7 +110,7 @@ def test_pooling_takes_a_step_for_each_element_of_its_window():
     images = f32(8, 16, 16, 128)
     registers = 256
     across_images, across_lanes = (totals("v3", pool(window), images) for window in ((3, 3, 1, 1), (1, 1, 1, 5)))
-    assert (across_images.vector, across_images.shuffles) == (9 * registers, 0)
+    assert (across_images.vpu_ops, across_images.shuffles) == (9 * registers, 0)
     assert across_lanes.shuffles == 5 * registers
 
 
@@ -135,7 +135,7 @@ def test_an_update_of_part_of_a_tile_is_rewritten_row_by_row():
 
 def test_a_gather_reads_only_its_rows():
     counts = totals("v3", lambda table, at: table[at], f32(100_000, 256), s32(1024))
-    assert (counts.read_bytes, counts.fetches) == (pytest.approx(1024 * 1024, rel=0.02), 4 * 1024)
+    assert (counts.hbm_read_bytes, counts.fetches) == (pytest.approx(1024 * 1024, rel=0.02), 4 * 1024)
 
 
 def test_a_convolution_reverses_its_kernel_for_free():
@@ -178,8 +178,8 @@ def test_a_pallas_kernel_costs_what_it_declares():
     text = jax.jit(function).trace(f32(256, 128)).lower(lowering_platforms=("tpu",))
     for program in ((function, f32(256, 128)), (text.as_text(),), (text.as_text("hlo"),)):
         counts = totals("v5e", *program)
-        assert (counts.rows, counts.transcendentals, counts.unknown) == (ROWS, 2, 0)
-        assert counts.read_bytes + counts.written_bytes == 10**6
+        assert (counts.mxu_rows, counts.transcendentals, counts.unknown) == (ROWS, 2, 0)
+        assert counts.hbm_read_bytes + counts.hbm_write_bytes == 10**6
 
 
 @pytest.mark.parametrize(("function", "name"), [(None, "tpu_custom_call"), (jnp.fft.rfft, "fft")])
@@ -203,7 +203,7 @@ def test_an_npz_gets_the_warning_that_its_profile_gives(model, tmp_path):
 @pytest.mark.parametrize("name", [name for name, bits in ELEMENT_BITS.items() if bits and name != "invalid"])
 def test_each_element_type_is_written_at_its_size(name):
     text = entry(f"a = {name}[1024,1024] parameter(0)", f"ROOT b = {name}[1024,1024] copy(a)")
-    assert totals("v5e", text).written_bytes == 1024**2 * ELEMENT_BITS[name] / 8
+    assert totals("v5e", text).hbm_write_bytes == 1024**2 * ELEMENT_BITS[name] / 8
     assert graph_of(text).program.origins[0].details.element_type == name
 
 
@@ -235,7 +235,7 @@ def test_only_ops_that_hide_their_work_have_no_rule():
     ],
 )
 def test_padding_follows_each_chips_tiles(tpu, tensor, padded):
-    assert totals(tpu, lambda x: x + x, tensor).read_bytes == padded * tensor.size * tensor.dtype.itemsize
+    assert totals(tpu, lambda x: x + x, tensor).hbm_read_bytes == padded * tensor.size * tensor.dtype.itemsize
 
 
 def test_f16_is_converted_only_up_to_v4():

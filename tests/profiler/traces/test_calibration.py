@@ -8,11 +8,11 @@ import pytest
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from scripts.simulate.traces import Op, Run, device, module, product, programs, trace
-from scripts.timing.calibrating import errors_on_others, left_out_errors, seconds_on, simulated
-from tpugraphs.profiler.timing.chips import chip_named, chip_of
+from scripts.timing.calibrating import errors_on_others, held_out_errors, seconds_on, simulated
+from tpugraphs.profiler.timing.chips import resolve_chip, shipped_chip
 from tpugraphs.profiler.timing.estimate import Estimate
 
-V5E = chip_named("v5e")
+V5E = shipped_chip("v5e")
 TRUE_CHIP = simulated("v5e")
 SIZES = 1024, 2048, 3072, 4096, 6144, 8192
 STORED = Path(__file__).parents[2] / "fixtures/chip-1/chip.json"
@@ -91,7 +91,7 @@ def test_ten_programs_of_a_simulated_chip_calibrate_it_to_within_a_tenth_on_othe
 
 
 def test_calibration_makes_a_held_out_real_trace_no_worse_on_average(real_data):
-    kernels, wholes = left_out_errors(sorted((real_data / "timings/traces/v4").glob("*.xplane.pb"))).mean(axis=0)
+    kernels, wholes = held_out_errors(sorted((real_data / "timings/traces/v4").glob("*.xplane.pb"))).mean(axis=0)
     assert kernels[1] <= kernels[0]
     assert wholes[1] <= wholes[0]
 
@@ -108,7 +108,7 @@ def test_a_calibration_reports_its_held_out_error_and_the_rates_that_moved(pairs
     assert chip.error_before == pytest.approx(np.expm1(shipped))
     assert chip.error_after < 0.02
     assert [chip.moved[name] for name in ("row", "read", "write")] == pytest.approx([1.6, 0.8, 0.8], rel=0.03)
-    assert "left out of the fit, in 10 folds" in str(chip)
+    assert "held out of the fit, in 10 folds" in str(chip)
     assert "<td>row</td>" in chip._repr_html_()
     assert "a calibration on 10 measured programs" in chip.basis
     assert "113" not in chip.basis
@@ -154,8 +154,8 @@ def test_too_few_programs_are_fitted_without_a_held_out_error(pairs):
     chip = tg.calibrate(pairs[3:5], tpu="v5e")
     assert (chip.error_before, chip.error_after) == (None, None)
     assert chip.moved["row"] > 1.5
-    assert "too few to leave any out" in chip.basis
-    assert "too few to leave any out" in str(chip)
+    assert "too few to hold any out" in chip.basis
+    assert "too few to hold any out" in str(chip)
 
 
 def test_times_that_are_only_noisy_move_no_rate(pairs):
@@ -237,7 +237,7 @@ def test_a_saved_chip_is_the_same_and_a_calibration_goes_on_from_it(pairs, tmp_p
     chip = tg.calibrate(pairs[:5], tpu="v5e")
     file = tmp_path / "chip.json"
     chip.save(file)
-    assert chip_of(file) == chip_of(str(file)) == chip
+    assert resolve_chip(file) == resolve_chip(str(file)) == chip
     again = tg.calibrate(pairs[-3:], tpu=file)
     assert again.rates.row == chip.rates.row != V5E.rates.row
     assert "an earlier calibration" in again.basis
@@ -249,7 +249,7 @@ def test_a_saved_chip_is_the_same_and_a_calibration_goes_on_from_it(pairs, tmp_p
 def test_a_chip_of_the_released_format_opens_whole_however_an_editor_saved_it(tmp_path, encoding):
     stored = json.loads(STORED.read_bytes())
     (tmp_path / "chip.json").write_text(STORED.read_text(), encoding, newline="\r\n")
-    found = chip_of(tmp_path / "chip.json").to_dict()
+    found = resolve_chip(tmp_path / "chip.json").to_dict()
     assert found["moved"]["row"] == pytest.approx(1.6, rel=0.03)
     assert all(found[name] == value for name, value in stored.items() if not name.startswith("format"))
 
@@ -271,14 +271,14 @@ def test_a_chip_of_the_released_format_opens_whole_however_an_editor_saved_it(tm
 def test_a_damaged_chip_file_is_refused(tmp_path, old, new, words):
     (tmp_path / "chip.json").write_text(STORED.read_text().replace(old, new, 1))
     with pytest.raises(tg.InputError, match=f"chip.json: .*{words}"):
-        chip_of(tmp_path / "chip.json")
+        resolve_chip(tmp_path / "chip.json")
 
 
 def test_the_calibrate_command_saves_the_chip_and_never_over_a_trace(cli, record, tmp_path):
     file = record([product(size) for size in SIZES[2:]])
     out = tmp_path / "chip.json"
-    assert "a row through the matrix unit" in cli("calibrate", file, "--out", out).out
-    assert chip_of(out) == tg.calibrate([file])
+    assert "a row through the MXU" in cli("calibrate", file, "--out", out).out
+    assert resolve_chip(out) == tg.calibrate([file])
     facts = json.loads(cli("calibrate", tmp_path, "--tpu", out, "--out", tmp_path / "next.json", "--json").out)
     assert facts["tpu"] == "v5e"
     assert facts["error_before"] < 0.1

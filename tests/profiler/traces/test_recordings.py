@@ -9,7 +9,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate.traces import Op, Run, device, module, product, programs, trace
-from tpugraphs.profiler.traces.recordings import is_trace, recorded
+from tpugraphs.profiler.traces.recordings import is_trace, read_recording
 from tpugraphs.profiler.traces.xplane import MAX_TRACE_BYTES, OPS_LINE, XSpace
 
 STEP = Run([("product", 30), ("negated", 4)], start=2)
@@ -48,7 +48,9 @@ def looping(trips):
 
 
 def test_a_trace_gives_its_chip_its_program_and_each_ops_mean(write):
-    recording = recorded(write(trace(device([STEP, STEP._replace(ops=[("product", 40), ("negated", 6)])]), PROGRAM)))
+    recording = read_recording(
+        write(trace(device([STEP, STEP._replace(ops=[("product", 40), ("negated", 6)])]), PROGRAM))
+    )
     assert (recording.tpu, recording.graph.name, recording.notes) == ("v5e", "jit_step", [])
     assert recording.program == ("jit_step", 7, 2, pytest.approx(42e-6))
     assert recording.programs == [recording.program]
@@ -59,7 +61,7 @@ def test_an_events_duration_is_on_the_device_clock_where_it_has_that(write):
     plane = device([STEP])
     plane.lines[1].events[0].duration_ps = 0
     del plane.lines[1].events[1].stats[:]
-    assert microseconds(recorded(write(trace(plane, PROGRAM)))) == {"product": 30, "negated": 4}
+    assert microseconds(read_recording(write(trace(plane, PROGRAM)))) == {"product": 30, "negated": 4}
 
 
 def test_other_cores_and_other_lines_are_not_added_in(write):
@@ -68,7 +70,7 @@ def test_other_cores_and_other_lines_are_not_added_in(write):
     sparse = device(slower)
     first.lines.add(name=b"Async XLA Ops", events=first.lines[1].events)
     sparse.name += b" SparseCore 0"
-    recording = recorded(write(trace(sparse, device(slower, 10), device([], 0), first, PROGRAM)))
+    recording = read_recording(write(trace(sparse, device(slower, 10), device([], 0), first, PROGRAM)))
     assert microseconds(recording) == {"product": 30, "negated": 4}
 
 
@@ -80,7 +82,7 @@ def test_lines_may_start_at_different_times_and_a_stat_may_name_another(write):
         event.offset_ps += 10**9
     plane.stat_metadata.add(key=99).value.name = b"TPU v3"
     plane.stats[0].ref_value = 99
-    recording = recorded(write(trace(plane, PROGRAM)))
+    recording = read_recording(write(trace(plane, PROGRAM)))
     assert (recording.tpu, microseconds(recording)) == ("v3", {"product": 30, "negated": 4})
 
 
@@ -100,28 +102,28 @@ def test_lines_may_start_at_different_times_and_a_stat_may_name_another(write):
     ],
 )
 def test_each_chip_is_known_by_its_names(write, device_type, tpu):
-    assert recorded(write(trace(device([STEP], kind=device_type), PROGRAM))).tpu == tpu
+    assert read_recording(write(trace(device([STEP], kind=device_type), PROGRAM))).tpu == tpu
 
 
 def test_the_program_with_the_greatest_total_time_is_read_unless_one_is_chosen(write):
     large = 2**64 - 5
     others = [Run([("product", 50)], "jit_init", large), Run([("product", 1)], "jit_step", 9)]
     file = write(trace(device([STEP, *others, STEP]), programs(dict.fromkeys([7, 9, large], product(256)))))
-    assert [program[:3] for program in recorded(file).programs] == [
+    assert [program[:3] for program in read_recording(file).programs] == [
         ("jit_step", 7, 2),
         ("jit_init", large, 1),
         ("jit_step", 9, 1),
     ]
     for chosen in ("jit_init", large, str(large), f"jit_init({large})"):
-        assert microseconds(recorded(file, chosen)) == {"product": 50}
+        assert microseconds(read_recording(file, chosen)) == {"product": 50}
     with pytest.raises(tg.InputError, match=r"2 programs have that name.*id 7.*id 9"):
-        recorded(file, "jit_step")
+        read_recording(file, "jit_step")
     with pytest.raises(tg.InputError, match=r"no program 'step', but jit_step \(id 7, 2 runs of 36 us\), jit_init"):
-        recorded(file, "step")
+        read_recording(file, "step")
 
 
 def test_a_loops_time_excludes_its_body_and_its_trip_count_comes_from_the_trace(write):
-    recording = recorded(write(trace(device([looping(2), looping(6), looping(4)]), programs({7: LOOP}))))
+    recording = read_recording(write(trace(device([looping(2), looping(6), looping(4)]), programs({7: LOOP}))))
     assert microseconds(recording) == {"before": 1, "loop": 2.25, "more": 0.25, "first": 8, "second": 12}
     assert list(recording.graph.program.trips.values()) == [4]
     assert recording.notes == ["Loops that do not state their trip count take the trace's mean, rounded: loop 4."]
@@ -139,7 +141,7 @@ def test_a_shared_fusion_and_a_call_do_not_count_their_parts_twice(write):
         ],
     )
     run = Run([("shared", 10, ("part", 9)), ("call.1", 3, ("inner", 3)), ("call.2", 3, ("inner", 3)), ("odd", 2)])
-    recording = recorded(write(trace(device([run]), programs({7: proto}))))
+    recording = read_recording(write(trace(device([run]), programs({7: proto}))))
     assert sorted(recording.op_seconds.values()) == pytest.approx([1e-6, 3e-6, 3e-6, 9e-6])
     assert recording.notes == ["Events that match no instruction of the program take 2 us a run: odd."]
 
@@ -148,7 +150,7 @@ def test_a_shared_fusion_and_a_call_do_not_count_their_parts_twice(write):
 @pytest.mark.parametrize("complete", [1, 3])
 def test_executions_that_the_recording_cut_off_are_dropped(write, is_listed, complete):
     first, last = (Run([op], is_listed=is_listed) for op in STEP.ops[::-1])
-    recording = recorded(write(trace(device([first, *[STEP] * complete, last]), PROGRAM)))
+    recording = read_recording(write(trace(device([first, *[STEP] * complete, last]), PROGRAM)))
     assert (microseconds(recording), recording.program[2:]) == (
         {"product": 30, "negated": 4},
         (complete, pytest.approx(36e-6)),
@@ -158,20 +160,20 @@ def test_executions_that_the_recording_cut_off_are_dropped(write, is_listed, com
 
 def test_an_execution_cut_off_inside_a_loop_or_recorded_without_its_ops_is_dropped(write):
     runs = [looping(5), Run([], start=9), looping(5), looping(5), looping(1)]
-    recording = recorded(write(trace(device(runs), programs({7: LOOP}))))
+    recording = read_recording(write(trace(device(runs), programs({7: LOOP}))))
     assert (recording.program.runs, list(recording.graph.program.trips.values())) == (3, [5])
 
 
 def test_an_op_that_only_the_first_execution_has_does_not_make_the_last_look_cut(write):
-    recording = recorded(write(trace(device([STEP, *[Run([("negated", 4)])] * 2]), PROGRAM)))
+    recording = read_recording(write(trace(device([STEP, *[Run([("negated", 4)])] * 2]), PROGRAM)))
     assert (recording.program.runs, microseconds(recording), recording.notes) == (3, {"product": 10, "negated": 4}, [])
 
 
 def test_a_note_says_when_no_execution_is_complete_or_has_ops(write):
-    halves = recorded(write(trace(device([Run([op]) for op in STEP.ops[::-1]]), PROGRAM)))
+    halves = read_recording(write(trace(device([Run([op]) for op in STEP.ops[::-1]]), PROGRAM)))
     assert not halves.is_complete
     assert "no complete run of this program" in halves.notes[0]
-    bare = recorded(write(trace(device([Run([], start=5)]), PROGRAM), "bare.xplane.pb"))
+    bare = read_recording(write(trace(device([Run([], start=5)]), PROGRAM), "bare.xplane.pb"))
     assert (bare.op_seconds, bare.program.seconds) == ({}, pytest.approx(5e-6))
     assert "no times" in bare.notes[0]
 
@@ -182,7 +184,7 @@ def test_a_log_folder_gives_its_newest_trace_of_the_first_host(write, tmp_path):
     newest = "plugins/profile/2026_02_01_00_00_00/a.xplane.pb"
     write(TRACE, newest)
     write(b"nor this", "plugins/profile/2025_12_31_23_59_59/a.xplane.pb")
-    assert recorded(tmp_path).notes == [
+    assert read_recording(tmp_path).notes == [
         f"The trace is {newest}: the newest of 2 recordings, and there the first of 2 files."
     ]
     with pytest.raises(tg.InputError, match="holds a trace of XProf's, which `profile` reads"):
@@ -211,28 +213,28 @@ def test_a_log_folder_gives_its_newest_trace_of_the_first_host(write, tmp_path):
 )
 def test_the_error_for_an_unreadable_trace_says_what_to_give_instead(write, content, name, words):
     with pytest.raises(tg.InputError, match=f"{name}: .*{words}"):
-        recorded(write(content, name))
+        read_recording(write(content, name))
 
 
 def test_a_folder_without_a_trace_says_what_to_give(write, tmp_path):
     with pytest.raises(tg.InputError, match=r"has no \*.xplane.pb file"):
-        recorded(tmp_path)
+        read_recording(tmp_path)
     write(gzip.compress(JSON), "plugins/profile/date/host.trace.json.gz")
     with pytest.raises(tg.InputError, match="only in JSON"):
-        recorded(tmp_path)
+        read_recording(tmp_path)
 
 
 def test_a_trace_past_the_size_limit_is_refused(write):
     file = write(TRACE)
     os.truncate(file, MAX_TRACE_BYTES + 1)
     with pytest.raises(tg.InputError, match="the limit is 2 GiB"):
-        recorded(file)
+        read_recording(file)
 
 
 def test_a_program_past_the_node_limit_is_refused_before_it_is_parsed(write, monkeypatch):
     monkeypatch.setattr("tpugraphs.profiler.traces.xplane.MAX_NODES", 2)
     with pytest.raises(tg.InputError, match="jit_step: the program has over 2 instructions"):
-        recorded(write(TRACE))
+        read_recording(write(TRACE))
 
 
 def test_a_truncated_trace_is_refused_and_a_corrupted_one_raises_only_input_errors(write):
@@ -241,10 +243,10 @@ def test_a_truncated_trace_is_refused_and_a_corrupted_one_raises_only_input_erro
     refused = 0
     for size in range(1, len(content), 7):
         with pytest.raises(tg.InputError):
-            recorded(write(content[:size], f"{size}.xplane.pb"))
+            read_recording(write(content[:size], f"{size}.xplane.pb"))
     for at in range(0, len(content), 3):
         try:
-            recorded(write(content[:at] + rng.bytes(1) + content[at + 1 :], f"changed{at}.xplane.pb"))
+            read_recording(write(content[:at] + rng.bytes(1) + content[at + 1 :], f"changed{at}.xplane.pb"))
         except tg.InputError:
             refused += 1
     assert refused > 50
@@ -275,7 +277,7 @@ def test_a_trace_that_jax_records_on_the_cpu_has_no_tpu(tmp_path):
     with jax.profiler.trace(tmp_path):
         jax.jit(lambda x: x + 1)(1.0).block_until_ready()
     with pytest.raises(tg.InputError, match="no TPU in it"):
-        recorded(tmp_path)
+        read_recording(tmp_path)
 
 
 def test_every_answer_for_the_real_traces_is_reproduced(real_data):
@@ -283,11 +285,11 @@ def test_every_answer_for_the_real_traces_is_reproduced(real_data):
     answers = json.loads((folder / "truth.json").read_bytes())["traces"]
     for name in (name for name in answers if name.endswith(".json.gz")):
         with pytest.raises(tg.InputError, match=r"Give the \*.xplane.pb"):
-            recorded(folder / name)
+            read_recording(folder / name)
     xplanes = {name: answer for name, answer in answers.items() if name.endswith(".xplane.pb")}
     assert xplanes
     for name, answer in xplanes.items():
-        recording = recorded(folder / name)
+        recording = read_recording(folder / name)
         devices = XSpace.open(folder / name).devices
         slowest = max(recording.op_seconds, key=recording.op_seconds.get)
         per_device = answer.pop("per_device")

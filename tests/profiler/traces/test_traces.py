@@ -67,8 +67,8 @@ def test_a_program_is_estimated_for_the_chip_of_the_trace_that_it_is_compared_wi
     ("flags", "cause"),
     [
         (("--tpu", "v4"), "compiled for v5e"),
-        (("--config", 0), "layouts and trips already"),
-        (("--trips", 3), "layouts and trips already"),
+        (("--config", 0), "layouts and trip counts already"),
+        (("--trips", 3), "layouts and trip counts already"),
         (("--program", "jit_none"), "jit_step"),
     ],
 )

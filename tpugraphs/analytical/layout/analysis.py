@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csc_array
 
-from tpugraphs._base.arrays import followed
-from tpugraphs.analytical.layout.matmuls import PRODUCTS, Matmuls
+from tpugraphs._base.arrays import follow_pointers
+from tpugraphs.analytical.layout.matmuls import Matmuls
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.analytical.layout.propagation import DimensionLinks
 from tpugraphs.analytical.layout.regions import Regions
@@ -23,7 +23,7 @@ from tpugraphs.analytical.layout.tensors import CELLS, DIMENSIONS, Tensors, padd
 from tpugraphs.analytical.layout.traffic import Traffic
 from tpugraphs.analytical.target import V3, Target
 from tpugraphs.graph.graphs import LayoutGraph
-from tpugraphs.graph.opcodes import OPCODE_IDS
+from tpugraphs.graph.opcodes import MATMUL_OPCODES, OPCODE_IDS
 from tpugraphs.graph.program import Program
 
 # An npz holds no trip counts. With this one, the work in a loop outweighs that around it, but does not drown it.
@@ -60,7 +60,7 @@ class ProgramAnalysis:
     traffic: Traffic
     regions: Regions
     site_nodes: np.ndarray
-    configurable: int
+    num_configurable: int
     matmuls: Matmuls
     prefers_last: bool = False
 
@@ -80,7 +80,7 @@ class ProgramAnalysis:
         tensors = Tensors.of(program)
         nesting = Nesting.of(program, unknown_trip_count)
         configurable_nodes = graph.knobs.node_ids
-        is_other_matmul = PRODUCTS[program.node_opcode]
+        is_other_matmul = MATMUL_OPCODES[program.node_opcode]
         is_other_matmul[configurable_nodes] = False
         site_nodes = np.concatenate([configurable_nodes, np.flatnonzero(is_other_matmul)])
         return cls(
@@ -92,7 +92,7 @@ class ProgramAnalysis:
             traffic=Traffic.of(program, tensors, nesting),
             regions=Regions.of(program, tensors, nesting),
             site_nodes=site_nodes,
-            configurable=len(configurable_nodes),
+            num_configurable=len(configurable_nodes),
             matmuls=Matmuls.of(program, tensors, site_nodes),
         )
 
@@ -231,4 +231,4 @@ class ProgramAnalysis:
         edges = np.flatnonzero((self.program.node_opcode == OPCODE_IDS[opcode]).take(consumers))
         previous = np.arange(len(self.program) + 1)
         previous[consumers[edges]] = producers[edges]
-        return followed(previous)
+        return follow_pointers(previous)

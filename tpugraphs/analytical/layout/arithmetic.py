@@ -44,7 +44,7 @@ def mxu_seconds(analysis: ProgramAnalysis) -> np.ndarray:
 
     taps = matmuls.flops / (2 * elements[:, 0] * matmuls.contracted)
     repeats = np.where(matmuls.is_depthwise, 0, taps * matmuls.batches * analysis.site_runs)
-    row_seconds = 2 * side**2 / analysis.target.flops_per_second
+    row_seconds = analysis.target.row_seconds
     return np.stack([unpacked_rows, packed_rows], axis=1) * (repeats * row_seconds)[:, None, None]
 
 

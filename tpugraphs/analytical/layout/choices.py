@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import mixed, numbered, row_keys, starts_of
+from tpugraphs._base.arrays import group_by_key, row_keys, scramble_keys, segment_starts
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.tensors import UNFORCED
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.knobs import Knobs
-from tpugraphs.graph.sharing.scopes import Facets
+from tpugraphs.graph.sharing.dependencies import KnobPartitions
 
 # More than the number of cells, so that an option and a cell fit in one integer.
 _CODES_PER_OPTION = 64
@@ -68,7 +68,7 @@ class Choices:
     @cached_property
     def starts(self) -> np.ndarray:
         """(sites + 1,) index of each site's first choice."""
-        return starts_of(self.option_counts[self.knob])
+        return segment_starts(self.option_counts[self.knob])
 
     @cached_property
     def site(self) -> np.ndarray:
@@ -78,7 +78,7 @@ class Choices:
     @cached_property
     def option(self) -> np.ndarray:
         """(choices,) option of each choice, with the options of all knobs numbered consecutively."""
-        first_option = starts_of(self.option_counts)[self.knob]
+        first_option = segment_starts(self.option_counts)[self.knob]
         return np.arange(len(self.cells)) + (first_option - self.starts)[self.site]
 
     @cached_property
@@ -86,7 +86,7 @@ class Choices:
         """(tensors + 3,) keys, equal for tensors that have the same knob, and the same layout under each option."""
         option_of_knob = np.arange(len(self.cells)) - self.starts[self.site]
         codes = (option_of_knob[:, None] * _CODES_PER_OPTION + self.cells) * 2 + (self.accepted == UNFORCED)
-        hash_of_all_options = np.add.reduceat(mixed(codes), self.starts).ravel()
+        hash_of_all_options = np.add.reduceat(scramble_keys(codes), self.starts).ravel()
         return row_keys(hash_of_all_options, np.repeat(self.knob, 3))
 
     def by_knob(self, options: np.ndarray) -> np.ndarray:
@@ -102,7 +102,7 @@ class Choices:
         by_knob[:-1] = options.T
         return by_knob
 
-    def made(self, site: np.ndarray, config: np.ndarray, by_knob: np.ndarray) -> np.ndarray:
+    def lookup(self, site: np.ndarray, config: np.ndarray, by_knob: np.ndarray) -> np.ndarray:
         """Look up the choice that each of some sites has under its config.
 
         Args:
@@ -115,7 +115,7 @@ class Choices:
         """
         return self.starts[site] + by_knob.take(self.knob[site] * by_knob.shape[1] + config)
 
-    def facets(self) -> tuple[Facets, np.ndarray]:
+    def facets(self) -> tuple[KnobPartitions, np.ndarray]:
         """Group each knob's options by the accepted layout that they give a tensor.
 
         The other sites in a tensor's region cannot tell the options of one group apart, and so can share work.
@@ -124,8 +124,8 @@ class Choices:
             The distinct groupings, and the (tensors + 3,) number of each tensor's grouping.
         """
         option_counts = self.option_counts.tolist()
-        facets = Facets(option_counts)
-        distinct_tensors, distinct_of_tensor = numbered(self.tensor_keys)
+        facets = KnobPartitions(option_counts)
+        distinct_tensors, distinct_of_tensor = group_by_key(self.tensor_keys)
         sites, slots = np.divmod(distinct_tensors, 3)
         numbers = []
         for knob, start, slot in zip(

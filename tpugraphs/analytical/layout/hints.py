@@ -14,7 +14,7 @@ from tpugraphs.analytical.layout.matmuls import INPUT, OUTPUT
 from tpugraphs.analytical.layout.pins import Pins
 from tpugraphs.analytical.layout.propagation import DimensionLinks
 from tpugraphs.analytical.layout.site_tables import Sites
-from tpugraphs.analytical.layout.sites import reshape_keeps_lanes
+from tpugraphs.analytical.layout.situations import reshape_keeps_lanes
 from tpugraphs.analytical.layout.tensors import CELLS, MINOR, UNFORCED
 from tpugraphs.graph.opcodes import OPCODE_IDS, opcode_mask
 

@@ -28,7 +28,7 @@ def find_leaders(analysis: ProgramAnalysis) -> np.ndarray:
     holders = matmuls.holders.ravel()
     # A depthwise convolution takes its small filter in any layout, and imposes none on it.
     can_lead = (analysis.tensors.rank[holders] > 1) & ~matmuls.depthwise_filter.ravel()
-    tensors = np.flatnonzero(can_lead[: 3 * analysis.configurable])
+    tensors = np.flatnonzero(can_lead[: 3 * analysis.num_configurable])
     site = tensors // 3
     region = analysis.region[holders[tensors]]
 

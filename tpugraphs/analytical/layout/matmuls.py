@@ -15,13 +15,12 @@ from tpugraphs.analytical.layout.tensors import Tensors
 from tpugraphs.analytical.target import Target
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
-from tpugraphs.graph.opcodes import OPCODE_IDS, opcode_mask
+from tpugraphs.graph.opcodes import MATMUL_OPCODES, OPCODE_IDS
 from tpugraphs.graph.operands import dot_dimensions, tensor_nodes
 from tpugraphs.graph.padding import rounded_up
 from tpugraphs.graph.program import Program
 
 # A mask over the opcodes.
-PRODUCTS = opcode_mask("convolution", "dot")
 # The role of a dimension. `OTHER` is that of a convolution's spatial dimensions, and of a dot's batch dimensions.
 OTHER, ROWS, COLUMNS, CONTRACTED = range(4)
 # An op's three tensors.
@@ -100,7 +99,7 @@ class Matmuls:
         taps[convolutions] = features[:, columns.WINDOW_SIZE.product].clip(1) / base_dilation
 
         contracted = np.where(roles[:, KERNEL] == CONTRACTED, sizes[:, KERNEL], 1).prod(axis=1)
-        flops = (2 * sizes[:, OUTPUT].prod(axis=1) * contracted * taps * PRODUCTS[opcode]).clip(max=_MAX_FLOPS)
+        flops = (2 * sizes[:, OUTPUT].prod(axis=1) * contracted * taps * MATMUL_OPCODES[opcode]).clip(max=_MAX_FLOPS)
         is_batch_dimension = (roles[:, OUTPUT] == OTHER) & is_dot[:, None]
         batches = np.where(is_batch_dimension, sizes[:, OUTPUT], 1).prod(axis=1)
         output_rows = np.where(roles[:, OUTPUT] == ROWS, sizes[:, OUTPUT], 1).prod(axis=1)

@@ -13,9 +13,9 @@ from tpugraphs.analytical.layout.tensors import (
     SECOND,
     UNFORCED,
     Tensors,
-    cheapest,
+    cells_of_dimensions,
+    cheapest_cells,
     padding,
-    pairs_among,
 )
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import OPCODE_IDS
@@ -117,6 +117,6 @@ def written_or_least_padded(tensors: Tensors, nodes: np.ndarray) -> np.ndarray:
     written = tensors.written[nodes]
     row_major = (rank - 1) * MAX_RANK + rank - 2
     ratios = padding(tensors.sizes[nodes], tensors.element_bytes[nodes], rank)
-    least_padded = cheapest(ratios, pairs_among(rank[:, None] > DIMENSIONS), row_major)
+    least_padded = cheapest_cells(ratios, cells_of_dimensions(rank[:, None] > DIMENSIONS), row_major)
     is_unspecified = (written == row_major) | (MINOR[written] == SECOND[written])
     return np.where(is_unspecified, least_padded, written)

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import row_keys, spans
+from tpugraphs._base.arrays import concat_ranges, row_keys
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.arithmetic import mxu_seconds
 from tpugraphs.analytical.layout.choices import Choices
@@ -24,12 +24,12 @@ from tpugraphs.analytical.layout.site_tables import (
     fill_tables,
     region_traffic,
 )
-from tpugraphs.analytical.layout.sites import Situations
+from tpugraphs.analytical.layout.situations import Situations
 from tpugraphs.analytical.layout.tensors import UNFORCED
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS, term_seconds, term_weights
 from tpugraphs.graph.knobs import Knobs
-from tpugraphs.graph.sharing.colours import Classes
-from tpugraphs.graph.sharing.scopes import NONE
+from tpugraphs.graph.sharing.colours import ColourRefinement
+from tpugraphs.graph.sharing.dependencies import NO_PARTITION
 from tpugraphs.graph.sharing.states import states_of
 
 _MAX_SITUATIONS_PER_BATCH = 1 << 17
@@ -128,11 +128,11 @@ class Pricing:
             One situation for each pair of a site and a config.
         """
         choices = self.choices
-        choice = choices.made(site, config, by_knob)
+        choice = choices.lookup(site, config, by_knob)
         forced = choices.cells.T.take(choice, axis=1)
         accepted = choices.accepted.T.take(choice, axis=1)
         leader_site, leader_slot = np.divmod(self.regions.leaders_of(site), 3)
-        leader_cells = choices.accepted.take(3 * choices.made(leader_site, config, by_knob) + leader_slot)
+        leader_cells = choices.accepted.take(3 * choices.lookup(leader_site, config, by_knob) + leader_slot)
         return self._resolve(site, forced, accepted, leader_cells)
 
     def under(self, options: np.ndarray) -> Situations:
@@ -199,8 +199,8 @@ class Pricing:
             (options of all knobs,) seconds.
         """
         knobs = self.choices.knobs
-        equivalent = self.classes().levels[0]
-        representatives = equivalent.examples
+        equivalent = self.classes().colourings[0]
+        representatives = equivalent.representatives
 
         # Pair each group of equivalent sites with the knobs that it depends on, and then with each of their options.
         deciding_sites = np.vstack([representatives, *(self.regions.leaders_of(representatives) // 3)])
@@ -208,7 +208,7 @@ class Pricing:
         pair_codes = np.arange(len(representatives)) * len(knobs) + deciding_knobs
         group, knob = np.divmod(np.unique(pair_codes[deciding_knobs < len(knobs)]), len(knobs))
         group = group.repeat(knobs.option_counts[knob])
-        move = spans(knobs.option_starts[knob], knobs.option_counts[knob])
+        move = concat_ranges(knobs.option_starts[knob], knobs.option_counts[knob])
 
         after_move = self.situations(representatives[group], move, self.choices.by_knob(knobs.moves(options)))
         seconds_before = self.changes(self.under(options)) @ self.weights
@@ -218,7 +218,7 @@ class Pricing:
         added_by_move = np.bincount(move, added_by_group, knobs.option_counts.sum())
         return self.default_seconds + seconds_before.sum() + added_by_move
 
-    def classes(self, *site_features: np.ndarray, others: np.ndarray | None = None) -> Classes:
+    def classes(self, *site_features: np.ndarray, others: np.ndarray | None = None) -> ColourRefinement:
         """Group the sites that are in the same situation as each other under every config.
 
         A site depends on its knob, and on its regions' leaders up to the first one that every option forces.
@@ -237,11 +237,11 @@ class Pricing:
         can_decide = np.ones(leaders.shape, dtype=bool)
         can_decide[1:] = np.logical_and.accumulate(can_be_unforced[leaders[:-1]])
 
-        site_knob = np.where(choices.option_counts[choices.knob] > 1, choices.knob, NONE)[:-1]
-        leader_facets = np.where(can_decide, facet_of_tensor[leaders], NONE)
+        site_knob = np.where(choices.option_counts[choices.knob] > 1, choices.knob, NO_PARTITION)[:-1]
+        leader_facets = np.where(can_decide, facet_of_tensor[leaders], NO_PARTITION)
         dependencies = np.vstack([site_knob, *leader_facets]).T  # (sites, 1 + 3 * MAX_LEADERS)
         keys = row_keys(self.sites.keys(), self._tensor_keys().reshape(-1, 3), *site_features)
-        return Classes.of(keys, dependencies, facets, others)
+        return ColourRefinement.of(keys, dependencies, facets, others)
 
     def _resolve(
         self, site: np.ndarray, forced: np.ndarray, accepted: np.ndarray, leader_cells: np.ndarray

@@ -100,7 +100,7 @@ class DimensionLinks:
         Returns:
             (links, 36) cells of the wide tensors' regions.
         """
-        narrow_cells = regions.own_cells(self.narrow[:, None], np.arange(CELLS))
+        narrow_cells = regions.node_cells(self.narrow[:, None], np.arange(CELLS))
         minor = np.take_along_axis(self.dimensions, MINOR[narrow_cells], axis=1)
         second = np.take_along_axis(self.dimensions, SECOND[narrow_cells], axis=1)
         return regions.region_cells(self.wide[:, None], minor * MAX_RANK + second)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import components
+from tpugraphs._base.arrays import label_components
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.analytical.layout.tensors import DIMENSIONS, MINOR, SECOND, UNFORCED, Tensors
 from tpugraphs.analytical.layout.traffic import GENERATED
@@ -71,7 +71,7 @@ class Regions:
             np.concatenate([consumers[keeps_layout], same_element[0]]),
             np.concatenate([producers[keeps_layout], same_element[1]]),
         )
-        part = components(joined, len(program) + 1)
+        part = label_components(joined, len(program) + 1)
 
         # Then join the parts across transposes.
         is_transposed = has_layout & (opcode[consumers] == OPCODE_IDS["transpose"])
@@ -114,7 +114,7 @@ class Regions:
         converted = self.frames[:, MINOR] * MAX_RANK + self.frames[:, SECOND]
         return np.where(cells == UNFORCED, UNFORCED, converted[self.frame[nodes], cells])
 
-    def own_cells(self, nodes: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def node_cells(self, nodes: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Convert cells from the regions' numbering of dimensions to the nodes', as the inverse of `region_cells`.
 
         Args:

@@ -20,8 +20,8 @@ from tpugraphs.analytical.layout.tensors import (
     SECOND,
     UNFORCED,
     by_cell,
-    cheapest,
-    pairs_among,
+    cells_of_dimensions,
+    cheapest_cells,
     storage_keys,
 )
 from tpugraphs.graph.columns import MAX_RANK
@@ -63,7 +63,7 @@ class Sites:
     dimensions: np.ndarray
     roles: np.ndarray
     usable: np.ndarray
-    own_best: np.ndarray
+    best_usable: np.ndarray
     written: np.ndarray
     default: np.ndarray
     pinned: np.ndarray
@@ -186,7 +186,7 @@ def fill_tables(
         dimensions=analysis.regions.by_region(holders, np.tile(DIMENSIONS.astype(np.int8), (len(holders), 1))),
         roles=roles,
         usable=usable,
-        own_best=cheapest(padding * (1 + penalty) * tie_break, usable, default[region]),
+        best_usable=cheapest_cells(padding * (1 + penalty) * tie_break, usable, default[region]),
         written=analysis.written(holders),
         default=default[region],
         pinned=pinned,
@@ -280,7 +280,7 @@ def _cheapest_region_cells(analysis: ProgramAnalysis, seconds: np.ndarray) -> np
     member = np.zeros(analysis.num_regions, dtype=np.int64)
     member[analysis.region[analysis.traffic_nodes]] = analysis.traffic_nodes
     member[analysis.region[holders]] = holders
-    return cheapest(seconds, pairs_among(analysis.has_dimension(member)), analysis.written(member))
+    return cheapest_cells(seconds, cells_of_dimensions(analysis.has_dimension(member)), analysis.written(member))
 
 
 def _keep_usable_pins(
@@ -303,7 +303,7 @@ def _usable_cells(roles: np.ndarray, has_dimension: np.ndarray) -> np.ndarray:
     """Mark the cells that an op can work in. A matmul needs both sides of a matrix, and other ops take any cell."""
     is_side = roles != OTHER
     has_both_sides = by_cell(is_side, is_side) & (roles.take(MINOR, axis=1) != roles.take(SECOND, axis=1))
-    return np.where(has_both_sides.any(axis=1, keepdims=True), has_both_sides, pairs_among(has_dimension))
+    return np.where(has_both_sides.any(axis=1, keepdims=True), has_both_sides, cells_of_dimensions(has_dimension))
 
 
 def _row_major_strides(sizes: np.ndarray) -> np.ndarray:

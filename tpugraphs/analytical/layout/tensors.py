@@ -112,7 +112,7 @@ def by_cell(as_minor: np.ndarray, as_second: np.ndarray) -> np.ndarray:
     return as_minor.take(MINOR, axis=1) * as_second.take(SECOND, axis=1)
 
 
-def pairs_among(dimensions: np.ndarray) -> np.ndarray:
+def cells_of_dimensions(dimensions: np.ndarray) -> np.ndarray:
     """Mark the cells that consist of two different marked dimensions.
 
     Args:
@@ -125,7 +125,7 @@ def pairs_among(dimensions: np.ndarray) -> np.ndarray:
     return cells | ~cells.any(axis=1, keepdims=True)
 
 
-def cheapest(costs: np.ndarray, allowed: np.ndarray, preferred: np.ndarray) -> np.ndarray:
+def cheapest_cells(costs: np.ndarray, allowed: np.ndarray, preferred: np.ndarray) -> np.ndarray:
     """Return the allowed cell that costs least in each row.
 
     Args:

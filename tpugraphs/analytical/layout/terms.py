@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tpugraphs.analytical.layout.matmuls import INPUT, KERNEL, OUTPUT
-from tpugraphs.analytical.layout.sites import Situations
+from tpugraphs.analytical.layout.situations import Situations
 from tpugraphs.analytical.target import Target
 
 # Now and then the compiler applies a hint that these rules override. A trace of that cost breaks ties against it.
@@ -19,7 +19,7 @@ _DETOUR_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
-class Term:
+class LayoutTerm:
     """One part of the runtime of a layout config.
 
     Attributes:
@@ -36,21 +36,25 @@ class Term:
 
 
 LAYOUT_TERMS = {
-    "padded traffic": Term(lambda batch: batch.region_seconds(batch.regions.traffic)),
-    "copies of arguments and results": Term(lambda batch: batch.region_seconds(batch.regions.copies), is_copy=True),
-    "matrix unit": Term(lambda batch: batch.mxu_seconds(batch.used[OUTPUT], batch.packs_taps)),
-    "reshapes": Term(lambda batch: batch.reshape_seconds, is_copy=True),
-    "copies of outputs": Term(lambda batch: batch.copies[OUTPUT], is_copy=True),
-    "copies of operands": Term(lambda batch: batch.copies[INPUT] + batch.copies[KERNEL], is_copy=True),
-    "overridden outputs": Term(lambda batch: batch.overridden[OUTPUT] * batch.is_matmul, _OVERRIDDEN_WEIGHT),
-    "overridden operands": Term(
+    "padded traffic": LayoutTerm(lambda batch: batch.region_seconds(batch.regions.traffic)),
+    "copies of arguments and results": LayoutTerm(
+        lambda batch: batch.region_seconds(batch.regions.copies), is_copy=True
+    ),
+    "matrix unit": LayoutTerm(lambda batch: batch.mxu_seconds(batch.used[OUTPUT], batch.packs_taps)),
+    "reshapes": LayoutTerm(lambda batch: batch.reshape_seconds, is_copy=True),
+    "copies of outputs": LayoutTerm(lambda batch: batch.copies[OUTPUT], is_copy=True),
+    "copies of operands": LayoutTerm(lambda batch: batch.copies[INPUT] + batch.copies[KERNEL], is_copy=True),
+    "overridden outputs": LayoutTerm(lambda batch: batch.overridden[OUTPUT] * batch.is_matmul, _OVERRIDDEN_WEIGHT),
+    "overridden operands": LayoutTerm(
         lambda batch: (batch.overridden[INPUT] + batch.overridden[KERNEL]) * batch.is_matmul, _OVERRIDDEN_WEIGHT
     ),
-    "overridden reshapes": Term(lambda batch: batch.overridden.sum(axis=0) * ~batch.is_matmul, _OVERRIDDEN_WEIGHT),
-    "detours of outputs": Term(lambda batch: batch.detours[OUTPUT], _DETOUR_WEIGHT),
-    "detours of inputs": Term(lambda batch: batch.detours[INPUT], _DETOUR_WEIGHT),
-    "detours of kernels": Term(lambda batch: batch.detours[KERNEL], _DETOUR_WEIGHT),
-    "vector unit": Term(lambda batch: batch.vpu_seconds, since=2),
+    "overridden reshapes": LayoutTerm(
+        lambda batch: batch.overridden.sum(axis=0) * ~batch.is_matmul, _OVERRIDDEN_WEIGHT
+    ),
+    "detours of outputs": LayoutTerm(lambda batch: batch.detours[OUTPUT], _DETOUR_WEIGHT),
+    "detours of inputs": LayoutTerm(lambda batch: batch.detours[INPUT], _DETOUR_WEIGHT),
+    "detours of kernels": LayoutTerm(lambda batch: batch.detours[KERNEL], _DETOUR_WEIGHT),
+    "vector unit": LayoutTerm(lambda batch: batch.vpu_seconds, since=2),
 }
 
 

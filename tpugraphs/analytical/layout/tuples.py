@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs._base.arrays import components, row_keys
+from tpugraphs._base.arrays import label_components, row_keys
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.analytical.layout.tensors import Tensors
 from tpugraphs.graph.opcodes import OPCODE_IDS, opcode_mask
@@ -95,4 +95,4 @@ def _tuple_groups(program: Program, tensors: Tensors, nesting: Nesting) -> np.nd
     in_loop = (callers >= 0) & (opcode[callers] == OPCODE_IDS["while"])
     forwarders = np.concatenate([consumers[is_forwarded], callers[in_loop]])
     forwarded = np.concatenate([producers[is_forwarded], parameters[in_loop]])
-    return components((forwarders, forwarded), len(program))
+    return label_components((forwarders, forwarded), len(program))

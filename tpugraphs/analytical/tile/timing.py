@@ -19,7 +19,7 @@ from tpugraphs.graph.graphs import TileGraph
 
 
 @dataclass(frozen=True)
-class Work:
+class TileTerm:
     """One part of the runtime of a tile config.
 
     Attributes:
@@ -34,13 +34,13 @@ class Work:
 
 
 TILE_TERMS = {
-    "launch": Work("control", lambda time: np.full(len(time.tiling.iterations), time.target.launch_seconds)),
-    "iterations": Work("control", lambda time: time.tiling.iterations * time.target.iteration_seconds),
-    "memory": Work("memory", lambda time: time.traffic.moved_bytes / time.target.bytes_per_second),
-    "short transfers": Work("memory", lambda time: time.traffic.jumps * time.target.stride_seconds),
-    "matrix unit": Work("compute", lambda time: time.matmuls.loads * time.matmuls.rows * time.row_seconds),
-    "filter loads": Work("compute", lambda time: time.matmuls.loads * time.stalled_rows * time.row_seconds),
-    "vector work": Work("compute", lambda time: vpu_ops(time.tiling) / time.target.vector_ops_per_second),
+    "launch": TileTerm("control", lambda time: np.full(len(time.tiling.iterations), time.target.launch_seconds)),
+    "iterations": TileTerm("control", lambda time: time.tiling.iterations * time.target.iteration_seconds),
+    "memory": TileTerm("memory", lambda time: time.traffic.moved_bytes / time.target.bytes_per_second),
+    "short transfers": TileTerm("memory", lambda time: time.traffic.jumps * time.target.stride_seconds),
+    "matrix unit": TileTerm("compute", lambda time: time.matmuls.loads * time.matmuls.rows * time.target.row_seconds),
+    "filter loads": TileTerm("compute", lambda time: time.matmuls.loads * time.stalled_rows * time.target.row_seconds),
+    "vector work": TileTerm("compute", lambda time: vpu_ops(time.tiling) / time.target.vector_ops_per_second),
 }
 
 
@@ -53,7 +53,7 @@ _MEMORY = _term_indices("memory")
 _COMPUTE = _term_indices("compute")
 
 
-def exposed(busy: Any, iterations: Any) -> Any:
+def exposed_times(busy: Any, iterations: Any) -> Any:
     """Return the part of each term's time that is not hidden behind another term's.
 
     Memory and compute together take the 3-norm of their times, which is a little more than the slower of the two. The
@@ -111,11 +111,6 @@ class KernelTime:
         return cls(tiling, Transfers.of(tiling), FilterLoads.of(tiling, target.matrix_unit), target)
 
     @property
-    def row_seconds(self) -> float:
-        """The seconds to stream one row past a square of the filter."""
-        return 2 * self.target.matrix_unit**2 / self.target.flops_per_second
-
-    @property
     def stalled_rows(self) -> np.ndarray:
         """(configs,) time for which the MXU waits for each square of the filter, counted in streamed rows.
 
@@ -134,7 +129,7 @@ class KernelTime:
     @cached_property
     def terms(self) -> dict[str, np.ndarray]:
         """The (configs,) exposed seconds of each of `TILE_TERMS` by name. They add up to the runtime."""
-        return dict(zip(TILE_TERMS, exposed(self.busy, self.tiling.iterations), strict=True))
+        return dict(zip(TILE_TERMS, exposed_times(self.busy, self.tiling.iterations), strict=True))
 
     @property
     def seconds(self) -> np.ndarray:

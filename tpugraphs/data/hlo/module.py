@@ -11,7 +11,7 @@ from tpugraphs.data.hlo.details import read_details
 from tpugraphs.data.hlo.inlining import inline_calls
 from tpugraphs.data.hlo.node_features import ELEMENT_TYPE_COLUMNS, instruction_features
 from tpugraphs.data.hlo.source_lines import is_backward, resolve_sources, scope_of, source_of
-from tpugraphs.data.hlo.trip_counts import loop_trips
+from tpugraphs.data.hlo.trip_counts import find_trip_counts
 from tpugraphs.graph import columns
 from tpugraphs.graph.details import Details
 from tpugraphs.graph.opcodes import OPCODE_IDS, TYPE_NAMES
@@ -122,7 +122,7 @@ def module_program(module: Any) -> Program:
         edge_index=np.array(sorted(edges), dtype=np.int64).reshape(-1, 2),
         node_splits=_node_splits(module),
         origins=tuple(map(_origin, instructions, operands, called_roots, details)),
-        trips={node_of_id[loop_id]: count for (_, loop_id), count in loop_trips(module).items()},
+        trips={node_of_id[loop_id]: count for (_, loop_id), count in find_trip_counts(module).items()},
         donated=frozenset(entry.parameter_number for entry in (*module.aliases.entries, *module.donors.entries)),
     )
 

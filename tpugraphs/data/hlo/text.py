@@ -87,7 +87,7 @@ def _bracket_depths(text: str, opening: bytes, closing: bytes) -> np.ndarray:
     return np.cumsum(steps, dtype=np.int32)
 
 
-def check_whole(text: str) -> None:
+def check_complete(text: str) -> None:
     """Refuse a truncated module.
 
     XLA prints the entry computation last. If that is missing, its parser takes the last helper for the whole program.
@@ -140,7 +140,7 @@ def check_inferred_tuples(text: str) -> None:
             raise InputError("tuples whose shapes are omitted have more elements than the text has characters")
 
 
-def lighten(text: str) -> str:
+def strip_payloads(text: str) -> str:
     """Remove comments, unused attributes and the values of all but the smallest constants.
 
     The parser allocates a constant at its full size, even where the text omits its values. So each one becomes an `rng`
@@ -153,7 +153,7 @@ def lighten(text: str) -> str:
         The shorter text. It keeps all line breaks, so that the parser's errors name the right line.
 
     Example:
-        >>> lighten("c = f32[90,9] constant({...}), api_version=OLD, x=1")
+        >>> strip_payloads("c = f32[90,9] constant({...}), api_version=OLD, x=1")
         'c = f32[90,9] rng(), distribution=rng_uniform, x=1'
     """
     text = _STRING_OR_COMMENT.sub(_blank_if_comment, text)
@@ -200,7 +200,7 @@ def _find_value_end(text: str, position: int, terminators: re.Pattern[str]) -> i
 
 
 def restore_constants(module: Any) -> None:
-    """Turn the placeholders of `lighten` back into constants, without values. A real `rng` has operands.
+    """Turn the placeholders of `strip_payloads` back into constants, without values. A real `rng` has operands.
 
     Args:
         module: The parsed `Module` message, which is changed in place.
@@ -211,7 +211,7 @@ def restore_constants(module: Any) -> None:
                 op.opcode = b"constant"
 
 
-def name_all_devices(module: Any, text: str) -> None:
+def record_device_count(module: Any, text: str) -> None:
     """Record the total number of devices in each collective, as one that lists no groups spans all of them.
 
     Args:

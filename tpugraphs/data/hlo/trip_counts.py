@@ -30,7 +30,7 @@ class _SymbolicInt:
 _Value = _SymbolicInt | tuple["_Value", ...] | None
 
 
-def loop_trips(module: Any, hidden_step: int = 0) -> dict[tuple[int, int], int]:
+def find_trip_counts(module: Any, hidden_step: int = 0) -> dict[tuple[int, int], int]:
     """Find the trip count of each loop that states it or that counts to a constant.
 
     Args:

@@ -17,17 +17,17 @@ Tutorial:
     three. Nodes with the same input features have the same key, as the middle three do.
 
     >>> import numpy as np
-    >>> from tpugraphs.graph.sharing.colours import Classes
-    >>> from tpugraphs.graph.sharing.dependencies import NONE, Facets
+    >>> from tpugraphs.graph.sharing.colours import ColourRefinement
+    >>> from tpugraphs.graph.sharing.dependencies import NO_PARTITION, KnobPartitions
     >>> from tpugraphs.graph.sharing.states import states_of
     >>> keys = np.array([7, 0, 0, 0, 9])
-    >>> reads = np.array([[0], [NONE], [NONE], [NONE], [1]])
+    >>> reads = np.array([[0], [NO_PARTITION], [NO_PARTITION], [NO_PARTITION], [1]])
     >>> edge_index = np.array([[0, 1, 2, 3, 1, 2, 3, 4], [1, 2, 3, 4, 0, 1, 2, 3]])
 
     Without looking at any config, colour the nodes before and after one layer. `KnobPartitions` takes the number of
     options of each knob.
 
-    >>> colours = Classes.of(keys, reads, Facets([2, 3])).after(1, edge_index)
+    >>> colours = ColourRefinement.of(keys, reads, KnobPartitions([2, 3])).refine(1, edge_index)
 
     Now take all six configs, with a row of options for each knob. Without sharing, there would be 5 * 6 embeddings
     before the layer, and as many after it.
@@ -42,7 +42,7 @@ Tutorial:
     The layer is a **bipartite block**, from those 6 states to the 2 + 2 + 1 + 3 + 3 after it, where each knob has
     reached a neighbour. A PyG conv runs on that block.
 
-    >>> (block,) = states.hops
+    >>> (block,) = states.blocks
     >>> len(set(block.edge_index[1].tolist()))
     11
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tpugraphs._base.arrays import starts_of
+from tpugraphs._base.arrays import segment_starts
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ class BlockChunk:
     """
 
     sources: np.ndarray
-    own: np.ndarray
+    root: np.ndarray
     edge_index: np.ndarray
     edge_type: np.ndarray
 
 
 @dataclass(frozen=True)
-class Hop:
+class BipartiteBlock:
     """One layer of message passing as a weighted bipartite graph, with its edges sorted by target.
 
     The targets are the states after the layer. The sources are the states before it, each listed once for every
@@ -48,15 +48,15 @@ class Hop:
         repeats: (edges,) how many of the graph's edges each edge stands for, or one number for all.
     """
 
-    own: np.ndarray
+    root: np.ndarray
     edge_index: np.ndarray
     edge_weight: np.ndarray
     offsets: np.ndarray
-    sources: int
+    num_sources: int
     num_relations: int = 1
     repeats: np.ndarray | int = 1
 
-    def blocks(self, edges_per_chunk: int) -> Iterator[BlockChunk]:
+    def chunks(self, edges_per_chunk: int) -> Iterator[BlockChunk]:
         """Split the block into unweighted pieces that any bipartite conv can run on.
 
         Args:
@@ -70,25 +70,25 @@ class Hop:
         # A self-loop has the type -1 here, and is listed zero times.
         repeats = self.repeats * (edge_types >= 0)
 
-        edges_before_target = starts_of(repeats)[self.offsets[:-1]]
+        edges_before_target = segment_starts(repeats)[self.offsets[:-1]]
         cuts = np.arange(0, edges_before_target[-1] + 1, edges_per_chunk)
         first_targets = np.unique(edges_before_target.searchsorted(cuts)).tolist()
 
-        scratch = np.empty(self.sources // self.num_relations, dtype=np.int64)
-        for start, stop in pairwise([*first_targets, len(self.own)]):
+        scratch = np.empty(self.num_sources // self.num_relations, dtype=np.int64)
+        for start, stop in pairwise([*first_targets, len(self.root)]):
             first_edge, end_edge = self.offsets[[start, stop]]
             edges = np.repeat(np.arange(first_edge, end_edge), repeats[first_edge:end_edge])
             sources, local_senders = _unique_unsorted(senders.take(edges), scratch)
             local_targets = self.edge_index[1].take(edges) - start
             edge_index = np.stack([local_senders, local_targets])
-            yield BlockChunk(sources, self.own[start:stop], edge_index, edge_types.take(edges))
+            yield BlockChunk(sources, self.root[start:stop], edge_index, edge_types.take(edges))
 
     @cached_property
     def by_source(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The transpose, for a backward pass: targets and weights sorted by source, and each source's offset."""
         from scipy.sparse import csr_array
 
-        shape = (len(self.offsets) - 1, self.sources)
+        shape = (len(self.offsets) - 1, self.num_sources)
         transpose = csr_array((self.edge_weight, self.edge_index[0], self.offsets), shape).tocsc()
         return transpose.indices, transpose.data, transpose.indptr
 

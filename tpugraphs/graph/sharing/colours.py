@@ -22,8 +22,8 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import mixed, numbered, spans, starts_of
-from tpugraphs.graph.sharing.dependencies import DependencySet, DependencyTable, Facets
+from tpugraphs._base.arrays import concat_ranges, group_by_key, scramble_keys, segment_starts
+from tpugraphs.graph.sharing.dependencies import DependencySet, DependencyTable, KnobPartitions
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Colouring:
     """
 
     of_node: np.ndarray
-    examples: np.ndarray
-    scope: np.ndarray
+    representatives: np.ndarray
+    dependency_set: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class ColourMessages:
 
 
 @dataclass(frozen=True)
-class Classes:
+class ColourRefinement:
     """A graph's colouring at the input and after each layer. It does not depend on which configs are scored.
 
     The graph's first nodes are the **output nodes**, whose last embeddings are wanted. At the input, their colours
@@ -78,15 +78,17 @@ class Classes:
         num_relations: The number of edge types, plus 1 for the self-loop.
     """
 
-    partitions: Facets
+    partitions: KnobPartitions
     set_ids: dict[DependencySet, int]
     num_outputs: int
-    levels: list[Colouring]
+    colourings: list[Colouring]
     messages: list[ColourMessages]
     num_relations: int = 1
 
     @classmethod
-    def of(cls, keys: np.ndarray, reads: np.ndarray, partitions: Facets, others: np.ndarray | None = None) -> Self:
+    def of(
+        cls, keys: np.ndarray, reads: np.ndarray, partitions: KnobPartitions, others: np.ndarray | None = None
+    ) -> Self:
         """Colour the nodes by their input features.
 
         Args:
@@ -102,21 +104,21 @@ class Classes:
         """
         if others is None:
             others = keys[:0]
-        output_representatives, output_colours = numbered(keys)
-        other_representatives, other_colours = numbered(others)
+        output_representatives, output_colours = group_by_key(keys)
+        other_representatives, other_colours = group_by_key(others)
 
-        simplify = functools.cache(partitions.scope)
+        simplify = functools.cache(partitions.dependency_set)
         sets = [simplify(DependencySet(row)) for row in reads[output_representatives].tolist()]
         sets += [DependencySet()] * len(other_representatives)
         set_ids: dict[DependencySet, int] = {}
         colouring = Colouring(
             of_node=np.concatenate([output_colours, len(output_representatives) + other_colours]),
-            examples=np.concatenate([output_representatives, len(keys) + other_representatives]),
-            scope=_register(sets, set_ids),
+            representatives=np.concatenate([output_representatives, len(keys) + other_representatives]),
+            dependency_set=_register(sets, set_ids),
         )
         return cls(partitions, set_ids, len(keys), [colouring], [])
 
-    def after(
+    def refine(
         self, layers: int, edge_index: np.ndarray, edge_type: np.ndarray | None = None, num_edge_types: int = 1
     ) -> Self:
         """Run one round of refinement for each layer, starting from the input colouring.
@@ -130,7 +132,7 @@ class Classes:
         Returns:
             A new refinement, with `layers + 1` colourings.
         """
-        nodes = np.arange(len(self.levels[0].of_node))
+        nodes = np.arange(len(self.colourings[0].of_node))
         relations = np.ones_like(edge_index[0]) if edge_type is None else edge_type + 1
         self_loops = [nodes, nodes, np.zeros_like(nodes)]
         edges = np.concatenate([self_loops, [*edge_index, relations]], axis=1)
@@ -139,7 +141,7 @@ class Classes:
         refined = replace(
             self,
             set_ids=dict(self.set_ids),
-            levels=self.levels[:1],
+            colourings=self.colourings[:1],
             messages=[],
             num_relations=num_edge_types + 1,
         )
@@ -160,25 +162,25 @@ class Classes:
             edges: (3, edges) senders, receivers and relations, with self-loops, sorted by receiver.
             num_nodes: How many nodes need a new colour.
         """
-        previous = self.levels[-1]
+        previous = self.colourings[-1]
         senders, receivers, relations = edges
         degrees = np.bincount(receivers)[:num_nodes]
-        first_edges = starts_of(degrees)
+        first_edges = segment_starts(degrees)
 
         # An edge's label is its (relation, sender's colour). The sum of the labels' hashes is a hash of their multiset.
-        labels = previous.of_node[senders] + relations * len(previous.examples)
+        labels = previous.of_node[senders] + relations * len(previous.representatives)
         labels = labels[: degrees.sum()]
-        examples, colours = numbered(np.add.reduceat(mixed(labels), first_edges))
+        representatives, colours = group_by_key(np.add.reduceat(scramble_keys(labels), first_edges))
 
-        their_edges = spans(first_edges[examples], degrees[examples])
-        messages = self._merge_messages(labels[their_edges], degrees[examples])
+        their_edges = concat_ranges(first_edges[representatives], degrees[representatives])
+        messages = self._merge_messages(labels[their_edges], degrees[representatives])
         set_ids = _register(self._next_dependency_sets(messages), self.set_ids)
-        self.levels.append(Colouring(colours, examples, set_ids))
+        self.colourings.append(Colouring(colours, representatives, set_ids))
         self.messages.append(messages)
 
     def _merge_messages(self, labels: np.ndarray, degrees: np.ndarray) -> ColourMessages:
         """Merge the equal labels among the `degrees[colour]` edges into each new colour's representative."""
-        num_senders = len(self.levels[-1].examples)
+        num_senders = len(self.colourings[-1].representatives)
         receivers = np.repeat(np.arange(len(degrees)), degrees)
         codes, repeats = np.unique(receivers * self.num_relations * num_senders + labels, return_counts=True)
         # A group is one (receiver, relation), over which a mean is taken.
@@ -195,11 +197,11 @@ class Classes:
     def _next_dependency_sets(self, messages: ColourMessages) -> list[DependencySet]:
         """Return the dependency set of each new colour, which is the union of those of its senders."""
         sets = list(self.set_ids)
-        sender_set_ids = self.levels[-1].scope[messages.senders].tolist()
+        sender_set_ids = self.colourings[-1].dependency_set[messages.senders].tolist()
 
         @functools.cache
         def union(set_ids: frozenset[int]) -> DependencySet:
-            return self.partitions.scope(DependencySet().union(*[sets[set_id] for set_id in set_ids]))
+            return self.partitions.dependency_set(DependencySet().union(*[sets[set_id] for set_id in set_ids]))
 
         offsets = [0, *np.cumsum(messages.counts).tolist()]
         return [union(frozenset(sender_set_ids[start:stop])) for start, stop in pairwise(offsets)]

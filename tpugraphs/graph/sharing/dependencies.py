@@ -13,12 +13,12 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import starts_of
+from tpugraphs._base.arrays import segment_starts
 
 # The ids of knob partitions.
 DependencySet = frozenset[int]
 # In place of a partition's id, where a node observes nothing.
-NONE = -1
+NO_PARTITION = -1
 
 # A larger set shares next to nothing, and listing it for each neighbour of a hub would take quadratic time. It is
 # replaced by a marker that stands for all knobs.
@@ -30,7 +30,7 @@ _CELLS_AT_ONCE = 1 << 16
 _MAX_CODES_PER_CONFIG = 4
 
 
-class Facets:
+class KnobPartitions:
     """A registry that gives each distinct knob partition an id.
 
     The first ids are those of the whole knobs, with each option in a group of its own. So a knob's number is also the
@@ -44,16 +44,16 @@ class Facets:
         ids: The id of each partition, keyed by its knob and by the group of each option, in the order of the ids.
 
     Example:
-        >>> partitions = Facets([3, 2])
+        >>> partitions = KnobPartitions([3, 2])
         >>> partitions.add(0, [5, 5, 8])  # Options 0 and 1 look the same, which is a new partition.
         2
         >>> partitions.add(1, [5, 8])  # All options differ, so this is the whole knob.
         1
-        >>> partitions.add(1, [5, 5]) == NONE
+        >>> partitions.add(1, [5, 5]) == NO_PARTITION
         True
-        >>> sorted(partitions.scope([2, 1, NONE]))
+        >>> sorted(partitions.dependency_set([2, 1, NO_PARTITION]))
         [1, 2]
-        >>> sorted(partitions.scope([2, 0]))  # The whole of knob 0 decides its coarser partition.
+        >>> sorted(partitions.dependency_set([2, 0]))  # The whole of knob 0 decides its coarser partition.
         [0]
     """
 
@@ -75,13 +75,13 @@ class Facets:
         group_of_value: dict[int, int] = {}
         groups = tuple(group_of_value.setdefault(value, len(group_of_value)) for value in observed)
         if len(group_of_value) == 1:
-            return NONE
+            return NO_PARTITION
         if (knob, groups) not in self.ids:
             self.ids[knob, groups] = len(self.ids)
             self._knob_of.append(knob)
         return self.ids[knob, groups]
 
-    def scope(self, partitions: Iterable[int]) -> DependencySet:
+    def dependency_set(self, partitions: Iterable[int]) -> DependencySet:
         """Return the dependency set of a node that observes some partitions.
 
         Args:
@@ -91,7 +91,7 @@ class Facets:
             The ids, without the coarser partitions of a knob that is there whole. If more than 32 remain, the result
             is a marker that stands for all knobs.
         """
-        ids = DependencySet(partitions) - {NONE}
+        ids = DependencySet(partitions) - {NO_PARTITION}
         if ids >= _ALL_KNOBS:
             return _ALL_KNOBS
         needed = DependencySet(
@@ -123,7 +123,7 @@ class DependencyTable:
     values: np.ndarray
 
     @classmethod
-    def of(cls, dependency_sets: Iterable[DependencySet], partitions: Facets) -> Self:
+    def of(cls, dependency_sets: Iterable[DependencySet], partitions: KnobPartitions) -> Self:
         """Flatten dependency sets into arrays.
 
         Args:
@@ -148,7 +148,7 @@ class DependencyTable:
             members=np.array([*itertools.chain(*members), padding]),
             knob=np.array(knobs),
             value_counts=np.array([max(groups) + 1 for groups in values]),
-            value_starts=starts_of(np.array(option_counts)),
+            value_starts=segment_starts(np.array(option_counts)),
             values=np.array([*itertools.chain(*values)], dtype=np.min_scalar_type(max(option_counts))),
         )
 
@@ -166,7 +166,7 @@ class Assignments:
 
     counts: np.ndarray
     of_config: np.ndarray
-    examples: np.ndarray
+    representatives: np.ndarray
     starts: np.ndarray
 
     @classmethod
@@ -187,8 +187,8 @@ class Assignments:
 
         of_config = np.empty((num_sets, num_configs), dtype=np.int32)
         counts = np.empty(num_sets, dtype=np.int64)
-        examples = []
-        first_members = starts_of(table.set_sizes)
+        representatives = []
+        first_members = segment_starts(table.set_sizes)
         # Sets of about the same size are processed together, so that they need little padding.
         by_size = table.set_sizes.argsort(kind="stable")
         for start in range(0, num_sets, batch_size):
@@ -197,11 +197,11 @@ class Assignments:
             positions = np.arange(sizes[-1])[:, None]
             members = table.members[np.where(positions < sizes, first_members[batch] + positions, -1)]
             of_config[batch], counts[batch], configs = _number_assignments(members, table.value_counts, values)
-            examples.append(configs)
+            representatives.append(configs)
 
         starts = np.empty(num_sets, dtype=np.int64)
-        starts[by_size] = starts_of(counts[by_size])
-        return cls(counts, of_config, np.concatenate(examples), starts)
+        starts[by_size] = segment_starts(counts[by_size])
+        return cls(counts, of_config, np.concatenate(representatives), starts)
 
     def select(self, configs: slice) -> "Assignments":
         """Restrict the assignments to some of the configs.
@@ -212,8 +212,8 @@ class Assignments:
         Returns:
             The assignments that occur among those configs. Both are numbered anew from 0.
         """
-        of_config, counts, examples = _renumber(self.of_config[:, configs], self.counts)
-        return Assignments(counts, of_config, examples, starts_of(counts))
+        of_config, counts, representatives = _renumber(self.of_config[:, configs], self.counts)
+        return Assignments(counts, of_config, representatives, segment_starts(counts))
 
 
 def _partition_values(table: DependencyTable, by_knob: np.ndarray, batch_size: int) -> np.ndarray:
@@ -267,15 +267,15 @@ def _renumber(codes: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.nda
         [[[1, 0, 1], [0, 0, 0]], [2, 1], [1, 2, 2]]
     """
     # The table has a cell for every possible code of every row. First it holds a column that has the code.
-    row_starts = starts_of(limits)
+    row_starts = segment_starts(limits)
     table = np.full(limits.sum(), -1, dtype=np.int32)
     cells = codes + row_starts[:, None]
     table[cells] = np.arange(codes.shape[1], dtype=np.int32)
     used_cells = (table >= 0).nonzero()[0]
-    examples = table[used_cells]
+    representatives = table[used_cells]
 
     # Then it holds the code's new number.
     used_before_row = used_cells.searchsorted(row_starts)
     counts = np.append(used_before_row[1:], len(used_cells)) - used_before_row
     table[used_cells] = np.arange(len(used_cells)) - used_before_row.repeat(counts)
-    return table.take(cells, mode="clip"), counts, examples
+    return table.take(cells, mode="clip"), counts, representatives

@@ -11,15 +11,15 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import spans, starts_of
-from tpugraphs.graph.sharing.blocks import Hop  # MOVED
-from tpugraphs.graph.sharing.colours import Classes, Colouring
+from tpugraphs._base.arrays import concat_ranges, segment_starts
+from tpugraphs.graph.sharing.blocks import BipartiteBlock
+from tpugraphs.graph.sharing.colours import Colouring, ColourRefinement
 from tpugraphs.graph.sharing.dependencies import Assignments
 
 # A state takes about as much memory as this many entries of `Assignments.of_config`.
 _ASSIGNMENTS_PER_STATE = 128
 # Each batch of configs pays for all colours anew, so a larger graph gets larger batches and not more of them.
-_STATES_A_CLASS = 32
+_STATES_PER_COLOUR = 32
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Bins:
     count: int
     of_state: np.ndarray
     repeats: np.ndarray
-    paid: np.ndarray
+    config_bins: np.ndarray
     output_set: np.ndarray
     output_shift: np.ndarray
 
     @classmethod
-    def of(cls, colours: Classes, assignments: Assignments) -> Self:
+    def of(cls, colours: ColourRefinement, assignments: Assignments) -> Self:
         """Lay out the bins.
 
         Args:
@@ -56,25 +56,25 @@ class Bins:
         Returns:
             The bins of the output nodes' last states.
         """
-        last = colours.levels[-1]
+        last = colours.colourings[-1]
         output_colours = last.of_node[: colours.num_outputs]
         outputs_per_colour = np.bincount(output_colours)
-        set_ids, set_of_colour = np.unique(last.scope[: len(outputs_per_colour)], return_inverse=True)
+        set_ids, set_of_colour = np.unique(last.dependency_set[: len(outputs_per_colour)], return_inverse=True)
         bins_per_set = assignments.counts[set_ids]
-        first_bins = starts_of(bins_per_set)
+        first_bins = segment_starts(bins_per_set)
         states_per_colour = bins_per_set[set_of_colour]
         return cls(
             count=int(bins_per_set.sum()),
-            of_state=spans(first_bins[set_of_colour], states_per_colour),
+            of_state=concat_ranges(first_bins[set_of_colour], states_per_colour),
             repeats=np.repeat(outputs_per_colour.astype(np.float32), states_per_colour),
-            paid=assignments.of_config[set_ids] + first_bins.astype(np.int32)[:, None],
+            config_bins=assignments.of_config[set_ids] + first_bins.astype(np.int32)[:, None],
             output_set=set_of_colour[output_colours],
-            output_shift=(starts_of(states_per_colour) - first_bins[set_of_colour])[output_colours],
+            output_shift=(segment_starts(states_per_colour) - first_bins[set_of_colour])[output_colours],
         )
 
     def states_of_outputs(self) -> np.ndarray:
         """Return each output node's last state under each config, as (outputs, configs)."""
-        return self.paid[self.output_set] + self.output_shift[:, None]
+        return self.config_bins[self.output_set] + self.output_shift[:, None]
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Sum a value over the output nodes, for each config.
@@ -86,7 +86,7 @@ class Bins:
             (configs,) the sums.
         """
         bin_totals = np.bincount(self.of_state, values * self.repeats, self.count)
-        return bin_totals.take(self.paid).sum(axis=0)
+        return bin_totals.take(self.config_bins).sum(axis=0)
 
 
 @dataclass(frozen=True)
@@ -106,12 +106,12 @@ class States:
 
     node: np.ndarray
     config: np.ndarray
-    hops: list[Hop]
+    blocks: list[BipartiteBlock]
     origin: np.ndarray
     bins: Bins
 
     @classmethod
-    def of(cls, colours: Classes, assignments: Assignments, first_config: int) -> Self:
+    def of(cls, colours: ColourRefinement, assignments: Assignments, first_config: int) -> Self:
         """List the states of every layer, and connect them.
 
         Args:
@@ -122,22 +122,22 @@ class States:
         Returns:
             The states of that batch.
         """
-        at_input = colours.levels[0]
+        at_input = colours.colourings[0]
         state_colours, state_configs = _list_states(at_input, assignments)
-        hops = [_connect_layer(colours, layer, assignments) for layer in range(len(colours.messages))]
+        blocks = [_connect_layer(colours, layer, assignments) for layer in range(len(colours.messages))]
         bins = Bins.of(colours, assignments)
         origin = np.arange(len(bins.of_state))
-        for block in reversed(hops):
-            origin = block.own[origin]
-        return cls(at_input.examples[state_colours], first_config + state_configs, hops, origin, bins)
+        for block in reversed(blocks):
+            origin = block.root[origin]
+        return cls(at_input.representatives[state_colours], first_config + state_configs, blocks, origin, bins)
 
     @property
     def max_per_layer(self) -> int:
         """The largest number of states at the input or after any layer."""
-        return max([len(self.node), *(len(block.own) for block in self.hops)])
+        return max([len(self.node), *(len(block.root) for block in self.blocks)])
 
 
-def states_of(colours: Classes, by_knob: np.ndarray, max_states: float = np.inf) -> Iterator[States]:
+def states_of(colours: ColourRefinement, by_knob: np.ndarray, max_states: float = np.inf) -> Iterator[States]:
     """Find the states of a graph under some configs, in batches of bounded memory.
 
     Args:
@@ -150,8 +150,8 @@ def states_of(colours: Classes, by_knob: np.ndarray, max_states: float = np.inf)
         The states of each batch of consecutive configs.
     """
     num_configs = by_knob.shape[1]
-    most_colours = max(len(colouring.scope) for colouring in colours.levels)
-    max_states = max(max_states, _STATES_A_CLASS * most_colours)
+    most_colours = max(len(colouring.dependency_set) for colouring in colours.colourings)
+    max_states = max(max_states, _STATES_PER_COLOUR * most_colours)
     # The assignments take memory too, so the configs are split before those are found.
     num_batches = num_configs * len(colours.set_ids) / (_ASSIGNMENTS_PER_STATE * max_states)
     for batch in _split(num_configs, num_batches):
@@ -160,11 +160,11 @@ def states_of(colours: Classes, by_knob: np.ndarray, max_states: float = np.inf)
 
 
 def _bounded_states(
-    colours: Classes, assignments: Assignments, first_config: int, max_states: float
+    colours: ColourRefinement, assignments: Assignments, first_config: int, max_states: float
 ) -> Iterator[States]:
     """Yield the states of a batch, splitting it until each part has at most `max_states` in a layer, or one config."""
     num_configs = assignments.of_config.shape[1]
-    most_states = max(assignments.counts[colouring.scope].sum() for colouring in colours.levels)
+    most_states = max(assignments.counts[colouring.dependency_set].sum() for colouring in colours.colourings)
     excess = most_states / max_states
     if excess <= 1 or num_configs == 1:
         yield States.of(colours, assignments, first_config)
@@ -182,40 +182,40 @@ def _split(num_configs: int, num_parts: float) -> list[slice]:
 
 def _list_states(colouring: Colouring, assignments: Assignments) -> tuple[np.ndarray, np.ndarray]:
     """Return the colour of each state of one layer, and a config under which the state occurs."""
-    counts = assignments.counts[colouring.scope]
+    counts = assignments.counts[colouring.dependency_set]
     state_colours = np.repeat(np.arange(len(counts)), counts)
-    state_configs = assignments.examples[spans(assignments.starts[colouring.scope], counts)]
+    state_configs = assignments.representatives[concat_ranges(assignments.starts[colouring.dependency_set], counts)]
     return state_colours, state_configs
 
 
-def _connect_layer(colours: Classes, layer: int, assignments: Assignments) -> Hop:
+def _connect_layer(colours: ColourRefinement, layer: int, assignments: Assignments) -> BipartiteBlock:
     """Build one layer's block. A state gets its colour's messages, from the senders' states under the same config."""
-    previous = colours.levels[layer]
+    previous = colours.colourings[layer]
     messages = colours.messages[layer]
     num_relations = colours.num_relations
     num_configs = assignments.of_config.shape[1]
-    target_colours, target_configs = _list_states(colours.levels[layer + 1], assignments)
+    target_colours, target_configs = _list_states(colours.colourings[layer + 1], assignments)
 
     # Each target has an edge for each message of its colour.
     degrees = messages.counts[target_colours]
-    edge_messages = spans(starts_of(messages.counts)[target_colours], degrees)
+    edge_messages = concat_ranges(segment_starts(messages.counts)[target_colours], degrees)
     edge_targets = np.repeat(np.arange(len(target_colours)), degrees)
-    offsets = np.append(starts_of(degrees), len(edge_messages))
+    offsets = np.append(segment_starts(degrees), len(edge_messages))
 
     # The sender's state is the first state of its colour, plus its assignment under the target's config.
-    states_per_colour = assignments.counts[previous.scope]
-    sender_rows = previous.scope[messages.senders] * num_configs
+    states_per_colour = assignments.counts[previous.dependency_set]
+    sender_rows = previous.dependency_set[messages.senders] * num_configs
     sender_assignments = assignments.of_config.take(sender_rows[edge_messages] + np.repeat(target_configs, degrees))
-    first_sources = starts_of(states_per_colour)[messages.senders] * num_relations + messages.relations
+    first_sources = segment_starts(states_per_colour)[messages.senders] * num_relations + messages.relations
     edge_index = np.stack([first_sources[edge_messages] + sender_assignments * num_relations, edge_targets])
 
-    return Hop(
+    return BipartiteBlock(
         # A target's first edge is its self-loop.
-        own=edge_index[0, offsets[:-1]] // num_relations,
+        root=edge_index[0, offsets[:-1]] // num_relations,
         edge_index=edge_index,
         edge_weight=messages.weights[edge_messages],
         offsets=offsets,
-        sources=num_relations * int(states_per_colour.sum()),
+        num_sources=num_relations * int(states_per_colour.sum()),
         num_relations=num_relations,
         repeats=messages.repeats[edge_messages],
     )

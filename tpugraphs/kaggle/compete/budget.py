@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tpugraphs._base.atomic import replacing
-from tpugraphs._base.errors import InputError, naming
+from tpugraphs._base.atomic import atomic_write
+from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs.data.dataset import Dataset
 from tpugraphs.kaggle.compete.pacing import Pace, size_of
 from tpugraphs.kaggle.compete.stages import Stage
@@ -42,22 +42,24 @@ class Budget:
         """All stages get one share of their architecture's steps: what fits into the seconds `left`. It is above 1
         only where held-out programs can tell if that was too long."""
         wanted = {stage.name: asked["effort"] * stage.recipe().steps for stage in stages}
-        judging = {stage.name: RECORDS * len(to_judge(stage.held)) * paces[stage.name].scoring for stage in stages}
+        judging = {
+            stage.name: RECORDS * len(to_judge(stage.held_out_examples)) * paces[stage.name].scoring for stage in stages
+        }
         closing = _closing_seconds(seeds, paces, stages, data)
         for_steps = (_PLANNED * (left - closing)) / seeds - sum(judging.values())
         fitting = max(for_steps, 0) / sum(wanted[name] * pace.step for name, pace in paces.items())
-        share = min(fitting, STRETCH if any(stage.held for stage in stages) else 1)
+        share = min(fitting, STRETCH if any(stage.held_out_examples for stage in stages) else 1)
         steps = {name: max(math.ceil(share * count), 1) for name, count in wanted.items()}
         seconds = {name: count * paces[name].step + judging[name] for name, count in steps.items()}
         return cls(asked, minutes, steps, seconds, closing, share)
 
     def write(self, out: Path) -> None:
-        with replacing(out / PLAN) as scratch:
+        with atomic_write(out / PLAN) as scratch:
             scratch.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
 
     @classmethod
     def read(cls, out: Path) -> Self | None:
-        with naming(out / PLAN):
+        with prefix_errors(out / PLAN):
             if not (out / PLAN).exists():
                 return None
             try:
@@ -78,7 +80,7 @@ class Budget:
 
 def _closing_seconds(seeds: int, paces: Mapping[str, Pace], stages: Sequence[Stage], data: Dataset) -> float:
     total = 0.0
-    for collection, pace in {name: paces[stage.name] for stage in stages for name in stage.ranks}.items():
+    for collection, pace in {name: paces[stage.name] for stage in stages for name in stage.collections}.items():
         valid, tests = (data.files(collection, split) for split in ("valid", "test"))
         # A test file is read to rank it, and again to check the submission.
         total += pace.byte * (size_of(valid) + 2 * size_of(tests))

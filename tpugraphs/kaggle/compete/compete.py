@@ -6,8 +6,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpugraphs._base.display import Table, counted
-from tpugraphs._base.errors import InputError, whole_number
+from tpugraphs._base.display import Table, pluralize
+from tpugraphs._base.errors import InputError, check_integer
 from tpugraphs._base.progress import log
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS, SPLITS
 from tpugraphs.data.dataset import Dataset, data_folder
@@ -15,9 +15,9 @@ from tpugraphs.data.download import download_split
 from tpugraphs.kaggle.compete.budget import PLAN, Budget
 from tpugraphs.kaggle.compete.pacing import Pace
 from tpugraphs.kaggle.compete.results import check_evaluation_files, check_output_folder, write_results
-from tpugraphs.kaggle.compete.stages import Stage, stages_of
-from tpugraphs.model.folders import held
+from tpugraphs.kaggle.compete.stages import Stage, plan_stages
 from tpugraphs.model.registry import is_network
+from tpugraphs.model.run_folder import locked
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.losses import loss_name
@@ -39,7 +39,7 @@ class _Clock:
     last_log_time: float = -math.inf
 
     @property
-    def left(self) -> float:
+    def seconds_left(self) -> float:
         """The seconds that remain. It is negative once the budget is exceeded."""
         return self.start_time + 60 * self.minutes - time.monotonic()
 
@@ -75,7 +75,7 @@ class Competition:
     distributed: DistributedContext
 
     def __post_init__(self) -> None:
-        whole_number("--seeds", self.seeds, 1, 1000)
+        check_integer("--seeds", self.seeds, 1, 1000)
         for flag, value in (("--effort", self.effort), ("--minutes", self.minutes)):
             if not 0 < value < 1e6:
                 raise InputError(f"{flag} must be a number above 0 and below a million, not {value}")
@@ -96,10 +96,10 @@ class Competition:
         """
         is_main = self.distributed.rank == 0
         check_output_folder(self.out, PLAN)
-        with held(self.out) if is_main else nullcontext():
+        with locked(self.out) if is_main else nullcontext():
             if is_main and url:
                 _download_missing_splits(root, url)
-            self.distributed.wait()
+            self.distributed.barrier()
             data = Dataset(root)
 
             saved_budget = Budget.read(self.out)
@@ -128,16 +128,16 @@ class Competition:
 
     def _read_stages(self, data: Dataset, clock: _Clock) -> list[Stage]:
         files = [file for collection in KAGGLE_COLLECTIONS for file in data.files(collection, "train")]
-        clock.log_progress(f"Reading {counted(len(files), 'training graph')}")
-        return stages_of(read_examples(files, self.options, self.distributed)[0], self.options)
+        clock.log_progress(f"Reading {pluralize(len(files), 'training graph')}")
+        return plan_stages(read_examples(files, self.options, self.distributed)[0], self.options)
 
     def _plan(self, stages: list[Stage], data: Dataset, clock: _Clock) -> Budget:
         """Time each stage, divide the minutes among them, and save the result. All ranks use rank 0's."""
         clock.log_progress("Timing a few steps, to plan the rest")
         trial_seconds = _TRIAL_FRACTION * 60 * self.minutes
         paces = {stage.name: Pace.of(stage, self.distributed, trial_seconds) for stage in stages}
-        budget = Budget.of(self._budget_settings, self.minutes, clock.left, self.seeds, paces, stages, data)
-        budget = self.distributed.gathered(budget)[0]
+        budget = Budget.of(self._budget_settings, self.minutes, clock.seconds_left, self.seeds, paces, stages, data)
+        budget = self.distributed.all_gather(budget)[0]
         if self.distributed.rank == 0:
             budget.write(self.out)
         self._log_plan(budget)
@@ -145,7 +145,7 @@ class Competition:
 
     def _log_plan(self, budget: Budget) -> None:
         rows = [(name, f"{steps:,}", f"{budget.seconds[name] / 60:.1f}") for name, steps in budget.steps.items()]
-        table = Table(f"The plan for each of {counted(self.seeds, 'seed')}:", ("stage", "steps", "minutes"), rows)
+        table = Table(f"The plan for each of {pluralize(self.seeds, 'seed')}:", ("stage", "steps", "minutes"), rows)
         for line in str(table).splitlines():
             log.info(line)
         if budget.share < _LOW_STEP_FRACTION:
@@ -176,7 +176,7 @@ class Competition:
             for stage in stages:
                 share = budget.seconds[stage.name] / planned_seconds_left
                 planned_seconds_left -= budget.seconds[stage.name]
-                deadline = time.monotonic() + share * (clock.left - budget.closing_seconds)
+                deadline = time.monotonic() + share * (clock.seconds_left - budget.closing_seconds)
                 self._train_stage(stage, seed, budget.steps[stage.name], clock, deadline if has_deadlines else None)
 
     def _train_stage(self, stage: Stage, seed: int, steps: int, clock: _Clock, deadline: float | None) -> None:
@@ -186,7 +186,7 @@ class Competition:
             tau = f", held-out tau {record['selection_tau']:.3f}" if "selection_tau" in record else ""
             clock.log_throttled(f"{title}: step {record['step']:,} of {steps:,}{tau}")
 
-        clock.log_progress(f"{title}: {counted(steps, 'step')}")
+        clock.log_progress(f"{title}: {pluralize(steps, 'step')}")
         stage.train(self.out, seed, steps, self.distributed, [log_step], deadline)
 
     def _finish(self, stages: list[Stage], data: Dataset, clock: _Clock) -> None:
@@ -194,14 +194,14 @@ class Competition:
         indices_folder = self.eval_indices or data.root / "eval_indices"
         write_results(self._runs_by_collection(stages), data, self.out, indices_folder, self.options.skip_bad)
         clock.log_progress("Done")
-        if clock.left < 0:
+        if clock.seconds_left < 0:
             log.warning("Warning: this took longer than its %g minutes", clock.minutes)
 
     def _runs_by_collection(self, stages: list[Stage]) -> dict[str, list[Path]]:
         """Return the run folders of the last stage that covers each collection: one for each seed, or none."""
         runs = {}
         for stage in stages:
-            for collection in stage.ranks:
+            for collection in stage.collections:
                 runs[collection] = [stage.folder(self.out, seed) for seed in range(self.seeds)]
         return {collection: runs.get(collection, []) for collection in KAGGLE_COLLECTIONS}
 

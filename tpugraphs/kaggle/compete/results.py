@@ -18,18 +18,18 @@ from pathlib import Path
 
 import xxhash
 
-from tpugraphs._base.atomic import replacing
-from tpugraphs._base.errors import InputError, naming, system_errors
+from tpugraphs._base.atomic import atomic_write
+from tpugraphs._base.errors import InputError, convert_os_errors, prefix_errors
 from tpugraphs._base.progress import log
-from tpugraphs.data.collections import KAGGLE_COLLECTIONS, check_placed
+from tpugraphs.data.collections import KAGGLE_COLLECTIONS, check_folder_kind
 from tpugraphs.data.dataset import Dataset
 from tpugraphs.data.npz import read_npz
 from tpugraphs.kaggle.compete.stages import folder_name
 from tpugraphs.kaggle.compete.validation import validation_table
 from tpugraphs.kaggle.score import score_submission
 from tpugraphs.kaggle.submit import write_submission
-from tpugraphs.model.folders import MANIFEST
 from tpugraphs.model.loading import load_model
+from tpugraphs.model.run_folder import MANIFEST
 from tpugraphs.model.runs import RunFiles
 
 _VALIDATION_FILE = "validation.txt"
@@ -52,7 +52,7 @@ def check_output_folder(out: Path, plan_name: str) -> None:
     Raises:
         InputError: If a result exists that this command did not write, or that was edited since.
     """
-    with naming(out):
+    with prefix_errors(out):
         results = [out / _VALIDATION_FILE, out / _SUBMISSION_FILE, *out.glob(f"models/*/{MANIFEST}")]
         at_risk = [file for file in results if file.exists() and not _is_unedited(out, file)]
         if not (out / plan_name).exists():
@@ -75,7 +75,7 @@ def check_evaluation_files(data: Dataset, skip_bad: bool) -> None:
     for split, collection in itertools.product(splits, KAGGLE_COLLECTIONS):
         for file in data.files(collection, split):
             try:
-                check_placed(file, read_npz(file, configs=False).kind)
+                check_folder_kind(file, read_npz(file, configs=False).kind)
             except InputError as error:
                 hint = "a submission needs it" if split == "test" else "--skip-bad validates without such files"
                 raise InputError(f"{error}; {hint}") from None
@@ -114,7 +114,7 @@ def write_results(
 
 def _save_ensemble(out: Path, collection: str, members: list[Path], folder: Path) -> str:
     model = load_model(*members)
-    files = RunFiles.of(model.ensembles, model.known, model.metrics)
+    files = RunFiles.of(model.ensembles, model.measurement_store, model.metrics)
     _record_digest(out, folder / MANIFEST, files.manifest)
     files.save(folder, overwrite=True)
     origin = " + ".join(map(str, members)) or "the shipped weights, as there is nothing of its kind to train on"
@@ -137,7 +137,7 @@ def _validate(ensembles: Mapping[str, Path], data: Dataset, out: Path, indices_f
 def _submit(ensembles: Mapping[str, Path], data: Dataset, out: Path) -> str:
     """Write and check the submission, and return the text that reports it."""
     file = out / _SUBMISSION_FILE
-    with system_errors(file), tempfile.TemporaryDirectory() as scratch:
+    with convert_os_errors(file), tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, file.name)
         models = {collection: load_model(folder) for collection, folder in ensembles.items()}
         summaries = write_submission(models, data, draft)
@@ -191,5 +191,5 @@ def _digest(content: bytes) -> str:
 
 
 def _write_atomically(file: Path, content: bytes) -> None:
-    with replacing(file) as scratch:
+    with atomic_write(file) as scratch:
         scratch.write_bytes(content)

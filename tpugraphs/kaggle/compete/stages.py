@@ -23,7 +23,7 @@ from tpugraphs.training.running import claimed, run_training
 from tpugraphs.training.starts import starting_points
 
 # The name of the stage that trains on all the layout collections.
-SHARED = "shared"
+SHARED_STAGE = "shared"
 _TILE_COLLECTION = "tile:xla"
 _LAYOUT_COLLECTIONS = tuple(collection for collection in KAGGLE_COLLECTIONS if collection != _TILE_COLLECTION)
 
@@ -44,8 +44,8 @@ class Stage:
     name: str
     examples: list[Example]
     options: Options
-    held: list[Example]
-    ranks: tuple[str, ...]
+    held_out_examples: list[Example]
+    collections: tuple[str, ...]
     fine_tunes: bool = False
 
     def network(self) -> Network:
@@ -95,7 +95,7 @@ class Stage:
         """
         folder = self.folder(out, seed)
         options = replace(self.options, seed=seed, steps=steps, callbacks=callbacks, resume=folder.exists())
-        start = load_model(folder.with_name(SHARED)) if self.fine_tunes else None
+        start = load_model(folder.with_name(SHARED_STAGE)) if self.fine_tunes else None
         try:
             with claimed(folder, options, distributed) as destination:
                 return run_training(
@@ -118,7 +118,7 @@ def folder_name(collection: str) -> str:
     return collection.replace(":", "-")
 
 
-def stages_of(examples: list[Example], options: Options) -> list[Stage]:
+def plan_stages(examples: list[Example], options: Options) -> list[Stage]:
     """Divide the training graphs into stages.
 
     The shared stage never sees the held-out programs, so that those can choose each fine-tuned checkpoint. If only one
@@ -165,7 +165,7 @@ def _shared_stage(layouts: list[Example], options: Options) -> Stage:
     """Return the stage that trains on all layout graphs but those of the programs that later stages hold out."""
     excluded = {example.summary.fingerprint for example in _choose_held_out(options, layouts, frozenset())}
     examples = [example for example in layouts if example.summary.fingerprint not in excluded]
-    return Stage(SHARED, examples, replace(options, hold_out=0), [], _LAYOUT_COLLECTIONS)
+    return Stage(SHARED_STAGE, examples, replace(options, hold_out=0), [], _LAYOUT_COLLECTIONS)
 
 
 def _choose_held_out(options: Options, examples: list[Example], seen_programs: frozenset[str]) -> list[Example]:

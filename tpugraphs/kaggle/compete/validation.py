@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tpugraphs._base.display import Table, counted, number, percent, some_names
+from tpugraphs._base.display import Table, format_list, format_number, format_percent, pluralize
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.progress import track
-from tpugraphs.data.collections import check_placed, is_searched
+from tpugraphs.data.collections import check_folder_kind, is_genetic_search
 from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.evaluate import evaluate_each
@@ -22,7 +22,7 @@ from tpugraphs.training.starts import fresh
 from tpugraphs.training.validation import SAMPLED_CONFIGS
 
 # Each baseline's label in the table, and its architecture.
-_BASELINES = {"the physical model alone": "physical", "analytic": "analytic"}
+_BASELINES = {"the analytical model alone": "physical", "analytic": "analytic"}
 
 
 def validation_table(model: CostModel, collection: str, files: list[Path], indices_file: Path, skip_bad: bool) -> str:
@@ -62,11 +62,11 @@ def validation_table(model: CostModel, collection: str, files: list[Path], indic
     reports = evaluate_each(list(models.values()), graphs)
     means_by_label_source = zip(*(report.collections for report in reports), strict=True)
     tables = [str(_table(list(models), means)) for means in means_by_label_source]
-    subset_notes = [f"Evaluated on {subset}: {some_names(names)}." for subset, names in names_by_subset.items()]
+    subset_notes = [f"Evaluated on {subset}: {format_list(names)}." for subset, names in names_by_subset.items()]
     return "\n".join([*tables, *subset_notes, *notes, *reports[0].notes])
 
 
-def sample_of(graph: Graph) -> np.ndarray:
+def sample_configs(graph: Graph) -> np.ndarray:
     """Sample as many configs as a test graph has.
 
     Args:
@@ -89,7 +89,7 @@ def _labelled_graphs(files: list[Path], collection: str, skip_bad: bool, notes: 
     for file in track(files, f"Validating {collection}", len(files)):
         try:
             graph = read_npz(file)
-            check_placed(file, graph.kind)
+            check_folder_kind(file, graph.kind)
         except InputError as error:
             if not skip_bad:
                 raise InputError(f"{error}; --skip-bad validates without such files") from None
@@ -111,7 +111,7 @@ def _choose_configs(graph: Graph, eval_indices: EvalIndices | None, notes: list[
         except InputError as error:
             notes.append(f"The indices do not fit: {error}.")
     if graph.kind == "layout" and graph.num_configs > SAMPLED_CONFIGS:
-        return f"{SAMPLED_CONFIGS:,} sampled configs", sample_of(graph)
+        return f"{SAMPLED_CONFIGS:,} sampled configs", sample_configs(graph)
     return "all configs", np.arange(graph.num_configs)
 
 
@@ -121,16 +121,21 @@ def _table(labels: list[str], means: tuple[GraphMetrics, ...]) -> Table:
     top_k_headers = [f"top-{k} slowdown" for k in trained.slowdown]
     headers = ["model", NO_PRIOR_TAU_HEADER, *top_k_headers, "Kaggle's metric"]
     lines = [
-        [label, number(mean.plain_tau), *map(percent, mean.slowdown_by_program.values()), number(mean.kaggle_score)]
+        [
+            label,
+            format_number(mean.plain_tau),
+            *map(format_percent, mean.slowdown_by_program.values()),
+            format_number(mean.kaggle_score),
+        ]
         for label, mean in zip(labels, means, strict=True)
     ]
     notes = []
-    if is_searched(trained.collection):
+    if is_genetic_search(trained.collection):
         notes.append("Kaggle's metric is with the search prior, as the submission is.")
     if trained.is_gated:
         headers += GATE_HEADERS
         for line, mean in zip(lines, means, strict=True):
             line.extend(gate_cells(mean.network_share, mean.ungated_tau))
         notes.append(GATE_NOTE)
-    graphs = counted(trained.graphs, "validation graph")
+    graphs = pluralize(trained.graphs, "validation graph")
     return Table(f"{trained.collection}: {graphs}, labels {LABEL_SOURCES[trained.label_source]}", headers, lines, notes)

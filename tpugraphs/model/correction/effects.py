@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from tpugraphs._base.arrays import distinct_rows, pairs_within
+from tpugraphs._base.arrays import distinct_rows, expand_pairs
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.analytical.layout.regions import Regions
 from tpugraphs.analytical.layout.tensors import Tensors
@@ -316,5 +316,5 @@ def _disagreements(graph: LayoutGraph, assignments: np.ndarray) -> np.ndarray:
     left, right = np.hstack([[order[:-step], order[step:]] for step in range(1, _PAIR_WINDOW + 1)])
     connected = (region[left] == region[right]) & (producers[left] >= 0) & (knob[left] != knob[right])
 
-    one, other, _ = pairs_within(assignment_counts, left[connected], right[connected])
+    one, other, _ = expand_pairs(assignment_counts, left[connected], right[connected])
     return forced[np.c_[one, other][cells[one] != cells[other]]]

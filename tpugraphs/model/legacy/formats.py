@@ -100,7 +100,7 @@ def upgraded_progress(progress: list[Any], kind: str) -> Json:
     return {"step": step, "losses": losses, "records": records, "names": _format_2_defaults(kind)["names"]}
 
 
-def pretraining() -> dict[str, frozenset[str]]:
+def pretrained_provenance() -> dict[str, frozenset[str]]:
     """Return the `Provenance` fields of the layout weights that `gnn` started from in release 1.1, without `init`."""
     stored = json.loads(Path(__file__).with_name("pretrained.json").read_bytes())
     return {key: frozenset(values) for key, values in stored.items()}

@@ -19,7 +19,7 @@ from tpugraphs.analytical.layout.matmuls import OUTPUT
 from tpugraphs.analytical.layout.pins import Pins, written_or_least_padded
 from tpugraphs.analytical.layout.pricing import Pricing
 from tpugraphs.analytical.layout.site_tables import fill_tables, region_traffic
-from tpugraphs.analytical.layout.sites import Situations
+from tpugraphs.analytical.layout.situations import Situations
 from tpugraphs.analytical.layout.tensors import MINOR, UNFORCED, by_cell
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS, term_weights
 from tpugraphs.analytical.target import Target
@@ -109,7 +109,7 @@ def _leaders(analysis: ProgramAnalysis) -> np.ndarray:
     matmuls = analysis.matmuls
     holders = matmuls.holders.ravel()
     padded_flops = matmuls.flops * rounded_up(matmuls.contracted, analysis.target.matrix_unit) / matmuls.contracted
-    tensors = np.flatnonzero(analysis.tensors.rank[holders[: 3 * analysis.configurable]] > 1)
+    tensors = np.flatnonzero(analysis.tensors.rank[holders[: 3 * analysis.num_configurable]] > 1)
     if not analysis.mandatory:
         # A hint on a reshape's operand never leads.
         tensors = tensors[(padded_flops[tensors // 3] > 0) | (tensors % 3 == OUTPUT)]

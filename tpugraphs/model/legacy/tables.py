@@ -9,15 +9,15 @@ from torch import Tensor, nn
 from torch_geometric.nn import DirGNNConv, SAGEConv
 from typing_extensions import override
 
-from tpugraphs._base.errors import whole_number
+from tpugraphs._base.errors import check_integer
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.opcodes import OPCODE_IDS, OPCODES
 from tpugraphs.graph.program import Program
 from tpugraphs.model.legacy import tables_inputs as inputs
 from tpugraphs.nn.baselines.handmade.geometry import Geometry
-from tpugraphs.nn.baselines.handmade.layout import Forcings
-from tpugraphs.nn.baselines.handmade.tile import BASES, config_columns
-from tpugraphs.nn.features.pruning import prune
+from tpugraphs.nn.baselines.handmade.layout import ForcedLayouts
+from tpugraphs.nn.baselines.handmade.tile import TIME_PARTS, inputs_and_log_times
+from tpugraphs.nn.features.nodes import prune
 from tpugraphs.nn.parts import Part, node_part, term_parts
 from tpugraphs.nn.scorer import Scorer
 
@@ -64,7 +64,7 @@ class _TablesScorer(Scorer):
     calibrated = True
 
     def __init__(self, width: int, layers: int, **settings: int) -> None:
-        super().__init__(width=whole_number("width", width, 1), layers=whole_number("layers", layers, 0), **settings)
+        super().__init__(width=check_integer("width", width, 1), layers=check_integer("layers", layers, 0), **settings)
         self.encoder = _TablesEncoder(width, layers)
 
 
@@ -78,10 +78,10 @@ class LayoutTables(_TablesScorer):
     """
 
     def __init__(self, width: int, layers: int, pairs: int) -> None:
-        super().__init__(width, layers, pairs=whole_number("pairs", pairs, 0))
+        super().__init__(width, layers, pairs=check_integer("pairs", pairs, 0))
         self.context = nn.Linear(2 * width, width, bias=False)
         self.tensors = nn.Linear(inputs.TENSOR_INPUTS, width)
-        self.terms = nn.Linear(inputs.FORCING_INPUTS, width, bias=False)
+        self.terms = nn.Linear(inputs.FORCED_LAYOUT_INPUTS, width, bias=False)
         self.term_hidden = _hidden_layer(width, width)
         self.term_last = nn.Linear(width, int(np.size(_INITIAL_LOG_WEIGHTS)))
         self.pair_hidden = _hidden_layer(2 * width, width)
@@ -90,14 +90,14 @@ class LayoutTables(_TablesScorer):
     @override
     def score(self, graph: Graph) -> np.ndarray:
         assert isinstance(graph, LayoutGraph)
-        forcings = Forcings.of(graph)
+        forcings = ForcedLayouts.of(graph)
         costs, clash_costs = self.costs(forcings)
         return forcings.totals(costs) + forcings.clash_totals(clash_costs)
 
     @override
     def parts(self, pair: Graph) -> list[Part]:
         assert isinstance(pair, LayoutGraph)
-        forcings = Forcings.of(pair)
+        forcings = ForcedLayouts.of(pair)
         costs, clash_costs = self.costs(forcings)
         knobs = pair.knobs
         # The extra last option is that of the nodes that never change.
@@ -115,7 +115,7 @@ class LayoutTables(_TablesScorer):
         return [node_part(pair, configs, (node,), cost) for node, cost in changed]
 
     @torch.inference_mode()
-    def costs(self, forcings: Forcings) -> tuple[np.ndarray, np.ndarray]:
+    def costs(self, forcings: ForcedLayouts) -> tuple[np.ndarray, np.ndarray]:
         """Predict the costs that a config's score is the sum of.
 
         Args:
@@ -128,7 +128,7 @@ class LayoutTables(_TablesScorer):
         embeddings = self._embed_tensors(forcings)
         return self._forcing_costs(forcings, embeddings), self._clash_costs(forcings, embeddings)
 
-    def _embed_tensors(self, forcings: Forcings) -> Tensor:
+    def _embed_tensors(self, forcings: ForcedLayouts) -> Tensor:
         """Return (tensors, width): each tensor's features, and the embeddings of its node and its producer."""
         graph = forcings.graph
         tensors = forcings.tensors
@@ -140,13 +140,13 @@ class LayoutTables(_TablesScorer):
         context = torch.cat([encoded[positions[tensors.node]], encoded[positions[tensors.holder]]], dim=1)
         return embeddings + self.context(context)
 
-    def _forcing_costs(self, forcings: Forcings, embeddings: Tensor) -> np.ndarray:
+    def _forcing_costs(self, forcings: ForcedLayouts, embeddings: Tensor) -> np.ndarray:
         mandatory = int(forcings.graph.mandatory)
         tensor = forcings.tensor
         is_reshape = forcings.graph.program.node_opcode[forcings.tensors.node[tensor]] == OPCODE_IDS["reshape"]
         role = np.where(tensor % 3 == 0, is_reshape, _OPERAND)
 
-        hidden = self.term_hidden(embeddings[tensor] + self.terms(torch.tensor(inputs.forcing_inputs(forcings))))
+        hidden = self.term_hidden(embeddings[tensor] + self.terms(torch.tensor(inputs.forced_layout_inputs(forcings))))
         outputs = self.term_last(hidden).view(len(role), *np.shape(_INITIAL_LOG_WEIGHTS))
         as_hint, as_mandatory = outputs[np.arange(len(role)), :, role].unbind(1)
         offsets = as_mandatory if mandatory else as_hint + 0.5 * torch.tensor(role == _RESHAPE)[:, None] * as_mandatory
@@ -156,7 +156,7 @@ class LayoutTables(_TablesScorer):
         costs = (weights * handmade_costs).sum(dim=1)
         return _floored(costs, _COST_FLOOR, mandatory).double().numpy()
 
-    def _clash_costs(self, forcings: Forcings, embeddings: Tensor) -> np.ndarray:
+    def _clash_costs(self, forcings: ForcedLayouts, embeddings: Tensor) -> np.ndarray:
         mandatory = int(forcings.graph.mandatory)
         pairs = torch.cat([embeddings[side] for side in forcings.tensors.pairs(len(forcings.graph.program))], dim=1)
         offsets = self.pair_last(self.pair_hidden(pairs))[:, mandatory]
@@ -178,7 +178,7 @@ class TileTables(_TablesScorer):
         self.context = nn.Linear(width, width, bias=False)
         self.configs = nn.Linear(inputs.CONFIG_INPUTS, width)
         self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
-        self.last = nn.Linear(width, len(BASES) + 1)
+        self.last = nn.Linear(width, len(TIME_PARTS) + 1)
 
     @override
     def score(self, graph: Graph) -> np.ndarray:
@@ -187,13 +187,13 @@ class TileTables(_TablesScorer):
 
     @override
     def parts(self, pair: Graph) -> list[Part]:
-        return term_parts(BASES, *self._scores_and_times(pair))
+        return term_parts(TIME_PARTS, *self._scores_and_times(pair))
 
     @torch.inference_mode()
     def _scores_and_times(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
         """Return the (configs,) scores, and the (configs, terms) corrected times."""
         assert isinstance(graph, TileGraph)
-        features, log_times = map(torch.tensor, config_columns(graph))
+        features, log_times = map(torch.tensor, inputs_and_log_times(graph))
         nodes = self.encoder(graph.program, np.arange(graph.num_nodes), graph.program.edge_index.T[::-1])
         output = self.last(self.hidden(self.configs(features) + self.context(nodes.mean(dim=0))))
         log_times = log_times + output[:, :-1] / 4

@@ -12,13 +12,13 @@ from tpugraphs.graph.opcodes import OPCODE_IDS, opcode_mask
 from tpugraphs.graph.padding import LANES, SUBLANES
 from tpugraphs.graph.program import Program
 from tpugraphs.nn.baselines.handmade.geometry import BYTES_PER_SECOND, Geometry, stack_columns
-from tpugraphs.nn.baselines.handmade.layout import Forcings, is_weight_gradient
+from tpugraphs.nn.baselines.handmade.layout import ForcedLayouts, is_weight_gradient
 from tpugraphs.nn.baselines.handmade.tensors import COLUMNS, CONTRACTED, OUTPUT, ROWS, KnobTensors
 
 # The number of columns of each function here, and of a tile config's hand-made inputs.
 NODE_INPUTS = 7
 TENSOR_INPUTS = 25
-FORCING_INPUTS = 24
+FORCED_LAYOUT_INPUTS = 24
 CONFIG_INPUTS = 25
 
 _FROM_OUTSIDE = opcode_mask("get-tuple-element", "parameter")
@@ -117,7 +117,7 @@ def tensor_inputs(program: Program, geometry: Geometry, tensors: KnobTensors) ->
     )
 
 
-def forcing_inputs(layouts: Forcings) -> np.ndarray:
+def forced_layout_inputs(layouts: ForcedLayouts) -> np.ndarray:
     """Return what the layout network reads of each forced layout.
 
     Args:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import SAGEConv
 
-from tpugraphs._base.errors import whole_number
+from tpugraphs._base.errors import check_integer
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import LAYOUT_SLOTS
 from tpugraphs.graph.opcodes import OPCODES
@@ -27,7 +27,7 @@ class _Sage(Network):
     least_steps = 200
 
     def __init__(self, config_features: int, width: int, layers: int) -> None:
-        super().__init__(width=whole_number("width", width, 1), layers=whole_number("layers", layers, 0))
+        super().__init__(width=check_integer("width", width, 1), layers=check_integer("layers", layers, 0))
         self.opcodes = nn.Embedding(len(OPCODES), width)
         nn.init.normal_(self.opcodes.weight, std=0.1)
         self.nodes = nn.Linear(columns.COUNT, width)
@@ -70,7 +70,7 @@ class LayoutSage(_Sage):
         slots = nn.functional.one_hot(self.tensor(features.knobs.slots).long() + 1, _SLOT_VALUES)
         choices = self.configs(slots.flatten(1).float())
         chosen = nn.functional.embedding(self.tensor(features.knobs.choices(features.knobs.options[rows])), choices)
-        return nodes.expand(len(rows), -1, -1).index_add(1, self.tensor(features.nodes.seeds), chosen)
+        return nodes.expand(len(rows), -1, -1).index_add(1, self.tensor(features.nodes.configurable_positions), chosen)
 
 
 class TileSage(_Sage):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tpugraphs._base.errors import whole_number
-from tpugraphs.nn.baselines.handmade.totals import ConfigTotals
+from tpugraphs._base.errors import check_integer
+from tpugraphs.nn.baselines.handmade.tree_inputs import TreeInputs
 from tpugraphs.nn.features.examples import Example, FeatureSet
 from tpugraphs.nn.scorer import Scorer
 
@@ -21,14 +21,14 @@ class Trees(Scorer):
     """scikit-learn grows the trees. They are kept as arrays, since its own format is a pickle."""
 
     arch = "trees"
-    features = FeatureSet("trees", ConfigTotals, ConfigTotals)
+    features = FeatureSet("trees", TreeInputs, TreeInputs)
     column: Tensor
     threshold: Tensor
     branches: Tensor
     value: Tensor
 
     def __init__(self, trees: int = 150, depth: int = 4) -> None:
-        super().__init__(trees=whole_number("trees", trees, 1), depth=whole_number("depth", depth, 1, _MAX_DEPTH))
+        super().__init__(trees=check_integer("trees", trees, 1), depth=check_integer("depth", depth, 1, _MAX_DEPTH))
         size = (trees, 2 ** (depth + 1))
         self.register_buffer("column", torch.zeros(size, dtype=torch.int64))
         self.register_buffer("threshold", torch.zeros(size, dtype=torch.float64))
@@ -61,7 +61,7 @@ class Trees(Scorer):
             self.threshold[i, nodes] = torch.tensor(tree.threshold.copy())
             self.value[i, nodes] = torch.tensor(tree.value[:, 0, 0] * booster.learning_rate)
 
-    def score_features(self, features: ConfigTotals, rows: np.ndarray) -> np.ndarray:
+    def score_features(self, features: TreeInputs, rows: np.ndarray) -> np.ndarray:
         scores = np.zeros(len(rows))
         arrays = (it.numpy() for it in (self.column, self.threshold, self.branches, self.value))
         for column, threshold, children, value in zip(*arrays, strict=True):

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from scipy.special import logsumexp
 
-from tpugraphs._base.errors import whole_number
+from tpugraphs._base.errors import check_integer
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.nn.baselines.handmade.layout import Forcings
-from tpugraphs.nn.baselines.handmade.tile import config_columns
+from tpugraphs.nn.baselines.handmade.layout import ForcedLayouts
+from tpugraphs.nn.baselines.handmade.tile import inputs_and_log_times
 from tpugraphs.nn.scorer import Scorer
 
 # Random scores span about as much as the log runtimes of a graph, so that they can join an ensemble.
@@ -25,9 +25,9 @@ class Analytic(Scorer):
 
     def score(self, graph: Graph) -> np.ndarray:
         if isinstance(graph, TileGraph):
-            return logsumexp(config_columns(graph)[1].astype(np.float64), axis=1)
+            return logsumexp(inputs_and_log_times(graph)[1].astype(np.float64), axis=1)
         assert isinstance(graph, LayoutGraph)
-        forcings = Forcings.of(graph)
+        forcings = ForcedLayouts.of(graph)
         # On a TPU, operands and copies seldom matter, and counting them ranks worse.
         padding = np.sum([cost for name, cost in forcings.costs.items() if name != "copy"], axis=0)
         return forcings.totals(padding * (forcings.tensor % 3 == 0))
@@ -40,7 +40,7 @@ class Random(Scorer):
 
     def __init__(self, seed: int | None = None) -> None:
         # A scorer is built under the run's seed.
-        super().__init__(seed=whole_number("seed", torch.initial_seed() if seed is None else seed, 0))
+        super().__init__(seed=check_integer("seed", torch.initial_seed() if seed is None else seed, 0))
 
     def score(self, graph: Graph) -> np.ndarray:
         return config_hashes(graph, self.settings["seed"]) / 2.0**64 * _RANDOM_RANGE

@@ -19,14 +19,15 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tpugraphs._base.atomic import as_path, replacing
-from tpugraphs._base.errors import InputError, naming, wrong_kind
+from tpugraphs._base.atomic import atomic_write
+from tpugraphs._base.errors import InputError, prefix_errors, wrong_type
+from tpugraphs._base.paths import as_path
 from tpugraphs._base.progress import log, track
-from tpugraphs.data.collections import check_placed, collection_of, graph_name
+from tpugraphs.data.collections import check_folder_kind, collection_of, graph_name
 from tpugraphs.data.dataset import GraphFiles
 from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import Graph, check_graph
-from tpugraphs.nn.features.examples import Example, FeatureSet, Labelled, Summary
+from tpugraphs.nn.features.examples import Example, ExampleArrays, ExampleSummary, FeatureSet
 
 # What training and the loader accept: graphs in memory, paths of npz files, or both.
 Graphs = Iterable[Graph | Path]
@@ -44,10 +45,10 @@ _CHECKSUM_BYTES = 8
 
 class _CacheEntry(NamedTuple):
     path: Path
-    summary: Summary
+    summary: ExampleSummary
 
 
-def sources(graphs: Graphs) -> list[Graph | Path]:
+def list_sources(graphs: Graphs) -> list[Graph | Path]:
     """Check a user's graphs and list them, without reading any file.
 
     Args:
@@ -63,11 +64,11 @@ def sources(graphs: Graphs) -> list[Graph | Path]:
     if isinstance(graphs, Graph):
         return [graphs]
     if not isinstance(graphs, Iterable):
-        raise wrong_kind(expected, graphs)
+        raise wrong_type(expected, graphs)
     items = list(graphs.paths if isinstance(graphs, GraphFiles) else graphs)
     for item in items:
         if not isinstance(item, Graph | Path):
-            raise wrong_kind(expected, item)
+            raise wrong_type(expected, item)
     return items
 
 
@@ -85,7 +86,7 @@ def examples_of(graphs: Graphs, features: FeatureSet, skip_bad: bool = False) ->
     Raises:
         InputError: If a graph has no configs, or as `cached_examples` does.
     """
-    items = sources(graphs)
+    items = list_sources(graphs)
     files = [item for item in items if isinstance(item, Path)]
     in_memory = [check_graph(item, needs_configs=True) for item in items if isinstance(item, Graph)]
     examples = [Example.of(graph, features) for graph in in_memory]
@@ -107,8 +108,8 @@ def cached_examples(files: Sequence[Path], features: FeatureSet, skip_bad: bool 
         InputError: If a file is bad, the cache cannot be written, or the user's `node_features` fails.
     """
     # The user's columns are never cached, as nothing can tell all that a user's function depends on.
-    user_function = features.own
-    features = dataclasses.replace(features, own=None)
+    user_function = features.user_columns
+    features = dataclasses.replace(features, user_columns=None)
 
     usable, errors = _find_or_build(files, features)
     if errors and not skip_bad:
@@ -171,7 +172,7 @@ def _find_or_build(
         if entry is None:
             continue
         try:
-            check_placed(file, entry.summary.kind)
+            check_folder_kind(file, entry.summary.kind)
         except InputError as error:
             errors.append(error)
         else:
@@ -180,7 +181,7 @@ def _find_or_build(
 
 
 def _entry_path(file: Path, features: FeatureSet, folder: Path) -> Path:
-    with naming(file), file.open("rb") as stream:
+    with prefix_errors(file), file.open("rb") as stream:
         digest = hashlib.file_digest(stream, xxhash.xxh3_128)
     return folder / f"{digest.hexdigest()}-{features.key}.arrow"
 
@@ -197,7 +198,7 @@ def _look_up(file: Path, features: FeatureSet, folder: Path) -> _CacheEntry | No
     if xxhash.xxh3_64_digest(view[:-_CHECKSUM_BYTES]) != bytes(view[-_CHECKSUM_BYTES:]):
         return None
     metadata = pa.ipc.open_stream(content).schema.metadata
-    return _CacheEntry(path, Summary(**json.loads(metadata[b"summary"])))
+    return _CacheEntry(path, ExampleSummary(**json.loads(metadata[b"summary"])))
 
 
 def _build_all(files: list[Path], features: FeatureSet, folder: Path) -> list[_CacheEntry | InputError]:
@@ -221,7 +222,7 @@ def _try_build(file: Path, features: FeatureSet, folder: Path) -> _CacheEntry | 
         return error
     content = _serialize(example)
     try:
-        with replacing(path) as scratch, scratch.open("wb") as stream:
+        with atomic_write(path) as scratch, scratch.open("wb") as stream:
             # The checksum follows the Arrow stream's end mark, where other readers of the stream never look.
             stream.writelines([content, xxhash.xxh3_64_digest(content)])
     except InputError as error:
@@ -246,9 +247,9 @@ def _serialize(example: Example) -> pa.Buffer:
     return sink.getvalue()
 
 
-def _deserialize(path: Path, feature_set: FeatureSet) -> Labelled:
+def _deserialize(path: Path, feature_set: FeatureSet) -> ExampleArrays:
     """Map an entry into memory, and rebuild the dataclasses around its arrays."""
-    with naming(path), pa.memory_map(str(path)) as mapped:
+    with prefix_errors(path), pa.memory_map(str(path)) as mapped:
         batch = pa.ipc.open_stream(mapped).read_next_batch()
     metadata = batch.schema.metadata
     arrays = {
@@ -258,7 +259,7 @@ def _deserialize(path: Path, feature_set: FeatureSet) -> Labelled:
     kind = json.loads(metadata[b"summary"])["kind"]
     features = _unflatten(feature_set.features_class(kind), arrays, "features.")
     labels = {name: array for name, array in arrays.items() if "." not in name}
-    return Labelled(features, **labels)
+    return ExampleArrays(features, **labels)
 
 
 @dataclasses.dataclass
@@ -278,10 +279,10 @@ class _CacheReader:
     entry_path: Path
     features: FeatureSet
     stays_mapped: bool
-    mapped: Labelled | None = None
+    mapped: ExampleArrays | None = None
     uncached: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def __call__(self) -> Labelled:
+    def __call__(self) -> ExampleArrays:
         arrays = self.mapped or self._read()
         if self.stays_mapped:
             self.mapped = arrays
@@ -290,9 +291,9 @@ class _CacheReader:
     def set_user_columns(self, columns: np.ndarray) -> None:
         """Of the user's (nodes, columns) array, keep in memory the rows of the nodes that the features cover."""
         node_ids = self._read().features.node_ids
-        self.uncached["own"] = columns[node_ids]
+        self.uncached["user_columns"] = columns[node_ids]
 
-    def _read(self) -> Labelled:
+    def _read(self) -> ExampleArrays:
         if not self.entry_path.exists():  # The cache was cleared during the run.
             _try_build(self.file, self.features, self.entry_path.parent)
         arrays = _deserialize(self.entry_path, self.features)

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 
-from tpugraphs.data.collections import is_searched
+from tpugraphs.data.collections import is_genetic_search
 from tpugraphs.graph.graphs import Graph, Kind, damaged_runtimes, program_of
 from tpugraphs.graph.ordering import config_hashes
-from tpugraphs.nn.features.user_columns import OwnColumns
+from tpugraphs.nn.features.user_columns import UserColumns
 
 # All the code that computes features, relative to the package's folder. An edit to any of it invalidates the cache.
 _SOURCES = (
@@ -62,7 +62,7 @@ class FeatureSet:
     layout: Any
     tile: Any
     arguments: tuple[Any, ...] = ()
-    own: OwnColumns | None = None
+    user_columns: UserColumns | None = None
 
     @functools.cached_property
     def key(self) -> str:
@@ -91,9 +91,9 @@ class FeatureSet:
             An instance of `layout` or `tile`, with the user's columns if there are any.
         """
         features = self.features_class(graph.kind).of(graph, *self.arguments)
-        if self.own is None:
+        if self.user_columns is None:
             return features
-        return replace(features, own=self.own.of(graph)[features.node_ids])
+        return replace(features, user_columns=self.user_columns.of(graph)[features.node_ids])
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ NO_FEATURES = FeatureSet("none", _NoFeatures, _NoFeatures)
 
 
 @dataclass(frozen=True)
-class Summary:
+class ExampleSummary:
     """What is known of an example without reading its arrays. It depends on the content of its file alone.
 
     Attributes:
@@ -131,7 +131,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class ExampleArrays:
     """The features and labels of one example. A **row** is one distinct config.
 
     Attributes:
@@ -174,8 +174,8 @@ class Example:
 
     name: str
     collection: str | None
-    summary: Summary
-    read: Callable[[], Labelled]
+    summary: ExampleSummary
+    read: Callable[[], ExampleArrays]
     source: Any = None
 
     @property
@@ -184,14 +184,14 @@ class Example:
         return program_of(self.summary.kind, self.name)
 
     @property
-    def own_columns(self) -> np.ndarray:
+    def user_columns(self) -> np.ndarray:
         """The (nodes, columns) values of the user's `node_features`, for the nodes that the features cover."""
-        return self.read().features.own
+        return self.read().features.user_columns
 
     @property
     def searched(self) -> bool:
         """Whether a genetic search made the configs, so that the search prior applies."""
-        return is_searched(self.collection)
+        return is_genetic_search(self.collection)
 
     @classmethod
     def of(cls, graph: Graph, features: FeatureSet) -> Self:
@@ -216,7 +216,7 @@ class Example:
         content = xxhash.xxh3_64(graph.program.digest.encode())
         content.update(hashes[rows].tobytes() + runtimes.tobytes())
         has_repeats = len(first) < len(rows)
-        summary = Summary(
+        summary = ExampleSummary(
             kind=graph.kind,
             fingerprint=graph.program.fingerprint,
             label_source=graph.label_source,
@@ -225,7 +225,7 @@ class Example:
             content=content.hexdigest(),
             damaged=has_repeats and damaged_runtimes(graph) is not None,
         )
-        arrays = Labelled(
+        arrays = ExampleArrays(
             features=features.of(distinct),
             log_runtimes=log_runtimes - log_runtimes.min(),
             hashes=hashes,
@@ -235,6 +235,6 @@ class Example:
         return cls(graph.name, graph.collection, summary, functools.partial(_identity, arrays), graph)
 
 
-def _identity(arrays: Labelled) -> Labelled:
+def _identity(arrays: ExampleArrays) -> ExampleArrays:
     """Return the argument. Unlike a lambda, this can be pickled and so sent to a loader's workers."""
     return arrays

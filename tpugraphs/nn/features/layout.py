@@ -7,17 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import distinct_rows, numbered, row_keys, signed_log
+from tpugraphs._base.arrays import distinct_rows, group_by_key, row_keys, signed_log
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.matmuls import KERNEL
 from tpugraphs.analytical.layout.pricing import Pricing
-from tpugraphs.analytical.revisions import flow_and_pricing
+from tpugraphs.analytical.revisions import analyse_and_price
 from tpugraphs.analytical.target import V3, Target
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.opcodes import OPCODE_IDS
 from tpugraphs.graph.program import Program
-from tpugraphs.graph.sharing.colours import Classes
+from tpugraphs.graph.sharing.colours import ColourRefinement
 from tpugraphs.graph.sharing.states import States, states_of
 from tpugraphs.nn.features.layout_inputs import SiteFeatures, situation_inputs, static_site_inputs
 from tpugraphs.nn.features.search_prior import Popularity, SearchPrior
@@ -49,7 +49,7 @@ class Neighbourhood:
     """
 
     ids: np.ndarray
-    kind: np.ndarray
+    signature: np.ndarray
     opcode: np.ndarray
     columns: np.ndarray
     edge_index: np.ndarray
@@ -72,7 +72,7 @@ class Neighbourhood:
         node_feat = program.node_feat[ids]
         # With its parameters' numbers, no layer of a network would have the signatures of another.
         node_feat[:, columns.PARAMETER_NUMBER] = 0
-        representatives, signatures = numbered(row_keys(program.node_opcode[ids], node_feat))
+        representatives, signatures = group_by_key(row_keys(program.node_opcode[ids], node_feat))
         opcode = program.node_opcode[ids[representatives]].astype(np.int64)
         return cls(ids, signatures, opcode, signed_log(node_feat[representatives]) / 4, edge_index, edge_type)
 
@@ -82,7 +82,7 @@ def _sites_and_neighbours(program: Program, analysis: ProgramAnalysis) -> np.nda
     sites = analysis.site_nodes
     consumers, producers = program.edge_index.T
     is_near = np.zeros(len(program), dtype=bool)
-    is_near[sites[: analysis.configurable]] = True
+    is_near[sites[: analysis.num_configurable]] = True
     touching = np.flatnonzero(is_near[consumers] | is_near[producers])
     is_near[consumers[touching]] = True
     is_near[producers[touching]] = True
@@ -137,7 +137,7 @@ class GraphCache:
         node_keys: See `LayoutFeatures.node_keys`.
     """
 
-    refinements: dict[int, Classes] = field(default_factory=dict)
+    refinements: dict[int, ColourRefinement] = field(default_factory=dict)
     popularity: Popularity | None = None
     node_keys: np.ndarray | None = None
 
@@ -158,9 +158,9 @@ class LayoutFeatures:
     pricing: Pricing
     nodes: Neighbourhood
     site_nodes: np.ndarray
-    facts: np.ndarray
-    own: np.ndarray = field(default_factory=no_columns)
-    lasting: GraphCache = field(default_factory=GraphCache)
+    static_inputs: np.ndarray
+    user_columns: np.ndarray = field(default_factory=no_columns)
+    graph_cache: GraphCache = field(default_factory=GraphCache)
 
     @classmethod
     def of(cls, graph: LayoutGraph, target: Target = V3) -> Self:
@@ -173,7 +173,7 @@ class LayoutFeatures:
         Returns:
             The features, without the user's columns.
         """
-        analysis, pricing = flow_and_pricing(graph, target)
+        analysis, pricing = analyse_and_price(graph, target)
         nodes = Neighbourhood.of(graph.program, analysis)
         return cls(pricing, nodes, analysis.site_nodes, static_site_inputs(graph.program, analysis))
 
@@ -185,18 +185,18 @@ class LayoutFeatures:
     @property
     def node_keys(self) -> np.ndarray:
         """A key for each node, which is equal for nodes with the same signature and the same user's columns."""
-        if self.lasting.node_keys is None:
-            keys = self.nodes.kind
-            if self.own.size:
-                _, user_rows = distinct_rows(self.own)
+        if self.graph_cache.node_keys is None:
+            keys = self.nodes.signature
+            if self.user_columns.size:
+                _, user_rows = distinct_rows(self.user_columns)
                 keys = row_keys(keys, user_rows)
-            self.lasting.node_keys = keys
-        return self.lasting.node_keys
+            self.graph_cache.node_keys = keys
+        return self.graph_cache.node_keys
 
     @cached_property
-    def places(self) -> tuple[np.ndarray, np.ndarray]:
+    def distinct_sites(self) -> tuple[np.ndarray, np.ndarray]:
         """The sites that the gate can tell apart: one site for each key, and each site's position among those."""
-        return numbered(self.node_keys[: len(self.site_nodes)])
+        return group_by_key(self.node_keys[: len(self.site_nodes)])
 
     @property
     def options(self) -> np.ndarray:
@@ -206,12 +206,12 @@ class LayoutFeatures:
     @property
     def popularity(self) -> Popularity:
         """The search prior's inputs, with these features' configs as the search's candidates."""
-        if self.lasting.popularity is None:
+        if self.graph_cache.popularity is None:
             choices = self.pricing.choices
-            self.lasting.popularity = Popularity.of(SearchPrior(choices.knobs), choices)
-        return self.lasting.popularity
+            self.graph_cache.popularity = Popularity.of(SearchPrior(choices.knobs), choices)
+        return self.graph_cache.popularity
 
-    def classes(self, layers: int) -> Classes:
+    def refinement(self, layers: int) -> ColourRefinement:
         """Run colour refinement on the subgraph, or return its result from an earlier call.
 
         Args:
@@ -220,11 +220,11 @@ class LayoutFeatures:
         Returns:
             The colourings, with the sites as the output nodes.
         """
-        refinements = self.lasting.refinements
+        refinements = self.graph_cache.refinements
         if layers not in refinements:
             site_keys, other_keys = np.split(self.node_keys, [len(self.site_nodes)])
-            at_input = self.pricing.classes(site_keys, self.facts, others=other_keys)
-            refinements[layers] = at_input.after(layers, self.nodes.edge_index, self.nodes.edge_type, EDGE_TYPES)
+            at_input = self.pricing.classes(site_keys, self.static_inputs, others=other_keys)
+            refinements[layers] = at_input.refine(layers, self.nodes.edge_index, self.nodes.edge_type, EDGE_TYPES)
         return refinements[layers]
 
     def states(self, rows: np.ndarray, layers: int, max_states: float = np.inf) -> Iterator[SiteStates]:
@@ -240,15 +240,15 @@ class LayoutFeatures:
         """
         pricing = self.pricing
         by_knob = pricing.choices.by_knob(self.options[rows])
-        for shared in states_of(self.classes(layers), by_knob, max_states):
+        for shared in states_of(self.refinement(layers), by_knob, max_states):
             num_site_states = np.count_nonzero(shared.node < len(self.site_nodes))
             sites = shared.node[:num_site_states]
             configs = shared.config[:num_site_states]
             site_features = SiteFeatures(pricing, pricing.situations(sites, configs, by_knob))
             yield SiteStates(
                 shared=shared,
-                choice=pricing.choices.made(sites, configs, by_knob),
-                inputs=situation_inputs(site_features, self.facts),
+                choice=pricing.choices.lookup(sites, configs, by_knob),
+                inputs=situation_inputs(site_features, self.static_inputs),
                 costs=site_features.costs,
             )
 
@@ -269,15 +269,15 @@ class LayoutFeatures:
             self._kept_states[layers] = self._states_of_all_configs(layers)
         kept = self._kept_states.get(layers)
         if kept is not None:
-            return kept, kept.shared.bins.paid.take(rows, axis=1)
+            return kept, kept.shared.bins.config_bins.take(rows, axis=1)
         (states,) = self.states(rows, layers)
-        return states, states.shared.bins.paid
+        return states, states.shared.bins.config_bins
 
     def _states_of_all_configs(self, layers: int) -> SiteStates | None:
         """Return one batch of all the configs, or None if it would be too large to keep."""
         num_configs = len(self.options)
         first = next(self.states(np.arange(num_configs), layers, _STATES_KEPT))
-        has_all_configs = first.shared.bins.paid.shape[1] == num_configs
+        has_all_configs = first.shared.bins.config_bins.shape[1] == num_configs
         return first if has_all_configs and first.shared.max_per_layer <= _STATES_KEPT else None
 
     @cached_property

@@ -28,7 +28,7 @@ from tpugraphs._base.errors import InputError
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.matmuls import COLUMNS, CONTRACTED, OUTPUT, ROWS
 from tpugraphs.analytical.layout.pricing import Pricing
-from tpugraphs.analytical.layout.sites import Situations
+from tpugraphs.analytical.layout.situations import Situations
 from tpugraphs.analytical.layout.tensors import MINOR, SECOND
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
 from tpugraphs.graph.columns import MAX_RANK
@@ -137,13 +137,13 @@ class SiteFeatures:
         self.minor = MINOR[self.requested]
         self.second = SECOND[self.requested]
         self.written = self.sites.written[resolved.tensor]
-        self.least_padded = self.sites.own_best[resolved.tensor]
+        self.least_padded = self.sites.best_usable[resolved.tensor]
 
         # A term counts from its value under the default, so the network cannot err where a config changes nothing.
         self.terms = (pricing.changes(resolved).T / pricing.default_seconds).astype(np.float32)
         self.pass_time = (resolved.pass_seconds / pricing.default_seconds).astype(np.float32)
-        self.matrix = resolved.mxu_seconds(self.least_padded[OUTPUT], True) / pricing.default_seconds
-        self.site_time = self.pass_time.sum(axis=0) + self.matrix.astype(np.float32)
+        self.mxu_time = resolved.mxu_seconds(self.least_padded[OUTPUT], True) / pricing.default_seconds
+        self.site_time = self.pass_time.sum(axis=0) + self.mxu_time.astype(np.float32)
 
     def log_padding(self, cells: np.ndarray) -> np.ndarray:
         """Look up how much some layouts pad each tensor.
@@ -248,7 +248,7 @@ def _loop_depth(program: Program, analysis: ProgramAnalysis) -> np.ndarray:
 Inputs = dict[str | tuple[str, ...], Callable[[SiteFeatures], np.ndarray]]
 
 # Inputs of each of a site's three tensors under a config. Each is (3, situations).
-OF_A_TENSOR: Inputs = {
+TENSOR_INPUTS: Inputs = {
     "forced": lambda site: site.resolved.is_forced,
     # The requested layout: its two minor sizes, its padding, and which dimensions those two are.
     "lanes": lambda site: site.log_size(site.minor, LANES) / 4,
@@ -270,7 +270,7 @@ OF_A_TENSOR: Inputs = {
     _name_group("arriving minor is", _ROLE_NAMES): lambda site: site.one_hot_role(MINOR[site.resolved.arriving]),
     "arrives usable": lambda site: site.resolved.at(site.sites.usable, site.resolved.arriving),
     # Whether a config, and not the default, gave the region its layout.
-    "settled": lambda site: site.resolved.settled,
+    "settled": lambda site: site.resolved.region_is_forced,
     # Whether the region's time is charged to this tensor.
     "leads": lambda site: site.sites.leads[site.resolved.tensor],
     "time of a pass": lambda site: _log_share(site.pass_time),
@@ -279,16 +279,16 @@ OF_A_TENSOR: Inputs = {
 }
 
 # Inputs of a site as a whole under a config. Each is (situations,).
-OF_A_SITUATION: Inputs = {
+SITUATION_INPUTS: Inputs = {
     # Each term, relative to the program's time and then to the site's.
     _name_group("share of", LAYOUT_TERMS): lambda site: signed_log(site.terms * 1e4) / 6,
     _name_group("own share of", LAYOUT_TERMS): _share_of_site,
-    "matrix time": lambda site: _log_share(site.matrix),
+    "matrix time": lambda site: _log_share(site.mxu_time),
     "packs taps": lambda site: site.resolved.packs_taps,
 }
 
 # Inputs of a site that no config affects, from anything in the program. Each is (sites,), like `analysis.site_nodes`.
-OF_A_SITE: dict[str, Callable[[Program, ProgramAnalysis], np.ndarray]] = {
+STATIC_INPUTS: dict[str, Callable[[Program, ProgramAnalysis], np.ndarray]] = {
     "loop depth": _loop_depth,
 }
 
@@ -302,9 +302,9 @@ def _input_names(table: InputTable) -> list[str]:
 
 # The columns of `situation_inputs`, by the names that runs store.
 INPUTS = (
-    *(f"{tensor}: {name}" for name in _input_names(OF_A_TENSOR) for tensor in TENSORS),
-    *_input_names(OF_A_SITUATION),
-    *_input_names(OF_A_SITE),
+    *(f"{tensor}: {name}" for name in _input_names(TENSOR_INPUTS) for tensor in TENSORS),
+    *_input_names(SITUATION_INPUTS),
+    *_input_names(STATIC_INPUTS),
 )
 
 
@@ -318,7 +318,7 @@ def static_site_inputs(program: Program, analysis: ProgramAnalysis) -> np.ndarra
     Returns:
         float32 (sites, `STATIC_INPUTS`).
     """
-    rows = compute_inputs(OF_A_SITE, analysis.site_nodes.shape, program, analysis)
+    rows = compute_inputs(STATIC_INPUTS, analysis.site_nodes.shape, program, analysis)
     return np.concatenate(rows, dtype=np.float32).T.copy()
 
 
@@ -337,8 +337,8 @@ def situation_inputs(site_features: SiteFeatures, static_inputs: np.ndarray) -> 
     """
     resolved = site_features.resolved
     rows = [
-        *compute_inputs(OF_A_TENSOR, resolved.tensor.shape, site_features),
-        *compute_inputs(OF_A_SITUATION, resolved.site.shape, site_features),
+        *compute_inputs(TENSOR_INPUTS, resolved.tensor.shape, site_features),
+        *compute_inputs(SITUATION_INPUTS, resolved.site.shape, site_features),
         static_inputs[resolved.site].T,
     ]
     return check_finite(np.concatenate(rows, dtype=np.float32), INPUTS).T

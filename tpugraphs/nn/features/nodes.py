@@ -85,7 +85,7 @@ class Nodes:
     opcode: np.ndarray
     columns: np.ndarray
     edge_index: np.ndarray
-    seeds: np.ndarray
+    configurable_positions: np.ndarray
 
     @classmethod
     def around(cls, graph: Graph, configurable_ids: np.ndarray, hops: int | None) -> Self:
@@ -109,7 +109,7 @@ class Nodes:
             opcode=program.node_opcode[ids].astype(np.int64),
             columns=_log_scale(program.node_feat[ids]),
             edge_index=np.hstack([edge_index, edge_index[::-1]]),
-            seeds=position[configurable_ids],
+            configurable_positions=position[configurable_ids],
         )
 
     def x(self, num_configs: int) -> np.ndarray:
@@ -178,7 +178,7 @@ class LayoutNodes:
         one_hot_slots = one_hot_slots.reshape(*choices.shape, LAYOUT_SLOTS * MAX_RANK)
         layout_columns = np.dstack([is_configurable, one_hot_slots, self.sizes[choices]])
         x = self.nodes.x(len(rows))
-        x[:, self.nodes.seeds, _LAYOUT_PART] = layout_columns
+        x[:, self.nodes.configurable_positions, _LAYOUT_PART] = layout_columns
         return x
 
 

@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import distinct_rows, numbered, starts_of
+from tpugraphs._base.arrays import distinct_rows, group_by_key, segment_starts
 from tpugraphs.analytical.layout.choices import Choices
 from tpugraphs.analytical.layout.matmuls import INPUT, KERNEL, OUTPUT
 from tpugraphs.analytical.layout.tensors import CELLS, UNFORCED
@@ -86,7 +86,7 @@ class SearchPrior:
             An array of the same length.
         """
         option_counts = np.append(self.candidates.option_counts, 1)
-        return np.repeat(operation.reduceat(values, starts_of(option_counts)), option_counts)
+        return np.repeat(operation.reduceat(values, segment_starts(option_counts)), option_counts)
 
 
 class _ChoiceShares:
@@ -111,7 +111,7 @@ class _ChoiceShares:
 
         # The options that give a tensor one layout mostly cost the same, and their mean drifts less than each of them.
         tensors = 3 * choices.site[:, None] + np.arange(3)
-        _, groups = numbered((tensors * (CELLS + 1) + choices.cells).ravel())
+        _, groups = group_by_key((tensors * (CELLS + 1) + choices.cells).ravel())
         group_shares = np.bincount(groups, np.repeat(self.relative_share, 3))
         group_options = np.bincount(groups, np.repeat(occurs[choices.option], 3))
         self.by_layout = (group_shares / group_options.clip(1))[groups].reshape(-1, 3).T

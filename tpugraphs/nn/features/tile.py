@@ -28,7 +28,7 @@ def _second_minor(by_dimension: np.ndarray) -> np.ndarray:
 
 
 # Inputs of the tile of one tensor. Each is (configs,).
-OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
+TILE_INPUTS: dict[str, Callable[[Tile], np.ndarray]] = {
     "registers": lambda tile: np.log(tile.registers) / 2 - 2,
     "tiles": lambda tile: np.log(tile.count) / 2 - 1,
     "fetches of each": lambda tile: np.log(tile.fetches / tile.count) / 2,
@@ -42,7 +42,7 @@ OF_A_TILE: dict[str, Callable[[Tile], np.ndarray]] = {
 }
 
 # Inputs of the kernel as a whole. Each is (configs,).
-OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
+CONFIG_INPUTS: dict[str, Callable[[KernelTime], np.ndarray]] = {
     "iterations": lambda time: np.log(time.tiling.iterations) / 2 - 2,
     "few iterations": lambda time: 3 / time.tiling.iterations,
     "passes": lambda time: np.log(time.tiling.iterations / time.tiling.output_tiles),
@@ -55,7 +55,7 @@ OF_A_CONFIG: dict[str, Callable[[KernelTime], np.ndarray]] = {
 }
 
 # The width of `TileFeatures.node_x`: all columns but the parameter number.
-NODE_COLUMNS = columns.COUNT - 1
+NUM_NODE_COLUMNS = columns.COUNT - 1
 
 # Ops that hand a tensor on unchanged.
 _PASS_THROUGH_OPS = ("parameter", "fusion", "call", "bitcast")
@@ -99,7 +99,7 @@ class TileFeatures:
     busy: np.ndarray
     iterations: np.ndarray
     log_seconds: np.ndarray
-    own: np.ndarray = field(default_factory=no_columns)
+    user_columns: np.ndarray = field(default_factory=no_columns)
 
     @classmethod
     def of(cls, graph: TileGraph, target: Target = V3) -> Self:
@@ -125,8 +125,8 @@ class TileFeatures:
         worker_views = [kernel.views[node] for node in workers]
         distinct_views = dict.fromkeys([kernel.anchor, *worker_views])
         view_ids = {view: number for number, view in enumerate(distinct_views)}
-        view_rows = [_float16_inputs(OF_A_TILE, time.tiling.tiles[view], graph.num_configs) for view in view_ids]
-        config_rows = [*signed_log(graph.config_feat).T / 2, *_float16_inputs(OF_A_CONFIG, time, graph.num_configs)]
+        view_rows = [_float16_inputs(TILE_INPUTS, time.tiling.tiles[view], graph.num_configs) for view in view_ids]
+        config_rows = [*signed_log(graph.config_feat).T / 2, *_float16_inputs(CONFIG_INPUTS, time, graph.num_configs)]
         return cls(
             opcode=program.node_opcode.astype(np.int64),
             node_x=signed_log(np.delete(program.node_feat, columns.PARAMETER_NUMBER, axis=1)),

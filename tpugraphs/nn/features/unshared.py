@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tpugraphs._base.errors import whole_number
+from tpugraphs._base.errors import check_integer
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
+from tpugraphs.analytical.runtimes import seconds_and_terms
 from tpugraphs.analytical.target import V3, Target
 from tpugraphs.analytical.tile.timing import TILE_TERMS
-from tpugraphs.analytical.totals import seconds_and_terms
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.nn.features.examples import FeatureSet
 from tpugraphs.nn.features.nodes import LayoutNodes, TileNodes
@@ -28,7 +28,7 @@ TERM_NAMES = tuple(f"{kind} {name}".replace(" ", "_") for kind, name in _TERMS)
 
 
 @dataclass(frozen=True)
-class Plain:
+class UnsharedFeatures:
     """The features of a graph of either kind, for an unshared module.
 
     Attributes:
@@ -41,7 +41,7 @@ class Plain:
     graph: Any
     scores: np.ndarray
     terms: np.ndarray
-    own: np.ndarray = field(default_factory=no_columns)
+    user_columns: np.ndarray = field(default_factory=no_columns)
 
     @classmethod
     def of(cls, graph: Graph, hops: int | None, target: Target) -> Self:
@@ -79,23 +79,23 @@ class Plain:
             float32 (configs, nodes, features), whose features are `FEATURE_NAMES` and then the user's columns.
         """
         x = self.graph.x(rows)
-        if not self.own.size:
+        if not self.user_columns.size:
             return x
-        return np.dstack([x, np.broadcast_to(self.own, (len(rows), *self.own.shape))])
+        return np.dstack([x, np.broadcast_to(self.user_columns, (len(rows), *self.user_columns.shape))])
 
 
 # The cache rebuilds a nested dataclass from its field's annotation, so each kind needs a class that states it.
 @dataclass(frozen=True)
-class _UnsharedLayoutFeatures(Plain):
+class _UnsharedLayoutFeatures(UnsharedFeatures):
     graph: LayoutNodes
 
 
 @dataclass(frozen=True)
-class _UnsharedTileFeatures(Plain):
+class _UnsharedTileFeatures(UnsharedFeatures):
     graph: TileNodes
 
 
-def plain_features(hops: int | None, name: str = "hops") -> FeatureSet:
+def unshared_feature_set(hops: int | None, name: str = "hops") -> FeatureSet:
     """Return the feature set of an unshared module.
 
     Args:
@@ -109,5 +109,5 @@ def plain_features(hops: int | None, name: str = "hops") -> FeatureSet:
         InputError: If `hops` is neither None nor a whole number from 0 up.
     """
     if hops is not None:
-        hops = whole_number(name, hops, 0)
+        hops = check_integer(name, hops, 0)
     return FeatureSet("unshared", _UnsharedLayoutFeatures, _UnsharedTileFeatures, (hops, V3))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tpugraphs._base.display import counted
-from tpugraphs._base.errors import InputError, as_array, cause_of, naming
+from tpugraphs._base.display import pluralize
+from tpugraphs._base.errors import InputError, as_array, describe_error, prefix_errors
 from tpugraphs.graph.graphs import Graph, Kind
 
 
@@ -17,7 +17,7 @@ def no_columns() -> np.ndarray:
 
 
 @dataclass
-class OwnColumns:
+class UserColumns:
     """A user's function that adds features to each node, with the checks that name any mistake in it.
 
     Attributes:
@@ -45,13 +45,13 @@ class OwnColumns:
         Raises:
             InputError: If the function fails, is random, or returns anything but finite numbers of the right shape.
         """
-        with naming(graph.name):
+        with prefix_errors(graph.name):
             columns = self._call(graph)
             expected, first_graph = self.counts.setdefault(graph.kind, (columns.shape[1], graph.name))
             if columns.shape[1] != expected:
                 raise InputError(
-                    f"{self.name} gives {counted(columns.shape[1], 'column')}, and gave {expected} for {first_graph}; "
-                    f"a model reads as many of every {graph.kind} graph"
+                    f"{self.name} gives {pluralize(columns.shape[1], 'column')}, and gave {expected} for "
+                    f"{first_graph}; a model reads as many of every {graph.kind} graph"
                 )
             if graph.kind not in self._deterministic_kinds and not _nearly_equal(self._call(graph), columns):
                 raise InputError(f"{self.name} gives other values each time, so scores would too; seed what it draws")
@@ -62,7 +62,7 @@ class OwnColumns:
         try:
             result = self.function(copy.deepcopy(graph.without_configs()))
         except Exception as error:
-            message = f"{self.name} failed ({cause_of(error)})"
+            message = f"{self.name} failed ({describe_error(error)})"
             if "config" in str(error):
                 message += "; its graph has the program alone, with no configs or runtimes"
             raise InputError(message) from error

@@ -97,18 +97,18 @@ def _fused_work(profiled: ProfiledProgram, logit_sizes: set[Shape], recomputed: 
     """
     kernels = profiled.estimate.kernels
     ops = kernels.ops
-    crossings = kernels.fused.crossings
+    kernel_io = kernels.fused.kernel_io
     work = profiled.editable_work()
     num_kernels = len(work.runs)
     logit_bytes = np.array([_logit_bytes(array, logit_sizes) for array in ops.arrays])[ops.array]  # (nodes,)
-    logits_read = np.bincount(crossings.reader, logit_bytes[crossings.read], num_kernels)
-    logits_written = np.bincount(crossings.writer, logit_bytes[crossings.written], num_kernels)
+    logits_read = np.bincount(kernel_io.reader, logit_bytes[kernel_io.read], num_kernels)
+    logits_written = np.bincount(kernel_io.writer, logit_bytes[kernel_io.written], num_kernels)
 
     # Take the logits off each kernel's HBM traffic, and any remainder off its VMEM traffic.
     counts = Counts(*work.counts.T)  # Views, so writing to them edits `work`.
-    for hbm_traffic, saved in ((counts.read_bytes, logits_read), (counts.written_bytes, logits_written)):
+    for hbm_traffic, saved in ((counts.hbm_read_bytes, logits_read), (counts.hbm_write_bytes, logits_written)):
         remainder = (saved - hbm_traffic).clip(0)
-        counts.near_bytes[:] = (counts.near_bytes - remainder).clip(0)
+        counts.vmem_bytes[:] = (counts.vmem_bytes - remainder).clip(0)
         hbm_traffic[:] = (hbm_traffic - saved).clip(0)
 
     is_merged = logits_read + logits_written > 0

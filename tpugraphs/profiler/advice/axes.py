@@ -15,14 +15,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import components, row_keys
+from tpugraphs._base.arrays import label_components, row_keys
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
-from tpugraphs.analytical.layout.matmuls import COLUMNS, CONTRACTED, INPUT, KERNEL, OTHER, OUTPUT, PRODUCTS, ROWS
+from tpugraphs.analytical.layout.matmuls import COLUMNS, CONTRACTED, INPUT, KERNEL, OTHER, OUTPUT, ROWS
 from tpugraphs.analytical.layout.tuples import tuple_links
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.layouts import Shape
-from tpugraphs.graph.opcodes import ELEMENTWISE, OPCODE_IDS, OPCODES
+from tpugraphs.graph.opcodes import ELEMENTWISE, MATMUL_OPCODES, OPCODE_IDS, OPCODES
 from tpugraphs.graph.program import Program
 from tpugraphs.profiler.advice.pairing import MAX_SHIFT, Dimensions, Pairing, match_by_size, pair_dimensions
 
@@ -206,7 +206,9 @@ class _DimensionConstraints:
         real_dims = np.flatnonzero(is_real)
         position_in_real = np.cumsum(is_real) - 1
         axis_of_dim = np.zeros(len(flat_sizes), dtype=np.int64)
-        axis_of_dim[real_dims] = 1 + components((position_in_real[first], position_in_real[second]), len(real_dims))
+        axis_of_dim[real_dims] = 1 + label_components(
+            (position_in_real[first], position_in_real[second]), len(real_dims)
+        )
         return axis_of_dim
 
     def axis_ties(self, axis_of_dim: np.ndarray) -> list[AxisTie]:
@@ -236,7 +238,9 @@ def _op_edges(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) ->
     rank = analysis.tensors.rank
     opcode = program.node_opcode
     results, operands = program.edge_index.T
-    is_paired = ~analysis.nesting.is_call & ~PRODUCTS[opcode][results] & (rank[results] > 0) & (rank[operands] > 0)
+    is_paired = (
+        ~analysis.nesting.is_call & ~MATMUL_OPCODES[opcode][results] & (rank[results] > 0) & (rank[operands] > 0)
+    )
     is_elementwise = ELEMENTWISE[opcode][results] & (rank[results] == rank[operands])
     yield _ALL_EQUAL, results[is_paired & is_elementwise], operands[is_paired & is_elementwise]
 
@@ -256,7 +260,7 @@ def _op_edges(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) ->
 
 def _matmul_edges(program: Program, analysis: ProgramAnalysis, sizes: np.ndarray) -> Iterator[_PairedEdges]:
     """Yield the pairings of all matmuls and convolutions, once for each distinct combination of shapes and roles."""
-    sites = np.flatnonzero(PRODUCTS[program.node_opcode[analysis.site_nodes]])
+    sites = np.flatnonzero(MATMUL_OPCODES[program.node_opcode[analysis.site_nodes]])
     tensor_ids = analysis.matmuls.holders[sites]  # (sites, 3): the nodes of the output, the input and the kernel
     roles = analysis.matmuls.roles[sites]  # (sites, 3, 6)
     is_dot = program.node_opcode[tensor_ids[:, OUTPUT]] == OPCODE_IDS["dot"]

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpugraphs._base.display import byte_count
+from tpugraphs._base.display import format_bytes
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.profiler.advice.rewrites import ProfiledProgram, Rewrite
-from tpugraphs.profiler.memory.peak import Memory, memory_of
+from tpugraphs.profiler.memory.peak import Memory, estimate_memory
+from tpugraphs.profiler.timing.counts import STILL_NEEDED
 from tpugraphs.profiler.timing.estimate import Estimate
-from tpugraphs.profiler.timing.lowering.layouts import KEPT
 
 _HOW_TO_DONATE = "`jax.jit(..., donate_argnums=...)`"
 # The fraction of the peak that donation must free to get a note.
@@ -29,7 +29,7 @@ def undonated_updates(profiled: ProfiledProgram) -> Iterator[Rewrite]:
         At most one rewrite, priced with every argument donated that a result could replace.
     """
     work = profiled.estimate.kernels.work
-    copied_nodes = work.node[work.cause == KEPT].tolist()
+    copied_nodes = work.node[work.cause == STILL_NEEDED].tolist()
     with_donation = _estimate_with_donation(profiled) if copied_nodes else None
     if with_donation:
         yield Rewrite(
@@ -50,17 +50,17 @@ def donation_notes(profiled: ProfiledProgram, memory: Memory) -> list[str]:
     Returns:
         One note, or none if the program fits or donation frees little.
     """
-    if memory.peak <= profiled.estimate.chip.hardware.memory_bytes:
+    if memory.peak <= profiled.estimate.chip.hardware.hbm_capacity_bytes:
         return []
     with_donation = _estimate_with_donation(profiled)
     if with_donation is None:
         return []
-    peak = memory_of(with_donation.kernels).peak
+    peak = estimate_memory(with_donation.kernels).peak
     if peak >= (1 - _MIN_FREED_FRACTION) * memory.peak:
         return []
     return [
         f"Donating the arguments that the results replace, with {_HOW_TO_DONATE}, brings the peak to "
-        f"{byte_count(peak)}."
+        f"{format_bytes(peak)}."
     ]
 
 
@@ -76,14 +76,14 @@ def _estimate_with_donation(profiled: ProfiledProgram) -> Estimate | None:
         return array.type, array.shape
 
     result_types = Counter(map(tensor_type, dataflow.results.tolist()))
-    already_donated = np.flatnonzero(dataflow.is_argument & ~dataflow.is_kept)
+    already_donated = np.flatnonzero(dataflow.is_argument & ~dataflow.is_undonated)
     unmatched_results = result_types - Counter(map(tensor_type, already_donated.tolist()))
     parameter_numbers = set()
-    for node in np.flatnonzero(dataflow.is_kept).tolist():
+    for node in np.flatnonzero(dataflow.is_undonated).tolist():
         argument_type = tensor_type(node)
         if unmatched_results[argument_type]:
             unmatched_results[argument_type] -= 1
-            parameter_numbers.add(int(program.node_feat[dataflow.holder[node], columns.PARAMETER_NUMBER]))
+            parameter_numbers.add(int(program.node_feat[dataflow.enclosing_tuple[node], columns.PARAMETER_NUMBER]))
     if not parameter_numbers:
         return None
     return profiled.estimate_program(replace(program, donated=program.donated | parameter_numbers))

@@ -12,7 +12,7 @@ import numpy as np
 
 from tpugraphs.graph.program import Origin
 from tpugraphs.profiler.advice.rewrites import ProfiledProgram, Rewrite
-from tpugraphs.profiler.timing.arrays import REGISTER, Array
+from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS, Array
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rates import kernel_times
 
@@ -137,9 +137,9 @@ def _positions_per_index(profiled: ProfiledProgram, node: int) -> float:
 def _dense_counts(profiled: ProfiledProgram, node: int, positions: float) -> Counts:
     """Return the counts of a kernel that makes one pass over the op's tensors, and tries `positions` for each value."""
     return Counts(
-        read_bytes=sum(operand.bytes for operand in profiled.operands_of(node)),
-        written_bytes=profiled.result_of(node).bytes,
-        vector=_VPU_OPS_PER_POSITION * _moved_values(profiled, node).elements * positions / REGISTER,
+        hbm_read_bytes=sum(operand.bytes for operand in profiled.operands_of(node)),
+        hbm_write_bytes=profiled.result_of(node).bytes,
+        vpu_ops=_VPU_OPS_PER_POSITION * _moved_values(profiled, node).elements * positions / REGISTER_ELEMENTS,
         launches=1,
         transfers=2,
     )

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpugraphs._base.display import some_names
+from tpugraphs._base.display import format_list
 from tpugraphs.graph.details import Details
+from tpugraphs.graph.opcodes import MATMUL_NAMES
 from tpugraphs.profiler.advice.attention import stored_attention
 from tpugraphs.profiler.advice.donation import undonated_updates
 from tpugraphs.profiler.advice.indexing import one_index_per_row, serial_indexing
 from tpugraphs.profiler.advice.proposals import Advice, Proposal
 from tpugraphs.profiler.advice.rewrites import ProfiledProgram, Rewrite
 from tpugraphs.profiler.source_map import CodeLocation
-from tpugraphs.profiler.timing.arrays import REGISTER
+from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS
 from tpugraphs.profiler.timing.counts import Counts
 
 _MAX_NAMED_LINES = 3
@@ -53,7 +54,7 @@ def _rewrite_advice(profiled: ProfiledProgram, rewrite: Rewrite, kernel_seconds:
     """Return a rewrite as advice that names the lines of its slowest ops."""
     nodes = sorted(set(rewrite.nodes), key=lambda node: (-kernel_seconds[node], node))
     lines = [str(CodeLocation(source)) for source in profiled.source_map.sources(nodes)]
-    where = some_names(lines or [f"node {node}" for node in nodes], _MAX_NAMED_LINES)
+    where = format_list(lines or [f"node {node}" for node in nodes], _MAX_NAMED_LINES)
     opening = "In the gradient of" if all(profiled.origins[node].is_backward for node in nodes) else "At"
     return Advice(
         change=f"{opening} {where}, {rewrite.problem}. {rewrite.fix}",
@@ -68,7 +69,7 @@ def _rewrite_advice(profiled: ProfiledProgram, rewrite: Rewrite, kernel_seconds:
 def _high_precision(profiled: ProfiledProgram) -> Iterator[Rewrite]:
     """Yield a rewrite for the f32 matmuls and convolutions that take several passes of the MXU."""
     passes = {}
-    for node in profiled.find_ops("dot", "convolution", "ragged-dot"):
+    for node in profiled.find_ops(*MATMUL_NAMES):
         num_passes = profiled.origins[node].details.precision
         if num_passes > 1 and any(operand.type == "f32" for operand in profiled.operands_of(node)):
             passes[node] = num_passes
@@ -89,7 +90,11 @@ def _emulated_types(profiled: ProfiledProgram) -> Iterator[Rewrite]:
         cases.append(({"f16": "bf16"}, "f16 is emulated on this chip", "Use bfloat16"))
     results = {node: profiled.result_of(node) for node in profiled.kernel_of_node}
     for new_types, problem, fix in cases:
-        nodes = [node for node, result in results.items() if result.type in new_types and result.elements >= REGISTER]
+        nodes = [
+            node
+            for node, result in results.items()
+            if result.type in new_types and result.elements >= REGISTER_ELEMENTS
+        ]
         if nodes:
             yield Rewrite(nodes, problem, fix, _seconds_with_types(profiled, new_types))
 

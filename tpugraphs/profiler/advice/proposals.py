@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tpugraphs._base.display import duration
+from tpugraphs._base.display import format_duration
 from tpugraphs.graph.graphs import Config, Graph
 from tpugraphs.graph.layouts import LayoutConfig
 
@@ -55,7 +55,7 @@ class Advice:
         gain = f"{self.gain:.1%} less time"
         if self.per != "run":
             gain += f" per {self.per}"
-        time = f"{'one iteration' if self.for_one_trip else 'a run'} takes {duration(self.seconds)}"
+        time = f"{'one iteration' if self.for_one_trip else 'a run'} takes {format_duration(self.seconds)}"
         return f"up to {gain}; {time} or more" if self.at_most else f"{gain}; {time}"
 
 

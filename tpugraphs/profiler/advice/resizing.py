@@ -12,16 +12,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
-from tpugraphs.analytical.layout.matmuls import PRODUCTS, Matmuls
+from tpugraphs.analytical.layout.matmuls import Matmuls
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.analytical.target import Target
-from tpugraphs.graph.opcodes import opcode_mask
+from tpugraphs.graph.opcodes import MATMUL_OPCODES, opcode_mask
 from tpugraphs.graph.padding import LANES, SUBLANES
 from tpugraphs.graph.program import Program
 from tpugraphs.profiler.advice.axes import AxisGraph
 from tpugraphs.profiler.advice.proposals import MIN_GAIN, MIN_RISKY_GAIN, Advice, Proposal
 from tpugraphs.profiler.advice.sizes import ModelSize, find_model_sizes
-from tpugraphs.profiler.memory.peak import memory_of
+from tpugraphs.profiler.memory.peak import estimate_memory
 from tpugraphs.profiler.op_costs import OpCosts
 from tpugraphs.profiler.timing.estimate import Estimate
 
@@ -109,7 +109,7 @@ def size_proposals(program: Program, op_costs: OpCosts, peak_bytes: float) -> tu
 
 def _with_all_matmuls(program: Program, analysis: ProgramAnalysis, nesting: Nesting) -> ProgramAnalysis:
     """Return the analysis with all the program's matmuls and edges, of which the timing model's analysis drops some."""
-    sites = np.flatnonzero(PRODUCTS[program.node_opcode])
+    sites = np.flatnonzero(MATMUL_OPCODES[program.node_opcode])
     return replace(analysis, nesting=nesting, site_nodes=sites, matmuls=Matmuls.of(program, analysis.tensors, sites))
 
 
@@ -137,9 +137,9 @@ def _padded_nodes(
 
     # Pairs of a node and a tensor: what its kernel reads and writes, and the three tensors of a matmul.
     leads = op_costs.kernels.fused.members.leads
-    crossings = op_costs.kernels.fused.crossings
-    nodes = np.concatenate([leads[crossings.reader], leads[crossings.writer], analysis.site_nodes.repeat(3)])
-    tensors = np.concatenate([crossings.read, crossings.written, analysis.matmuls.holders.ravel()])
+    kernel_io = op_costs.kernels.fused.kernel_io
+    nodes = np.concatenate([leads[kernel_io.reader], leads[kernel_io.writer], analysis.site_nodes.repeat(3)])
+    tensors = np.concatenate([kernel_io.read, kernel_io.written, analysis.matmuls.holders.ravel()])
     is_padded = op_costs.padding_seconds[nodes] > 0
     size_indices = size_of_axis[axes.of_node[tensors[is_padded]]]  # (pairs, 6)
 
@@ -228,10 +228,10 @@ def _is_worthwhile(advice: Advice, resized: Estimate, old_peak_bytes: float) -> 
     if advice.gain < MIN_RISKY_GAIN:
         return False
     assert advice.size and advice.new_size
-    capacity = resized.chip.hardware.memory_bytes
+    capacity = resized.chip.hardware.hbm_capacity_bytes
     # A cheap bound comes first. A tensor may have the size twice, as a square weight does.
     peak_bound = old_peak_bytes * (advice.new_size / advice.size) ** 2
-    return peak_bound <= capacity or memory_of(resized.kernels).peak <= capacity
+    return peak_bound <= capacity or estimate_memory(resized.kernels).peak <= capacity
 
 
 def _assignments(new_sizes: dict[int, int], axes: AxisGraph, analysis: ProgramAnalysis) -> dict[Hashable, Hashable]:

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
-from tpugraphs.analytical.layout.matmuls import CONTRACTED, PRODUCTS, ROWS
-from tpugraphs.graph.opcodes import opcode_mask
+from tpugraphs.analytical.layout.matmuls import CONTRACTED, ROWS
+from tpugraphs.graph.opcodes import MATMUL_OPCODES, opcode_mask
 from tpugraphs.graph.program import Program
 from tpugraphs.profiler.advice.axes import AxisGraph
 
@@ -85,7 +85,7 @@ def _first_roles(program: Program, analysis: ProgramAnalysis, axes: AxisGraph) -
 
     Only the first counts, because gradients swap the roles.
     """
-    sites = np.flatnonzero(PRODUCTS[program.node_opcode[analysis.site_nodes]])
+    sites = np.flatnonzero(MATMUL_OPCODES[program.node_opcode[analysis.site_nodes]])
     sites = sites[analysis.site_nodes[sites].argsort()]
     site_axes = axes.of_node[analysis.matmuls.holders[sites]]  # (sites, 3, 6)
     is_real = axes.sizes[site_axes] > 1

@@ -34,7 +34,7 @@ class Memory(NamedTuple):
         bytes: (buffers,) the size of each of those. They add up to the peak.
     """
 
-    least: float
+    lower_bound: float
     peak: float
     nodes: np.ndarray
     bytes: np.ndarray
@@ -51,7 +51,7 @@ class Memory(NamedTuple):
         return float(np.minimum(self.bytes, kernels.ops.array_attribute("data_bytes")[self.nodes]).sum())
 
 
-def memory_of(kernels: Kernels) -> Memory:
+def estimate_memory(kernels: Kernels) -> Memory:
     """Estimate the HBM that a program needs.
 
     Args:
@@ -73,7 +73,7 @@ def memory_of(kernels: Kernels) -> Memory:
     values = [value for value in permanent + constants + temporary if size[value]]
     values.sort(key=size.__getitem__, reverse=True)
     return Memory(
-        least=float(sum(size[value] for value in permanent)),
+        lower_bound=float(sum(size[value] for value in permanent)),
         peak=float(sum(size[value] for value in values)),
         nodes=node_by_value[values],
         bytes=bytes_by_value[values],
@@ -107,9 +107,9 @@ class _CopyBuffers(NamedTuple):
         # A result has a buffer already, and so has the output of an update.
         needs_buffer = ~np.isin(work.cause, (NO_COPY, STILL_NEEDED)) & ~np.isin(work.node, dataflow.results)
         relaid = work.node[needs_buffer]
-        relaid_bytes = Counts(*work.counts[needs_buffer].T).written_bytes
+        relaid_bytes = Counts(*work.counts[needs_buffer].T).hbm_write_bytes
         results = dataflow.value[dataflow.results]
-        returned = np.unique(results[dataflow.is_kept[results] & (not dataflow.is_compiled)])
+        returned = np.unique(results[dataflow.is_undonated[results] & (not dataflow.is_compiled)])
         return cls(
             node=np.r_[relaid, returned],
             bytes=np.r_[relaid_bytes, kernels.ops.array_attribute("bytes")[returned]],
@@ -172,7 +172,7 @@ def _hbm_bytes_by_node(kernels: Kernels) -> np.ndarray:
     is_whole_tuple = ~dataflow.is_unpacked & ~dataflow.is_one_of("tuple") & (dataflow.is_root | dataflow.is_argument)
     size += tuple_bytes * is_whole_tuple
 
-    for collective in dataflow.program.exchanges:
+    for collective in dataflow.program.implied_collectives:
         if collective.opcode != "all-gather":
             continue
         if dataflow.is_argument[collective.node]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tpugraphs._base.arrays import followed
+from tpugraphs._base.arrays import follow_pointers
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 from tpugraphs.profiler.timing.rules.registry import Role
@@ -75,7 +75,7 @@ def running_computations(kernels: Kernels) -> dict[int, Computation]:
             step.may_overwrite.add(storage.item(node))
 
     has_buffer = _has_buffer(kernels, storage)
-    is_parameter = dataflow.is_one_of("parameter")[dataflow.holder]
+    is_parameter = dataflow.is_one_of("parameter")[dataflow.enclosing_tuple]
     is_donated = _is_donated(dataflow)
     for node in np.flatnonzero(has_buffer & ~is_parameter).tolist():
         computations[computation_of[node]].steps[maker.item(node)].writes.append(node)
@@ -109,14 +109,14 @@ def _has_buffer(kernels: Kernels, storage: np.ndarray) -> np.ndarray:
     nodes = np.arange(len(dataflow))
     is_stored = dataflow.has_role(Role.REFERENCE, Role.OPAQUE) & ~dataflow.is_one_of("constant", "tuple")
     is_stored &= dataflow.runs > 0
-    is_stored[kernels.fused.crossings.written] = True
+    is_stored[kernels.fused.kernel_io.written] = True
     return is_stored & (storage == nodes) & (dataflow.stands_for == nodes)
 
 
 def _is_donated(dataflow: DataflowGraph) -> np.ndarray:
     """Return a (nodes,) mask that is valid for parameters. A loop's body may overwrite its state, but a branch not."""
     callers = dataflow.nesting.callers[dataflow.nesting.computation]
-    return np.where(callers < 0, ~dataflow.is_kept, dataflow.is_one_of("while")[callers])
+    return np.where(callers < 0, ~dataflow.is_undonated, dataflow.is_one_of("while")[callers])
 
 
 def _making_steps(kernels: Kernels) -> np.ndarray:
@@ -142,7 +142,7 @@ def _storage(dataflow: DataflowGraph) -> np.ndarray:
             inputs = _tuple_elements(dataflow, dataflow.first_operand.item(source))
             if 0 <= index < len(inputs) and (is_barrier[source] or _is_loop_invariant(dataflow, source, index)):
                 alias[node] = inputs[index]
-    return followed(alias)
+    return follow_pointers(alias)
 
 
 def _tuple_elements(dataflow: DataflowGraph, node: int) -> list[int]:

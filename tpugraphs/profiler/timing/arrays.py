@@ -13,7 +13,7 @@ from tpugraphs.graph.opcodes import ELEMENT_BITS
 from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up, tile_rows
 
 NO_DIMENSION = -1
-REGISTER = SUBLANES * LANES  # the elements of one vector register
+REGISTER_ELEMENTS = SUBLANES * LANES  # the elements of one vector register
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Array:
     @cached_property
     def registers(self) -> float:
         """The number of vector registers that the array fills. The VPU works in 32 bits, whatever the type."""
-        return math.ceil(self.padded_elements / REGISTER)
+        return math.ceil(self.padded_elements / REGISTER_ELEMENTS)
 
     def box(self, shape: Shape) -> "Array":
         """Return a part of this array, which takes up all the tiles that it touches.

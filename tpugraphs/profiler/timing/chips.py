@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from typing_extensions import override
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import Displayed, Table, counted, some_names
-from tpugraphs._base.errors import InputError, naming, wrong_kind
-from tpugraphs._base.outputs import writing
+from tpugraphs._base.display import Table, TableDisplay, format_list, pluralize
+from tpugraphs._base.errors import InputError, prefix_errors, wrong_type
+from tpugraphs._base.outputs import write_output
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.analytical.target import HARDWARE, Hardware, target_named
-from tpugraphs.data.saved_configs import DAMAGE, check_header, stamp
+from tpugraphs.data.json_headers import MALFORMED_JSON_ERRORS, check_header, file_header
 from tpugraphs.profiler.timing.rates import Rates
 
 SHIPPED_RATES = Path(__file__).with_name("rates.json")
@@ -99,7 +99,7 @@ class Calibration:
 
 
 @dataclass(frozen=True, repr=False)
-class Chip(Displayed):
+class Chip(TableDisplay):
     """A TPU with the rates of its timing model, as shipped or as fitted by `tg.calibrate`.
 
     Pass a chip, or the path of its saved file, to `tg.profile` as `tpu`. Print it to see what its calibration changed.
@@ -179,8 +179,8 @@ class Chip(Displayed):
         Args:
             path: The file to write. An existing file is replaced atomically.
         """
-        text = json.dumps(stamp("chip") | self._stored_fields(), indent=1)
-        with writing(path) as scratch:
+        text = json.dumps(file_header("chip") | self._stored_fields(), indent=1)
+        with write_output(path) as scratch:
             scratch.write_text(text + "\n", encoding="utf-8")
 
     def _stored_fields(self) -> dict[str, Any]:
@@ -212,7 +212,7 @@ class Chip(Displayed):
 
     def _calibrated_basis(self, calibration: Calibration) -> str:
         start = "the shipped ones" if calibration.starts_from_shipped else "those of an earlier calibration"
-        programs = counted(calibration.programs, "measured program")
+        programs = pluralize(calibration.programs, "measured program")
         moved = len(self.moved) or "none"
         origin = f"The rates of {self.name} are {start}, of which a calibration on {programs} moved {moved}."
         if not calibration.folds:
@@ -225,7 +225,7 @@ class Chip(Displayed):
         if not self.calibration:
             return [Table(self.name, notes=[self.basis], wraps=True)]
         return [
-            Table(f"{self.name}, calibrated on {counted(self.calibration.programs, 'program')}"),
+            Table(f"{self.name}, calibrated on {pluralize(self.calibration.programs, 'program')}"),
             _error_table(self.calibration),
             _moved_table(self.moved, self.calibration),
         ]
@@ -248,7 +248,7 @@ def _moved_table(moved: dict[str, float], calibration: Calibration) -> Table:
     return Table(title, ["rate", "is the time of", "change"], lines, calibration.notes, wraps=True)
 
 
-def chip_of(tpu: str | PathLike | Chip) -> Chip:
+def resolve_chip(tpu: str | PathLike | Chip) -> Chip:
     """Resolve a user's `tpu` argument to a chip.
 
     Args:
@@ -263,18 +263,18 @@ def chip_of(tpu: str | PathLike | Chip) -> Chip:
     if isinstance(tpu, Chip):
         return tpu
     if not isinstance(tpu, str | os.PathLike):
-        raise wrong_kind(f"a TPU's name ({', '.join(HARDWARE)}), a calibrated chip or its file", tpu)
+        raise wrong_type(f"a TPU's name ({', '.join(HARDWARE)}), a calibrated chip or its file", tpu)
     if tpu in HARDWARE:
-        return chip_named(str(tpu))
+        return shipped_chip(str(tpu))
     file = as_path(tpu)
     is_bare_word = isinstance(tpu, str) and file.stem == tpu
     if is_bare_word and not (tpu and os.path.lexists(file)):
         raise InputError(f"there is no TPU {tpu!r}: choose from {', '.join(HARDWARE)}, or give a saved chip's file")
-    with naming(tpu):
+    with prefix_errors(tpu):
         return _read_chip(file)
 
 
-def chip_named(name: str) -> Chip:
+def shipped_chip(name: str) -> Chip:
     """Return a TPU with the rates that the package ships for it.
 
     Args:
@@ -306,7 +306,7 @@ def _read_chip(file: Path) -> Chip:
         return _parse_chip(content)
     except InputError:
         raise
-    except (*DAMAGE, RecursionError) as error:
+    except (*MALFORMED_JSON_ERRORS, RecursionError) as error:
         raise InputError(f"the chip is damaged ({type(error).__name__}: {error})") from None
 
 
@@ -339,7 +339,7 @@ def _parse_calibration(content: Any) -> Calibration:
 def _parse_rates(content: Any) -> Rates:
     mismatched = sorted(content.keys() ^ set(Rates._fields))
     if mismatched:
-        raise InputError(f"the chip is damaged: these rates are missing or unknown: {some_names(mismatched)}")
+        raise InputError(f"the chip is damaged: these rates are missing or unknown: {format_list(mismatched)}")
     for name, rate in content.items():
         is_time = type(rate) in (int, float) and 0 <= rate < math.inf
         if not is_time or (rate == 0 and name not in _MAY_BE_ZERO):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tpugraphs.analytical.mxu import Amount
 
-# Why the compiler adds a copy, in the words of a profile. `Work.cause` indexes this.
+# Why the compiler adds a copy, in the words of a profile. `TileTerm.cause` indexes this.
 COPY_CAUSES = (
     "its layout is set outside",
     "its readers want another layout",
@@ -48,12 +48,12 @@ class Counts(NamedTuple):
         flops: FLOPs as XLA counts them: on the data alone, at any precision, and without transcendentals.
     """
 
-    read_bytes: Amount = 0.0
-    written_bytes: Amount = 0.0
-    near_bytes: Amount = 0.0
-    rows: Amount = 0.0
+    hbm_read_bytes: Amount = 0.0
+    hbm_write_bytes: Amount = 0.0
+    vmem_bytes: Amount = 0.0
+    mxu_rows: Amount = 0.0
     emulated_rows: Amount = 0.0
-    vector: Amount = 0.0
+    vpu_ops: Amount = 0.0
     transcendentals: Amount = 0.0
     shuffles: Amount = 0.0
     conversions: Amount = 0.0

@@ -10,7 +10,7 @@ import numpy as np
 from tpugraphs.analytical.target import V3
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.layouts import NodeLayouts
-from tpugraphs.profiler.timing.chips import Chip, chip_named
+from tpugraphs.profiler.timing.chips import Chip, shipped_chip
 from tpugraphs.profiler.timing.counts import Counts, Work
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 from tpugraphs.profiler.timing.rates import Rates, Times, kernel_times
@@ -52,7 +52,7 @@ class Estimate:
         Returns:
             The estimate at v3's shipped rates.
         """
-        return cls.of(graph, graph.as_written, chip_named(V3.name))
+        return cls.of(graph, graph.as_written, shipped_chip(V3.name))
 
     @cached_property
     def times(self) -> Times:

@@ -13,13 +13,13 @@ from scipy.optimize import least_squares
 
 from tpugraphs.analytical.target import HARDWARE
 from tpugraphs.profiler.timing.counts import Counts, Work
-from tpugraphs.profiler.timing.rates import PEAKS, Rates, kernel_times
+from tpugraphs.profiler.timing.rates import PEAK_RATES, Rates, kernel_times
 
 # The model's usual error in log time. A larger one counts by its size and not its square, so that one odd choice of
 # tiles by the compiler moves the fit little.
 _TYPICAL_ERROR = 0.1
 # The prior's standard deviation for the log of each rate. A published peak is known better than a round figure.
-_PRIOR_STDS = np.array([0.25 if name in PEAKS else 0.7 for name in Rates._fields])
+_PRIOR_STDS = np.array([0.25 if name in PEAK_RATES else 0.7 for name in Rates._fields])
 # The same for the ratio of the read rate to the write rate. Most kernels read as much as they write, and so say little
 # about which is slower.
 _READ_WRITE_PRIOR_STD = 0.15
@@ -44,7 +44,7 @@ _MAX_ROUNDS = 6
 _CONVERGENCE_TOLERANCE = 0.15
 
 
-class Measured(NamedTuple):
+class MeasuredTime(NamedTuple):
     """One measured time, with the counts of what was measured.
 
     Attributes:
@@ -65,7 +65,7 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class MeasurementBatch:
     """Measurements on one chip with all their kernels in one table, so that they are estimated in one pass.
 
     Attributes:
@@ -83,7 +83,7 @@ class Batch:
     has_kernels: np.ndarray
 
     @classmethod
-    def of(cls, measured: Sequence[Measured]) -> Self:
+    def of(cls, measured: Sequence[MeasuredTime]) -> Self:
         """Collect measurements into a batch.
 
         Args:
@@ -118,7 +118,7 @@ class Batch:
 
 
 def fit_rates(
-    measured: Sequence[Measured],
+    measured: Sequence[MeasuredTime],
     start: Mapping[str, Rates],
     free: Collection[str] = Rates._fields,
     max_speedup_over_peaks: float = 1.0,
@@ -144,7 +144,7 @@ def fit_rates(
     is_free = np.array([name in free for name in Rates._fields])
     if not ordered or not is_free.any():
         return dict(start)
-    batches = {chip: Batch.of(samples) for chip, samples in by_chip.items() if samples}
+    batches = {chip: MeasurementBatch.of(samples) for chip, samples in by_chip.items() if samples}
     seconds = np.array([sample.seconds for sample in ordered])
     weights = np.array([sample.weight for sample in ordered])
     ties_read_to_write = is_free[_READ] and is_free[_WRITE]
@@ -176,13 +176,13 @@ def fit_rates(
 
 def _log_factor_to_peak(name: str, chip: str, rates: Rates) -> float:
     """Return the log of the factor that brings a rate to its published peak, or -inf if it has none."""
-    if name not in PEAKS:
+    if name not in PEAK_RATES:
         return -np.inf
     published = Rates.published(HARDWARE[chip])
     return float(np.log(getattr(published, name) / getattr(rates, name)))
 
 
-def fit_all_chips(measured: Sequence[Measured]) -> dict[str, Rates]:
+def fit_all_chips(measured: Sequence[MeasuredTime]) -> dict[str, Rates]:
     """Fit the rates of every TPU, as they are shipped.
 
     A first fit finds the share of their published rates that all chips reach. Each chip is then fitted from there to
@@ -199,7 +199,7 @@ def fit_all_chips(measured: Sequence[Measured]) -> dict[str, Rates]:
     return {chip: fit_rates(measured, {chip: rates})[chip] for chip, rates in pooled.items()}
 
 
-def refit_rates(measured: Sequence[Measured], start: Rates, free: Collection[str] = Rates._fields) -> Rates:
+def refit_rates(measured: Sequence[MeasuredTime], start: Rates, free: Collection[str] = Rates._fields) -> Rates:
     """Fit one chip's rates to a few measurements whose noise is not known.
 
     The first fit assumes the model's typical error. Each later one uses the scatter of the measurements around the
@@ -229,9 +229,9 @@ def refit_rates(measured: Sequence[Measured], start: Rates, free: Collection[str
     return Rates(*(new if abs(new - old) > _MIN_RATE_CHANGE * old else old for old, new in pairs))
 
 
-def _observable_rates(measured: Sequence[Measured], rates: Rates) -> list[str]:
+def _observable_rates(measured: Sequence[MeasuredTime], rates: Rates) -> list[str]:
     """Return the names of the rates that would visibly change some estimate if they were twice as slow."""
-    batch = Batch.of(measured)
+    batch = MeasurementBatch.of(measured)
     visibly_slower = batch.seconds(rates) * (1 + _MIN_VISIBLE_CHANGE)
     return [
         name
@@ -240,10 +240,10 @@ def _observable_rates(measured: Sequence[Measured], rates: Rates) -> list[str]:
     ]
 
 
-def _rescale_if_far_off(measured: Sequence[Measured], rates: Rates, free: Collection[str]) -> Rates:
+def _rescale_if_far_off(measured: Sequence[MeasuredTime], rates: Rates, free: Collection[str]) -> Rates:
     """Scale the free rates by one factor, if nearly all the measured times are far slower by that factor."""
     seconds = np.array([sample.seconds for sample in measured])
-    factor = float(np.median(seconds / Batch.of(measured).seconds(rates)))
+    factor = float(np.median(seconds / MeasurementBatch.of(measured).seconds(rates)))
     scaled = rates._replace(**{name: getattr(rates, name) * factor for name in free})
     error_before = log_errors(measured, rates).mean()
     error_after = log_errors(measured, scaled).mean()
@@ -251,7 +251,7 @@ def _rescale_if_far_off(measured: Sequence[Measured], rates: Rates, free: Collec
     return scaled if is_common_factor and factor > _MIN_COMMON_FACTOR else rates
 
 
-def log_errors(measured: Sequence[Measured], rates: Rates) -> np.ndarray:
+def log_errors(measured: Sequence[MeasuredTime], rates: Rates) -> np.ndarray:
     """Return the absolute error of each estimate in log time.
 
     Args:
@@ -262,10 +262,10 @@ def log_errors(measured: Sequence[Measured], rates: Rates) -> np.ndarray:
         (measurements,) values of `abs(log(estimate / measured))`.
     """
     seconds = np.array([sample.seconds for sample in measured])
-    return np.abs(np.log(Batch.of(measured).seconds(rates) / seconds))
+    return np.abs(np.log(MeasurementBatch.of(measured).seconds(rates) / seconds))
 
 
-def log_error_std(measured: Sequence[Measured], rates: Rates) -> float:
+def log_error_std(measured: Sequence[MeasuredTime], rates: Rates) -> float:
     """Estimate the standard deviation of the errors in log time.
 
     It follows from their weighted mean size, with outliers clipped, and is shrunk towards the model's typical error.

@@ -95,7 +95,7 @@ class Rates(NamedTuple):
 
 
 # The rates that have a published peak, which bounds a fit.
-PEAKS = ("read", "write", "row", "vector", "link")
+PEAK_RATES = ("read", "write", "row", "vector", "link")
 
 
 class Times(NamedTuple):
@@ -132,9 +132,9 @@ def kernel_times(counts: Counts, rates: Rates) -> tuple[Times, np.ndarray]:
         The times, and the (kernels,) extra seconds that each kernel would wait if it were the one that its program
         prefetches for. That is 0 for a kernel that does not use the MXU.
     """
-    memory = counts.read_bytes * rates.read + counts.written_bytes * rates.write + counts.near_bytes * rates.near
-    mxu = counts.rows * rates.row + counts.emulated_rows * rates.emulated_row
-    vpu = counts.vector * rates.vector + counts.conversions * rates.conversion
+    memory = counts.hbm_read_bytes * rates.read + counts.hbm_write_bytes * rates.write + counts.vmem_bytes * rates.near
+    mxu = counts.mxu_rows * rates.row + counts.emulated_rows * rates.emulated_row
+    vpu = counts.vpu_ops * rates.vector + counts.conversions * rates.conversion
     transcendentals = counts.transcendentals * rates.transcendental
     shuffles = counts.shuffles * rates.shuffle
     serial = np.maximum(counts.fetches * rates.fetch, counts.updates * rates.update)
@@ -158,9 +158,9 @@ def kernel_times(counts: Counts, rates: Rates) -> tuple[Times, np.ndarray]:
     def lost_overlap(first_fetch_seconds: float) -> np.ndarray:
         return saved_by_overlap * first_fetch_seconds / np.maximum(memory, first_fetch_seconds)
 
-    fill = lost_overlap(rates.fill) * (counts.rows == 0)
+    fill = lost_overlap(rates.fill) * (counts.mxu_rows == 0)
     busy = overlapped + fill
     shares = powers / np.where(total_power > 0, total_power, 1)
     overhead = counts.launches * rates.launch + counts.transfers * rates.transfer + np.minimum(busy, rates.one_core)
     prefetch_wait = lost_overlap(rates.fill + rates.prefetch) - fill + _TRANSFERS_PER_PREFETCH * rates.transfer
-    return Times._make([*shares * busy, overhead]), prefetch_wait * (counts.rows > 0)
+    return Times._make([*shares * busy, overhead]), prefetch_wait * (counts.mxu_rows > 0)

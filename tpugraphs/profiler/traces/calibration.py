@@ -6,14 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike
+from tpugraphs._base.paths import PathLike
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.profiler.timing.calibrations import Calibration, Error
-from tpugraphs.profiler.timing.chips import Chip, chip_of
-from tpugraphs.profiler.timing.fitting import Measured
-from tpugraphs.profiler.timing.rates import PEAKS, Rates
-from tpugraphs.profiler.timing.refitting import log_errors, refitted, scatter
-from tpugraphs.profiler.traces.evidence import CalibrationData, ProgramMeasurements
+from tpugraphs.profiler.timing.chips import Calibration, Chip, ErrorComparison, resolve_chip
+from tpugraphs.profiler.timing.fitting import MeasuredTime, log_error_std, log_errors, refit_rates
+from tpugraphs.profiler.timing.rates import PEAK_RATES, Rates
+from tpugraphs.profiler.traces.calibration_data import CalibrationData, ProgramMeasurements
 
 _MIN_PROGRAMS_TO_HOLD_OUT = 3
 _MAX_FOLDS = 10
@@ -77,7 +75,7 @@ def calibrate(
         (0.5, True)
         >>> profile = tg.profile(graphs[0], tpu=chip)
     """
-    data = CalibrationData(measured, None if tpu is None else chip_of(tpu))
+    data = CalibrationData(measured, None if tpu is None else resolve_chip(tpu))
     chip = data.chip
     programs = data.programs
     evaluated = [program for program in programs if not program.is_minor]
@@ -104,13 +102,13 @@ def calibrate(
 def _fit_candidates(programs: Sequence[ProgramMeasurements], chip: Chip) -> tuple[Rates, Rates, Rates]:
     """Return the rates with all of them fitted, with only the startup rates fitted, and as they are."""
     startup_times = [time for program in programs for time in program.startup_times]
-    kernel_rates = refitted(_training_times(programs), chip.rates)
-    all_fitted = refitted(startup_times, kernel_rates, _STARTUP_RATES)
-    startup_fitted = refitted(startup_times, chip.rates, _STARTUP_RATES)
+    kernel_rates = refit_rates(_training_times(programs), chip.rates)
+    all_fitted = refit_rates(startup_times, kernel_rates, _STARTUP_RATES)
+    startup_fitted = refit_rates(startup_times, chip.rates, _STARTUP_RATES)
     return all_fitted, startup_fitted, chip.rates
 
 
-def _training_times(programs: Sequence[ProgramMeasurements]) -> list[Measured]:
+def _training_times(programs: Sequence[ProgramMeasurements]) -> list[MeasuredTime]:
     return [time for program in programs for time in program.training_times]
 
 
@@ -132,7 +130,7 @@ def _program_errors(programs: Sequence[ProgramMeasurements], rates_by_fold: Sequ
         (programs, 2) errors, of the whole program and of its kernels. An error is NaN if that was not measured.
     """
 
-    def mean_error(times: list[Measured], rates: Rates) -> float:
+    def mean_error(times: list[MeasuredTime], rates: Rates) -> float:
         if not times:
             return np.nan
         return float(np.average(log_errors(times, rates), weights=[time.weight for time in times]))
@@ -151,7 +149,7 @@ def _choose_candidate(
     """Return the first candidate whose held-out errors are good enough beside those of the unchanged rates."""
     for choice in (_ALL_RATES, _STARTUP_ONLY):
         gains = np.nanmean(errors[_NO_RATES] - errors[choice], axis=1)
-        if scatter(_training_times(programs), candidates[choice]) <= _MAX_EXPLAINED_SCATTER:
+        if log_error_std(_training_times(programs), candidates[choice]) <= _MAX_EXPLAINED_SCATTER:
             required_gain = -_NEGLIGIBLE_HARM
         else:
             # Where no rates explain the times, a small gain is luck, and the next program would be worse off.
@@ -161,7 +159,7 @@ def _choose_candidate(
     return _NO_RATES
 
 
-def _summarize(before: np.ndarray, after: np.ndarray) -> tuple[Error, ...]:
+def _summarize(before: np.ndarray, after: np.ndarray) -> tuple[ErrorComparison, ...]:
     """Reduce two results of `_program_errors` to a relative error for each column that was measured."""
     summary = []
     for column, name in enumerate(_ERROR_COLUMNS):
@@ -169,11 +167,11 @@ def _summarize(before: np.ndarray, after: np.ndarray) -> tuple[Error, ...]:
         if num_programs:
             error_before = float(np.expm1(np.nanmean(before[:, column])))
             error_after = float(np.expm1(np.nanmean(after[:, column])))
-            summary.append(Error(name, num_programs, error_before, error_after))
+            summary.append(ErrorComparison(name, num_programs, error_before, error_after))
     return tuple(summary)
 
 
-def _rejection_note(errors: tuple[Error, ...], is_unchanged: bool) -> str:
+def _rejection_note(errors: tuple[ErrorComparison, ...], is_unchanged: bool) -> str:
     listed = " and ".join(f"{error.after:.1%} on {error.of}" for error in errors)
     outcome = "they stay as they were" if is_unchanged else "only those of a program's startup moved"
     return f"A fit of all the rates was not clearly better on the held-out programs, with {listed}. So {outcome}."
@@ -181,7 +179,7 @@ def _rejection_note(errors: tuple[Error, ...], is_unchanged: bool) -> str:
 
 def _peak_notes(chip: Chip, rates: Rates) -> list[str]:
     published = Rates.published(chip.hardware)
-    too_fast = [name for name in PEAKS if getattr(rates, name) < 0.95 * getattr(published, name)]
+    too_fast = [name for name in PEAK_RATES if getattr(rates, name) < 0.95 * getattr(published, name)]
     if not too_fast:
         return []
     return [f"Faster than the published peak: {', '.join(too_fast)}. Check that the times are of this chip."]

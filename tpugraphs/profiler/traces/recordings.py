@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import counted, duration, some_names
-from tpugraphs._base.errors import InputError, naming, wrong_kind
+from tpugraphs._base.display import format_duration, format_list, pluralize
+from tpugraphs._base.errors import InputError, prefix_errors, wrong_type
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.file_types import HEAD_BYTES, is_json_trace, is_xplane
-from tpugraphs.data.trace_folders import trace_in
+from tpugraphs.data.trace_folders import choose_trace
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.profiler.traces.executions import ExecutionLog, read_executions
-from tpugraphs.profiler.traces.placing import NodeMatcher
+from tpugraphs.profiler.traces.node_times import NodeMatcher
 from tpugraphs.profiler.traces.xplane import ProgramKey, XSpace
 
 # The timing model's name for a chip, by what follows "TPU" or "TPU v" in XProf's or JAX's, lower-cased without spaces.
@@ -53,7 +53,7 @@ class ProgramTime(NamedTuple):
     seconds: float
 
     def __str__(self) -> str:
-        return f"{self.name} (id {self.id}, {counted(self.runs, 'run')} of {duration(self.seconds)})"
+        return f"{self.name} (id {self.id}, {pluralize(self.runs, 'run')} of {format_duration(self.seconds)})"
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def is_trace(path: PathLike) -> bool:
     return is_xplane(file.name, head) or is_json_trace(file.name, head)
 
 
-def recorded(path: PathLike, program: str | int | None = None) -> Recording:
+def read_recording(path: PathLike, program: str | int | None = None) -> Recording:
     """Read one program's measurements from a trace.
 
     Args:
@@ -115,8 +115,8 @@ def recorded(path: PathLike, program: str | int | None = None) -> Recording:
         InputError: If the trace cannot be read, has no such program or several, or lacks the program's HLO.
     """
     if isinstance(program, bool) or not isinstance(program, str | int | np.integer | None):
-        raise wrong_kind("a program's name or id", program)
-    with naming(path):
+        raise wrong_type("a program's name or id", program)
+    with prefix_errors(path):
         reader = TraceReader(path)
         return next(reader.recordings([_find_program(reader.programs, program)]))
 
@@ -132,7 +132,7 @@ class TraceReader:
     """
 
     def __init__(self, path: PathLike) -> None:
-        file, self._notes = trace_in(as_path(path))
+        file, self._notes = choose_trace(as_path(path))
         self._space = XSpace.open(file)
         self._first_device = {key: device for device in reversed(self._space.devices) for key in device.programs}
         if not self._first_device:
@@ -188,7 +188,7 @@ class TraceReader:
         return (self._build_recording(program, tpu, logs[key]) for program, key in keys.items())
 
     def _build_recording(self, program: ProgramTime, tpu: str, log: ExecutionLog) -> Recording:
-        with naming(program.name):
+        with prefix_errors(program.name):
             compiled = self._space.read_program(program.id)
         matcher = NodeMatcher(compiled)
         summary = log.summarize(matcher.entry_op_names())
@@ -196,7 +196,7 @@ class TraceReader:
         mean_seconds = summary.total_seconds / summary.num_executions
         averaged = ProgramTime(program.name, program.id, summary.num_executions, mean_seconds)
         return Recording(
-            graph=draw_candidates(program.name, times.program, 1, among=()),
+            graph=draw_candidates(program.name, times.program, 1, allowed_nodes=()),
             tpu=tpu,
             program=averaged,
             programs=[averaged if other == program else other for other in self.programs],
@@ -213,7 +213,7 @@ class TraceReader:
         )
         alternatives = [other for other in self.programs if self.has_hlo(other)]
         if alternatives:
-            message += f"; or choose one of {some_names(alternatives, _MAX_LISTED_PROGRAMS)}"
+            message += f"; or choose one of {format_list(alternatives, _MAX_LISTED_PROGRAMS)}"
         return InputError(message)
 
 
@@ -226,9 +226,9 @@ def _find_program(programs: list[ProgramTime], query: str | int | None) -> Progr
         if str(query) in (program.name, str(program.id), f"{program.name}({program.id})")
     ]
     if not matches:
-        raise InputError(f"the trace has no program {query!r}, but {some_names(programs, _MAX_LISTED_PROGRAMS)}")
+        raise InputError(f"the trace has no program {query!r}, but {format_list(programs, _MAX_LISTED_PROGRAMS)}")
     if len(matches) > 1:
-        listed = some_names(matches, _MAX_LISTED_PROGRAMS)
+        listed = format_list(matches, _MAX_LISTED_PROGRAMS)
         raise InputError(f"{len(matches)} programs have that name, so give an id: {listed}")
     return matches[0]
 

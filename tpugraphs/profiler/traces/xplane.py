@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tpugraphs._base.display import byte_count
+from tpugraphs._base.display import format_bytes
 from tpugraphs._base.errors import InputError
-from tpugraphs.data.file_types import HEAD_BYTES, is_json_trace, is_xplane, other_kind
+from tpugraphs.data.file_types import HEAD_BYTES, describe_unsupported, is_json_trace, is_xplane
 from tpugraphs.data.hlo.module import module_program, parse_module
 from tpugraphs.data.npz import MAX_NODES
 from tpugraphs.graph.program import Program
@@ -337,12 +337,12 @@ def _map_file(file: Path) -> mmap.mmap:
                 "this is a trace in JSON, which holds neither the chip's name nor the program. "
                 "Give the *.xplane.pb file that XProf wrote beside it, or their folder"
             )
-        if not is_xplane("", head) and (description := other_kind(head)):
+        if not is_xplane("", head) and (description := describe_unsupported(head)):
             raise InputError(f"this is {description}")
         if not is_xplane(file.name, head):
             raise InputError("this is not a trace: give a *.xplane.pb file of XProf's, or the log folder that has one")
         if size > MAX_TRACE_BYTES:
-            raise InputError(f"the trace has {byte_count(size)}, and the limit is 2 GiB: record fewer steps")
+            raise InputError(f"the trace has {format_bytes(size)}, and the limit is 2 GiB: record fewer steps")
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.graph import columns
-from tpugraphs.graph.layouts import LANES, SUBLANES
 from tpugraphs.graph.opcodes import ELEMENT_BYTES
+from tpugraphs.graph.padding import LANES, SUBLANES
 from tpugraphs.graph.program import Program
 
 BYTES_PER_SECOND = 450e9

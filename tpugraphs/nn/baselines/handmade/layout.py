@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from tpugraphs._base.arrays import pairs_within
+from tpugraphs._base.arrays import expand_pairs
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
@@ -24,7 +24,7 @@ _MAX_COST = 1e6
 
 
 @dataclass(frozen=True)
-class Forcings:
+class ForcedLayouts:
     """The distinct layouts that a graph's options force.
 
     A *forced layout* here is one tensor of a configurable node, with the two most minor dimensions that some option
@@ -137,7 +137,7 @@ class Forcings:
     def clashes(self) -> np.ndarray:
         """(3, clashes) the two forced layouts of each clash, and the column of its tensors in `KnobTensors.pairs`."""
         layouts_per_tensor = np.bincount(self.tensor, minlength=len(self.tensors.node))
-        left, right, pair = pairs_within(layouts_per_tensor, *self.tensors.pairs(self.graph.num_nodes))
+        left, right, pair = expand_pairs(layouts_per_tensor, *self.tensors.pairs(self.graph.num_nodes))
         disagree = (self.minor[left] != self.minor[right]) | (self.second[left] != self.second[right])
         return np.stack([left, right, pair])[:, disagree]
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from tpugraphs._base.arrays import components
+from tpugraphs._base.arrays import label_components
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.opcodes import KEEPS_LAYOUT, OPCODE_IDS, opcode_mask
@@ -95,7 +95,7 @@ class KnobTensors:
         allowed = _allowed_layouts(roles, geometry.rank[holder])
 
         links = _layout_keeping_edges(program, geometry)
-        component = components((links[0], links[1]), len(program) + 1)
+        component = label_components((links[0], links[1]), len(program) + 1)
         used_components, region = np.unique(component[holder], return_inverse=True)
         region_of_component = np.full(len(program) + 1, -1)
         region_of_component[used_components] = np.arange(len(used_components))

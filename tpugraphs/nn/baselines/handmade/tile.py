@@ -7,16 +7,16 @@ import numpy as np
 
 from tpugraphs.graph.columns import ELEMENT_TYPE, MAX_RANK, SHAPE, ListColumns
 from tpugraphs.graph.graphs import TileGraph
-from tpugraphs.graph.layouts import LANES, SUBLANES
 from tpugraphs.graph.opcodes import ELEMENT_BYTES, OPCODE_IDS, opcode_mask
 from tpugraphs.graph.operands import tensor_nodes
+from tpugraphs.graph.padding import LANES, SUBLANES
 from tpugraphs.graph.program import ConvolutionDimensions, Node, Program
 from tpugraphs.graph.tiles import INPUT_BOUNDS, KERNEL_BOUNDS, OUTPUT_BOUNDS
 from tpugraphs.nn.baselines.handmade.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry, stack_columns
 from tpugraphs.nn.baselines.handmade.tensors import KERNEL
 
 # The names of the parts of a kernel's time, as users see them. "matrix unit" is the MXU.
-BASES = ("iterations", "first and last tile", "memory", "short transfers", "matrix unit", "filter loads")
+TIME_PARTS = ("iterations", "first and last tile", "memory", "short transfers", "matrix unit", "filter loads")
 
 _REGISTER_ELEMENTS = SUBLANES * LANES
 # The elements that one vector register holds of each dimension, from major to minor.
@@ -235,7 +235,7 @@ class TileGeometry:
         )
 
 
-def config_columns(graph: TileGraph) -> tuple[np.ndarray, np.ndarray]:
+def inputs_and_log_times(graph: TileGraph) -> tuple[np.ndarray, np.ndarray]:
     """Compute the hand-made inputs and times of each tile config.
 
     Args:
@@ -243,7 +243,7 @@ def config_columns(graph: TileGraph) -> tuple[np.ndarray, np.ndarray]:
 
     Returns:
         The float32 (configs, 25) inputs, each scaled to vary by about 1, and the float32 (configs, 6) natural logs of
-        the seconds of `BASES`.
+        the seconds of `TIME_PARTS`.
     """
     geometry = TileGeometry.of(graph)
     output = geometry.output

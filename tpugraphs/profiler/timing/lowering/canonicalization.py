@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from tpugraphs._base.arrays import followed
+from tpugraphs._base.arrays import follow_pointers
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.graph import columns
 from tpugraphs.graph.program import Origin, Program
@@ -77,7 +77,7 @@ def outermost_fusions(opcodes: list[str], nesting: Nesting) -> np.ndarray:
     callers = nesting.callers[nesting.computation]
     # The extra entry is for -1, the caller of the entry computation.
     is_fusion = np.array([*(opcode in FUSION_OPCODES for opcode in opcodes), False])
-    return followed(np.where(is_fusion[callers], callers, np.arange(len(opcodes))))
+    return follow_pointers(np.where(is_fusion[callers], callers, np.arange(len(opcodes))))
 
 
 def resolve_aliases(program: Program, nesting: Nesting, opcodes: list[str]) -> np.ndarray:
@@ -109,7 +109,7 @@ def resolve_aliases(program: Program, nesting: Nesting, opcodes: list[str]) -> n
             tuple_elements.append(node)
         elif origin.opcode == "parameter" and caller >= 0 and opcodes[caller] in FUSION_OPCODES:
             alias[node] = next(iter(origins[caller].operands[parameter_numbers[node] :]), node)
-    alias = followed(alias)
+    alias = follow_pointers(alias)
     # Two lookups are needed, as the first may end at an element that this loop has since resolved.
     for node in tuple_elements:
         source = alias[alias[origins[node].operands[0]]]
@@ -118,7 +118,7 @@ def resolve_aliases(program: Program, nesting: Nesting, opcodes: list[str]) -> n
             alias[node] = alias[alias[origins[source].operands[index]]]
         elif origins[source].details.element_type != "tuple":
             alias[node] = source
-    return followed(alias)
+    return follow_pointers(alias)
 
 
 def resolve_operands(program: Program, stands_for: np.ndarray) -> list[list[int]]:

@@ -19,7 +19,7 @@ def implied_collectives(ops: Ops) -> Work:
         One row for each collective, named after the tensor that is exchanged.
     """
     dataflow = ops.shapes.dataflow
-    collectives = dataflow.program.exchanges
+    collectives = dataflow.program.implied_collectives
     nodes = np.array([collective.node for collective in collectives], dtype=np.int64)
     growths = ops.array_attribute("elements")[nodes] / dataflow.elements[nodes].clip(1)
     kernels = []
@@ -42,7 +42,9 @@ def combine_all_reduces(dataflow: DataflowGraph, work: Work) -> Work:
         The same kernels, with the hops and launches of each combined group divided between its members.
     """
     is_all_reduce = dataflow.is_one_of("all-reduce")
-    implied = [collective.node for collective in dataflow.program.exchanges if collective.opcode == "all-reduce"]
+    implied = [
+        collective.node for collective in dataflow.program.implied_collectives if collective.opcode == "all-reduce"
+    ]
     is_all_reduce[implied] = True
     hops = Counts(*work.counts.T).hops
     kernels = np.flatnonzero(is_all_reduce[work.node] & (hops > 0))

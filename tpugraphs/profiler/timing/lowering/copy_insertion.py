@@ -6,7 +6,7 @@ overwritten or shared.
 
 import numpy as np
 
-from tpugraphs._base.arrays import numbered, row_keys
+from tpugraphs._base.arrays import group_by_key, row_keys
 from tpugraphs.analytical.target import Hardware
 from tpugraphs.profiler.timing.arrays import Array
 from tpugraphs.profiler.timing.counts import STILL_NEEDED, Counts, Work, concatenate_work, stack_counts
@@ -71,7 +71,7 @@ def _copy_kernels(ops: Ops, candidates: CopyCandidates, in_vmem: np.ndarray) -> 
     signatures = np.column_stack(
         [source_array, result_array, in_vmem[dataflow.value[candidates.source]], candidates.cause == STILL_NEEDED]
     )
-    examples, signature_index = numbered(row_keys(signatures))
+    examples, signature_index = group_by_key(row_keys(signatures))
     distinct_counts = [
         _copy_counts(arrays[source], arrays[result], shapes.hardware, is_in_vmem, is_required)
         for source, result, is_in_vmem, is_required in signatures[examples].tolist()
@@ -91,8 +91,8 @@ def _copy_counts(source: Array, result: Array, hardware: Hardware, in_vmem: bool
     if source.type == "f16" and hardware.emulates_f16:
         counts = counts._replace(conversions=source.registers + result.registers)
     if in_vmem:
-        return counts._replace(near_bytes=source.bytes + result.bytes)
-    return counts._replace(read_bytes=source.bytes, written_bytes=result.bytes, transfers=2)
+        return counts._replace(vmem_bytes=source.bytes + result.bytes)
+    return counts._replace(hbm_read_bytes=source.bytes, hbm_write_bytes=result.bytes, transfers=2)
 
 
 def _copied_for_updates(dataflow: DataflowGraph) -> np.ndarray:
@@ -103,9 +103,9 @@ def _copied_for_updates(dataflow: DataflowGraph) -> np.ndarray:
     updates = np.flatnonzero(dataflow.has_role(Role.UPDATE, Role.SCATTER) & (dataflow.runs > 0))
     old_values = dataflow.value[dataflow.first_operand[updates]]
     is_passed_on = np.isin(old_values, dataflow.value[dataflow.operands_of_all(dataflow.is_one_of("tuple"))])
-    needs_copy = dataflow.is_kept[old_values] | is_passed_on | _is_repeat(old_values)
+    needs_copy = dataflow.is_undonated[old_values] | is_passed_on | _is_repeat(old_values)
     outer_values = {_outer_value(dataflow, value) for value in old_values[~needs_copy].tolist()}
-    arguments = sorted(value for value in outer_values if dataflow.is_kept[value])
+    arguments = sorted(value for value in outer_values if dataflow.is_undonated[value])
     return np.r_[updates[needs_copy], arguments].astype(np.int64)
 
 
@@ -113,7 +113,7 @@ def _outer_value(dataflow: DataflowGraph, node: int) -> int:
     """Trace a parameter of a loop or a branch back to the value that was passed in. Other nodes are returned as is."""
     origins = dataflow.program.origins
     nesting = dataflow.nesting
-    while origins and origins[dataflow.holder[node]].opcode == "parameter":
+    while origins and origins[dataflow.enclosing_tuple[node]].opcode == "parameter":
         computation = nesting.computation[node]
         caller = int(nesting.callers[computation])
         if caller < 0 or not dataflow.operand_counts[caller]:
@@ -124,7 +124,7 @@ def _outer_value(dataflow: DataflowGraph, node: int) -> int:
         operands = dataflow.operands(caller)
         branch_operands = operands[-len(branches) :]
         passed = branch_operands[min(branches.index(computation), len(operands) - 1)]
-        if dataflow.holder[node] != node and origins[passed].opcode == "tuple":
+        if dataflow.enclosing_tuple[node] != node and origins[passed].opcode == "tuple":
             element = next(iter(origins[passed].operands[origins[node].tuple_index :]), passed)
             passed = dataflow.stands_for[element]
         node = int(dataflow.value[passed])
@@ -134,7 +134,7 @@ def _outer_value(dataflow: DataflowGraph, node: int) -> int:
 def _copied_results(dataflow: DataflowGraph) -> np.ndarray:
     """Return the results that would share a buffer with an argument that is not donated, or with an earlier result."""
     values = dataflow.value[dataflow.results]
-    return dataflow.results[dataflow.is_kept[values] | _is_repeat(values)]
+    return dataflow.results[dataflow.is_undonated[values] | _is_repeat(values)]
 
 
 def _is_repeat(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from tpugraphs._base.arrays import followed, spans, starts_of
+from tpugraphs._base.arrays import concat_ranges, follow_pointers, segment_starts
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.graph import columns
 from tpugraphs.graph.details import Details
@@ -205,7 +205,7 @@ class DataflowGraph:
         Returns:
             The indices of the first node's edges, then those of the second, and so on.
         """
-        return spans(self.first_edge[nodes], self.operand_counts[nodes])
+        return concat_ranges(self.first_edge[nodes], self.operand_counts[nodes])
 
     def look_through(self, is_skipped: np.ndarray) -> np.ndarray:
         """Follow first operands past some nodes.
@@ -216,7 +216,7 @@ class DataflowGraph:
         Returns:
             (nodes,) the first node that is not skipped on the way up from each node, starting with itself.
         """
-        return followed(np.where(is_skipped, self.first_operand, np.arange(len(self))))
+        return follow_pointers(np.where(is_skipped, self.first_operand, np.arange(len(self))))
 
     @cached_property
     def decode(self) -> Callable[[int], Node]:
@@ -263,7 +263,7 @@ class DataflowGraph:
     @cached_property
     def first_edge(self) -> np.ndarray:
         """(nodes,) the index of the edge to each node's first operand."""
-        return starts_of(self.operand_counts)
+        return segment_starts(self.operand_counts)
 
     @cached_property
     def position(self) -> np.ndarray:
@@ -301,7 +301,7 @@ class DataflowGraph:
         return np.bincount(callers, ops_per_computation[computation[roots]], len(self))
 
     @cached_property
-    def holder(self) -> np.ndarray:
+    def enclosing_tuple(self) -> np.ndarray:
         """(nodes,) the outermost tuple that each node is an element of, or the node itself."""
         return self.look_through(self.is_one_of("get-tuple-element"))
 
@@ -323,17 +323,17 @@ class DataflowGraph:
     def is_argument(self) -> np.ndarray:
         """(nodes,) the program's parameters, and the elements of any that is a tuple."""
         is_parameter = self.is_one_of("parameter") & self.nesting.in_entry
-        return is_parameter[self.holder]
+        return is_parameter[self.enclosing_tuple]
 
     @cached_property
-    def is_kept(self) -> np.ndarray:
+    def is_undonated(self) -> np.ndarray:
         """(nodes,) the arguments that are not donated, which the program must leave as they are.
 
         An npz does not say which are donated. It is taken to be a training step that updates its state in place.
         """
         if not self.program.origins:
             return np.zeros(len(self), dtype=bool)
-        parameter_numbers = self.program.node_feat[self.holder, columns.PARAMETER_NUMBER]
+        parameter_numbers = self.program.node_feat[self.enclosing_tuple, columns.PARAMETER_NUMBER]
         return self.is_argument & ~np.isin(parameter_numbers, list(self.program.donated))
 
     @cached_property

@@ -56,7 +56,9 @@ def fuse(dataflow: DataflowGraph, reads: Reads, value_bytes: np.ndarray, element
     if dataflow.is_compiled:
         return _compiled_members(dataflow)
     # The op that makes each value, or -1 if the value is there from the start.
-    makers = np.where(dataflow.is_one_of("parameter", "constant")[dataflow.holder], -1, dataflow.holder)
+    makers = np.where(
+        dataflow.is_one_of("parameter", "constant")[dataflow.enclosing_tuple], -1, dataflow.enclosing_tuple
+    )
     loop_root, is_stored = _assign_loops(dataflow, reads, makers)
     loops = _make_loops(dataflow, loop_root, is_stored, value_bytes, element_ops)
     for root, value, size, is_elementwise in _loop_inputs(dataflow, reads, loop_root, value_bytes, makers):

@@ -42,7 +42,7 @@ class FusionPlan(NamedTuple):
     """
 
     members: KernelMembers
-    crossings: KernelIO
+    kernel_io: KernelIO
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Kernels:
         if dataflow.is_compiled:
             return cls(dataflow, shapes, graph, None)
         config = apply_layout_constraints(dataflow, config)
-        simplified = replace(graph.alone(config), program=simplify_program(dataflow))
+        simplified = replace(graph.with_single_config(config), program=simplify_program(dataflow))
         return cls(dataflow, shapes, simplified, ProgramAnalysis.of(simplified, hardware.target))
 
     def resized(self, sizes: np.ndarray) -> Self:
@@ -140,9 +140,9 @@ class Kernels:
             return self.fixed_fusion
         ops = self.ops
         register_ops = (
-            ops.counted("vector")
-            + _VPU_OPS_PER_TRANSCENDENTAL * ops.counted("transcendentals")
-            + ops.counted("useful_rows")
+            ops.count_by_node("vpu_ops")
+            + _VPU_OPS_PER_TRANSCENDENTAL * ops.count_by_node("transcendentals")
+            + ops.count_by_node("useful_rows")
         )
         element_ops = register_ops / ops.array_attribute("registers").clip(1) * self.dataflow.elements
         value_bytes = hbm_equivalent_bytes(ops)
@@ -170,7 +170,7 @@ class Kernels:
         program = self.dataflow.program
         running = self.fused.members.node
         by_name = defaultdict(list)
-        for node in np.unique(running[self.ops.counted("unknown")[running] > 0]).tolist():
+        for node in np.unique(running[self.ops.count_by_node("unknown")[running] > 0]).tolist():
             if program.origins:
                 name = program.origins[node].details.target or program.origins[node].opcode
             else:
@@ -192,12 +192,12 @@ class Kernels:
 
         # The FLOPs of an op that several kernels recompute are useful only once.
         nodes, first_pair = np.unique(members.node, return_index=True)
-        counts.flops[:] = np.bincount(members.kernel[first_pair], ops.counted("flops")[nodes], kernels)
+        counts.flops[:] = np.bincount(members.kernel[first_pair], ops.count_by_node("flops")[nodes], kernels)
 
         is_scalar_op = (self.dataflow.elements <= 1) & (self.dataflow.role == Role.ELEMENTWISE)
         has_array_ops = np.bincount(members.kernel, ~is_scalar_op[members.node], kernels) > 0
         # A matmul does not wait for its first read, which is on its way while the kernel before it runs.
-        transfers = np.sign(counts.read_bytes) * (counts.rows == 0) + np.sign(counts.written_bytes)
+        transfers = np.sign(counts.hbm_read_bytes) * (counts.mxu_rows == 0) + np.sign(counts.hbm_write_bytes)
         launches = np.where(has_array_ops, 1, _LAUNCHES_PER_SCALAR_KERNEL)
         return table + _as_table(Counts(launches=launches, transfers=transfers * has_array_ops), kernels)
 

@@ -13,12 +13,19 @@ from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.matmuls import INPUT, KERNEL, OUTPUT
 from tpugraphs.analytical.layout.pins import outside_cells
 from tpugraphs.analytical.layout.pricing import Pricing
-from tpugraphs.analytical.layout.sites import Situations, first_forced
-from tpugraphs.analytical.layout.tensors import DIMENSIONS, MINOR, UNFORCED, Tensors, cheapest, padding, pairs_among
+from tpugraphs.analytical.layout.situations import Situations, first_forced
+from tpugraphs.analytical.layout.tensors import (
+    DIMENSIONS,
+    MINOR,
+    UNFORCED,
+    Tensors,
+    cells_of_dimensions,
+    cheapest_cells,
+    padding,
+)
 from tpugraphs.graph import columns
-from tpugraphs.profiler.timing.counts import COPY_CAUSES as CAUSES  # noqa: F401  # MOVED
+from tpugraphs.profiler.timing.counts import COPY_CAUSES as COPY_CAUSES
 from tpugraphs.profiler.timing.counts import OPERAND_LAYOUT, OUTPUT_LAYOUT, PINNED_LAYOUT, RESHAPE
-from tpugraphs.profiler.timing.counts import STILL_NEEDED as KEPT  # noqa: F401  # MOVED
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.rules.registry import Role
 
@@ -136,7 +143,7 @@ def _node_cells(
     cell_by_region[regions.region[is_priced]] = priced_cells[analysis.region[is_priced]]
 
     cells = cell_by_region[regions.region[:-1]]
-    return np.where(cells == UNFORCED, analysis.tensors.written[:-1], regions.own_cells(np.arange(len(cells)), cells))
+    return np.where(cells == UNFORCED, analysis.tensors.written[:-1], regions.node_cells(np.arange(len(cells)), cells))
 
 
 def _copy_candidates(
@@ -151,8 +158,8 @@ def _copy_candidates(
     sites = analysis.site_nodes
     # Each of these is (3, sites), for the output, input and kernel.
     tensors = analysis.matmuls.holders.T
-    arriving = analysis.regions.own_cells(tensors, situations.arriving)
-    used = analysis.regions.own_cells(tensors, situations.used)
+    arriving = analysis.regions.node_cells(tensors, situations.arriving)
+    used = analysis.regions.node_cells(tensors, situations.used)
 
     reshapes = np.flatnonzero((dataflow.role == Role.VIEW) & dataflow.is_one_of("reshape", "dynamic-reshape"))
     input_cells = cells[dataflow.first_operand]
@@ -191,4 +198,4 @@ def _best_reduction_cells(dataflow: DataflowGraph, tensors: Tensors, reductions:
     is_reduced = ((listed_dims[:, :, None] == DIMENSIONS) & is_listed[:, :, None]).any(axis=1)
     padding_ratios = padding(tensors.sizes[operands], tensors.element_bytes[operands], tensors.rank[operands])
     costs = padding_ratios * np.where(is_reduced[:, MINOR], _LANE_REDUCTION_SLOWDOWN, 1)
-    return cheapest(costs, pairs_among(tensors.sizes[operands] > 1), tensors.written[operands])
+    return cheapest_cells(costs, cells_of_dimensions(tensors.sizes[operands] > 1), tensors.written[operands])

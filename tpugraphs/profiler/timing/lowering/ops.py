@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.arrays import mixed, numbered, row_keys
+from tpugraphs._base.arrays import group_by_key, row_keys, scramble_keys
 from tpugraphs.analytical.layout.tensors import CELLS
 from tpugraphs.analytical.target import Hardware
 from tpugraphs.graph import columns
@@ -61,7 +61,7 @@ class Shapes:
             distinct = [(details.element_type, details.shape, details) for details in dataflow.details]
             return cls(dataflow, hardware, dataflow.details_index, distinct)
         head = np.ascontiguousarray(dataflow.program.node_feat[:, : columns.SHAPE.values.stop])
-        examples, index = numbered(row_keys(head[:, columns.ELEMENT_TYPE.start :]))
+        examples, index = group_by_key(row_keys(head[:, columns.ELEMENT_TYPE.start :]))
         type_ids = head[examples, columns.ELEMENT_TYPE].argmax(axis=1).tolist()
         padded_shapes = head[examples, columns.SHAPE.values].clip(0, _MAX_SIZE).astype(np.int64).tolist()
         distinct = [
@@ -80,7 +80,7 @@ class Shapes:
         Returns:
             A copy with those shapes.
         """
-        examples, new_index = numbered(row_keys(self.index[nodes], sizes))
+        examples, new_index = group_by_key(row_keys(self.index[nodes], sizes))
         index = self.index.copy()
         index[nodes] = len(self.distinct) + new_index
         distinct = list(self.distinct)
@@ -159,7 +159,7 @@ class Ops:
         nodes = np.flatnonzero(does_work)
         array_hashes = np.array(list(map(hash, arrays)), dtype=np.int64)[array_index]
         keys = _op_keys(dataflow, nodes, array_hashes)
-        examples, key_index = numbered(keys)
+        examples, key_index = group_by_key(keys)
 
         counts = [Counts()]
         array_index_list = array_index.tolist()
@@ -180,7 +180,7 @@ class Ops:
         array_index = self.array
         return cache(lambda name: np.array([getattr(array, name) for array in arrays], dtype=np.float64)[array_index])
 
-    def counted(self, name: str) -> np.ndarray:
+    def count_by_node(self, name: str) -> np.ndarray:
         """Return one count of every node.
 
         Args:
@@ -196,7 +196,7 @@ def _op_keys(dataflow: DataflowGraph, nodes: np.ndarray, array_hashes: np.ndarra
     """Hash all that a rule can see of each of these nodes. `array_hashes` has a hash of every node's array."""
     edges = dataflow.edges_of(nodes)
     hashes = np.zeros(len(dataflow), dtype=np.uint64)
-    operand_hashes = mixed(array_hashes[dataflow.producers[edges]] + dataflow.position[edges])
+    operand_hashes = scramble_keys(array_hashes[dataflow.producers[edges]] + dataflow.position[edges])
     np.add.at(hashes, dataflow.consumers[edges], operand_hashes)
 
     has_attributes = (dataflow.role[nodes] != Role.ELEMENTWISE) | dataflow.is_one_of("reverse")[nodes]

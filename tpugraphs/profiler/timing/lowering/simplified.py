@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpugraphs._base.arrays import numbered, row_keys
+from tpugraphs._base.arrays import group_by_key, row_keys
 from tpugraphs.analytical.layout.analysis import ProgramAnalysis
-from tpugraphs.analytical.layout.matmuls import INPUT, KERNEL, OUTPUT, PRODUCTS, Matmuls
-from tpugraphs.analytical.layout.tensors import CELLS, DIMENSIONS, Tensors, padding, pairs_among
+from tpugraphs.analytical.layout.matmuls import INPUT, KERNEL, OUTPUT, Matmuls
+from tpugraphs.analytical.layout.tensors import CELLS, DIMENSIONS, Tensors, cells_of_dimensions, padding
 from tpugraphs.graph import columns
 from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.layouts import TENSORS, Layout, NodeLayouts
-from tpugraphs.graph.opcodes import OPCODE_IDS
+from tpugraphs.graph.opcodes import MATMUL_OPCODES, OPCODE_IDS
 from tpugraphs.graph.program import Program
 from tpugraphs.profiler.timing.lowering.dataflow import DataflowGraph
 from tpugraphs.profiler.timing.rules.registry import Role
@@ -120,12 +120,12 @@ def prefer_row_major(analysis: ProgramAnalysis) -> ProgramAnalysis:
     row_major_cells = (tensors.rank - 1) * MAX_RANK + tensors.rank - 2
     nodes = np.flatnonzero((cells == row_major_cells) & (tensors.rank > 1))
     keys = row_keys(tensors.sizes[nodes], tensors.element_bytes[nodes], tensors.rank[nodes])
-    examples, shape_index = numbered(keys)
+    examples, shape_index = group_by_key(keys)
 
     distinct = nodes[examples]
     sizes = tensors.sizes[distinct]
     padding_ratios = padding(sizes, tensors.element_bytes[distinct], tensors.rank[distinct])
-    padding_ratios = np.where(pairs_among(sizes > 1), padding_ratios, np.inf)
+    padding_ratios = np.where(cells_of_dimensions(sizes > 1), padding_ratios, np.inf)
     last_best_cell = CELLS - 1 - padding_ratios[:, ::-1].argmin(axis=1)
     has_choice = ((sizes > 1).sum(axis=1) > 1)[shape_index]
     cells[nodes[has_choice]] = last_best_cell[shape_index[has_choice]]
@@ -156,7 +156,7 @@ def _constrained_layouts(dataflow: DataflowGraph) -> dict[int, NodeLayouts]:
     if not is_constraint.any():
         return {}
     origins = dataflow.program.origins or ()
-    is_configurable = PRODUCTS[dataflow.program.node_opcode] | dataflow.is_one_of("reshape")
+    is_configurable = MATMUL_OPCODES[dataflow.program.node_opcode] | dataflow.is_one_of("reshape")
     forced: dict[int, dict[str, Layout]] = {}
 
     def force(node: int, tensor: int, constraint: int) -> None:

@@ -188,7 +188,7 @@ def kernel_traffic(ops: Ops, kernel_io: KernelIO, placement: VmemPlacement, kern
     """
     dataflow = ops.shapes.dataflow
     size = ops.array_attribute("bytes")
-    slice_bytes = ops.counted("slice_bytes")
+    slice_bytes = ops.count_by_node("slice_bytes")
     bytes_per_read = _bytes_per_read(dataflow, kernel_io, size, slice_bytes)
     tuple_bytes = np.array([details.tuple_bytes for details in dataflow.details])[dataflow.details_index]
     is_in_place = dataflow.has_role(Role.UPDATE, Role.SCATTER)
@@ -202,9 +202,9 @@ def kernel_traffic(ops: Ops, kernel_io: KernelIO, placement: VmemPlacement, kern
     is_emulated = np.array([array.type == "f16" for array in ops.arrays])[ops.array] & ops.shapes.hardware.emulates_f16
     conversions_per_byte = is_emulated * ops.array_attribute("registers") / size.clip(1)
     return Counts(
-        read_bytes=weighted_bytes(~placement.reads, 0),
-        written_bytes=weighted_bytes(0, ~placement.writes),
-        near_bytes=weighted_bytes(placement.reads, placement.writes),
+        hbm_read_bytes=weighted_bytes(~placement.reads, 0),
+        hbm_write_bytes=weighted_bytes(0, ~placement.writes),
+        vmem_bytes=weighted_bytes(placement.reads, placement.writes),
         conversions=weighted_bytes(conversions_per_byte[kernel_io.read], conversions_per_byte[kernel_io.written]),
         padding_bytes=weighted_bytes(padding_share[kernel_io.read], padding_share[kernel_io.written]),
     )

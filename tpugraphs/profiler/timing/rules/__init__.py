@@ -58,7 +58,7 @@ matrix on average:
 ...     matrix = op.operand(0)  # (..., n, n)
 ...     n = matrix.shape[-1]
 ...     columns = matrix.elements / n
-...     return Counts(vector=2 * n * matrix.registers / 6, transcendentals=columns, flops=n * matrix.elements / 3)
+...     return Counts(vpu_ops=2 * n * matrix.registers / 6, transcendentals=columns, flops=n * matrix.elements / 3)
 
 **3. Try it** on an op that is built by hand:
 
@@ -67,7 +67,7 @@ matrix on average:
 >>> from tpugraphs.profiler.timing.arrays import Array
 >>> matrix = Array.of("f32", (384, 384), order=(1, 0), tile_words=1)
 >>> counts = rule_for("cholesky").counts(Op("cholesky", matrix, (matrix,), Details(), HARDWARE["v5e"]))
->>> matrix.registers, counts.vector, counts.transcendentals
+>>> matrix.registers, counts.vpu_ops, counts.transcendentals
 (144, 18432.0, 384.0)
 >>> del RULES["cholesky"]  # This example is not one of the package's rules.
 

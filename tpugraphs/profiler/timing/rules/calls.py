@@ -1,6 +1,6 @@
 """Rules for ops whose computation is hidden: Pallas kernels, and any op without a rule."""
 
-from tpugraphs.profiler.timing.arrays import REGISTER
+from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 
@@ -12,7 +12,7 @@ def _unknown(op: Op) -> Counts:
     in_place = sum(op.operand(position).data_bytes for position in aliased)
     read = sum(operand.bytes for position, operand in enumerate(op.operands) if position not in aliased)
     results = op.details.tuple_bytes or op.result.data_bytes
-    return Counts(read_bytes=read, written_bytes=max(results - in_place, 0), unknown=1)
+    return Counts(hbm_read_bytes=read, hbm_write_bytes=max(results - in_place, 0), unknown=1)
 
 
 @register_rule(Role.OPAQUE, "tpu_custom_call")
@@ -22,17 +22,17 @@ def _pallas(op: Op) -> Counts:
     declared = op.details.estimate
     if not declared:
         # The kernel may read little of a large operand, such as a pool of pages.
-        read = sum(min(operand.bytes, traffic.written_bytes) for operand in op.operands)
-        return traffic._replace(read_bytes=min(read, traffic.read_bytes))
-    accessed = declared.bytes_accessed or traffic.read_bytes + traffic.written_bytes
-    written = min(traffic.written_bytes, accessed)
+        read = sum(min(operand.bytes, traffic.hbm_write_bytes) for operand in op.operands)
+        return traffic._replace(hbm_read_bytes=min(read, traffic.hbm_read_bytes))
+    accessed = declared.bytes_accessed or traffic.hbm_read_bytes + traffic.hbm_write_bytes
+    written = min(traffic.hbm_write_bytes, accessed)
     rows = declared.flops / op.hardware.target.flops_per_row
     return Counts(
-        read_bytes=accessed - written,
-        written_bytes=written,
-        rows=rows,
+        hbm_read_bytes=accessed - written,
+        hbm_write_bytes=written,
+        mxu_rows=rows,
         useful_rows=rows,
         flops=declared.flops,
-        transcendentals=declared.transcendentals / REGISTER,
+        transcendentals=declared.transcendentals / REGISTER_ELEMENTS,
         ici_bytes=declared.remote_bytes_transferred,
     )

@@ -82,7 +82,7 @@ def _elementwise(op: Op) -> Counts:
     registers = op.result.registers * emulation_factor(op.result, op.operand(0))
     flops_per_element = op.called_ops or int(op.opcode in _COUNTED_AS_FLOPS)
     return Counts(
-        vector=ops_per_register * registers,
+        vpu_ops=ops_per_register * registers,
         transcendentals=transcendentals_per_register * registers,
         flops=op.result.elements * flops_per_element,
     )
@@ -91,4 +91,4 @@ def _elementwise(op: Op) -> Counts:
 @register_rule(Role.STANDALONE, "rng", "rng-bit-generator")
 def _random_bits(op: Op) -> Counts:
     words = max(op.result.bytes, op.details.tuple_bytes) / 4
-    return Counts(vector=_VPU_OPS_PER_RANDOM_WORD * Array("u32", (round(words),)).registers)
+    return Counts(vpu_ops=_VPU_OPS_PER_RANDOM_WORD * Array("u32", (round(words),)).registers)

@@ -50,7 +50,7 @@ def _gather(op: Op) -> Counts:
     fetches = slices * (_FETCHES_PER_INDEX + max(table.partial_tile_rows(shape), 1))
     if table.in_vmem:
         # From VMEM a fetch is a load, of which there is one per cycle.
-        return counts._replace(vector=fetches * op.hardware.vector_units)
+        return counts._replace(vpu_ops=fetches * op.hardware.vector_units)
     return counts._replace(fetches=fetches)
 
 
@@ -62,7 +62,7 @@ def _scatter(op: Op) -> Counts:
     shape, slices = _slice_shape_and_count(op, table, values)
     touched_bytes = slices * _bytes_per_slice(table, shape)
     return Counts(
-        read_bytes=touched_bytes,
+        hbm_read_bytes=touched_bytes,
         slice_bytes=touched_bytes,
         updates=slices * (1 + table.partial_tile_rows(shape) / _ROWS_PER_UPDATE),
         launches=_loop_launches(table, shape, slices),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tpugraphs.analytical.mxu import always_packs, layouts_allow_packing, mxu_rows
 from tpugraphs.graph.operands import dot_dimensions
 from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up
-from tpugraphs.profiler.timing.arrays import REGISTER, Array
+from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS, Array
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rules.elementwise import emulation_factor
 from tpugraphs.profiler.timing.rules.reductions import SHUFFLES_PER_LANE_SUM
@@ -163,13 +163,13 @@ def _on_faster_unit(op: Op, sizes: _MatmulSizes, mxu_sizes: _MatmulSizes | None 
     rows = (mxu_sizes or sizes).streamed_rows(mxu_size) * passes
 
     on_vpu = _on_vpu(op, sizes)
-    vpu_seconds = on_vpu.vector * hardware.vpu_op_seconds + on_vpu.shuffles * hardware.cycle_seconds
+    vpu_seconds = on_vpu.vpu_ops * hardware.vpu_op_seconds + on_vpu.shuffles * hardware.cycle_seconds
     if vpu_seconds < rows * hardware.target.row_seconds:
         return on_vpu
     is_emulated = hardware.emulates_f16 and any(operand.type == "f16" for operand in operands)
     return Counts(
-        read_bytes=_reread_bytes(op, sizes),
-        rows=rows,
+        hbm_read_bytes=_reread_bytes(op, sizes),
+        mxu_rows=rows,
         emulated_rows=rows if is_emulated else 0.0,
         useful_rows=sizes.multiplications / mxu_size**2 * passes,
     )
@@ -193,12 +193,12 @@ def _on_vpu(op: Op, sizes: _MatmulSizes) -> Counts:
     arrays = (op.operand(0), op.operand(1), op.result)
     with_summed_dims = zip(arrays, (*op.contracting, ()), strict=True)
     largest, summed_dims = max(with_summed_dims, key=lambda pair: pair[0].elements)
-    registers = sizes.multiplications / REGISTER * largest.padded_elements / largest.elements
+    registers = sizes.multiplications / REGISTER_ELEMENTS * largest.padded_elements / largest.elements
     lane_sums = 0.0
     if largest.lane_dim in summed_dims:
         # The registers of a row are added first, and what is left is summed within each register.
         lane_sums = registers / math.ceil(largest.size(largest.lane_dim) / LANES)
-    return Counts(vector=2 * registers * emulation_factor(*arrays), shuffles=SHUFFLES_PER_LANE_SUM * lane_sums)
+    return Counts(vpu_ops=2 * registers * emulation_factor(*arrays), shuffles=SHUFFLES_PER_LANE_SUM * lane_sums)
 
 
 def _mxu_passes(op: Op, left: Array, right: Array) -> float:

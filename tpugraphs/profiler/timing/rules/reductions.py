@@ -39,7 +39,7 @@ def _reduce(op: Op) -> Counts:
         lane_sums = source.registers / registers_per_row / rows_per_result
     elements_per_result = max(math.prod(map(source.size, reduced_dims)), 1)
     return Counts(
-        vector=source.registers * _vpu_ops_per_combine(op),
+        vpu_ops=source.registers * _vpu_ops_per_combine(op),
         shuffles=SHUFFLES_PER_LANE_SUM * lane_sums,
         flops=source.elements * (1 - 1 / elements_per_result) * op.called_ops,
     )
@@ -48,12 +48,12 @@ def _reduce(op: Op) -> Counts:
 @register_rule(Role.STANDALONE, "batch-norm-training", "batch-norm-grad")
 def _batch_norm(op: Op) -> Counts:
     """Count one pass for the statistics, and a second read of the input to apply them."""
-    return Counts(read_bytes=op.operand(0).bytes, vector=8 * op.operand(0).registers)
+    return Counts(hbm_read_bytes=op.operand(0).bytes, vpu_ops=8 * op.operand(0).registers)
 
 
 @register_rule(Role.REDUCE, "PartialReduce")
 def _approximate_top_k(op: Op) -> Counts:
-    return Counts(vector=op.operand(0).registers * _vpu_ops_per_combine(op))
+    return Counts(vpu_ops=op.operand(0).registers * _vpu_ops_per_combine(op))
 
 
 @register_rule(Role.REDUCE, "reduce-window")
@@ -94,7 +94,7 @@ def _window_counts(op: Op, windows: Array, ops_per_step: float) -> Counts:
     """Count the steps over all windows. `windows` has one element for each."""
     window = op.window
     if not window:
-        return Counts(vector=windows.registers * ops_per_step)
+        return Counts(vpu_ops=windows.registers * ops_per_step)
     source = op.operand(0)
     sides = _steps_per_side(window)
     # The holes of a dilated input are skipped.
@@ -108,7 +108,7 @@ def _window_counts(op: Op, windows: Array, ops_per_step: float) -> Counts:
     rotations_per_step = 1 if extends_along(source.sublane_dim) else 0
     is_emulated = source.type == "f16" and op.hardware.emulates_f16
     return Counts(
-        vector=steps * (ops_per_step + rotations_per_step),
+        vpu_ops=steps * (ops_per_step + rotations_per_step),
         shuffles=steps * window.stride[source.lane_dim] if extends_along(source.lane_dim) else 0,
         conversions=_CONVERSIONS_PER_STEP * steps if is_emulated else 0,
     )
@@ -135,4 +135,4 @@ def _top_k(op: Op) -> Counts:
 def _bitonic_network(length: int, kept: int, registers: float) -> Counts:
     """Count a sorting network that merges runs of doubling length, and orders only `kept` elements of each."""
     stages = math.log2(max(length, 1)) * (math.log2(max(kept, 1)) + 1) / 2
-    return Counts(vector=_VPU_OPS_PER_STAGE * stages * registers, shuffles=_SHUFFLES_PER_STAGE * stages * registers)
+    return Counts(vpu_ops=_VPU_OPS_PER_STAGE * stages * registers, shuffles=_SHUFFLES_PER_STAGE * stages * registers)

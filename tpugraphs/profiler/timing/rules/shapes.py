@@ -3,7 +3,7 @@
 import math
 
 from tpugraphs.graph.padding import LANES, SUBLANES
-from tpugraphs.profiler.timing.arrays import NO_DIMENSION, REGISTER, Array
+from tpugraphs.profiler.timing.arrays import NO_DIMENSION, REGISTER_ELEMENTS, Array
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 
@@ -74,7 +74,7 @@ def relayout_counts(source: Array, result: Array, keeps_lanes: bool) -> Counts:
     Returns:
         The VPU ops and shuffles, without any memory traffic.
     """
-    packed_registers = max(source.bytes, result.bytes) / (4 * REGISTER)
+    packed_registers = max(source.bytes, result.bytes) / (4 * REGISTER_ELEMENTS)
     are_tiled = NO_DIMENSION not in (source.sublane_dim, result.sublane_dim)
     if not keeps_lanes:
         shuffles = packed_registers
@@ -82,7 +82,7 @@ def relayout_counts(source: Array, result: Array, keeps_lanes: bool) -> Counts:
         shuffles = min(source.registers, result.registers) * SUBLANES / 2
     else:
         shuffles = 0.0
-    return Counts(vector=packed_registers, shuffles=shuffles)
+    return Counts(vpu_ops=packed_registers, shuffles=shuffles)
 
 
 @register_rule(Role.VIEW, "copy", "dynamic-reshape", "reshape", "transpose")
@@ -104,7 +104,7 @@ def _concatenate_or_pad(op: Op) -> Counts:
     lane_dim = op.result.lane_dim
     grows_along_lanes = op.operand(0).size(lane_dim) != op.result.size(lane_dim)
     shifts_lanes = grows_along_lanes and any(piece.size(lane_dim) % LANES for piece in op.operands if piece.shape)
-    return Counts(vector=op.result.registers, shuffles=op.result.registers if shifts_lanes else 0)
+    return Counts(vpu_ops=op.result.registers, shuffles=op.result.registers if shifts_lanes else 0)
 
 
 @register_rule(Role.ELEMENTWISE, "reverse")
@@ -117,4 +117,4 @@ def _reverse(op: Op) -> Counts:
         lane_dim = Array.of(array.type, array.shape, (), op.hardware.tile_words).lane_dim
     width = max(array.size(lane_dim), 1)
     rows = array.elements / width * math.ceil(width / LANES)
-    return Counts(vector=array.registers, updates=rows if lane_dim in op.details.dimensions else 0)
+    return Counts(vpu_ops=array.registers, updates=rows if lane_dim in op.details.dimensions else 0)

@@ -7,12 +7,12 @@ import numpy as np
 
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
 from tpugraphs.nn.baselines.handmade.geometry import stack_columns
-from tpugraphs.nn.baselines.handmade.layout import Forcings
-from tpugraphs.nn.baselines.handmade.tile import config_columns
+from tpugraphs.nn.baselines.handmade.layout import ForcedLayouts
+from tpugraphs.nn.baselines.handmade.tile import inputs_and_log_times
 
 
 @dataclass(frozen=True)
-class ConfigTotals:
+class TreeInputs:
     """What the trees read of a graph.
 
     Attributes:
@@ -34,9 +34,9 @@ class ConfigTotals:
             One row for each of its configs.
         """
         if isinstance(graph, TileGraph):
-            return cls(stack_columns(list(config_columns(graph))))
+            return cls(stack_columns(list(inputs_and_log_times(graph))))
         assert isinstance(graph, LayoutGraph)
-        layouts = Forcings.of(graph)
+        layouts = ForcedLayouts.of(graph)
         totals = [
             layouts.totals(cost * (layouts.tensor % 3 == slot)) for cost in layouts.costs.values() for slot in range(3)
         ]

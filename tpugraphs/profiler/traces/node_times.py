@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs._base.display import counted, duration, some_names
+from tpugraphs._base.display import format_duration, format_list, pluralize
 from tpugraphs.analytical.layout.nesting import Nesting
 from tpugraphs.graph.program import Program
-from tpugraphs.profiler.costs import grouped
+from tpugraphs.profiler.rows import group_by
 from tpugraphs.profiler.traces.executions import ExecutionSummary
 
 # These ops' events span those of the ops that they call. A fusion has events inside it only if two cores share it.
@@ -56,7 +56,7 @@ class NodeMatcher:
         Returns:
             The times and counts by node, and the program with the trip counts that follow from them.
         """
-        nodes_by_name = grouped(range(len(self._origins)), lambda node: self._origins[node].name)
+        nodes_by_name = group_by(range(len(self._origins)), lambda node: self._origins[node].name)
         event_counts = np.zeros(len(self._program))
         seconds = np.zeros(len(self._program))
         for name in summary.op_events.keys() & nodes_by_name.keys():
@@ -119,7 +119,7 @@ class NodeMatcher:
 
     def _trip_count_note(self, trip_counts: dict[int, float]) -> str:
         loops = [f"{self._origins[loop].name} {round(count, 1):,.10g}" for loop, count in trip_counts.items()]
-        return f"Loops that do not state their trip count take the trace's mean, rounded: {some_names(loops)}."
+        return f"Loops that do not state their trip count take the trace's mean, rounded: {format_list(loops)}."
 
 
 def _execution_notes(summary: ExecutionSummary) -> list[str]:
@@ -128,11 +128,11 @@ def _execution_notes(summary: ExecutionSummary) -> list[str]:
     if not summary.is_complete:
         return ["The trace holds no complete run of this program, so its times are too low. Record a few more runs."]
     if summary.num_dropped:
-        return [f"The times exclude {counted(summary.num_dropped, 'run')} that the trace holds only in part."]
+        return [f"The times exclude {pluralize(summary.num_dropped, 'run')} that the trace holds only in part."]
     return []
 
 
 def _unmatched_note(seconds_by_name: dict[str, float]) -> str:
     slowest_first = sorted(seconds_by_name, key=lambda name: -seconds_by_name[name])
-    total = duration(sum(seconds_by_name.values()))
-    return f"Events that match no instruction of the program take {total} a run: {some_names(slowest_first)}."
+    total = format_duration(sum(seconds_by_name.values()))
+    return f"Events that match no instruction of the program take {total} a run: {format_list(slowest_first)}."

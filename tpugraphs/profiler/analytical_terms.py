@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tpugraphs._base.errors import wrong_kind
+from tpugraphs._base.errors import wrong_type
+from tpugraphs.analytical.runtimes import seconds_and_terms
 from tpugraphs.analytical.target import target_named
-from tpugraphs.analytical.totals import seconds_and_terms
 from tpugraphs.graph.graphs import Graph, check_graph
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def physical_totals(graph: Graph, *, tpu: str = "v3") -> "pa.Table":
     import pyarrow as pa
 
     if not isinstance(tpu, str):
-        raise wrong_kind("a TPU's name", tpu, "; the analytical model is not calibrated")
+        raise wrong_type("a TPU's name", tpu, "; the analytical model is not calibrated")
     target = target_named(tpu)
     seconds, terms = seconds_and_terms(check_graph(graph), target)
     term_columns = {name.replace(" ", "_"): column for name, column in terms.items()}

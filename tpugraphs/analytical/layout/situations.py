@@ -49,7 +49,7 @@ class Situations:
     accepted: np.ndarray
     arriving: np.ndarray
     used: np.ndarray
-    settled: np.ndarray
+    region_is_forced: np.ndarray
 
     same_lanes_share: ClassVar[float] = 0.75
 
@@ -86,7 +86,7 @@ class Situations:
         # A matmul that can use the layout that arrives overrides a hint.
         is_usable = sites.usable.take(CELLS * tensor + arriving)
         applies = (accepted != UNFORCED) & (~is_usable | sites.always_applies[tensor])
-        used_if_unforced = np.where(is_usable, arriving, sites.own_best[tensor])
+        used_if_unforced = np.where(is_usable, arriving, sites.best_usable[tensor])
         used = np.where(applies, accepted, used_if_unforced)
 
         has_forced_leader = (leader_cells != UNFORCED).any(axis=0)

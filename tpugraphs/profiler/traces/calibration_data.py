@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from tpugraphs._base.atomic import PathLike, as_path
-from tpugraphs._base.display import counted, duration, some_names
-from tpugraphs._base.errors import InputError, RankingWarning, naming, wrong_kind
+from tpugraphs._base.display import format_duration, format_list, pluralize
+from tpugraphs._base.errors import InputError, RankingWarning, prefix_errors, wrong_type
+from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs.data.load import load
-from tpugraphs.data.trace_folders import traces_in
+from tpugraphs.data.trace_folders import list_traces
 from tpugraphs.graph.graphs import Graph, LayoutGraph
-from tpugraphs.profiler.timing.chips import Chip, chip_named
+from tpugraphs.profiler.timing.chips import Chip, shipped_chip
 from tpugraphs.profiler.timing.counts import Counts, Work
-from tpugraphs.profiler.timing.fitting import Batch, Measured
+from tpugraphs.profiler.timing.fitting import MeasuredTime, MeasurementBatch
 from tpugraphs.profiler.timing.lowering.kernels import Kernels
 from tpugraphs.profiler.traces.recordings import Recording, TraceReader, is_trace
 
@@ -48,10 +48,10 @@ class ProgramMeasurements:
         is_minor: Whether the program only sets up arguments for another. It is then fitted to, but not evaluated on.
     """
 
-    program_times: list[Measured] = field(default_factory=list)
-    kernel_times: list[Measured] = field(default_factory=list)
-    training_times: list[Measured] = field(default_factory=list)
-    startup_times: list[Measured] = field(default_factory=list)
+    program_times: list[MeasuredTime] = field(default_factory=list)
+    kernel_times: list[MeasuredTime] = field(default_factory=list)
+    training_times: list[MeasuredTime] = field(default_factory=list)
+    startup_times: list[MeasuredTime] = field(default_factory=list)
     is_minor: bool = True
 
 
@@ -74,10 +74,10 @@ class CalibrationData:
 
         items = _as_list(measured)
         for path in filter(_is_path, items):
-            with naming(path):
-                files = traces_in(as_path(path))
+            with prefix_errors(path):
+                files = list_traces(as_path(path))
             for file in files:
-                with naming(file):
+                with prefix_errors(file):
                     self._add_trace(file)
         self._add_pairs([_check_pair(item) for item in items if not _is_path(item)])
         if not self.programs:
@@ -99,7 +99,7 @@ class CalibrationData:
     def notes(self) -> list[str]:
         """Sentences that tell the user what was not used, and why."""
         return [
-            f"Not used, {reason}: {some_names(list(dict.fromkeys(names)))}."
+            f"Not used, {reason}: {format_list(list(dict.fromkeys(names)))}."
             for reason, names in self._skipped_by_reason.items()
         ]
 
@@ -132,7 +132,7 @@ class CalibrationData:
     def _adopt_chip(self, tpu: str) -> None:
         """Take the chip from the first trace unless the user named one, and check that all traces are from it."""
         if self._chip is None:
-            self._chip = chip_named(tpu)
+            self._chip = shipped_chip(tpu)
         if tpu != self._chip.name:
             other = "`tpu` is" if self._user_named_chip else "an earlier one is from"
             raise InputError(f"the trace is from a {tpu}, and {other} a {self._chip.name}: calibrate one at a time")
@@ -143,7 +143,7 @@ class CalibrationData:
         kernels = Kernels.of(graph, graph.as_written, self.chip.hardware)
         kernel_seconds, kernel_events = _measured_kernel_totals(recording, kernels)
         if kernels.unknown:
-            self._skip(some_names(list(kernels.unknown)), "as the cost of these ops cannot be known")
+            self._skip(format_list(list(kernels.unknown)), "as the cost of these ops cannot be known")
         usable = []
         if recording.is_complete:
             usable = self._plausible(_single_kernel_times(kernels, recording.tpu, kernel_seconds, kernel_events))
@@ -159,7 +159,7 @@ class CalibrationData:
             measurements.training_times.append(kernel._replace(weight=math.sqrt(fraction)))
 
         if not kernels.unknown and not graph.program.unknown_loops and recording.program.seconds > 0:
-            whole = Measured(recording.tpu, kernels.work, recording.program.seconds)
+            whole = MeasuredTime(recording.tpu, kernels.work, recording.program.seconds)
             measurements.program_times.append(whole)
             if kernels.work.runs.sum() <= _MAX_KERNELS_FOR_STARTUP:
                 startup_seconds = whole.seconds - kernel_seconds.sum()
@@ -172,14 +172,14 @@ class CalibrationData:
         num_usable = 0
         for graph, seconds in pairs:
             kernels = Kernels.of(graph, graph.as_written, self.chip.hardware)
-            whole = Measured(self.chip.name, kernels.work, seconds)
+            whole = MeasuredTime(self.chip.name, kernels.work, seconds)
             if graph.program.unknown_loops:
                 self._skip(graph.name, "for loops with unknown trip counts, which `with_trips` sets")
             elif kernels.unknown:
                 self._skip(graph.name, "for ops whose cost cannot be known")
             elif not self._plausible([whole]):
-                estimate = duration(self._estimates([whole])[0])
-                implausible.append(f"{graph.name} is given {duration(seconds)}, and is estimated at {estimate}")
+                estimate = format_duration(self._estimates([whole])[0])
+                implausible.append(f"{graph.name} is given {format_duration(seconds)}, and is estimated at {estimate}")
                 self._skip(graph.name, f"as their times are over {_IMPLAUSIBLE_FACTOR} times off the estimate")
             else:
                 measurements = self._measurements_of(graph)
@@ -189,16 +189,16 @@ class CalibrationData:
                 num_usable += 1
         if implausible and len(implausible) >= num_usable:
             raise InputError(
-                f"{implausible[0]}. With {counted(len(implausible), 'time')} over {_IMPLAUSIBLE_FACTOR} times off, "
+                f"{implausible[0]}. With {pluralize(len(implausible), 'time')} over {_IMPLAUSIBLE_FACTOR} times off, "
                 "check that they are in seconds and not milliseconds, and of one run on the device, without compiling "
                 "or dispatch"
             )
 
-    def _estimates(self, times: list[Measured]) -> list[float]:
+    def _estimates(self, times: list[MeasuredTime]) -> list[float]:
         """Return the seconds that the starting rates predict for each measurement."""
-        return Batch.of(times).seconds(self.chip.rates).tolist() if times else []
+        return MeasurementBatch.of(times).seconds(self.chip.rates).tolist() if times else []
 
-    def _plausible(self, times: list[Measured]) -> list[Measured]:
+    def _plausible(self, times: list[MeasuredTime]) -> list[MeasuredTime]:
         return [
             time
             for time, estimate in zip(times, self._estimates(times), strict=True)
@@ -217,7 +217,7 @@ def _measured_kernel_totals(recording: Recording, kernels: Kernels) -> tuple[np.
     return seconds[kernel_nodes], events
 
 
-def _single_kernel_times(kernels: Kernels, tpu: str, seconds: np.ndarray, events: np.ndarray) -> list[Measured]:
+def _single_kernel_times(kernels: Kernels, tpu: str, seconds: np.ndarray, events: np.ndarray) -> list[MeasuredTime]:
     """Return the time of one launch of each distinct kernel, weighted by the seconds of all its launches."""
     work = kernels.work
     origins = kernels.graph.program.origins or ()
@@ -234,7 +234,7 @@ def _single_kernel_times(kernels: Kernels, tpu: str, seconds: np.ndarray, events
     times = []
     for kernel, total, count in zip(usable[first_of_group].tolist(), group_seconds, group_events, strict=True):
         one_launch = Work(*(column[[kernel]] for column in work))._replace(runs=np.ones(1))
-        times.append(Measured(tpu, one_launch, total / count, weight=total, is_program=False))
+        times.append(MeasuredTime(tpu, one_launch, total / count, weight=total, is_program=False))
     return times
 
 
@@ -248,7 +248,7 @@ def _as_list(measured: Any) -> list[Any]:
     if is_pair or _is_path(measured):
         return [measured]
     if isinstance(measured, bytes | Mapping) or not isinstance(measured, Iterable):
-        raise wrong_kind(_EXPECTED_INPUT, measured)
+        raise wrong_type(_EXPECTED_INPUT, measured)
     items = list(measured)
     if not items:
         raise InputError(f"there is nothing to calibrate on: give {_EXPECTED_INPUT}")
@@ -258,7 +258,7 @@ def _as_list(measured: Any) -> list[Any]:
 def _check_pair(item: object) -> tuple[LayoutGraph, float]:
     """Check a (graph, seconds) pair, and load the graph if it is given as a file."""
     if not isinstance(item, tuple | list) or len(item) != 2:
-        raise wrong_kind("a trace's path or a (graph, seconds) pair", item)
+        raise wrong_type("a trace's path or a (graph, seconds) pair", item)
     graph, seconds = item
     if getattr(seconds, "shape", None) == ():  # A scalar array from JAX, NumPy or torch.
         seconds = seconds.item()
@@ -267,7 +267,7 @@ def _check_pair(item: object) -> tuple[LayoutGraph, float]:
             graph = load(graph, candidates=1)
     if not isinstance(graph, Graph):
         suggestion = "; `from_jax` gives a function's" if callable(graph) else ""
-        raise wrong_kind("a graph or its file first in a pair", graph, suggestion)
+        raise wrong_type("a graph or its file first in a pair", graph, suggestion)
     if not isinstance(graph, LayoutGraph):
         raise InputError(f"{graph.name} is one kernel with tile configs; calibrate on whole programs")
     if isinstance(seconds, bool) or not isinstance(seconds, Real) or seconds <= 0 or not seconds < 1e30:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
-from tpugraphs.analytical.revisions import flow_and_pricing
+from tpugraphs.analytical.revisions import analyse_and_price
 from tpugraphs.analytical.target import Target
 from tpugraphs.analytical.tile.timing import KernelTime
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
@@ -25,7 +25,7 @@ def seconds_and_terms(graph: Graph, target: Target) -> tuple[np.ndarray, dict[st
         time = KernelTime.of(graph, target)
         return time.seconds, time.terms
     assert isinstance(graph, LayoutGraph)
-    _, pricing = flow_and_pricing(graph, target)
+    _, pricing = analyse_and_price(graph, target)
     added_seconds = pricing.totals(graph.knobs.options)
     seconds = pricing.default_seconds + added_seconds.sum(axis=1)
     return seconds, dict(zip(LAYOUT_TERMS, added_seconds.T, strict=True))

@@ -1,3 +1,0 @@
-"""Moved to `description.py`."""
-
-from tpugraphs.graph.description import decode_config  # noqa: F401  # MOVED

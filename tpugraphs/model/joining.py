@@ -1,3 +1,0 @@
-"""Temporary re-exports."""
-
-from tpugraphs.model.cost_model import ensemble  # noqa: F401  # MOVED

@@ -1,3 +1,0 @@
-"""What all plots share is in style.py."""
-
-from tpugraphs.plots.style import percent_labels  # noqa: F401  # MOVED
