@@ -59,7 +59,8 @@ def tables():
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     """A small tree with simulated labels. It lacks the nlp:random collection."""
-    root, seeds = tmp_path_factory.mktemp("dataset"), itertools.count()
+    root = tmp_path_factory.mktemp("dataset")
+    seeds = itertools.count()
     for collection in ("tile:xla", "layout:xla:default", "layout:xla:random", "layout:nlp:default"):
         for split, count in (("train", 3 * ("nlp" not in collection)), ("valid", 1), ("test", 1)):
             for seed in itertools.islice(seeds, count):

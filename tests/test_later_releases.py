@@ -14,7 +14,7 @@ import pytest
 import tpugraphs as tg
 from scripts.maintain import pin_terms
 from tpugraphs.nn.features import layout_inputs, tile
-from tpugraphs.nn.layout import LayoutGnn
+from tpugraphs.nn.layout import LayoutGNN
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FILES = [FIXTURES / f"format-3/{kind}.npz" for kind in ("layout", "tile")]
@@ -86,7 +86,7 @@ def test_an_unfinished_fine_tuning_goes_on_and_learns_a_new_input(later, tmp_pat
 events = []
 network = tg.train(files, init=runs[2], steps=6, out="run", resume=True, callbacks=[events.append])
 steps = [event["step"] for event in events if event["kind"] == "layout"]
-print(json.dumps([steps, network.ensembles["layout"].scorers[0].situations.weight[:, 0].abs().max().item()]))
+print(json.dumps([steps, network.ensembles["layout"].scorers[0].embedding.site_inputs.weight[:, 0].abs().max().item()]))
 """
     steps, weight = later(code, *NEW_INPUTS)
     assert steps == [5, 6]
@@ -106,23 +106,23 @@ print(json.dumps([steps, network.ensembles["layout"].scorers[0].situations.weigh
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")
-def test_a_mistake_in_an_input_is_told_by_its_name(model, monkeypatch, table, mistake, complaint):
+def test_a_mistake_in_an_input_is_reported_by_its_name(model, monkeypatch, table, mistake, complaint):
     monkeypatch.setitem(table, re.match(r"'(.*?)'", complaint)[1], mistake)
     with pytest.raises(ValueError, match=complaint):
         scores(model)
 
 
 def test_a_name_that_is_taken_is_refused(monkeypatch):
-    monkeypatch.setitem(LayoutGnn.names["inputs"], "situations", [*layout_inputs.INPUTS, "loop depth"])
+    monkeypatch.setitem(LayoutGNN.names["inputs"], "situations", [*layout_inputs.INPUTS, "loop depth"])
     with pytest.raises(ValueError, match="are called 'loop depth'"):
         tg.load_model()
 
 
-def test_the_cache_is_rebuilt_when_a_constant_of_the_physics_changes(later, tmp_path):
+def test_the_cache_is_rebuilt_when_a_constant_of_the_analytical_model_changes(later, tmp_path):
     code = """
 from tpugraphs.nn.features.cache import cached_examples
-from tpugraphs.nn.trusting import Trusting
-(example,) = cached_examples(files[:1], Trusting.features)
+from tpugraphs.nn.network import GNN_FEATURES
+(example,) = cached_examples(files[:1], GNN_FEATURES)
 print(json.dumps(example.read().features.pricing.weights.max()))
 """
     assert [later(code), later(code)] == [1, 1]

@@ -32,7 +32,8 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch, cli):
     monkeypatch.delenv("TPUGRAPHS_DATA", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
-    names, left_out = {}, 0
+    names = {}
+    left_out = 0
     for language, code in examples(page):
         if re.search(r"Estimator\(|--measure estimate", code) and not importlib.util.find_spec("libtpu"):
             left_out += 1

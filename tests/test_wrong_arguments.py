@@ -14,8 +14,11 @@ import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.model import registry
 
-GRAPH, KERNEL = layout_graph(configs=20), tile_graph(configs=12)
-SCORES, LAYOUT, CONFIG = np.arange(20.0), tg.Layout((1, 0)), GRAPH.config(1)
+GRAPH = layout_graph(configs=20)
+KERNEL = tile_graph(configs=12)
+SCORES = np.arange(20.0)
+LAYOUT = tg.Layout((1, 0))
+CONFIG = GRAPH.config(1)
 # Each of these is right in some places, so it need not be refused. It must never fail in another way.
 ODD = [
     None,
@@ -122,7 +125,9 @@ CALLS = {
 
 @pytest.fixture(scope="module")
 def user(model, dataset, tmp_path_factory):
-    data, folder, tuner = tg.Dataset(dataset), tmp_path_factory.mktemp("user"), tg.Tuner(GRAPH, model)
+    data = tg.Dataset(dataset)
+    folder = tmp_path_factory.mktemp("user")
+    tuner = tg.Tuner(GRAPH, model)
     tuner.tell(CONFIG, 1.0)
     tg.save_config(GRAPH, CONFIG, saved := folder / "config.json")
     tg.write_submission(model, data, submission := folder / "submission.csv")

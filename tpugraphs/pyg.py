@@ -19,13 +19,13 @@ from torch_geometric.loader import DataLoader
 
 from tpugraphs._base.errors import InputError, check_flags, check_integer, wrong_type
 from tpugraphs.graph.graphs import Graph
-from tpugraphs.nn.custom import config_graphs
+from tpugraphs.nn.custom.shared_gnn import SharedGNN
 from tpugraphs.nn.features.cache import Graphs, examples_of, list_sources
 from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.features.nodes import FEATURE_NAMES
 from tpugraphs.nn.features.unshared import TERM_NAMES, unshared_feature_set
 from tpugraphs.nn.features.user_columns import UserColumns
-from tpugraphs.nn.shared import SharedGNN
+from tpugraphs.nn.unshared import config_graphs
 
 __all__ = ["FEATURE_NAMES", "NUM_FEATURES", "TERM_NAMES", "SharedGNN", "loader"]
 

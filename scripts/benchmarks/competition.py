@@ -30,7 +30,8 @@ _TRIAL_SECONDS = 20
 def compete(root: Path, scale: float) -> Iterator[str]:
     """From the files to a checked submission, with every default."""
     generate(root, scale)
-    data, out = tg.Dataset(root), root / "compete"
+    data = tg.Dataset(root)
+    out = root / "compete"
     shutil.rmtree(out, ignore_errors=True)
     flags = ["--data", root, "--out", out, "--no-download", "--device", "cpu"]
     finished = fresh_process("-m", "tpugraphs", "compete", *flags, cores=_CORES)
@@ -66,8 +67,11 @@ def _budget(root: Path) -> Budget:
 
 def twice(root: Path) -> Iterator[str]:
     """Seed 0 of `compete`, and the same with twice the steps in each stage."""
-    data, budget, out = tg.Dataset(root), _budget(root), root / "twice"
-    stages, names = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options(arch="gnn")), list(map(folder_name, _JUDGED))
+    data = tg.Dataset(root)
+    budget = _budget(root)
+    out = root / "twice"
+    stages = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options(arch="gnn"))
+    names = list(map(folder_name, _JUDGED))
     for name in (SHARED_STAGE, *names):
         stages[name].train(out, 0, 2 * budget.steps[name], DistributedContext.join("cpu"))
     rows = []
@@ -85,13 +89,17 @@ def twice(root: Path) -> Iterator[str]:
 
 def sage(root: Path) -> Iterator[str]:
     """`sage` gets the time planned for one seed of a collection: its own stage, and its graphs' part of the shared."""
-    data, budget, processes, rows = tg.Dataset(root), _budget(root), DistributedContext.join("cpu"), []
+    data = tg.Dataset(root)
+    budget = _budget(root)
+    processes = DistributedContext.join("cpu")
+    rows = []
     layouts = sum(len(data.files(name, "train")) for name in KAGGLE_COLLECTIONS[1:])
     for collection in _JUDGED:
         (stage,) = _stages(data, [collection], Options(arch="sage", settings={"width": 64})).values()
         seconds = budget.seconds[stage.name] + budget.seconds[SHARED_STAGE] * len(stage.examples) / layouts
         shutil.rmtree(stage.folder(root / "sage", 0), ignore_errors=True)
-        steps, began = round(seconds / Pace.of(stage, processes, _TRIAL_SECONDS).step), time.monotonic()
+        steps = round(seconds / Pace.of(stage, processes, _TRIAL_SECONDS).step)
+        began = time.monotonic()
         model = stage.train(root / "sage", 0, steps, processes)
         minutes = [f"{spent / 60:.1f}" for spent in (seconds, time.monotonic() - began)]
         rows.append([collection, *minutes, steps, *_taus(data, collection, [model])])

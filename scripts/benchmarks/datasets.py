@@ -26,7 +26,8 @@ GRAPHS = {
     "layout:nlp:random": (207, 20, 17),
     "tile:xla": (5709, 676, 844),
 }
-_TEST_CONFIGS, _KERNEL_CONFIGS = 1000, 1800
+_TEST_CONFIGS = 1000
+_KERNEL_CONFIGS = 1800
 _KERNELS_A_PROGRAM = 80
 
 # A source's families take these sizes in turn. Those of xla are the five real graphs'. The least and the largest of
@@ -87,7 +88,8 @@ def _jobs(root: Path, scale: float) -> Iterator[tuple]:
     for collection, counts in GRAPHS.items():
         kind, source, *search = collection.split(":")
         for number, (split, count) in enumerate(zip(SPLITS, counts, strict=True)):
-            folder, labelled = root / "npz" / split_folder(collection, split), split != "test"
+            folder = root / "npz" / split_folder(collection, split)
+            labelled = split != "test"
             # A seed is a program: the same in `default` and in `random`, and in no other split.
             for seed in range(10_000 * number, 10_000 * number + math.ceil(scale * count)):
                 if kind == "tile":

@@ -39,7 +39,9 @@ def fresh_process(*arguments: object, cores: int = 1) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryDirectory() as cache:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
         environment = os.environ | threads | {"XDG_CACHE_HOME": cache, "PYTHONPATH": str(REPOSITORY)}
-        start, peak, spent = time.perf_counter(), 0, {}
+        start = time.perf_counter()
+        peak = 0
+        spent = {}
         process = psutil.Popen(command, stdout=output, env=environment)
         process.cpu_affinity(process.cpu_affinity()[:cores])
         while process.poll() is None:

@@ -10,7 +10,8 @@ from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.nn.baselines.sage import LayoutSage
 from tpugraphs.nn.features.nodes import LayoutNodes
 
-_SAGE_PASSES, _CHECKED_CONFIGS = 4, 5
+_SAGE_PASSES = 4
+_CHECKED_CONFIGS = 5
 SAGE_METHOD = (
     "`sage` has its default size, and runs once for each distinct config: its time is that of its features, "
     f"plus that of {_SAGE_PASSES} passes scaled up to all distinct configs."
@@ -42,6 +43,8 @@ def sage_seconds(graph: LayoutGraph) -> float:
     def features() -> LayoutNodes:
         return LayoutSage.features.of(graph.select(graph.repeats()[0]))
 
-    sage, pruned, distinct = LayoutSage().eval(), features(), len(graph.repeats()[0])
+    sage = LayoutSage().eval()
+    pruned = features()
+    distinct = len(graph.repeats()[0])
     rows = np.arange(min(_SAGE_PASSES * sage.configs_a_step(pruned), distinct))
     return seconds(features, 2) + seconds(lambda: sage.score_features(pruned, rows), 2) * distinct / len(rows)

@@ -29,7 +29,8 @@ def _scored(graph: tg.Graph, shared: tg.CostModel, plain: tg.CostModel) -> tuple
 
 
 def _rates(files: list[Path], width: int) -> str:
-    rows, size = {}, {"width": width, "layers": 2}
+    rows = {}
+    size = {"width": width, "layers": 2}
     for graph in map(tg.load, files):
         with silence():
             models = [tg.train([graph], arch=arch, settings=size, steps=5, device="cpu") for arch in (SHARED, PLAIN)]

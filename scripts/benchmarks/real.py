@@ -48,10 +48,12 @@ def _loading(file: Path, models: Mapping[str, tg.CostModel]) -> dict[str, float]
 
 
 def scoring(gnn: tg.CostModel, files: list[Path]) -> Iterator[str]:
-    rates, loading = {}, {}
+    rates = {}
+    loading = {}
     for file in files:
         graph = tg.load(file)
         models = checked(gnn, graph)
-        rates[graph.name], loading[graph.name] = _rates(graph, models), _loading(file, models)
+        rates[graph.name] = _rates(graph, models)
+        loading[graph.name] = _loading(file, models)
     yield by_graph(f"Scoring all configs, features included, by processor time on one thread. {SAGE_METHOD}", rates)
     yield by_graph("Processor time on one thread, over that of reading every array with `np.load`.", loading)

@@ -31,9 +31,11 @@ def _device(size: float, ops: int = 1000, number: int = 0, device_clock: bool = 
     run = Run([(f"op.{number + 1}", 1.5) for number in range(ops)])
     plane = traces.device([run] * (10_000 // ops), number, device_clock=device_clock)
     plane.name = name.encode() or plane.name
-    repeats, lines = max(round(size / sum(line.ByteSize() for line in plane.lines)), 1), []
+    repeats = max(round(size / sum(line.ByteSize() for line in plane.lines)), 1)
+    lines = []
     for line in plane.lines:
-        head, events = type(line)(name=line.name), type(line)(events=line.events)
+        head = type(line)(name=line.name)
+        events = type(line)(events=line.events)
         lines.append(_field(3, head.SerializeToString() + events.SerializeToString() * repeats))
     del plane.lines[:]
     head = type(plane)(name=plane.name).SerializeToString()

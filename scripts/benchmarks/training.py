@@ -12,11 +12,12 @@ from scripts.benchmarks.measure import seconds
 from scripts.benchmarks.models import size_of
 from scripts.benchmarks.real import by_graph
 from tpugraphs.nn.features.examples import Example, ExampleArrays
-from tpugraphs.nn.scorer import Network, Sample
+from tpugraphs.nn.network import Network, Sample
+from tpugraphs.training.data import TrainingSplit
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.loop import Loop
+from tpugraphs.training.loop import Trainer
 from tpugraphs.training.options import Options
-from tpugraphs.training.starts import fresh
+from tpugraphs.training.starts import untrained_ensemble
 from tpugraphs.training.validation import Validation
 
 STEPS = 40
@@ -26,16 +27,18 @@ def check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
     """Training's pass, with the states that it keeps, must give the differences that scoring gives."""
     network = model.ensembles["layout"].scorers[0]
     rows = np.random.default_rng(0).permutation(graph.num_configs)[: graph.num_configs // 2]
-    trained, scored = network([Sample(network.features.of(graph), rows)]).detach().numpy(), network.score(graph)[rows]
+    trained = network.training_scores([Sample(network.features.of(graph), rows)])[0].detach().numpy()
+    scored = network.score(graph)[rows]
     np.testing.assert_allclose(trained - trained[0], scored - scored[0], rtol=0, atol=1e-5)
 
 
 def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool = False) -> tuple[int, float]:
     """The configs of a step, and of a second. With `forgetting`, each step has only what the cache hands on."""
-    network = fresh("layout", arch, **settings).scorers[0]
+    network = untrained_ensemble("layout", arch, **settings).scorers[0]
     assert isinstance(network, Network)
     example = Example.of(graph, network.features)
-    labelled, distinct = example.read(), graph.select(graph.repeats()[0])
+    labelled = example.read()
+    distinct = graph.select(graph.repeats()[0])
 
     def train(steps: int) -> None:
         own = replace(labelled, features=network.features.of(distinct))
@@ -44,9 +47,8 @@ def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool 
             return replace(own, features=replace(own.features)) if forgetting else own
 
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)
-        Loop(
-            network, [replace(example, read=read)], Validation([]), recipe, Options(), DistributedContext.join("cpu")
-        ).run()
+        split = TrainingSplit([replace(example, read=read)], [], Validation([]))
+        Trainer(network, split, recipe, Options(), DistributedContext.join("cpu")).run()
 
     train(1)
     configs = min(network.configs_a_step(labelled.features), example.summary.configs)
@@ -54,7 +56,8 @@ def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool 
 
 
 def rates(model: tg.CostModel, files: list[Path]) -> Iterator[str]:
-    rows, size = {}, size_of(model)
+    rows = {}
+    size = size_of(model)
     for graph in map(tg.load, files):
         check_forward(model, graph)
         (configs, gnn), (sage_configs, sage) = (rate(graph, arch, size) for arch in ("gnn", "sage"))
@@ -66,7 +69,8 @@ def rates(model: tg.CostModel, files: list[Path]) -> Iterator[str]:
             "gnn over sage": gnn / sage,
             "gnn with no states kept, over sage": rate(graph, "gnn", size, forgetting=True)[1] / sage,
         }
-    width, layers = size["width"], size["layers"]
+    width = size["width"]
+    layers = size["layers"]
     yield by_graph(
         f"Training on one graph: the first {STEPS} steps of the loop, by processor time on one thread. "
         f"`gnn` and `sage` have width {width} and {layers} layers. "

@@ -15,7 +15,9 @@ from scripts.simulate import layout_graph
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 
-_NODES, _CONFIGURABLE, _CONFIGS = 32_000, 1600, 10_000
+_NODES = 32_000
+_CONFIGURABLE = 1600
+_CONFIGS = 10_000
 _MEASUREMENTS = 128
 _PREDICT = "import sys, tpugraphs as tg; tg.load_model(sys.argv[1]).predict(tg.load(sys.argv[2]))"
 
@@ -39,7 +41,8 @@ def scoring(run: str, root: Path, scale: float) -> Iterator[str]:
 
 def _untied(graph: LayoutGraph) -> LayoutGraph:
     """Each node takes its layouts from configs in an order of its own. The runtimes are simulated."""
-    random, knobs = np.random.default_rng(0), graph.knobs
+    random = np.random.default_rng(0)
+    knobs = graph.knobs
     choices = random.permuted(knobs.choices(knobs.options), axis=0)
     blocks = (knobs.slots[block].astype(np.float32) for block in np.array_split(choices, 16))
     untied = replace(graph, knobs=Knobs.from_blocks(knobs.node_ids, blocks), default_config=None)

@@ -66,7 +66,9 @@ def main() -> None:
         compilers.put(Compiler("v3", TIMEOUT_SECONDS))
 
     def build(job: tuple[str, int]) -> None:
-        file, compiler, start = file_of(options.out, *job), compilers.get(), time.monotonic()
+        file = file_of(options.out, *job)
+        compiler = compilers.get()
+        start = time.monotonic()
         try:
             graph = label(*job, compiler)
         finally:

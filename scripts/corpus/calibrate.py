@@ -79,7 +79,8 @@ def trunk(weights: Weights, images: Array, gradient: Array) -> tuple[Array, Weig
     """The convolutions' part of a training step, given the gradient of their features."""
 
     def forward(weights: Weights) -> Array:
-        x, numbers = images, ("NHWC", "HWIO", "NHWC")
+        x = images
+        numbers = ("NHWC", "HWIO", "NHWC")
         for (kernel, bias), (_, stride, padding, pooled) in zip(weights, CONVOLUTIONS, strict=True):
             x = lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=numbers)
             x = jax.nn.relu(x + bias)
@@ -121,7 +122,8 @@ class Part:
     """The trunk or the head, which estimates its share of the real graph's configs."""
 
     def __init__(self, real: LayoutGraph, state: Path, function: Callable[..., Any], *args: Any) -> None:
-        self.state, self.graph = state, tg.from_jax(function, *args, candidates=1)
+        self.state = state
+        self.graph = tg.from_jax(function, *args, candidates=1)
         self.estimator = xla.Estimator(function, *args)
         # Where two nodes have the same shapes, the forward one comes first in both graphs.
         theirs = nodes_by_shapes(real)
@@ -150,14 +152,16 @@ def spread_configs(real: LayoutGraph, trunks: int) -> list[list[tuple[int, float
     Most configs are close to the fastest. So half of the settings are evenly spaced in log runtime, and half
     by the rank of their configs.
     """
-    knobs, each = real.knobs, -(-CONFIGS // trunks)
+    knobs = real.knobs
+    each = -(-CONFIGS // trunks)
     convolutions = [real.node(node).opcode == "convolution" for node in knobs.node_ids]
     indices, runtimes = real.distinct()
     columns = knobs.options[indices][:, np.unique(knobs.knob_of_node[convolutions])]
     _, setting, counts = np.unique(columns, axis=0, return_inverse=True, return_counts=True)
     by_runtime = np.geomspace(runtimes.min(), runtimes.max(), trunks // 2)
     by_rank = np.quantile(runtimes, middles(trunks - trunks // 2))
-    groups, available = [], counts >= each
+    groups = []
+    available = counts >= each
     for target in (*by_runtime, *by_rank):
         nearest = setting[np.where(available[setting], np.abs(np.log(runtimes / target)), np.inf).argmin()]
         available[nearest] = False
@@ -173,7 +177,8 @@ def middles(parts: int) -> np.ndarray:
 
 def measured_ratio(real: LayoutGraph, nodes: tuple[int, ...], layout: Layout) -> float:
     """The median runtime, over config 0's, where just these convolutions' outputs differ from it."""
-    knobs, matches = real.knobs, np.ones(real.num_configs, dtype=bool)
+    knobs = real.knobs
+    matches = np.ones(real.num_configs, dtype=bool)
     choices = knobs.choices(knobs.options)
     for position, node in enumerate(knobs.node_ids.tolist()):
         if real.node(node).opcode == "convolution":
@@ -190,7 +195,8 @@ def changed_nodes(real: LayoutGraph, index: int) -> dict[int, NodeLayouts]:
 
 def changed_outputs(real: LayoutGraph, index: int) -> dict[int, NodeLayouts]:
     """Just the output layouts that differ from config 0."""
-    default, changed = real.config(0), changed_nodes(real, index)
+    default = real.config(0)
+    changed = changed_nodes(real, index)
     return {node: NodeLayouts(it.output) for node, it in changed.items() if it.output != default[node].output}
 
 
@@ -205,7 +211,8 @@ def main() -> None:
 
     kernels = [(array(*shape), array(shape[-1])) for shape, *_ in CONVOLUTIONS]
     matrices = [(array(*shape), array(shape[-1])) for shape in DENSE]
-    features, masks = array(BATCH, 5, 5, 256), [array(BATCH, 4096, dtype="bool")] * 2
+    features = array(BATCH, 5, 5, 256)
+    masks = [array(BATCH, 4096, dtype="bool")] * 2
     parts = (
         Part(real, options.state, trunk, kernels, array(BATCH, 224, 224, 3), features),
         Part(real, options.state, head, matrices, features, array(BATCH, dtype="int32"), masks),

@@ -11,7 +11,8 @@ from scripts.simulate import tile_graph
 from tpugraphs.data.collections import JAX_CORPUS, split_folder
 from tpugraphs.data.npz import write_npz
 
-SOURCE, TARGET = Path("data/npz"), Path("tpugraphs/data/demo/npz")
+SOURCE = Path("data/npz")
+TARGET = Path("tpugraphs/data/demo/npz")
 PROGRAMS_OF_EACH_FAMILY = {"train": 4, "valid": 6}
 
 

@@ -38,7 +38,9 @@ def image(rng: Draw, channels: tuple[int, ...] = CHANNELS, rank: int = 2, scale:
     """An even-sided image, signal or volume of a size within bounds."""
     sides = {1: (50, 64, 128, 200, 512), 2: (4, 6, 8, 10, 14, 16, 20, 28, 32, 56, 64), 3: (4, 6, 8, 12, 16)}
     while True:
-        batch, side, features = rng.choice(BATCHES), rng.choice(sides[rank]), rng.choice(channels)
+        batch = rng.choice(BATCHES)
+        side = rng.choice(sides[rank])
+        features = rng.choice(channels)
         # A first convolution's stride halves the sides.
         if rng.small and side**rank > SMALL_IMAGE_POSITIONS * max(scale, 1) ** 2:
             continue
@@ -50,14 +52,17 @@ def image(rng: Draw, channels: tuple[int, ...] = CHANNELS, rank: int = 2, scale:
 
 def sequence(rng: Draw, widths: tuple[int, ...] = WIDTHS) -> tuple[int, int, int]:
     while True:
-        batch, length, width = rng.choice(BATCHES), rng.choice(LENGTHS), rng.choice(widths)
+        batch = rng.choice(BATCHES)
+        length = rng.choice(LENGTHS)
+        width = rng.choice(widths)
         high = SMALL_SEQUENCE_ELEMENTS if rng.small else SEQUENCE_ELEMENTS[1]
         if SEQUENCE_ELEMENTS[0] <= batch * length * width <= high:
             return batch, length, width
 
 
 def plain(rng: Draw, training: bool) -> Drawn:
-    features, size = rng.choices(CHANNELS, k=2), rng.choice((1, 3, 3))
+    features = rng.choices(CHANNELS, k=2)
+    size = rng.choice((1, 3, 3))
 
     def block(net: Layers, x: Array) -> Array:
         return net.conv(relu(net.bias(net.conv(x, features[0], size))), features[1], 3 if size == 1 else 1)
@@ -67,7 +72,9 @@ def plain(rng: Draw, training: bool) -> Drawn:
 
 def stem(rng: Draw, training: bool) -> Drawn:
     """A strided first convolution on a few channels, fed by a parameter."""
-    features, size, pooled = rng.choice((16, 32, 48, 64, 96)), rng.choice((3, 3, 5)), rng.random() < 0.5
+    features = rng.choice((16, 32, 48, 64, 96))
+    size = rng.choice((3, 3, 5))
+    pooled = rng.random() < 0.5
 
     def block(net: Layers, x: Array) -> Array:
         x = relu(net.bias(net.conv(x, features, size, stride=2)))
@@ -79,7 +86,8 @@ def stem(rng: Draw, training: bool) -> Drawn:
 
 def strided(rng: Draw, training: bool) -> Drawn:
     """A strided convolution, flattened into a classifier."""
-    features, classes = rng.choice(CHANNELS[:8]), rng.choice((10, 100, 128))
+    features = rng.choice(CHANNELS[:8])
+    classes = rng.choice((10, 100, 128))
 
     def block(net: Layers, x: Array) -> Array:
         x = relu(net.conv(x, features, stride=2))
@@ -92,7 +100,8 @@ def strided(rng: Draw, training: bool) -> Drawn:
 
 
 def depthwise(rng: Draw, training: bool) -> Drawn:
-    features, stride = rng.choice(CHANNELS), rng.choice((1, 1, 2))
+    features = rng.choice(CHANNELS)
+    stride = rng.choice((1, 1, 2))
 
     def block(net: Layers, x: Array) -> Array:
         return net.conv(relu(net.conv(x, x.shape[-1], 3, stride, groups=x.shape[-1])), features, 1)
@@ -101,7 +110,8 @@ def depthwise(rng: Draw, training: bool) -> Drawn:
 
 
 def grouped(rng: Draw, training: bool) -> Drawn:
-    groups, features = rng.choice((2, 4, 8)), rng.choice((32, 64, 96, 128, 256))
+    groups = rng.choice((2, 4, 8))
+    features = rng.choice((32, 64, 96, 128, 256))
 
     def block(net: Layers, x: Array) -> Array:
         x = relu(net.conv(x, features, groups=groups))
@@ -111,7 +121,9 @@ def grouped(rng: Draw, training: bool) -> Drawn:
 
 
 def transposed(rng: Draw, training: bool) -> Drawn:
-    features, size, last = rng.choice(CHANNELS[:8]), rng.choice((2, 2, 3)), rng.choice((3, 21, 64))
+    features = rng.choice(CHANNELS[:8])
+    size = rng.choice((2, 2, 3))
+    last = rng.choice((3, 21, 64))
 
     def block(net: Layers, x: Array) -> Array:
         x = relu(net.bias(net.conv_transpose(x, features, size)))
@@ -122,7 +134,9 @@ def transposed(rng: Draw, training: bool) -> Drawn:
 
 def volume(rng: Draw, training: bool) -> Drawn:
     """A 3-D convolution."""
-    features, size, last = rng.choice(CHANNELS[:8]), rng.choice((2, 3)), rng.choice((4, 32, 128))
+    features = rng.choice(CHANNELS[:8])
+    size = rng.choice((2, 3))
+    last = rng.choice((4, 32, 128))
 
     def block(net: Layers, x: Array) -> Array:
         x = relu(net.bias(net.conv(x, features, size)))
@@ -132,7 +146,8 @@ def volume(rng: Draw, training: bool) -> Drawn:
 
 
 def residual(rng: Draw, training: bool) -> Drawn:
-    features, size = rng.choice(CHANNELS), rng.choice((1, 3))
+    features = rng.choice(CHANNELS)
+    size = rng.choice((1, 3))
 
     def block(net: Layers, x: Array) -> Array:
         y = net.conv(x, features, size)
@@ -144,8 +159,10 @@ def residual(rng: Draw, training: bool) -> Drawn:
 
 def excite(rng: Draw, training: bool) -> Drawn:
     """Squeeze and excite, most often at batch 1."""
-    shape, single = image(rng, (48, 96, 144, 240, 288, 480)), rng.random() < 0.6
-    features, reduced = rng.choice(CHANNELS), rng.choice((4, 12, 20))
+    shape = image(rng, (48, 96, 144, 240, 288, 480))
+    single = rng.random() < 0.6
+    features = rng.choice(CHANNELS)
+    reduced = rng.choice((4, 12, 20))
 
     def block(net: Layers, x: Array) -> Array:
         gate = net.conv(jax.nn.silu(net.conv(x.mean((1, 2), keepdims=True), reduced, 1)), x.shape[-1], 1)
@@ -167,7 +184,9 @@ def pyramid(rng: Draw, training: bool) -> Drawn:
 
 def detection(rng: Draw, training: bool) -> Drawn:
     """A head whose anchors move from the features to the positions."""
-    anchors, values, size = rng.choice((3, 6, 9)), rng.choice((1, 4, 4, 21)), rng.choice((1, 1, 3))
+    anchors = rng.choice((3, 6, 9))
+    values = rng.choice((1, 4, 4, 21))
+    size = rng.choice((1, 1, 3))
 
     def block(net: Layers, x: Array) -> Array:
         x = net.bias(net.conv(x, anchors * values, size))
@@ -178,7 +197,8 @@ def detection(rng: Draw, training: bool) -> Drawn:
 
 def dilated(rng: Draw, training: bool) -> Drawn:
     """Parallel branches of different reach, concatenated."""
-    features, dilation = rng.choices(CHANNELS[:8], k=2), rng.choice((2, 3))
+    features = rng.choices(CHANNELS[:8], k=2)
+    dilation = rng.choice((2, 3))
 
     def block(net: Layers, x: Array) -> Array:
         branches = net.conv(x, features[0], 1), net.conv(x, features[1], dilation=dilation)
@@ -200,7 +220,9 @@ def mlp(rng: Draw, training: bool) -> Drawn:
 
 def feedforward(rng: Draw, training: bool) -> Drawn:
     """A transformer layer's second half, with or without its tokens flattened."""
-    shape, ratio, flat = sequence(rng, WIDTHS[:7]), rng.choice((0.5, 2, 2)), rng.random() < 0.5
+    shape = sequence(rng, WIDTHS[:7])
+    ratio = rng.choice((0.5, 2, 2))
+    flat = rng.random() < 0.5
 
     def block(net: Layers, x: Array) -> Array:
         y = net.dense(x.reshape(-1, shape[2]) if flat else x, int(ratio * shape[2]))
@@ -211,7 +233,9 @@ def feedforward(rng: Draw, training: bool) -> Drawn:
 
 def attention(rng: Draw, training: bool) -> Drawn:
     """Heads split from a projection, which attend to each other."""
-    shape, heads, depth = sequence(rng, WIDTHS[:7]), rng.choice((2, 3, 4)), rng.choice((16, 32, 64))
+    shape = sequence(rng, WIDTHS[:7])
+    heads = rng.choice((2, 3, 4))
+    depth = rng.choice((16, 32, 64))
 
     def block(net: Layers, x: Array) -> Array:
         y = net.dense(x, heads * depth).reshape(*shape[:2], heads, depth)
@@ -236,7 +260,9 @@ def transformer(rng: Draw, training: bool) -> Drawn:
 
 def experts(rng: Draw, training: bool) -> Drawn:
     """A batch of matrix products, one for each expert."""
-    shape, count, width = sequence(rng, WIDTHS[:7]), rng.choice((2, 4, 8)), rng.choice(WIDTHS[:6])
+    shape = sequence(rng, WIDTHS[:7])
+    count = rng.choice((2, 4, 8))
+    width = rng.choice(WIDTHS[:6])
 
     def block(net: Layers, x: Array) -> Array:
         x = x.reshape(count, -1, shape[2])
@@ -248,7 +274,8 @@ def experts(rng: Draw, training: bool) -> Drawn:
 
 def recurrent(rng: Draw, training: bool) -> Drawn:
     """A plain or gated cell: scanned over time, or one step of it when training."""
-    width, gated = rng.choice(WIDTHS[:8]), rng.random() < 0.6
+    width = rng.choice(WIDTHS[:8])
+    gated = rng.random() < 0.6
 
     def block(net: Layers, x: Array) -> Array:
         inward, around = (net.weight(x, size, (1 + gated) * width) for size in (x.shape[-1], width))

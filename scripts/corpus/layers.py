@@ -54,7 +54,8 @@ def relu(x: Array) -> Array:
 
 
 def normalize(x: Array, axes: int | tuple[int, ...]) -> Array:
-    mean, square = x.mean(axes, keepdims=True), (x * x).mean(axes, keepdims=True)
+    mean = x.mean(axes, keepdims=True)
+    square = (x * x).mean(axes, keepdims=True)
     return (x - mean) * lax.rsqrt(square - mean * mean + 1e-3)
 
 
@@ -78,7 +79,8 @@ def program(block: Block, shape: tuple[int, ...], dtype: str, training: bool) ->
 
     A training step keeps its weights in f32 whatever the type of the activations.
     """
-    x, recorder = jax.ShapeDtypeStruct(shape, dtype), Layers()
+    x = jax.ShapeDtypeStruct(shape, dtype)
+    recorder = Layers()
     jax.eval_shape(lambda x: block(recorder, x), x)
     weights = [jax.ShapeDtypeStruct(it, "float32" if training else dtype) for it in recorder.shapes]
 

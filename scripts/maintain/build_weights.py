@@ -16,7 +16,7 @@ from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.model.loading import WEIGHTS
 from tpugraphs.model.runs import RunFiles
-from tpugraphs.nn.trust import RADII
+from tpugraphs.nn.gate import RADII
 
 # The corpus's programs are small, and the gains that it teaches do not hold for large ones.
 SETTINGS = {"width": 32, "cautious": 1}
@@ -58,7 +58,7 @@ def main() -> None:
     layouts = [file for files in by_collection.values() for file in files]
     graphs = [*recipes.corpus_files(), *layouts * _REPEATS, *kernels]
     ensembles = tg.train(graphs, arch="gnn", settings=SETTINGS, device="cpu").ensembles
-    ensembles["layout"].scorers[0].trust.radii[_MANDATORY] = radius_for_new_programs()
+    ensembles["layout"].scorers[0].gate.radii[_MANDATORY] = radius_for_new_programs()
     shipped = {kind: replace(ensemble, shipped=True) for kind, ensemble in ensembles.items()}
     RunFiles.of(shipped, {}, []).write(WEIGHTS)
     print(tg.load_model())

@@ -24,7 +24,8 @@ class GatWithCoins(SharedGat):
 class PlainGat(nn.Module):
     def __init__(self, width: int = 32, layers: int = 2) -> None:
         super().__init__()
-        self.embed, self.out = nn.Linear(tg.pyg.NUM_FEATURES, width), nn.Linear(width, 1)
+        self.embed = nn.Linear(tg.pyg.NUM_FEATURES, width)
+        self.out = nn.Linear(width, 1)
         self.layers = nn.ModuleList(GATv2Conv(width, width, edge_dim=1, add_self_loops=False) for _ in range(layers))
 
     def forward(self, batch: Batch) -> Tensor:

@@ -9,8 +9,8 @@ import numpy as np
 import tpugraphs as tg
 from scripts.results import recipes
 from tpugraphs.evaluation.metrics import graph_submitted_tau
-from tpugraphs.model.registry import scorer_class
-from tpugraphs.nn.trusting import Trusting
+from tpugraphs.model.registry import architecture
+from tpugraphs.nn.network import GNN_FEATURES
 
 Graphs = Sequence[tg.Graph | Path]
 SEEDS = range(3)
@@ -34,7 +34,9 @@ class Contender:
         if (run / "run.json").exists():
             return tg.load_model(run)
         options = (
-            {"steps": steps * self.step_factor} if steps and not issubclass(scorer_class(self.arch), Trusting) else {}
+            {"steps": steps * self.step_factor}
+            if steps and architecture(self.arch).features is not GNN_FEATURES
+            else {}
         )
         options |= {"seed": seed, "device": "cpu", "out": run, "resume": True}
         return tg.train(graphs, arch=self.arch, settings=self.settings, **options)

@@ -18,7 +18,8 @@ def _cycles(name: str) -> dict[str, list[float | None]]:
     from scripts.results.jax_programs import PROGRAMS
 
     function, arguments = PROGRAMS[name]()
-    graph, known = tg.from_jax(function, *arguments), {}
+    graph = tg.from_jax(function, *arguments)
+    known = {}
     with tg.xla.Estimator(function, *arguments) as estimator:
 
         def estimate(config: object) -> float | None:
@@ -37,7 +38,8 @@ def _cycles(name: str) -> dict[str, list[float | None]]:
 def programs(data: tg.Dataset, work: Path) -> Iterator[str]:
     from scripts.results.jax_programs import PROGRAMS
 
-    rows, gains = [], []
+    rows = []
+    gains = []
     for name in PROGRAMS:
         if not (kept := work / "programs" / f"{name}.json").exists():
             with atomic_write(kept) as scratch:

@@ -16,7 +16,8 @@ from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.ordering import ranking
 
-_FIT_STEPS, _FIT_CONFIGS = 2000, 1000
+_FIT_STEPS = 2000
+_FIT_CONFIGS = 1000
 _SLOW = 1.05
 
 
@@ -26,7 +27,8 @@ def _option_counting(graph: LayoutGraph) -> np.ndarray:
 
 def _missed(graph: tg.Graph, scores: np.ndarray) -> float:
     """Of the configs over 5% slower than the median, the share predicted at under a tenth of their slowdown."""
-    measured, predicted = graph.runtimes / np.median(graph.runtimes), np.exp(scores - np.median(scores))
+    measured = graph.runtimes / np.median(graph.runtimes)
+    predicted = np.exp(scores - np.median(scores))
     slow = measured > _SLOW
     return float(np.mean(predicted[slow] - 1 < (measured[slow] - 1) / 10))
 
@@ -66,8 +68,10 @@ def layout(data: tg.Dataset, work: Path) -> Iterator[str]:
 
 def few(data: tg.Dataset, work: Path) -> Iterator[str]:
     """Each graph alone, and each with the next."""
-    files, physical = recipes.five_files(data), tg.train([], arch="physical")
-    graphs, rows = [tg.load(file) for file in files], {}
+    files = recipes.five_files(data)
+    physical = tg.train([], arch="physical")
+    graphs = [tg.load(file) for file in files]
+    rows = {}
     for count in (1, 2):
         gains: list[list[float]] = [[] for _ in graphs]
         for first, seed in itertools.product(range(len(files)), contenders.SEEDS):
@@ -102,7 +106,8 @@ def fit(data: tg.Dataset, work: Path) -> Iterator[str]:
 
 def tile(data: tg.Dataset, work: Path) -> Iterator[str]:
     kernels = recipes.kernels(data)[:8]
-    fitted, left_out = {}, {}
+    fitted = {}
+    left_out = {}
     for each in contenders.ALL:
         fitted[each.name] = [[each.train(work / "kernels", kernels, seed)] * len(kernels) for seed in each.seeds]
         left_out[each.name] = [each.tile_folds(work, kernels, seed) for seed in each.seeds]

@@ -16,7 +16,8 @@ from scripts.results.recipes import SHORT_NAMES
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.plots.style import percent_labels
 
-SEEDS, CLOSE = range(20), 2e-4
+SEEDS = range(20)
+CLOSE = 2e-4
 # The tuner and TPE stop here. Random search and the fixed ranking cost nothing to replay to the end.
 MOST = 150
 
@@ -25,7 +26,8 @@ Search = Callable[[tg.CostModel, tg.Graph, np.ndarray, int], Iterator[int]]
 
 def offered(graph: tg.Graph) -> tuple[tg.Graph, np.ndarray]:
     """The distinct configs but config 0, in an order that says nothing, and their slowdowns."""
-    (first, runtimes), hashes = graph.distinct(), config_hashes(graph)
+    (first, runtimes) = graph.distinct()
+    hashes = config_hashes(graph)
     kept = np.flatnonzero(first != 0)
     kept = kept[np.argsort(hashes[first[kept]])]
     blind = replace(graph.select(first[kept]), config_runtime=np.zeros(len(kept), dtype=np.int64))
@@ -86,10 +88,13 @@ def best_so_far(search: Search, model: tg.CostModel, graph: tg.Graph, slowdowns:
 
 def replay(data: tg.Dataset, work: Path) -> Iterator[str]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    files, kernels = recipes.five_files(data), recipes.kernels(data)[:8]
+    files = recipes.five_files(data)
+    kernels = recipes.kernels(data)[:8]
     names = [*SHORT_NAMES, *(f"kernel {number}" for number in range(len(kernels)))]
     models = GNN.layout_folds(work, files) + GNN.tile_folds(work, kernels)
-    figure, rows, ratios = Figure((12, 7), layout="constrained"), [], []
+    figure = Figure((12, 7), layout="constrained")
+    rows = []
+    ratios = []
     axes = figure.subplots(3, 5).ravel()
     for name, model, graph, ax in zip(names, models, [*map(tg.load, files), *kernels], axes, strict=False):
         graph, slowdowns = offered(graph)

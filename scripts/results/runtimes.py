@@ -21,7 +21,8 @@ def _factor(model: tg.CostModel, graph: tg.Graph) -> float:
 
 
 def runtime(data: tg.Dataset, work: Path) -> Iterator[str]:
-    files, kernels = recipes.five_files(data), recipes.kernels(data)[:8]
+    files = recipes.five_files(data)
+    kernels = recipes.kernels(data)[:8]
     graphs = [tg.load(file) for file in files]
     rows = [["measured, ms", *(f"{np.median(graph.runtimes) / 1e6:,.0f}" for graph in graphs)]]
     rows.append(["loops, each counted once", *(len(graph.program.loops) for graph in graphs)])

@@ -33,8 +33,10 @@ def _table(title: str, by_seed: list[list[tg.CostModel]], graphs: Sequence[tg.Gr
 
 
 def shortlist(data: tg.Dataset, work: Path) -> Iterator[str]:
-    files, kernels = recipes.five_files(data), recipes.kernels(data)[:8]
-    graphs, ks = [tg.load(file) for file in files], (1, 5, 10, 100)
+    files = recipes.five_files(data)
+    kernels = recipes.kernels(data)[:8]
+    graphs = [tg.load(file) for file in files]
+    ks = (1, 5, 10, 100)
     yield _table("gnn, each graph left out", [GNN.layout_folds(work, files, seed) for seed in SEEDS], graphs, ks)
     yield _table("physical", [PHYSICAL.layout_folds(work, files)], graphs, ks)
     yield _table("gnn, each kernel left out", [GNN.tile_folds(work, kernels, seed) for seed in SEEDS], kernels, ks[:3])

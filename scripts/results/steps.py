@@ -30,7 +30,9 @@ class Net(nn.Module):
 
 
 def convolutional(batch=100, channels=32, width=256):
-    net, optimizer, images = Net(channels, width), optax.adam(1e-3), array(batch, 32, 32, 3)
+    net = Net(channels, width)
+    optimizer = optax.adam(1e-3)
+    images = array(batch, 32, 32, 3)
 
     def step(weights, state, x, labels):
         def loss(weights):

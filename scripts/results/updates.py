@@ -22,8 +22,10 @@ def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> lis
     """The `_MEASURES`, on the distinct configs that were not measured."""
     first, runtimes = graph.distinct()
     told, rest = np.split(np.random.default_rng(draw).permutation(len(first)), [count])
-    updated, others = model.update(graph, first[told], runtimes[told]), graph.select(first[rest])
-    predicted, measured = updated.predict_runtime(others), runtimes[rest]
+    updated = model.update(graph, first[told], runtimes[told])
+    others = graph.select(first[rest])
+    predicted = updated.predict_runtime(others)
+    measured = runtimes[rest]
     return [
         tg.kendall_tau(predicted, measured),
         tg.kendall_tau(submitted_ranks(others, predicted), measured),
@@ -34,7 +36,8 @@ def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> lis
 
 def updates(data: tg.Dataset, work: Path) -> Iterator[str]:
     files = recipes.five_files(data)
-    graphs, figures = [tg.load(file) for file in files], {}
+    graphs = [tg.load(file) for file in files]
+    figures = {}
     folds = list(zip(contenders.GNN.layout_folds(work, files), graphs, strict=True))
     for count in (32, 128):
         drawn = [[_figures(*fold, count, draw) for draw in range(_DRAWS)] for fold in folds]

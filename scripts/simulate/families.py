@@ -10,16 +10,23 @@ from tpugraphs.graph.columns import MAX_RANK
 from tpugraphs.graph.graphs import LayoutGraph
 from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.program import Program
-from tpugraphs.nn.baselines.physical import Physical
+from tpugraphs.nn.baselines.analytical import AnalyticalScorer
 
 _OPS = ("add", "multiply", "tanh", "maximum", "negate", "exponential")
 # Batch sizes to train on, and others to be judged on, so that no program is on both sides.
-BATCHES, OTHER_BATCHES = (24, 32, 64, 100, 128, 256, 384, 512), (16, 48, 80, 96, 160, 192, 320, 640)
-_WIDENINGS, _STAGES = (1, 1, 2), 3
+BATCHES = (24, 32, 64, 100, 128, 256, 384, 512)
+OTHER_BATCHES = (16, 48, 80, 96, 160, 192, 320, 640)
+_WIDENINGS = (1, 1, 2)
+_STAGES = 3
 # How much of the physical model's slowdown is real.
 _PHYSICAL = 0.2
 # As shares of a node's part of the runtime.
-_BY_CONSUMER, _BY_PRODUCER, _DISAGREEMENT, _RAGGED, _HANDOVER, _QUIRK = 0.5, 0.15, 0.05, 0.25, 0.1, 0.02
+_BY_CONSUMER = 0.5
+_BY_PRODUCER = 0.15
+_DISAGREEMENT = 0.05
+_RAGGED = 0.25
+_HANDOVER = 0.1
+_QUIRK = 0.02
 # The least and the most by which repeats of one config differ in the five real graphs, in log runtime.
 _NOISES = (3e-6, 5e-4)
 
@@ -46,12 +53,18 @@ class _Chain:
     @classmethod
     def of(cls, family: int, twin: int, size: Size, batches: Sequence[int]) -> "_Chain":
         """A family has one block of `size.knobs` nodes, which repeats and widens. A twin has its own batch size."""
-        block, own = np.random.default_rng([family, 4]), np.random.default_rng([family, twin, 5])
+        block = np.random.default_rng([family, 4])
+        own = np.random.default_rng([family, twin, 5])
         widths = block.integers(2, 24, size.knobs) * block.choice([24, 64], size.knobs) * own.choice(_WIDENINGS)
         knob = np.arange(size.configurable) % size.knobs
         producer, consumer = block.integers(len(_OPS), size=(2, size.knobs))[:, knob]
-        builder, batch, width = Builder(), int(own.choice(batches)), 256
-        last, node_ids, contracted, work = builder.add("parameter", (batch, width)), [], [], []
+        builder = Builder()
+        batch = int(own.choice(batches))
+        width = 256
+        last = builder.add("parameter", (batch, width))
+        node_ids = []
+        contracted = []
+        work = []
         for place in range(size.configurable):
             last = builder.add(_OPS[producer[place]], (batch, width), last)
             contracted.append(width * is_dot(knob[place]))
@@ -76,7 +89,8 @@ def _slowdowns(chain: _Chain, knobs: Knobs, family: int) -> np.ndarray:
     a kernel should agree, and so should an output and the next node's input. A reversed kernel is slow where its
     rows do not fill the lanes. And each option has a cost that only its own family can tell.
     """
-    node, (output, given, kernel) = knobs.choice_owners, (knobs.slots[:, ::MAX_RANK] == 0).T
+    node = knobs.choice_owners
+    (output, given, kernel) = (knobs.slots[:, ::MAX_RANK] == 0).T
     quirks = np.random.default_rng([family, 6]).exponential(_QUIRK, knobs.option_counts.sum())
     by_choice = (
         _BY_CONSUMER * (output != (chain.consumer[node] < 2))
@@ -98,7 +112,7 @@ def family_graph(family: int, twin: int, size: Size, drift: float, batches: Sequ
     chain = _Chain.of(family, twin, size, batches)
     knobs = chain_knobs(chain.node_ids, size.knobs, size.configs, drift, seed=0)
     given = {"name": f"family{family}.{twin}", "program": chain.program, "knobs": knobs, "label_source": "simulated"}
-    physical = Physical().score(LayoutGraph(**given, config_runtime=np.zeros(size.configs, dtype=np.int64)))
+    physical = AnalyticalScorer().score(LayoutGraph(**given, config_runtime=np.zeros(size.configs, dtype=np.int64)))
     times = 1 + _PHYSICAL * np.expm1(physical - physical.min()) + _slowdowns(chain, knobs, family)
     random = np.random.default_rng([family, twin, 7, round(100 * drift)])
     noise = random.normal(0, np.exp(random.uniform(*np.log(_NOISES))), size.configs)

@@ -50,7 +50,8 @@ def chain_knobs(node_ids: Sequence[int], knobs: int, configs: int, drift: float,
     """The nodes take the knobs in turn. Each knob leaves its first option in a share `drift` of the configs."""
     knob_of_node = np.arange(len(node_ids)) % knobs
     choices = [_DOT_OPTIONS if is_dot(knob) else _RESHAPE_OPTIONS for knob in range(knobs)]
-    counts, random = np.array([len(it) for it in choices]), np.random.default_rng([seed, 1])
+    counts = np.array([len(it) for it in choices])
+    random = np.random.default_rng([seed, 1])
     options = random.integers(counts, size=(configs, knobs), dtype=np.uint8) * (random.random((configs, knobs)) < drift)
     options[0] = 0
     encoded = [np.stack([option.encode() for option in it]) for it in (_RESHAPE_OPTIONS, _DOT_OPTIONS)]
@@ -68,10 +69,12 @@ def layout_graph(
     drift: float = 1.0,
 ) -> LayoutGraph:
     """A chain of dots and reshapes. Each knob leaves its first option in a share `drift` of the configs."""
-    random, builder = np.random.default_rng([seed, 0]), Builder()
+    random = np.random.default_rng([seed, 0])
+    builder = Builder()
     knob_of_node = np.arange(configurable) % knobs
     shape = (int(random.choice([8, 24, 32, 100])), 256)
-    last, node_ids = builder.add("parameter", shape), []
+    last = builder.add("parameter", shape)
+    node_ids = []
     for knob in knob_of_node:
         if is_dot(knob):
             weight = builder.add("parameter", (shape[1], width := int(random.integers(1, 40)) * 24))
@@ -85,7 +88,8 @@ def layout_graph(
     program = builder.program()
 
     drawn = chain_knobs(node_ids, knobs, configs, drift, seed)
-    counts, options = drawn.option_counts, drawn.options
+    counts = drawn.option_counts
+    options = drawn.options
     # A config costs the padding of its outputs, plus a little that no feature shows, plus noise.
     costs = random.exponential(2e-3, (knobs, counts.max()))
     for node, knob in zip(node_ids, knob_of_node, strict=True):
@@ -106,7 +110,8 @@ def layout_graph(
 
 def tile_graph(seed: int = 0, *, nodes: int = 6, configs: int = 60) -> TileGraph:
     """An elementwise kernel, whose time is its iterations' overhead and its ragged work."""
-    random, builder = np.random.default_rng([seed, 2]), Builder()
+    random = np.random.default_rng([seed, 2])
+    builder = Builder()
     extent = np.r_[random.integers(8, 64, 2), random.integers(2, 17, 2)]
     shape = extent * (1, 1, 8, 128)
     last = builder.add("parameter", shape)
@@ -115,7 +120,8 @@ def tile_graph(seed: int = 0, *, nodes: int = 6, configs: int = 60) -> TileGraph
     bounds = random.integers(1, extent + 1, size=(configs, 4))
     features = np.zeros((configs, TILE_SLOTS), dtype=np.float32)
     features[:, OUTPUT_BOUNDS.values] = np.pad(bounds, ((0, 0), (0, 2)))
-    features[:, OUTPUT_BOUNDS.product - 1], features[:, OUTPUT_BOUNDS.product] = bounds.sum(1), bounds.prod(1)
+    features[:, OUTPUT_BOUNDS.product - 1] = bounds.sum(1)
+    features[:, OUTPUT_BOUNDS.product] = bounds.prod(1)
     steps = np.ceil(extent / bounds).prod(axis=1)
     runtimes = ((1500 + 6 * bounds.prod(axis=1)) * steps * random.lognormal(0, 0.01, configs)).astype(np.int64)
     return TileGraph(

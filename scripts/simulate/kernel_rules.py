@@ -26,7 +26,8 @@ def neighbour_kernel(seed: int, *, nodes: int = 8, configs: int = 60) -> TileGra
     Where the `tanh` consumes the `multiply`, wide tiles are slow, and elsewhere narrow ones are. Every kernel has
     one of each op, so only a model that knows a node's neighbours can tell which holds.
     """
-    random, builder = np.random.default_rng([seed, 3]), Builder()
+    random = np.random.default_rng([seed, 3])
+    builder = Builder()
     extent = np.r_[random.integers(8, 64, 2), random.integers(2, 17, 2)]
     shape = extent * (1, 1, 8, 128)
     opcodes = random.choice(["add", "maximum", "negate"], nodes - 4).tolist()

@@ -13,7 +13,10 @@ from tpugraphs.graph.operands import tensor_nodes
 _FEEDS = opcode_mask("add", "transpose", "reduce")
 _FED_BY = opcode_mask("parameter", "multiply")
 # As shares of the runtime, for each node.
-_BY_CONSUMER, _BY_PRODUCER, _DISAGREEMENT, _NOISE = 0.03, 0.02, 0.013, 1e-4
+_BY_CONSUMER = 0.03
+_BY_PRODUCER = 0.02
+_DISAGREEMENT = 0.013
+_NOISE = 1e-4
 
 
 def by_rules(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
@@ -23,13 +26,16 @@ def by_rules(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
     or a multiply feeds it. An input and a kernel should not disagree.
     """
     graph = draw_candidates(graph.name, graph.program, configs)
-    program, knobs = graph.program, graph.knobs
+    program = graph.program
+    knobs = graph.knobs
     consumers, producers = program.edge_index.T
     feeds = np.isin(knobs.node_ids, producers[_FEEDS[program.node_opcode[consumers]]])[knobs.choice_owners]
     fed = _FED_BY[program.node_opcode[tensor_nodes(program, knobs.node_ids)[:, 1]]][knobs.choice_owners]
 
-    minor, second = knobs.slots[:, ::MAX_RANK].T, knobs.slots[:, 1::MAX_RANK].T
-    forced, is_reversed = second >= 0, minor < second
+    minor = knobs.slots[:, ::MAX_RANK].T
+    second = knobs.slots[:, 1::MAX_RANK].T
+    forced = second >= 0
+    is_reversed = minor < second
     costs = (
         _BY_CONSUMER * (forced[0] & (is_reversed[0] != feeds))
         + _BY_PRODUCER * (forced[1] & (is_reversed[1] != fed))

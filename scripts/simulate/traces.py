@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from tpugraphs.data.hlo.schema import message_class
 
-_BF16, _PICOSECONDS = 16, 10**6
+_BF16 = 16
+_PICOSECONDS = 10**6
 _STATS = {"device_type_string": 1, "program_id": 2, "device_offset_ps": 3, "device_duration_ps": 4, "Hlo Proto": 5}
 
 
@@ -19,20 +20,23 @@ class Op(NamedTuple):
 
 def module(**computations):
     """A binary HloProto, from lists of `Op`s. The last of each is its root, and the last list is the entry."""
-    proto, ids = message_class("Hlo")(), {}
+    proto = message_class("Hlo")()
+    ids = {}
     for name, ops in computations.items():
         computation = proto.module.computations.add(name=name.encode(), id=len(proto.module.computations) + 1)
         for number, op in enumerate(ops):
             added = computation.instructions.add(name=op.name.encode(), opcode=op.opcode.encode(), id=len(ids) + 1)
             added.operand_ids[:] = [ids[operand] for operand in op.operands]
             added.called_computation_ids[:] = [ids[callee] for callee in op.calls]
-            added.shape.element_type, added.shape.dimensions[:] = _BF16, op.shape
+            added.shape.element_type = _BF16
+            added.shape.dimensions[:] = op.shape
             added.shape.layout.minor_to_major[:] = reversed(range(len(op.shape)))
             added.shape.layout.tiles.add(dimensions=[8, 128])
             added.shape.layout.memory_space = op.memory_space
             added.parameter_number = number * (op.opcode == "parameter")
             if op.opcode == "dot":
-                added.dot.left_contracting[:], added.dot.right_contracting[:] = [1], [0]
+                added.dot.left_contracting[:] = [1]
+                added.dot.right_contracting[:] = [0]
             computation.root_id = ids[op.name] = added.id
         proto.module.entry_computation_id = ids[name] = computation.id
     return proto.SerializeToString()
@@ -57,7 +61,8 @@ class Run(NamedTuple):
 
 def device(runs, number=0, kind="TPU v5 Lite", device_clock=True):
     """A plane. Its runs are 10 apart."""
-    plane, labels = _plane(f"/device:TPU:{number}"), {}
+    plane = _plane(f"/device:TPU:{number}")
+    labels = {}
     plane.stats.add(metadata_id=_STATS["device_type_string"], str_value=kind.encode())
     of_runs, of_ops = (plane.lines.add(name=name) for name in (b"XLA Modules", b"XLA Ops"))
 
@@ -70,7 +75,8 @@ def device(runs, number=0, kind="TPU v5 Lite", device_clock=True):
                 label.name = f"%{name} = bf16[] {name.partition('.')[0]}()".encode()
                 label.display_name = name.encode()
                 label.stats.add(metadata_id=_STATS["program_id"], uint64_value=run.id)
-        start, duration = round(start * _PICOSECONDS), round(duration * _PICOSECONDS)
+        start = round(start * _PICOSECONDS)
+        duration = round(duration * _PICOSECONDS)
         added = line.events.add(metadata_id=labels[name, run.id], offset_ps=start, duration_ps=duration)
         if device_clock and line is of_ops:
             added.stats.add(metadata_id=_STATS["device_offset_ps"], uint64_value=start)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tpugraphs as tg
-from tests.nn.test_gate import PHYSICAL, SEEN, STRANGER, TWIN, program
+from tests.nn.test_gate import ANALYTICAL, SEEN, STRANGER, TWIN, program
 from tpugraphs.data.npz import write_npz
 
 DISSIMILAR_GRAPHS = [program(128, 256), program(1024, 2048), program(8192, 16384)]
@@ -34,7 +34,7 @@ def test_the_ungated_tau_of_a_cross_validation_tells_a_good_network_from_a_rever
 @pytest.mark.parametrize("search_prior", [False, True])
 def test_the_ungated_tau_is_the_submitted_tau_of_the_same_weights_with_an_open_gate(trained, search_prior):
     always_open = tg.train([SEEN], steps=60)
-    gate = always_open.ensembles["layout"].scorers[0].trust
+    gate = always_open.ensembles["layout"].scorers[0].gate
     gate.points = gate.points[:0]
     options = {"search_prior": search_prior, "eval_indices": {STRANGER.name: list(range(0, STRANGER.num_configs, 2))}}
     report = tg.evaluate(trained, STRANGER, **options)
@@ -56,19 +56,19 @@ def test_the_gate_columns_are_not_printed_where_the_gate_is_open(trained):
     report = tg.evaluate(trained, SEEN)
     assert report.ungated_tau == report.submitted_tau
     assert "ungated" not in str(report)
-    assert "ungated" not in str(tg.compare([trained, PHYSICAL], SEEN))
+    assert "ungated" not in str(tg.compare([trained, ANALYTICAL], SEEN))
 
 
 def test_a_model_with_no_gate_has_no_network_share_and_no_ungated_tau(trained):
-    report = tg.evaluate(PHYSICAL, STRANGER)
+    report = tg.evaluate(ANALYTICAL, STRANGER)
     assert report.network_share is report.ungated_tau is report.graphs[0].network_share is None
     assert "ungated" not in str(report)
-    baseline_line = str(tg.compare({"physical": PHYSICAL, "gnn": trained}, STRANGER)).splitlines()[2]
+    baseline_line = str(tg.compare({"physical": ANALYTICAL, "gnn": trained}, STRANGER)).splitlines()[2]
     assert baseline_line.split()[-2:] == ["-", "-"]
 
 
 def test_ensembles_and_estimators_report_the_gates_of_their_networks(trained):
-    for other in (PHYSICAL, tg.train([], arch="analytic")):
+    for other in (ANALYTICAL, tg.train([], arch="analytic")):
         both = tg.ensemble([trained, other])
         assert [row.network_share for row in tg.evaluate(both, [SEEN, STRANGER]).graphs] == pytest.approx([1, 0])
     ranker = tg.RuntimeRanker(steps=60).fit([SEEN])

@@ -28,7 +28,8 @@ from tpugraphs.kaggle.score import score_submission
 
 SCRIPT = Path(__file__).parents[2] / "scripts/full_dataset.py"
 SMALL = ["--effort", "0.001", "--width", "4", "--hold-out", "0.34", "--device", "cpu"]
-DEFAULT, RANDOM = "layout:xla:default", "layout:xla:random"
+DEFAULT = "layout:xla:default"
+RANDOM = "layout:xla:random"
 
 
 def put(root, collection, split, graph):
@@ -69,7 +70,8 @@ def data(tmp_path_factory):
     """All five collections. `default` and `random` have the same programs."""
     root = tmp_path_factory.mktemp("full")
     for collection in KAGGLE_COLLECTIONS:
-        make, first = tile_graph if "tile" in collection else layout_graph, 10 * ("nlp" in collection)
+        make = tile_graph if "tile" in collection else layout_graph
+        first = 10 * ("nlp" in collection)
         for seed, split in enumerate(["train", "train", "train", "valid", "test"], first):
             put(root, collection, split, make(seed))
     return root
@@ -95,7 +97,8 @@ def finished(data, tmp_path_factory):
 
 @pytest.mark.parametrize("collection", KAGGLE_COLLECTIONS)
 def test_training_programs_select_and_the_valid_split_is_unseen(data, finished, collection):
-    model, graphs = tg.load_model(finished / "models" / collection.replace(":", "-")), tg.Dataset(data).graphs
+    model = tg.load_model(finished / "models" / collection.replace(":", "-"))
+    graphs = tg.Dataset(data).graphs
     assert {model.overlap(graph) for graph in graphs(collection, "train")} == {"was in the model's training set"}
     run = tg.load_model(finished / "seed-0" / collection.replace(":", "-"))
     assert "selection_tau" in run.metrics[0]
@@ -110,7 +113,8 @@ def test_each_collection_is_submitted_by_the_mean_of_its_own_seeds(data, finishe
     rows = dict(line.split(",") for line in (finished / "submission.csv").read_text().splitlines()[1:])
     assert len(rows) == 5
     for collection in KAGGLE_COLLECTIONS:
-        (graph,), name = tg.Dataset(data).graphs(collection, "test"), collection.replace(":", "-")
+        (graph,) = tg.Dataset(data).graphs(collection, "test")
+        name = collection.replace(":", "-")
         prior = collection.endswith("default")
         seeds = [tg.load_model(finished / f"seed-{seed}" / name).predict(graph, prior) for seed in range(2)]
         scores = tg.load_model(finished / "models" / name).predict(graph, prior)
@@ -133,12 +137,12 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
 
     for collection, indices in ((DEFAULT, tmp_path / "xla_default.json"), (RANDOM, None)):
         model = tg.load_model(out / "models" / collection.replace(":", "-"))
-        judge = functools.partial(
+        evaluate = functools.partial(
             tg.evaluate, graphs=tg.Dataset(data).graphs(collection, "valid"), eval_indices=indices
         )
-        assert row(out, collection, "gnn")[0] == f"{judge(model).submitted_tau:.3f}"
+        assert row(out, collection, "gnn")[0] == f"{evaluate(model).submitted_tau:.3f}"
         physical = float(row(out, collection, "the analytical model alone")[0])
-        assert physical == pytest.approx(judge(tg.train([], arch="physical")).submitted_tau, abs=1e-3)
+        assert physical == pytest.approx(evaluate(tg.train([], arch="physical")).submitted_tau, abs=1e-3)
         if indices:
             cut_down = tg.Dataset(data).graphs(collection, "valid")[0].select(range(20, 60))
             with_prior = tg.evaluate(model, cut_down, search_prior=True).submitted_tau
@@ -146,7 +150,8 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
 
 
 def test_nothing_finished_is_done_again(data, finished, capsys, monkeypatch):
-    before, table = written(finished), (finished / "validation.txt").read_text()
+    before = written(finished)
+    table = (finished / "validation.txt").read_text()
     monkeypatch.setattr(results, "validation_table", lambda *_: pytest.fail("the table was made again"))
     assert run(data, finished) == 0
     assert written(finished) == before
@@ -220,7 +225,10 @@ def test_after_a_kill_before_any_rename_the_same_command_gives_the_same_results(
         cli("compete", "--data", disk / "data", "--out", out, "--url", tars, "--seeds", seeds, *SMALL)
         return results_in(out)
 
-    disk, rename, left, renamed = tmp_path / "disk", os.replace, [], set()
+    disk = tmp_path / "disk"
+    rename = os.replace
+    left = []
+    renamed = set()
     out = disk / "out"
     shutil.copytree(few, disk / "data")
     with tarfile.open(tmp_path / "npz_tile_xla_train.tar", "w") as tar:
@@ -248,7 +256,9 @@ def test_after_a_full_disk_at_each_write_the_same_command_goes_on_to_the_same_re
             raise OSError(errno.ENOSPC, "No space left on device")
         rename(source, target)
 
-    out, rename, failed = tmp_path / "out", os.replace, []
+    out = tmp_path / "out"
+    rename = os.replace
+    failed = []
     assert run(few, tmp_path / "unbroken", "--seeds", 1) == 0
     monkeypatch.setattr(os, "replace", full_at_first)
     for failures in itertools.count(1):
@@ -260,7 +270,9 @@ def test_after_a_full_disk_at_each_write_the_same_command_goes_on_to_the_same_re
 
 
 def test_a_few_files_with_faults_give_what_they_can(tmp_path, capsys):
-    root, out, graph = tmp_path / "data", tmp_path / "out", layout_graph(1)
+    root = tmp_path / "data"
+    out = tmp_path / "out"
+    graph = layout_graph(1)
     twice = graph.select(np.tile(np.arange(30), 2))
     damaged = replace(twice, config_runtime=twice.config_runtime * np.repeat([1, 3], 30))
     put(root, DEFAULT, "train", layout_graph(0))
@@ -276,7 +288,7 @@ def test_a_few_files_with_faults_give_what_they_can(tmp_path, capsys):
     assert run(root, out, "--seeds", 1, "--skip-bad") == 0
     printed = capsys.readouterr()
     assert sorted(folder.name for folder in (out / "seed-0").iterdir()) == ["layout-xla-default"]
-    assert "Left out 1 graph with damaged runtimes" in printed.err
+    assert "Skipped 1 graph with damaged runtimes" in printed.err
     for words in ("hurt: repeats of one config differ", "never saw this", "the shipped tile weights", "would reject"):
         assert words in printed.out
     assert score_submission(out / "submission.csv", tg.Dataset(root)).rows == 2
@@ -292,7 +304,9 @@ def test_a_bad_flag_is_named(data, tmp_path, capsys, flags):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named as on Linux")
 def test_under_torchrun_one_rank_downloads_and_prints(data, finished, tmp_path):
-    root, out, asked = shutil.copytree(data, tmp_path / "data"), tmp_path / "out", []
+    root = shutil.copytree(data, tmp_path / "data")
+    out = tmp_path / "out"
+    asked = []
     with tarfile.open(tmp_path / "npz_tile_xla_train.tar", "w") as tar:
         tar.add(root / "npz/tile/xla/train", "npz/tile/xla/train")
     shutil.rmtree(root / "npz/tile/xla/train")
@@ -325,7 +339,7 @@ def test_a_submission_of_the_users_is_not_replaced(data, tmp_path, capsys):
     assert (tmp_path / "submission.csv").read_text() == "mine"
 
 
-def test_nor_is_one_that_the_user_has_edited(data, finished, tmp_path):
+def test_a_submission_that_the_user_has_edited_is_not_replaced(data, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
     (out / "submission.csv").write_text("mine")
     assert run(data, out) == 2
@@ -349,31 +363,36 @@ def test_the_minutes_are_shared_out_and_a_resumed_run_keeps_its_steps(data, tmp_
     assert "keeps the steps that were planned for 500 minutes" in capsys.readouterr().err
 
 
-def test_stages_are_cut_short_where_the_trial_was_too_quick(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(Pace, "of", lambda *_: Pace(step=1e-9, scoring=0, byte=0))
-    monkeypatch.setattr(compete._Clock, "seconds_left", 1e-3)
+def test_a_stage_that_begins_late_gets_fewer_steps_and_keeps_them_on_resuming(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Pace, "of", lambda *_: Pace(step=1, scoring=0, byte=0))
+    readings = itertools.chain([3600], itertools.repeat(1e-3))  # The first is for the plan.
+    monkeypatch.setattr(compete._Clock, "seconds_left", property(lambda _: next(readings)))
     assert run(data, tmp_path, "--effort", 1, "--seeds", 1) == 0
-    assert min(planned(tmp_path).values()) > 100
-    assert set(taken(tmp_path).values()) == {2}
+    assert min(planned(tmp_path).values()) > 50
+    assert set(taken(tmp_path).values()) == {1}
+    before = written(tmp_path)
+    assert run(data, tmp_path, "--effort", 1, "--seeds", 1) == 0
+    assert written(tmp_path) == before
 
 
-def test_it_takes_another_architecture_and_loss(data, tmp_path, capsys):
+def test_compete_takes_another_architecture_and_loss(data, tmp_path, capsys):
     assert run(data, tmp_path, "--seeds", 1, "--arch", "sage", "--loss", "hinge", "--set", "layers=1") == 0
     plan = json.loads((tmp_path / "seed-0/layout-xla-default/training.json").read_text())
     assert (plan["arch"], plan["loss"], plan["settings"]) == ("sage", "hinge", {"layers": 1, "width": 4})
     assert "layout:xla:default: 1 graph, the run's layout weights (sage)" in capsys.readouterr().out
 
 
-def test_it_takes_a_users_layer_and_columns(data, tmp_path, monkeypatch, capsys):
+def test_compete_takes_a_users_layer_and_columns(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tpugraphs.model.registry._registered", {})
     assert run(data, tmp_path, "--seeds", 1, "--arch", arch := "scripts.results.attention:GatWithCoins") == 0
     assert f"layout:xla:default: 1 graph, the run's layout weights ({arch})" in capsys.readouterr().out
     for name, kind in (("layout-xla-default", "layout"), ("tile-xla", "tile")):
-        assert tg.load_model(tmp_path / "models" / name).ensembles[kind].scorers[0].column_count == 1
+        assert tg.load_model(tmp_path / "models" / name).ensembles[kind].scorers[0].num_user_columns == 1
 
 
 def test_an_ensemble_that_the_user_has_updated_is_not_replaced(data, finished, tmp_path, capsys):
-    folder, graph = shutil.copytree(finished, tmp_path / "out") / "models/layout-xla-random", layout_graph()
+    folder = shutil.copytree(finished, tmp_path / "out") / "models/layout-xla-random"
+    graph = layout_graph()
     tg.load_model(folder).update(graph, [0, 1], [1, 1.1]).save(folder, overwrite=True)
     assert run(data, tmp_path / "out") == 2
     assert "layout-xla-random/run.json would be replaced" in capsys.readouterr().err
@@ -390,7 +409,9 @@ def test_a_damaged_plan_is_named(data, finished, tmp_path, capsys, fault):
 @pytest.mark.parametrize("split", ["train", "valid", "test"])
 @pytest.mark.parametrize(("collection", "make"), [(DEFAULT, tile_graph), ("tile:xla", layout_graph)])
 def test_a_file_in_the_other_kinds_folder_is_named_before_any_training(data, tmp_path, capsys, split, collection, make):
-    root, out, graph = shutil.copytree(data, tmp_path / "data"), tmp_path / "out", replace(make(50), name="stray")
+    root = shutil.copytree(data, tmp_path / "data")
+    out = tmp_path / "out"
+    graph = replace(make(50), name="stray")
     put(root, collection, split, graph)
     assert tg.load(next(root.rglob("stray.npz"))).collection is None
     assert run(root, out, "--seeds", 1) == 2
@@ -400,7 +421,7 @@ def test_a_file_in_the_other_kinds_folder_is_named_before_any_training(data, tmp
     assert "stray.npz" in "".join(capsys.readouterr())
 
 
-def test_nor_does_train_learn_tile_weights_from_a_kernel_in_a_layout_folder(few, tmp_path, cli):
+def test_train_does_not_learn_tile_weights_from_a_kernel_in_a_layout_folder(few, tmp_path, cli):
     put(root := shutil.copytree(few, tmp_path / "data"), DEFAULT, "train", tile_graph(50))
     assert "this is a tile graph" in cli("train", DEFAULT, "--data", root, "--out", tmp_path / "run", status=2).err
 

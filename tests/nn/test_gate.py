@@ -8,12 +8,11 @@ from scripts.simulate import Builder, layout_graph, tile_graph
 from scripts.simulate.layout_rules import by_rules
 from tpugraphs.graph.candidates import draw_candidates
 from tpugraphs.model import registry
-from tpugraphs.nn import trust
 from tpugraphs.nn.features.cache import examples_of
-from tpugraphs.nn.trust import Places, Trust
-from tpugraphs.training.data import held_out, to_judge
+from tpugraphs.nn.gate import Gate, GateNodes
+from tpugraphs.training.data import held_out, to_evaluate
 
-PHYSICAL = tg.train([], arch="physical")
+ANALYTICAL = tg.train([], arch="physical")
 
 
 def program(rows, width, consumer="add"):
@@ -26,13 +25,15 @@ def program(rows, width, consumer="add"):
     return by_rules(draw_candidates(f"{consumer}{rows}x{width}", builder.program()))
 
 
-SEEN, TWIN, STRANGER = program(128, 256), program(128, 384), program(8192, 16384)
+SEEN = program(128, 256)
+TWIN = program(128, 384)
+STRANGER = program(8192, 16384)
 MANY = [program(128, 128 * 2**power + 128, op) for power in range(8) for op in ("add", "tanh")]
 
 
-def trusts(model, graphs):
+def openness(model, graphs):
     network = model.ensembles["layout"].scorers[0]
-    return [network.trust.of(network.places(network.features.of(graph))).min() for graph in graphs]
+    return [network.gate.openness(network.gate_nodes(network.features.of(graph))).min() for graph in graphs]
 
 
 @pytest.fixture(scope="module")
@@ -40,33 +41,33 @@ def trained():
     return tg.train([SEEN, tile_graph(0)])
 
 
-def test_by_default_it_learns_what_it_is_shown_and_leaves_the_rest_to_the_physical_model(taught):
-    assert tg.evaluate(taught, SEEN).submitted_tau > 0.8 > tg.evaluate(PHYSICAL, SEEN).submitted_tau + 0.3
-    assert tg.evaluate(taught, tile_graph(0)).submitted_tau > 0.9
-    np.testing.assert_allclose(taught.predict(STRANGER), PHYSICAL.predict(STRANGER), atol=4e-4, rtol=0)
-    np.testing.assert_allclose(taught.predict(tile_graph(1)), PHYSICAL.predict(tile_graph(1)), atol=1e-4, rtol=0)
+def test_gnn_learns_its_training_graphs_and_leaves_others_to_the_analytical_model(trained):
+    assert tg.evaluate(trained, SEEN).submitted_tau > 0.8 > tg.evaluate(ANALYTICAL, SEEN).submitted_tau + 0.3
+    assert tg.evaluate(trained, tile_graph(0)).submitted_tau > 0.9
+    np.testing.assert_allclose(trained.predict(STRANGER), ANALYTICAL.predict(STRANGER), atol=4e-4, rtol=0)
+    np.testing.assert_allclose(trained.predict(tile_graph(1)), ANALYTICAL.predict(tile_graph(1)), atol=1e-4, rtol=0)
 
 
-def test_layouts_that_are_obeyed_are_not_taught_by_those_that_are_not(taught):
+def test_training_on_hints_does_not_open_the_gate_for_mandatory_layouts(trained):
     mandatory = replace(SEEN, mandatory=True)
-    assert (taught.doubt(SEEN), taught.doubt(mandatory)) == (pytest.approx(0.2), 1)
-    assert tg.ensemble([taught, PHYSICAL], [3, 1]).doubt(SEEN) == pytest.approx(0.4)
+    assert (trained.doubt(SEEN), trained.doubt(mandatory)) == (pytest.approx(0.2), 1)
+    assert tg.ensemble([trained, ANALYTICAL], [3, 1]).doubt(SEEN) == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("graph", [SEEN, TWIN, STRANGER, tile_graph(0)], ids=lambda graph: graph.name)
-def test_trusted_scores_stand_alone_add_up_and_are_saved(taught, graph, tmp_path):
-    scores = taught.predict(graph)
-    np.testing.assert_allclose([taught.predict(graph.select([row]))[0] for row in (5, 2)], scores[[5, 2]], atol=1e-6)
-    parts = taught.uncorrected_parts(graph.select([2, 5]))
+def test_gated_scores_stand_alone_add_up_and_are_saved(trained, graph, tmp_path):
+    scores = trained.predict(graph)
+    np.testing.assert_allclose([trained.predict(graph.select([row]))[0] for row in (5, 2)], scores[[5, 2]], atol=1e-6)
+    parts = trained.uncorrected_parts(graph.select([2, 5]))
     assert sum(part.cost for part in parts) == pytest.approx(scores[5] - scores[2], abs=1e-5)
-    taught.save(tmp_path)
+    trained.save(tmp_path)
     np.testing.assert_array_equal(tg.load_model(tmp_path).predict(graph), scores)
 
 
-def test_it_is_surer_of_what_it_was_taught(taught):
-    assert 0.2 < taught.doubt(TWIN) < taught.doubt(STRANGER) == 1
+def test_the_uncertainty_is_lower_on_training_graphs(trained):
+    assert 0.2 < trained.doubt(TWIN) < trained.doubt(STRANGER) == 1
     for graph in (SEEN, tile_graph(0)):
-        assert np.median(taught.uncertainty(graph)) < 0.5 * np.median(PHYSICAL.uncertainty(graph))
+        assert np.median(trained.uncertainty(graph)) < 0.5 * np.median(ANALYTICAL.uncertainty(graph))
 
 
 @pytest.mark.parametrize("loss", ["pairwise", "hinge", "listmle"])
@@ -74,46 +75,47 @@ def test_training_leaves_the_level_of_the_scores(loss):
     graphs = [layout_graph(seed) for seed in range(2)]
     model = tg.train(graphs, steps=200, loss=loss, settings={"radius": 100})
     for graph in graphs:
-        levels = [np.quantile(np.exp(each.predict(graph)), 0.1) for each in (model, PHYSICAL)]
+        levels = [np.quantile(np.exp(each.predict(graph)), 0.1) for each in (model, ANALYTICAL)]
         assert levels[0] == pytest.approx(levels[1], rel=0.05)
 
 
-def test_a_bounded_sample_of_points_still_covers_all_that_was_taught(monkeypatch):
-    monkeypatch.setattr(trust, "MOST_POINTS", 20)
-    random, taught = np.random.default_rng(0), Trust()
-    graphs = [Places(random.integers(3, size=50), random.normal(size=(50, 140))) for _ in range(4)]
-    taught.teach(graphs)
-    assert len(taught.points) == 20
-    assert all((taught.of(places) == 1).all() for places in graphs)
-    assert not taught.of(replace(graphs[0], columns=graphs[0].columns + 3)).any()
+def test_a_bounded_sample_of_points_still_covers_every_fitted_node(monkeypatch):
+    monkeypatch.setattr("tpugraphs.nn.gate._MAX_POINTS", 20)
+    random = np.random.default_rng(0)
+    gate = Gate()
+    graphs = [GateNodes(random.integers(3, size=50), random.normal(size=(50, 140))) for _ in range(4)]
+    gate.fit(graphs)
+    assert len(gate.points) == 20
+    assert all((gate.openness(nodes) == 1).all() for nodes in graphs)
+    assert not gate.openness(replace(graphs[0], columns=graphs[0].columns + 3)).any()
 
 
-def test_a_fine_tuned_model_trusts_only_what_it_was_just_trained_on(taught, tmp_path):
-    tg.train([STRANGER, tile_graph(1)], init=taught, steps=60).save(tmp_path)
+def test_a_fine_tuned_models_gate_is_open_only_for_what_it_was_just_trained_on(trained, tmp_path):
+    tg.train([STRANGER, tile_graph(1)], init=trained, steps=60).save(tmp_path)
     tuned = tg.load_model(tmp_path)
-    assert trusts(tuned, [SEEN, STRANGER]) == [pytest.approx(0), 1]
+    assert openness(tuned, [SEEN, STRANGER]) == [pytest.approx(0), 1]
     # The two kernels are just alike enough for the gate to be open by a thousandth.
     for forgotten, tolerance in ((SEEN, 1e-6), (tile_graph(0), 1e-4)):
-        np.testing.assert_allclose(tuned.predict(forgotten), PHYSICAL.predict(forgotten), atol=tolerance, rtol=0)
-        np.testing.assert_allclose(tuned.uncertainty(forgotten), PHYSICAL.uncertainty(forgotten), rtol=1e-3)
+        np.testing.assert_allclose(tuned.predict(forgotten), ANALYTICAL.predict(forgotten), atol=tolerance, rtol=0)
+        np.testing.assert_allclose(tuned.uncertainty(forgotten), ANALYTICAL.uncertainty(forgotten), rtol=1e-3)
         assert tuned.doubt(forgotten) == pytest.approx(1, abs=1e-3)
         assert tuned.overlap(forgotten) == "was in the model's training set"
-    assert trusts(tg.train([SEEN], init=taught, steps=1, settings={"radius": 100}), [STRANGER])[0] > 0.99
+    assert openness(tg.train([SEEN], init=trained, steps=1, settings={"radius": 100}), [STRANGER])[0] > 0.99
 
 
 @pytest.mark.parametrize("valid", [[], [TWIN]], ids=["alone", "validated"])
 def test_a_radius_that_validation_found_for_the_start_does_not_outlive_fine_tuning(valid):
     start = tg.train([SEEN, STRANGER], steps=1)
-    start.ensembles["layout"].scorers[0].trust.radii.fill_(10)
+    start.ensembles["layout"].scorers[0].gate.radii.fill_(10)
     tuned = tg.train([SEEN], valid=valid, init=start, steps=1, learning_rate=1e-9)
-    assert trusts(tuned, [STRANGER]) == [pytest.approx(0)]
+    assert openness(tuned, [STRANGER]) == [pytest.approx(0)]
 
 
 def test_a_radius_that_was_fixed_for_the_start_holds_only_if_it_is_given_again():
     start = tg.train([SEEN, STRANGER], steps=20, settings={"radius": 100})
-    tuned, fixed = (tg.train([SEEN], init=start, steps=60, settings=it) for it in ({}, {"radius": 100}))
-    np.testing.assert_allclose(tuned.predict(STRANGER), PHYSICAL.predict(STRANGER), atol=1e-6, rtol=0)
-    assert trusts(fixed, [STRANGER])[0] > 0.99
+    tuned, fixed = (tg.train([SEEN], init=start, steps=60, settings=settings) for settings in ({}, {"radius": 100}))
+    np.testing.assert_allclose(tuned.predict(STRANGER), ANALYTICAL.predict(STRANGER), atol=1e-6, rtol=0)
+    assert openness(fixed, [STRANGER])[0] > 0.99
     assert fixed.doubt(SEEN) < 0.9 < fixed.doubt(STRANGER) == pytest.approx(1)
 
 
@@ -122,8 +124,8 @@ def test_real_graphs_that_fine_tuning_forgot_rank_as_under_the_analytical_model(
     names = ["mask_rcnn_batch_16_bf16_img1024", "resnet50.8x8.fp16", "unet3d"]
     for graph in tg.Dataset(real_data).graphs("layout:xla:default", "train")[names]:
         # The analytical model ties many configs exactly, and a gate that is all but closed still parts those.
-        np.testing.assert_allclose(tuned.predict(graph), PHYSICAL.predict(graph), atol=1e-4, rtol=0)
-        assert tg.evaluate(tuned, graph).submitted_tau > tg.evaluate(PHYSICAL, graph).submitted_tau - 2e-3
+        np.testing.assert_allclose(tuned.predict(graph), ANALYTICAL.predict(graph), atol=1e-4, rtol=0)
+        assert tg.evaluate(tuned, graph).submitted_tau > tg.evaluate(ANALYTICAL, graph).submitted_tau - 2e-3
         errors = tuned.predict(graph) - np.log(graph.runtimes)
         assert np.mean(np.abs(errors - np.median(errors)) <= 2 * tuned.uncertainty(graph)) > 0.9
         assert tuned.doubt(graph) > 0.99
@@ -139,14 +141,15 @@ def test_a_bad_radius_is_named(radius):
         tg.train([SEEN], settings={"radius": radius})
 
 
-def test_held_out_programs_widen_the_trust_and_are_learned_in_the_end():
-    model, unseen = tg.train(MANY, steps=240), [program(128, 896, op) for op in ("add", "tanh")]
-    judged = [record for record in model.metrics if "selection_tau" in record]
-    assert judged[-1]["radius"] > 0.15 and judged[-1]["step"] <= 180
+def test_held_out_programs_widen_the_radius_and_are_learned_in_the_end():
+    model = tg.train(MANY, steps=240)
+    unseen = [program(128, 896, op) for op in ("add", "tanh")]
+    validated = [record for record in model.metrics if "selection_tau" in record]
+    assert validated[-1]["radius"] > 0.15 and validated[-1]["step"] <= 180
     assert model.metrics[-1].keys() == {"kind", "member", "step", "loss", "chosen"} and model.metrics[-1]["step"] == 240
-    assert trusts(model, MANY) == [1] * len(MANY)
+    assert openness(model, MANY) == [1] * len(MANY)
     assert {model.overlap(graph) for graph in MANY} == {"was in the model's training set"}
-    assert tg.evaluate(model, unseen).submitted_tau > tg.evaluate(PHYSICAL, unseen).submitted_tau + 0.2
+    assert tg.evaluate(model, unseen).submitted_tau > tg.evaluate(ANALYTICAL, unseen).submitted_tau + 0.2
 
 
 def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
@@ -160,23 +163,24 @@ def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
     for step in (4, 15, 17):
         with pytest.raises(KeyboardInterrupt):
             tg.train(MANY, steps=20, out=tmp_path, resume=True, callbacks=stop_at(step))
-    resumed, alone = tg.train(MANY, steps=20, out=tmp_path, resume=True), tg.train(MANY, steps=20)
+    resumed = tg.train(MANY, steps=20, out=tmp_path, resume=True)
+    alone = tg.train(MANY, steps=20)
     assert resumed.metrics == alone.metrics
     np.testing.assert_array_equal(resumed.predict(TWIN), alone.predict(TWIN))
 
 
 @pytest.mark.parametrize(("gain", "last_step"), [(0.0, 40), (0.01, 160)])
-def test_it_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step):
+def test_gnn_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step):
     taus = iter(gain * np.arange(1000))
-    monkeypatch.setattr("tpugraphs.nn.layout._STEPS_OF_ONE_GRAPH", 40)
-    monkeypatch.setattr("tpugraphs.training.validation.Validation.record", lambda *_: {"selection_tau": next(taus)})
+    monkeypatch.setattr("tpugraphs.nn.recipes._LAYOUT_STEPS_FOR_ONE_GRAPH", 40)
+    monkeypatch.setattr("tpugraphs.training.validation.Validation.metrics", lambda *_: {"selection_tau": next(taus)})
     assert tg.train([SEEN], valid=[TWIN]).metrics[-1]["step"] == last_step
     assert tg.train([SEEN], valid=[TWIN], steps=7).metrics[-1]["step"] == 7
 
 
 def test_programs_are_held_out_whole_where_there_are_enough():
     def examples(graphs):
-        return examples_of(graphs, registry.scorer_class("gnn").features)
+        return examples_of(graphs, registry.architecture("gnn").features)
 
     assert not held_out(examples(MANY[:13]), None, True, frozenset())
     assert not held_out(examples(MANY), None, False, frozenset())
@@ -188,7 +192,7 @@ def test_programs_are_held_out_whole_where_there_are_enough():
 
     kernels = [replace(tile_graph(seed, configs=20), name=f"net{seed % 2}_{seed}") for seed in range(140)]
     held = held_out(examples(kernels), 0.5, True, frozenset())
-    assert (len(held), len(to_judge(held)), len({example.program_name for example in held})) == (70, 64, 1)
+    assert (len(held), len(to_evaluate(held)), len({example.program_name for example in held})) == (70, 64, 1)
 
 
 def test_validation_is_also_given_by_collection():
@@ -200,7 +204,7 @@ def test_validation_is_also_given_by_collection():
         assert chosen[f"valid_tau/{mean.collection}"] == pytest.approx(mean.tau)
 
 
-def test_many_programs_are_trusted_beyond_their_own_sizes_where_validation_cannot_tell():
+def test_many_programs_get_a_wider_radius_where_validation_cannot_tell():
     graphs = [layout_graph(seed, configs=20) for seed in range(41)]
     for count, radius in ((39, 0.15), (40, 1.2)):
         model = tg.train(graphs[:count], valid=graphs[-1:], steps=1, learning_rate=1e-9)

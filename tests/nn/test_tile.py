@@ -14,31 +14,33 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.tiles import TileConfig
 from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.features.tile import TileFeatures
-from tpugraphs.nn.scorer import Sample
-from tpugraphs.nn.tile import TileGnn
+from tpugraphs.nn.network import Sample
+from tpugraphs.nn.tile import TileGNN
+from tpugraphs.training.data import TrainingSplit
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.fitting import chosen_recipe
-from tpugraphs.training.loop import Loop
+from tpugraphs.training.loop import Trainer
 from tpugraphs.training.options import Options
 from tpugraphs.training.validation import Validation
 
 
 def untrained(**settings):
     torch.manual_seed(0)
-    return TileGnn(**settings).eval()
+    return TileGNN(**settings).eval()
 
 
 def perturbed(**settings):
     network = untrained(**settings)
-    torch.nn.init.normal_(network.last.weight)
+    torch.nn.init.normal_(network.head.output.weight)
     return network
 
 
 def trained(graphs, steps=None, **settings):
-    network, examples = untrained(**settings), [Example.of(graph, TileGnn.features) for graph in graphs]
-    options = Options(arch="sage", steps=steps)
-    recipe = chosen_recipe(network.recipe([example.summary for example in examples], from_scratch=True), options)
-    return Loop(network, examples, Validation([]), recipe, options, DistributedContext(torch.device("cpu"))).run()
+    network = untrained(**settings)
+    examples = [Example.of(graph, TileGNN.features) for graph in graphs]
+    recipe = network.recipe([example.summary for example in examples], from_scratch=True)
+    recipe = replace(recipe, steps=steps or recipe.steps)
+    split = TrainingSplit(examples, [], Validation([]))
+    return Trainer(network, split, recipe, Options(), DistributedContext(torch.device("cpu"))).run()
 
 
 def mean_tau(network, graphs):
@@ -46,12 +48,13 @@ def mean_tau(network, graphs):
 
 
 def fused():
-    """tanh(x * 2), with the product in a fusion of its own."""
-    builder, shape = Builder(), (64, 512)
+    """tanh(x * 2), with the multiply in a fusion of its own."""
+    builder = Builder()
+    shape = (64, 512)
     inner = builder.add("parameter", shape)
-    product = builder.add("multiply", shape, inner, builder.add("broadcast", shape, builder.add("constant", ())))
-    builder.rows[product][columns.IS_ROOT] = 1
-    builder.add("tanh", shape, builder.add("fusion", shape, product, builder.add("parameter", shape)))
+    multiply = builder.add("multiply", shape, inner, builder.add("broadcast", shape, builder.add("constant", ())))
+    builder.rows[multiply][columns.IS_ROOT] = 1
+    builder.add("tanh", shape, builder.add("fusion", shape, multiply, builder.add("parameter", shape)))
     return kernel(builder, [TileConfig(output=(8, 4)), TileConfig(output=(1, 1)), TileConfig()])
 
 
@@ -62,7 +65,7 @@ def lone(opcode, shape):
 
 
 @pytest.mark.parametrize("layers", [0, 2])
-def test_untrained_it_is_the_physical_model(layers):
+def test_the_untrained_network_is_the_analytical_model(layers):
     for graph in (tile_graph(), fused(), lone("tuple", ())):
         np.testing.assert_array_equal(untrained(layers=layers).score(graph), np.log(KernelTime.of(graph).seconds))
 
@@ -75,7 +78,8 @@ def test_only_nodes_with_a_tile_work_for_each_config():
 
 
 def test_the_parameter_number_is_not_read():
-    graph, network = fused(), perturbed()
+    graph = fused()
+    network = perturbed()
     renumbered = graph.program.node_feat.copy()
     renumbered[:, columns.PARAMETER_NUMBER] = 5
     other = replace(graph, program=replace(graph.program, node_feat=renumbered))
@@ -85,7 +89,9 @@ def test_the_parameter_number_is_not_read():
 def test_a_score_depends_on_its_kernel_and_config_alone():
     network = perturbed()
     graphs = [tile_graph(1, configs=37), lone("constant", ()), fused(), tile_graph(2, nodes=700, configs=40)]
-    together = network([Sample(TileFeatures.of(graph), np.arange(graph.num_configs)) for graph in graphs])
+    together, _ = network.training_scores(
+        [Sample(TileFeatures.of(graph), np.arange(graph.num_configs)) for graph in graphs]
+    )
     singly = [network.score(graph.select([config]))[0] for graph in graphs[:3] for config in range(graph.num_configs)]
     np.testing.assert_allclose(together.detach(), [*singly, *network.score(graphs[3])], atol=1e-4)
     assert np.std(network.score(graphs[0]) - untrained().score(graphs[0])) > 0.01
@@ -94,23 +100,25 @@ def test_a_score_depends_on_its_kernel_and_config_alone():
 @pytest.mark.parametrize("shape", [(), (0, 5), (7,), (2**31,) * 4])
 def test_odd_kernels_have_finite_scores_and_gradients(shape):
     network = perturbed().train()
-    scores, loss = network.scores_and_loss([Sample(TileFeatures.of(lone("negate", shape)), np.arange(2))])
+    scores, loss = network.training_scores([Sample(TileFeatures.of(lone("negate", shape)), np.arange(2))])
     (scores.sum() + loss).backward()
     assert scores.isfinite().all()
     assert all(weights.grad.isfinite().all() for weights in network.parameters())
 
 
 def test_a_loss_holds_the_level_and_the_start_counts_less_with_more_data():
-    network, graph = untrained(), tile_graph()
-    network.last.bias.data[-1] = 50  # One more in every log runtime, which no ranking sees.
-    assert network.scores_and_loss([Sample(TileFeatures.of(graph), np.arange(9))])[1].item() == pytest.approx(3)
-    summary = Example.of(graph, TileGnn.features).summary
-    few, many = (network.recipe([summary] * count, from_scratch=True).shrinkage for count in (1, 100))
+    network = untrained()
+    graph = tile_graph()
+    network.head.output.bias.data[-1] = 50  # One more in every log runtime, which no ranking sees.
+    assert network.training_scores([Sample(TileFeatures.of(graph), np.arange(9))])[1].item() == pytest.approx(3)
+    summary = Example.of(graph, TileGNN.features).summary
+    few, many = (network.recipe([summary] * count, from_scratch=True).l2_sp for count in (1, 100))
     assert many == pytest.approx(few / 100) and many > 0
 
 
 def test_parts_add_up_and_name_the_term():
-    pair, network = fused().select([0, 1]), perturbed()
+    pair = fused().select([0, 1])
+    network = perturbed()
     assert sum(part.cost for part in network.parts(pair)) == pytest.approx(np.diff(network.score(pair))[0], abs=1e-4)
     parts = untrained().parts(pair)
     assert {part.what for part in parts} <= set(TILE_TERMS)
@@ -124,7 +132,7 @@ def test_a_rule_of_neighbours_needs_message_passing():
     assert taus[0] > 0.85 and taus[1] < 0.65
 
 
-def test_it_fits_the_real_kernels_and_keeps_their_level(real_data):
+def test_the_network_fits_the_real_kernels_and_keeps_their_level(real_data):
     graphs = read_tuning_data((real_data / "pb/op_tuning_data.pb").read_bytes(), "kernel")[:8]
     network = trained(graphs)
     assert mean_tau(network, graphs) > 0.95

@@ -13,19 +13,19 @@ import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tests.model.test_folders import MINE, contents, put
 from tpugraphs.data.npz import write_npz
-from tpugraphs.training import running as module
+from tpugraphs.training import train as module
 
 
 @pytest.fixture
 def trained_on(monkeypatch):
     folds = []
-    fit = module.fit
+    fit = module._train_ensemble
 
     def spy(start, examples, *rest):
         folds.append(sorted(example.name for example in examples))
         return fit(start, examples, *rest)
 
-    monkeypatch.setattr(module, "fit", spy)
+    monkeypatch.setattr(module, "_train_ensemble", spy)
     return folds
 
 

@@ -28,13 +28,14 @@ def test_a_resumed_training_on_cuda_learns_what_the_cpu_does(arch, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         tg.train(GRAPHS, device="cuda", out=tmp_path, callbacks=[stop], **options)
     tg.train(GRAPHS, device="cuda", out=tmp_path, resume=True, **options)
-    cpu, cuda = tg.train(GRAPHS, device="cpu", **options), tg.load_model(tmp_path)
+    cpu = tg.train(GRAPHS, device="cpu", **options)
+    cuda = tg.load_model(tmp_path)
     for graph in GRAPHS:
         expected = cpu.predict(graph)
         np.testing.assert_allclose(cuda.predict(graph), expected, rtol=1e-3, atol=0.05 * np.ptp(expected))
 
 
-def test_programs_that_were_held_out_are_trusted_after_a_training_on_cuda():
+def test_programs_that_were_held_out_open_the_gate_after_a_training_on_cuda():
     graphs = [layout_graph(seed, configs=20) for seed in range(4)]
     model = tg.train(graphs, steps=20, hold_out=0.25, device="cuda")
     assert tg.evaluate(model, graphs).network_share == 1

@@ -10,7 +10,7 @@ import torch.distributed as dist
 import tpugraphs as tg
 from scripts.simulate import tile_graph
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.loop import Loop
+from tpugraphs.training.loop import Trainer
 
 
 @pytest.fixture
@@ -39,7 +39,8 @@ def gpus(monkeypatch):
     ],
 )
 def test_a_process_gets_its_own_gpu(gpus, monkeypatch, visible, set_by_user, local_rank, device, expected):
-    gpus.count, gpus.current = visible, set_by_user
+    gpus.count = visible
+    gpus.current = set_by_user
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     if local_rank:
         monkeypatch.setenv("LOCAL_RANK", local_rank)
@@ -71,13 +72,14 @@ def test_a_loss_that_is_a_module_moves_with_the_network(monkeypatch):
         def forward(self, scores, logs):
             return (self.weight * (scores - logs)).var()
 
-    def first_step(self, objective):
+    def first_step(trainer):
+        objective = trainer.objective
         devices.update(tensor.device.type for tensor in [*objective.parameters(), objective.loss.weight])
         raise KeyboardInterrupt
 
     devices = set()
     monkeypatch.setattr(DistributedContext, "join", lambda device: DistributedContext(torch.device("meta")))
-    monkeypatch.setattr(Loop, "_take_step", first_step)
+    monkeypatch.setattr(Trainer, "take_step", first_step)
     with pytest.raises(KeyboardInterrupt):
         tg.train([tile_graph()], loss=Weighted(), steps=1)
     assert devices == {"meta"}

@@ -1,4 +1,6 @@
-from dataclasses import replace
+import inspect
+import re
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ import torch
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.data.npz import write_npz
-from tpugraphs.training.losses import Targets, hinge, listmle
+from tpugraphs.model.registry import BUILT_IN
+from tpugraphs.training.losses import LOSSES, Targets, hinge, listmle
+from tpugraphs.training.options import Options
 
 
 def settings_of(model, kind):
@@ -52,7 +56,7 @@ def test_the_architecture_is_that_of_the_start(model):
         ({"loss": lambda scores, logs: scores.sum() * np.nan}, "returned NaN"),
     ],
 )
-def test_mistakes_are_named(options, cause):
+def test_a_bad_option_is_named(options, cause):
     with pytest.raises(tg.InputError, match=cause):
         tg.train([tile_graph()], steps=1, **options)
 
@@ -64,7 +68,8 @@ def test_the_hinge_counts_each_ordered_pair_and_no_tie():
 
 
 def test_a_users_loss_gets_one_graphs_log_runtimes():
-    graphs, seen = [tile_graph(configs=9), tile_graph(1, configs=7)], {}
+    graphs = [tile_graph(configs=9), tile_graph(1, configs=7)]
+    seen = {}
 
     def loss(scores, log_runtimes):
         seen[len(scores)] = log_runtimes.sort().values
@@ -81,7 +86,8 @@ def test_validation_gives_what_evaluate_does(arch, settings):
     valid = [layout_graph(1, configs=1500, knobs=2), layout_graph(2)]
     assert len(valid[0].distinct()[0]) < 1000
     model = tg.train([layout_graph()], valid=valid, arch=arch, settings=settings, steps=3)
-    (chosen,), report = [record for record in model.metrics if record.get("chosen")], tg.evaluate(model, valid)
+    (chosen,) = [record for record in model.metrics if record.get("chosen")]
+    report = tg.evaluate(model, valid)
     assert chosen["selection_tau"] == max(record["selection_tau"] for record in model.metrics)
     # The second graph's runtimes lie too close together to select anything.
     assert [model.overlap(graph) is None for graph in valid] == [False, True]
@@ -97,11 +103,11 @@ def test_graphs_unfit_to_select_are_still_reported_on():
     assert model.metrics[-1]["valid_tau"] == pytest.approx(tg.evaluate(model, [layout_graph(2)]).tau)
 
 
-def test_damaged_runtimes_are_named_and_left_out_unless_kept(tmp_path, caplog):
+def test_damaged_runtimes_are_named_and_skipped_unless_kept(tmp_path, caplog):
     twice = layout_graph(1).select([0, 1, 2, 2])
     write_npz(replace(twice, config_runtime=np.array([100, 120, 110, 400])), damaged := tmp_path / "broken.npz")
     assert tg.train([layout_graph(), damaged], steps=1).overlap(tg.load(damaged)) is None
-    assert "Left out 1 graph with damaged runtimes" in caplog.text
+    assert "Skipped 1 graph with damaged runtimes" in caplog.text
     assert "broken" in caplog.text
     assert tg.train([layout_graph(), damaged], steps=1, keep_damaged=True).overlap(tg.load(damaged))
 
@@ -129,9 +135,10 @@ def test_listmle_pulls_on_neither_the_level_of_the_scores_nor_a_spread_beyond_th
     assert [scores.grad.sum().item(), (scores.grad @ scores).item()] == pytest.approx([0, 0], abs=1e-9)
 
 
-def test_listmle_teaches_the_default_network_and_keeps_its_seconds(alexnet):
+def test_listmle_trains_the_default_network_and_keeps_its_seconds(alexnet):
     graph = alexnet.select(alexnet.distinct()[0][::10])
-    physical, trained = tg.train([], arch="physical"), tg.train([graph], loss="listmle", init="scratch", steps=60)
+    physical = tg.train([], arch="physical")
+    trained = tg.train([graph], loss="listmle", init="scratch", steps=60)
     assert tg.evaluate(trained, graph).submitted_tau > tg.evaluate(physical, graph).submitted_tau + 0.02
     assert abs(np.mean(trained.predict(graph) - physical.predict(graph))) < 1
 
@@ -159,3 +166,15 @@ def test_a_share_that_is_held_out_selects_weights_and_the_run_says_what_it_learn
     graphs = [layout_graph(seed, configs=30) for seed in range(4)]
     provenance = tg.train(graphs, arch=arch, steps=4, hold_out=0.5).ensembles["layout"].provenance
     assert (len(provenance.selected_on), len(provenance.trained_on)) == (selecting, learned)
+
+
+@pytest.mark.parametrize("documented", [tg.train, tg.crossval, tg.RuntimeRanker])
+def test_help_explains_every_option(documented):
+    described = re.findall(r"^    (\w+): \S", inspect.getdoc(documented).partition("Args:")[2], re.MULTILINE)
+    assert set(inspect.signature(documented).parameters) <= set(described)
+
+
+def test_the_help_of_loss_and_of_arch_names_every_choice():
+    helps = {option.name: option.metadata["doc"] for option in fields(Options)}
+    assert [name for name in LOSSES if name not in helps["loss"]] == []
+    assert [name for name in BUILT_IN if name not in helps["arch"]] == []

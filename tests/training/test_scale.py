@@ -48,7 +48,8 @@ def test_a_loss_that_learns_only_the_order_gives_no_seconds(loss, tmp_path):
 
 @pytest.mark.parametrize("loss", ["pairwise", squared_error, error_of_random_pairs])
 def test_a_loss_that_learns_the_scale_gives_seconds_also_to_weights_that_had_none(hinged, loss):
-    model, kernel = tg.train(GRAPHS, loss=loss, init=hinged, steps=100), GRAPHS[1]
+    model = tg.train(GRAPHS, loss=loss, init=hinged, steps=100)
+    kernel = GRAPHS[1]
     assert model.gives_runtime(GRAPHS[0])
     assert np.ptp(np.log(model.predict_runtime(kernel))) == pytest.approx(np.ptp(np.log(kernel.runtimes)), rel=0.2)
 
@@ -95,7 +96,8 @@ def test_no_command_prints_a_time_or_a_gain_from_scores_that_have_no_scale(hinge
     write_npz(GRAPHS[0], "chain.npz")
     model = ["--model", "run"]
     assert json.loads(cli("rank", "chain.npz", *model, "--json").out)["best"][0]["predicted_runtime"] is None
-    explain, tune = ["explain", "chain.npz", "--config", 1], ["tune", "chain.npz", "--measure", "predict"]
+    explain = ["explain", "chain.npz", "--config", 1]
+    tune = ["tune", "chain.npz", "--measure", "predict"]
     assert "times the runtime" in cli(*explain).out
     assert "times the runtime" not in cli(*explain, *model).out
     assert "predicted gain" in cli(*tune, "--out", "shipped").out

@@ -36,7 +36,7 @@ def test_a_seed_repeats_and_leaves_the_callers_random_numbers_alone():
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_notes_on_skipped_graphs_a_fixed_schedule_and_kept_weights(model, caplog):
+def test_skipped_graphs_a_fixed_schedule_and_kept_weights_are_reported(model, caplog):
     flat = replace(layout_graph(1), name="flat", config_runtime=np.full(200, 9))
     trained = tg.train([layout_graph(), flat], valid=[flat, layout_graph()], steps=2)
     for words in ("nothing to rank", "flat", "fixed schedule", "keeping the shipped tile weights"):
@@ -48,7 +48,8 @@ def test_notes_on_skipped_graphs_a_fixed_schedule_and_kept_weights(model, caplog
 
 
 def test_validation_keeps_the_best_weights(tmp_path):
-    graph, valid = tile_graph(), tile_graph(1)
+    graph = tile_graph()
+    valid = tile_graph(1)
     backwards = replace(graph, config_runtime=10**12 // graph.config_runtime)
     model = tg.train([backwards], valid=[valid], arch="sage", settings={"width": 8}, steps=60, out=tmp_path)
     taus = [json.loads(line)["valid_tau"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
@@ -69,7 +70,7 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone():
     "options",
     [{"arch": "unregistered"}, {"steps": 0}, {"loss": "mse"}, {"seed": -1}, {"device": "tpu"}, {"resume": True}],
 )
-def test_bad_options(options):
+def test_a_bad_option_is_refused(options):
     with pytest.raises(tg.InputError):
         tg.train([layout_graph()], **options)
 

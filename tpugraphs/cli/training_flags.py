@@ -30,7 +30,7 @@ def training_flags(*names: str) -> Callable[[Command], Command]:
     Returns:
         The decorator.
     """
-    flag_fields = [field for field in fields(Options) if field.metadata and (not names or field.name in names)]
+    flag_fields = [field for field in fields(Options) if field.metadata["flag"] and (not names or field.name in names)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -50,7 +50,7 @@ def _flag_parameter(field: Field[Any]) -> inspect.Parameter:
     """Return the parameter from which Typer builds the flag for a field."""
     flag = "--set" if field.name == "settings" else "--" + field.name.replace("_", "-")
     value_type = _COMMAND_LINE_TYPES.get(field.name, field.type)
-    annotation = Annotated[value_type, Option(flag, **field.metadata)]  # type: ignore[valid-type]
+    annotation = Annotated[value_type, Option(flag, **field.metadata["flag"])]  # type: ignore[valid-type]
     return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
 
 

@@ -11,7 +11,7 @@ from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Graph, Kind, LayoutGraph
 from tpugraphs.graph.program import BY_FINGERPRINT
 from tpugraphs.model.correction.measurements import Measurements
-from tpugraphs.nn.baselines.physical import Physical
+from tpugraphs.nn.baselines.analytical import AnalyticalScorer
 
 # A gap of this factor between sorted runtimes means a change of unit. Units of time differ by a factor of 1,000 at
 # least, and the configs of a real program are all within a factor of 30.
@@ -187,7 +187,7 @@ def _is_same_program(key: MeasurementKey, other: MeasurementKey) -> bool:
 
 def _ratio_to_analytical(graph: Graph, measured: Measurements) -> np.ndarray:
     """Return each runtime divided by the analytical model's seconds for its config."""
-    return measured.runtimes / np.exp(Physical().score(measured.as_graph(graph)))
+    return measured.runtimes / np.exp(AnalyticalScorer().score(measured.as_graph(graph)))
 
 
 def _in_other_unit(runtimes: np.ndarray, earlier: np.ndarray) -> np.ndarray:

@@ -1,13 +1,16 @@
-"""Architectures by name: the package's, and those that users register. Each is a scorer's class for each kind.
+"""Architectures by name: the package's, and those that users register.
+
+To ship `gnn` with another layer, subclass `SharedGNN`, add `"NAME": _with_user_class("NAME", TheClass)` to `BUILT_IN`,
+and name it in the help of `arch` in `training/options.py`.
 
 To add an architecture that needs other features than a user's PyG module gets:
 
-1. Define a `FeatureSet`. Its dataclasses of arrays are cached as they are. In `features/`, they load no torch in the
+1. Define a `FeatureSet`. Its dataclasses of arrays are cached as they are. In `nn/features/`, they load no torch in the
    cache's workers, and a change to them renews the cache.
-2. Subclass `Network` for layout and for tile, with `arch`, `kind`, `features`, `graphs_a_step` and `forward`. Keep all
-   state in tensors, and pass the constructor's arguments on as settings, so that a run can be saved. `nn/scorer.py`
-   documents what else a scorer may offer: its recipe, a search prior, seconds, and parts for `explain`.
-3. List the pair in `BUILT_IN`.
+2. Subclass `Network` for layout and for tile, as `nn/baselines/sage.py` does. Keep all state in tensors, and pass the
+   constructor's arguments on as settings, so that a run can be saved. `nn/scorer.py` and `nn/network.py` document what
+   else it may offer: a recipe, a search prior, seconds, and parts for `explain`.
+3. List the pair in `BUILT_IN`, and name it in that help.
 4. Compare it with `tpugraphs crossval layout:xla:default --arch NAME`.
 """
 
@@ -19,36 +22,100 @@ from torch import nn
 
 from tpugraphs._base.errors import InputError, check_flags, wrong_type
 from tpugraphs.graph.graphs import KINDS, Kind
-from tpugraphs.nn.baselines.physical import Physical
+from tpugraphs.nn.baselines.analytical import AnalyticalScorer
 from tpugraphs.nn.baselines.sage import LayoutSage, TileSage
 from tpugraphs.nn.baselines.trees import Trees
-from tpugraphs.nn.baselines.untrained import Analytic, Random
-from tpugraphs.nn.custom import plain_scorers
-from tpugraphs.nn.layout import LayoutGnn
-from tpugraphs.nn.scorer import Network, Scorer
-from tpugraphs.nn.shared import SharedGNN
-from tpugraphs.nn.tile import TileGnn
-from tpugraphs.nn.wrapping import subclass
+from tpugraphs.nn.baselines.untrained import Random, RuleOfThumb
+from tpugraphs.nn.custom.shared_gnn import SharedGNN
+from tpugraphs.nn.custom.user_class import UserClass
+from tpugraphs.nn.layout import LayoutGNN
+from tpugraphs.nn.network import Network
+from tpugraphs.nn.scorer import Architecture, Scorer
+from tpugraphs.nn.tile import TileGNN
+from tpugraphs.nn.unshared import UnsharedLayoutNetwork, UnsharedTileNetwork
 
 # What `train` makes and `load_model` gives, unless told otherwise.
 DEFAULT = "gnn"
 # Stored runs of this one open, and nothing else takes its name.
 RETIRED = "tables"
 
-BUILT_IN: dict[str, dict[Kind, type[Scorer]]] = {
-    "gnn": {"layout": LayoutGnn, "tile": TileGnn},
-    "sage": {"layout": LayoutSage, "tile": TileSage},
-    **{scorer.arch: dict.fromkeys(KINDS, scorer) for scorer in (Physical, Trees, Analytic, Random)},
+
+def _pair(layout: type[Scorer], tile: type[Scorer], user_class: UserClass | None = None) -> dict[Kind, Architecture]:
+    return {"layout": Architecture(layout, user_class), "tile": Architecture(tile, user_class)}
+
+
+def _with_user_class(name: str, cls: type[nn.Module]) -> dict[Kind, Architecture]:
+    user_class = UserClass.of(name, cls)
+    if user_class.is_shared:
+        return _pair(LayoutGNN, TileGNN, user_class)
+    return _pair(UnsharedLayoutNetwork, UnsharedTileNetwork, user_class)
+
+
+BUILT_IN: dict[str, dict[Kind, Architecture]] = {
+    "gnn": _pair(LayoutGNN, TileGNN),
+    "sage": _pair(LayoutSage, TileSage),
+    "physical": _pair(AnalyticalScorer, AnalyticalScorer),
+    "trees": _pair(Trees, Trees),
+    "analytic": _pair(RuleOfThumb, RuleOfThumb),
+    "random": _pair(Random, Random),
 }
-_registered: dict[str, dict[Kind, type[Scorer]]] = {}
+_registered: dict[str, dict[Kind, Architecture]] = {}
+
+
+def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> None:
+    """Make your class an architecture, for layout and for tile.
+
+    A run stores only the name, so register the class again in each process that loads its runs.
+
+    Args:
+        name: What `arch` takes, and what runs store. It is not empty, and has no `+`.
+        cls: A subclass of `pyg.SharedGNN`, or a module whose `forward(batch)` gives one number for each graph of a
+            batch from `pyg.loader`, lower for a faster config. Its constructor's arguments are its settings.
+        overwrite: Whether to replace a class that you registered under this name, as when a notebook's cell runs again.
+
+    Raises:
+        InputError: The name is taken or malformed, or `cls` is not a subclass of `torch.nn.Module`.
+
+    Example:
+        >>> from torch_geometric.nn import SAGEConv
+        >>> import tpugraphs as tg
+        >>> class MaxSage(tg.pyg.SharedGNN):
+        ...     def layer(self, width):
+        ...         return SAGEConv(width, width, aggr="max")
+        >>> tg.register("max-sage", MaxSage, overwrite=True)
+    """
+    if not isinstance(name, str):
+        raise wrong_type("a name for the architecture", name)
+    if not name.strip() or "+" in name:
+        raise InputError(f"an architecture's name is not empty and has no +, which stands for ensembles: {name!r}")
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
+        raise wrong_type(f"a subclass of torch.nn.Module to register as {name!r}", cls)
+    check_flags(overwrite=overwrite)
+    if name in (*BUILT_IN, RETIRED):
+        raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
+    if name in _registered and not overwrite:
+        raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
+    _registered[name] = _with_user_class(name, cls)
 
 
 def names() -> list[str]:
+    """List the package's architectures, and then the user's."""
     return [*BUILT_IN, *_registered]
 
 
-def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
-    """Both kinds' classes have the same `features`, and both are networks or neither is."""
+def architecture(name: str, kind: Kind = "layout") -> Architecture:
+    """Look an architecture up.
+
+    Args:
+        name: Its name.
+        kind: The kind of graph. Both kinds have the same `features`, and both are networks or neither is.
+
+    Returns:
+        What builds its scorers for that kind.
+
+    Raises:
+        InputError: There is no such architecture.
+    """
     if not isinstance(name, str):
         raise wrong_type("the name of an architecture, or the class of a PyG module", name)
     if name == RETIRED:
@@ -62,59 +129,72 @@ def scorer_class(name: str, kind: Kind = "layout") -> type[Scorer]:
 
 
 def is_network(name: str) -> bool:
-    """Whether the loop trains it, so that it can be validated on the way, and fine-tuned."""
-    return issubclass(scorer_class(name), Network)
+    """Tell whether an architecture is trained in steps, so that it can be validated on the way and fine-tuned.
 
+    Args:
+        name: Its name.
 
-def register(name: str, cls: type[nn.Module], *, overwrite: bool = False) -> None:
-    """Make `cls` the architecture `name`, for layout and for tile.
-
-    It is a subclass of `pyg.SharedGNN`, or a module whose `forward(batch)` gives one number for each graph of a batch
-    from `pyg.loader`, lower for a faster config. Its constructor's arguments are settings. Register it again in each
-    process that loads its runs.
+    Returns:
+        False for trees, and for scorers that learn nothing.
     """
-    if not isinstance(name, str):
-        raise wrong_type("a name for the architecture", name)
-    if not name.strip() or "+" in name:
-        raise InputError(f"an architecture's name is not empty and has no +, which stands for ensembles: {name!r}")
-    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
-        raise wrong_type(f"a subclass of torch.nn.Module to register as {name!r}", cls)
-    check_flags(overwrite=overwrite)
-    if name in (*BUILT_IN, RETIRED):
-        raise InputError(f"{name!r} is one of the package's own architectures; choose another name")
-    if name in _registered and not overwrite:
-        raise InputError(f"the architecture {name!r} is already registered; overwrite=True replaces it")
-    if issubclass(cls, SharedGNN):
-        _registered[name] = {network.kind: subclass(network, name, cls) for network in (LayoutGnn, TileGnn)}
-    else:
-        _registered[name] = plain_scorers(name, cls)
+    return issubclass(architecture(name).scorer_class, Network)
 
 
 def path_of(cls: type) -> str:
+    """Return the name that a class gets if the user gives it none.
+
+    Args:
+        cls: A user's class.
+
+    Returns:
+        MODULE:CLASS.
+    """
     return f"{cls.__module__}:{cls.__name__}"
 
 
 def name_of(arch: str | type) -> str:
-    """A checked name, or the one that a class is registered under. A new class is registered as MODULE:CLASS."""
+    """Turn what `arch` takes into a name.
+
+    Args:
+        arch: A name, which is checked, or a class. One that is not yet registered is registered as MODULE:CLASS.
+
+    Returns:
+        The architecture's name.
+    """
     if not isinstance(arch, type):
-        return scorer_class(arch).arch
-    for name, scorers in (BUILT_IN | _registered).items():
-        if scorers["layout"].wraps is arch:
+        return architecture(arch).name
+    if arch is SharedGNN:
+        return DEFAULT
+    for name, by_kind in (BUILT_IN | _registered).items():
+        user_class = by_kind["layout"].user_class
+        if user_class and user_class.module_class is arch:
             return name
     register(path_of(arch), arch, overwrite=True)
     return path_of(arch)
 
 
 def settings_for(name: str, kind: Kind, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the user's settings that this kind's scorer takes, as they will be stored."""
-    taken = {each: scorer_class(name, each).takes(settings) for each in KINDS}
+    """Check a user's settings, and pick those for one kind of graph.
+
+    Args:
+        name: The architecture's name.
+        kind: The kind of graph.
+        settings: Settings for either kind.
+
+    Returns:
+        Those that this kind's scorer takes, as they will be read back from JSON.
+
+    Raises:
+        InputError: Neither kind takes one of them, or JSON cannot hold its value.
+    """
+    taken = {each: architecture(name, each).setting_names(settings) for each in KINDS}
     known = list(dict.fromkeys(taken["layout"] + taken["tile"]))
     if unknown := [setting for setting in settings if setting not in known]:
         raise InputError(f"{name} has no setting {unknown[0]!r}: it takes {', '.join(known) or 'none'}")
-    return {setting: _storable(setting, value) for setting, value in settings.items() if setting in taken[kind]}
+    return {setting: _through_json(setting, value) for setting, value in settings.items() if setting in taken[kind]}
 
 
-def _storable(name: str, value: Any) -> Any:
+def _through_json(name: str, value: Any) -> Any:
     try:
         return json.loads(json.dumps(value, allow_nan=False, default=lambda number: number.item()))
     except (AttributeError, TypeError, ValueError):

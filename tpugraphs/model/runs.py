@@ -8,10 +8,10 @@ measurements by the program's fingerprint, and later formats by its digest.
 Stored runs also depend on code that has no revision. That code may get faster, but any other change to it needs a new
 setting or architecture:
 
-- `gnn` and a user's `SharedGNN`: the networks' layers and constants, `nn/own_layer.py` and `nn/trust.py`.
-- `sage` and a user's module: the columns in `nodes.py`, `unshared.py` and `pruning.py` of `nn/features/`.
+- `gnn` and a user's `SharedGNN`: the networks' layers and constants, `nn/custom/layers.py` and `nn/gate.py`.
+- `sage` and a user's module: the columns in `nodes.py` and `unshared.py` of `nn/features/`.
 - Any class of a user's: the inputs that `nn/output_check.py` runs it on.
-- `trees`, `analytic` and `tables`: `baselines/handmade/` and `legacy/`.
+- `trees`, `analytic` and `tables`: `nn/baselines/handmade/` and `model/legacy/`.
 - All: what `graph/` makes of a file, which is its knobs, operands and padding.
 """
 
@@ -48,7 +48,7 @@ from tpugraphs.model.run_folder import (
     weights_files,
 )
 from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
-from tpugraphs.nn.scorer import Scorer, build
+from tpugraphs.nn.scorer import Architecture, Scorer
 
 # A torch state dict.
 State = dict[str, torch.Tensor]
@@ -151,11 +151,11 @@ class RunFiles:
                 old.unlink()
 
 
-def stored_state(module: torch.nn.Module) -> State:
+def stored_state(scorer: Scorer) -> State:
     """Copy a module's state dict into the form that safetensors takes.
 
     Args:
-        module: A module on any device.
+        scorer: A module on any device.
 
     Returns:
         Contiguous CPU tensors that share no memory.
@@ -163,7 +163,7 @@ def stored_state(module: torch.nn.Module) -> State:
     Raises:
         InputError: The state dict holds something other than a tensor.
     """
-    state = module.state_dict()
+    state = scorer.stored_state_dict()
     for name, value in state.items():
         if not isinstance(value, torch.Tensor):
             raise InputError(f"a run stores only tensors, and {name} is none; keep it with `register_buffer`")
@@ -189,10 +189,10 @@ def _check_storable(ensembles: Ensembles) -> None:
                 raise InputError(f"this ensemble cannot be saved, as its member {scorer.arch} is no model of tpugraphs")
     for ensemble in ensembles.values():
         # Running a notebook's cell again makes a new class of the same name, which may or may not do the same.
-        class_by_arch = {scorer.arch: type(scorer) for scorer in ensemble.scorers}
+        by_name = {scorer.arch: scorer.architecture for scorer in ensemble.scorers}
         for scorer in ensemble.scorers:
             try:
-                rebuild_as_class(scorer, class_by_arch[scorer.arch])
+                rebuild_as(scorer, by_name[scorer.arch])
             except InputError:
                 raise InputError(
                     f"this ensemble cannot be saved, as it has two classes that are called {scorer.arch!r}, and a run "
@@ -262,22 +262,22 @@ def read_run(folder: Path) -> tuple[Ensembles, MeasurementStore, Metrics]:
     return run
 
 
-def rebuild_as_class(scorer: Scorer, scorer_class: type[Scorer]) -> Scorer:
+def rebuild_as(scorer: Scorer, architecture: Architecture) -> Scorer:
     """Rebuild a scorer as if it were saved, and loaded where its name stands for another class.
 
     Args:
         scorer: The scorer whose settings and weights are kept.
-        scorer_class: The scorer class around a user's class that was defined anew.
+        architecture: It holds a user's class that was defined anew.
 
     Returns:
-        A scorer of that class: `scorer` itself, if it is one already.
+        A scorer of that architecture: `scorer` itself, if it is one already.
 
     Raises:
         InputError: The weights do not fit the new class, or give other outputs with it.
     """
-    if type(scorer) is scorer_class:
+    if scorer.architecture == architecture:
         return scorer
-    rebuilt = _restore_scorer(scorer_class, scorer.describe(), scorer.state_dict())
+    rebuilt = architecture.restore(scorer.describe(), scorer.stored_state_dict())
     rebuilt.recorded_outputs = outputs_to_store(scorer)
     check_outputs_unchanged(rebuilt, rebuilt.recorded_outputs)
     return rebuilt
@@ -339,7 +339,7 @@ def _restore_ensemble(kind: Kind, entry: EnsembleEntry, state_dicts: Iterator[St
             members.append(_restore_ensemble(kind, member, state_dicts))
             continue
         state, outputs = split_outputs(next(state_dicts))
-        scorer = _restore_scorer(_stored_class(member.arch, kind), member.model_dump(exclude_none=True), state)
+        scorer = _stored_architecture(member.arch, kind).restore(member.model_dump(exclude_none=True), state)
         if member.check_outputs:
             check_outputs_unchanged(scorer, outputs)
             scorer.recorded_outputs = outputs
@@ -347,24 +347,12 @@ def _restore_ensemble(kind: Kind, entry: EnsembleEntry, state_dicts: Iterator[St
     return Ensemble(tuple(members), tuple(entry.weights))
 
 
-def _restore_scorer(scorer_class: type[Scorer], description: dict[str, Any], state: State) -> Scorer:
-    scorer = build(scorer_class, description["settings"])
-    try:
-        scorer.restore(description, state)
-    except RuntimeError as error:
-        raise InputError(
-            f"the weights do not fit {scorer.arch}: its class has changed, or the run is damaged "
-            f"({describe_error(error)})"
-        ) from None
-    return scorer
-
-
-def _stored_class(arch: str, kind: Kind) -> type[Scorer]:
-    """Look up the class of a stored architecture, which may be the retired one."""
+def _stored_architecture(arch: str, kind: Kind) -> Architecture:
+    """Look up a stored architecture, which may be the retired one."""
     if arch == registry.RETIRED:
         from tpugraphs.model.legacy.tables import LayoutTables, TileTables
 
-        return LayoutTables if kind == "layout" else TileTables
+        return Architecture(LayoutTables if kind == "layout" else TileTables)
     if arch not in registry.names():
         module, colon, _ = arch.partition(":")
         to_import = module if colon and module != "__main__" else "MODULE"
@@ -372,7 +360,7 @@ def _stored_class(arch: str, kind: Kind) -> type[Scorer]:
             f"its architecture {arch!r} is not registered: call tg.register({arch!r}, TheClass) first, "
             f"or give a command --import {to_import}"
         )
-    return registry.scorer_class(arch, kind)
+    return registry.architecture(arch, kind)
 
 
 def _restore_measurements(manifest: Manifest, tensors: _TensorGroups) -> MeasurementStore:

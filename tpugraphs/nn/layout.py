@@ -1,269 +1,378 @@
-"""The layout network: message passing over distinct states, which weighs the physical model's terms.
+"""The layout network: an embedding, message passing, and a ranking head.
 
-Terms count from their value under the compiler's default, so the network cannot err where a config changes nothing.
-That matters, as most real configs are within 1% of each other. Layouts that are obeyed and those that are the
-autotuner's wishes have a last layer each.
+For a site i (a node whose layouts the analytical model prices) under one config:
+
+    x_i    = LayoutEmbedding(opcode, columns, what the config does to the site)
+    x_i    = x_i + silu(RelationConv(layer_norm(x))_i)      once for each layer; the last has no residual
+    cost_i = sum_t exp(W x_i + b)_t * term_it               LayoutRankingHead
+    score  = log(1 + sum_i cost_i)
+
+`term_it` is the analytical model's cost t of the site, such as padding or a copy, as a share of the default config's
+runtime. It is 0 where a config changes nothing, so the network cannot err there. That matters, as most real configs are
+within 1% of each other. `W` and `b` start at 0, so the untrained network is the analytical model.
+
+Nothing here loops over configs or nodes. A row of `x` is a **state**: the embedding of all those nodes, under all those
+configs, that message passing cannot tell apart. `graph/sharing/` finds them. `tests/nn/test_layout.py` has the same
+network written the ordinary way, and checks that both give the same scores and gradients.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
+from typing_extensions import override
 
-from tpugraphs._base.arrays import signed_log
-from tpugraphs._base.errors import InputError, check_integer
+from tpugraphs._base.errors import check_integer
 from tpugraphs.analytical.layout.terms import LAYOUT_TERMS
 from tpugraphs.graph import columns
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
-from tpugraphs.graph.sharing.states import Bins
-from tpugraphs.nn.convs import RelationConv
+from tpugraphs.nn import recipes
+from tpugraphs.nn.conv import RelationConv
+from tpugraphs.nn.custom.layers import layout_conv
+from tpugraphs.nn.custom.user_class import UserClass
 from tpugraphs.nn.features.examples import ExampleSummary
-from tpugraphs.nn.features.layout import LayoutFeatures, SiteStates
+from tpugraphs.nn.features.layout import LayoutFeatures
 from tpugraphs.nn.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
-from tpugraphs.nn.features.search_prior import PRIOR_INPUTS, Popularity, SearchPrior
-from tpugraphs.nn.layout_parts import site_parts
-from tpugraphs.nn.naming import Names
-from tpugraphs.nn.parts import Part
-from tpugraphs.nn.scorer import Recipe, Sample, Scorer
-from tpugraphs.nn.trust import Places
-from tpugraphs.nn.trusting import Trusting
+from tpugraphs.nn.features.search_prior import PRIOR_INPUTS, SearchPrior
+from tpugraphs.nn.gate import Gate, GateNodes
+from tpugraphs.nn.layout_batch import PRIOR_COSTS, LayoutBatch, scoring_batches, training_batch
+from tpugraphs.nn.network import GNN_FEATURES, Network, NetworkOutput, Sample
+from tpugraphs.nn.parts import Part, site_parts
+from tpugraphs.nn.recipes import Recipe
+from tpugraphs.nn.stored_weights import LAYOUT_KEYS, Names
 
-# The network gives a factor on each cost, and on each of the search prior's bounds.
-_BOUNDS = ("room", "suspicion")
-# The furthest that the log of a cost can move from the physical model's.
-_REACH = 16.0
-# A wish of the autotuner's may cost nothing at all. A layout that is obeyed keeps this share of its physical costs.
-_LEAST_OBEYED = 0.15
-# However much the network makes of the gains, a config takes at least this share of the default's time.
-_LEAST_TIME = 0.05
-# In one layer, in scoring.
-_STATES_A_PASS = 100_000
-# Where the gate is closed, this share of the search prior's cost counts. Many options are rare only by chance, so
-# more would drown the small effects that the analytical model gets right.
-_CLOSED_GATE_SUSPICION = 0.03
-# The level of a graph is that of the best quarter of so many configs.
-_LEVEL_CONFIGS, _LEVEL_WEIGHT = 128, 20.0
-_STEPS_OF_ONE_GRAPH = 300
-_MANY_GRAPHS = 40
-_CONFIGS_A_STEP, _CLASSES_TIMES_CONFIGS = 2048, 2_000_000
+# The log of a factor on a term lies within this of 0.
+_MAX_LOG_FACTOR = 16.0
+# A hint may cost nothing at all, but a mandatory layout keeps this share of each of its terms.
+_MIN_MANDATORY_FACTOR = 0.15
+# However large the predicted gains, a config takes at least this share of the default's runtime.
+_MIN_RUNTIME_RATIO = 0.05
+# The level loss has this weight, and looks at so many configs of a graph.
+_LEVEL_WEIGHT = 20.0
+_LEVEL_CONFIGS = 128
 
 
-class LayoutGnn(Trusting):
-    """A score is the log of the default's seconds plus each site's costs. Untrained, those are the physical terms."""
+class LayoutGNN(Network):
+    """The default network for layout graphs.
 
+    Args:
+        user_class: A user's subclass of `SharedGNN`, whose layer replaces `RelationConv` and whose columns are added.
+        width: The size of a state.
+        layers: The number of message-passing layers.
+        cautious: With 1, a mandatory layout is never predicted to save more than the analytical model says.
+        radius: The gate's radius, or None to let validation choose it.
+        **user_settings: The arguments of the user's constructor.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graph = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "train")[0]
+        >>> network = LayoutGNN(width=16)
+        >>> (batch,) = network.batches(network.features_of(graph), np.arange(5))
+        >>> network(batch).scores.shape
+        torch.Size([5])
+    """
+
+    arch = "gnn"
     kind = "layout"
+    features = GNN_FEATURES
+    calibrated = True
+    gives_seconds = True
     takes_search_prior = True
+    reads_analytical_model = True
     graphs_a_step = 4
+    stored_keys = LAYOUT_KEYS
     names: ClassVar[Names] = {
         "inputs": {"situations": [*INPUTS], "popularity": [*PRIOR_INPUTS]},
-        "outputs": {"heads.0": [*COSTS, *_BOUNDS], "heads.1": [*COSTS, *_BOUNDS]},
+        "outputs": {"heads.0": [*COSTS, *PRIOR_COSTS], "heads.1": [*COSTS, *PRIOR_COSTS]},
     }
-    # Whether the network parts near ties where the gate is closed, as only those of earlier releases do.
-    breaks_ties = False
+    gate: Gate
 
     def __init__(
-        self, width: int = 32, layers: int = 2, cautious: int = 0, radius: float | None = None, **own: Any
+        self,
+        user_class: UserClass | None = None,
+        /,
+        width: int = 32,
+        layers: int = 2,
+        cautious: int = 0,
+        radius: float | None = None,
+        **user_settings: Any,
     ) -> None:
-        """With `cautious`, a user's program gains no more from a layout than the physical model says."""
-        width, layers = check_integer("width", width, 1, 4096), check_integer("layers", layers, 0, 64)
-        super().__init__(radius, width=width, layers=layers, cautious=check_integer("cautious", cautious, 0, 1), **own)
-        self.opcodes = nn.Embedding(len(OPCODES), width)
-        self.columns = nn.Linear(columns.COUNT, width)
-        self.situations = nn.Linear(len(INPUTS), width, bias=False)
-        self.popularity = nn.Linear(len(PRIOR_INPUTS), width, bias=False)
-        self.mix = nn.Linear(width, width)
-        convs = (self.new_conv() for _ in range(layers))
-        self.layers: Any = nn.ModuleList(it if type(it) is RelationConv else self.own_layer(it) for it in convs)
-        # For the autotuner's wishes, and for layouts that are obeyed.
-        self.heads = nn.ModuleList(nn.Linear(width, len(COSTS) + len(_BOUNDS)) for _ in range(2))
-        nn.init.normal_(self.opcodes.weight, std=0.3)
-        for parameter in (*self.heads.parameters(), self.popularity.weight):
-            nn.init.zeros_(parameter)
+        width = check_integer("width", width, 1, 4096)
+        layers = check_integer("layers", layers, 0, 64)
+        cautious = check_integer("cautious", cautious, 0, 1)
+        super().__init__(user_class, width=width, layers=layers, cautious=cautious, **user_settings, radius=radius)
+        self.gate = Gate(radius)
+        self.user_module = user_class.instantiate(self.settings) if user_class else None
+        self.embedding = LayoutEmbedding(width, self.num_user_columns)
+        self.convs = nn.ModuleList(
+            layout_conv(self.user_module, width) if self.user_module else RelationConv(width) for _ in range(layers)
+        )
+        self.head = LayoutRankingHead(width, bool(cautious))
+        nn.init.normal_(self.embedding.opcodes.weight, std=0.3)
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"breaks_ties": self.breaks_ties}
+    def forward(self, batch: LayoutBatch) -> NetworkOutput:
+        """Score some configs of one graph. Training, prediction and `explain` all call this.
 
-    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
-        self.breaks_ties = described.get("breaks_ties", True)
-        super().restore(described, state)
+        Args:
+            batch: The graph's distinct states under those configs.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Unlike a run, a pickle does not name its inputs, so its weights fit only the release that made it."""
-        super().__setstate__(state)
-        if self.situations.in_features != len(INPUTS):
-            raise InputError(
-                "this model was pickled by another release of tpugraphs; with that one, `save` it as a run"
-            )
-
-    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
-        """A copy to train, which leaves a graph that is new to it to the analytical model alone."""
-        network = super().to_train(configs_a_step, from_scratch)
-        network.breaks_ties = False
-        return network
-
-    def first_states(self, features: LayoutFeatures, nodes: np.ndarray, given: Tensor) -> Tensor:
-        """These nodes before any message. The first are sites, with what they are `given`."""
-        kinds = self.opcodes(self.tensor(features.nodes.opcode)) + self.columns(self.floats(features.nodes.columns))
-        hidden = kinds.index_select(0, self.tensor(features.nodes.signature[nodes]))
-        if self.column_count:
-            hidden += self.own(self.floats(signed_log(features.user_columns))).index_select(0, self.tensor(nodes))
-        hidden[: len(given)] += given
-        hidden = silu(hidden)
-        return hidden + silu(self.mix(hidden))
-
-    def site_costs(self, features: LayoutFeatures, hidden: Tensor, shares: Tensor, bounds: Tensor | None) -> Tensor:
-        """From the sites' last states: the costs where the network is trusted, and where it is not, as (2, states).
-
-        `bounds` holds the search prior's room and suspicion, if that is asked for.
+        Returns:
+            `scores`, (configs,): the log of each config's runtime over the default config's.
+            `costs`, (last states,): what a site in each state adds, as a share of the default's runtime.
         """
-        mandatory = features.pricing.mandatory
-        factors = self.heads[mandatory](hidden).clamp(-_REACH, _REACH).exp()
-        if mandatory:
-            factors = _LEAST_OBEYED + (1 - _LEAST_OBEYED) * factors
-        of_costs, of_bounds = factors.split([len(COSTS), len(_BOUNDS)], dim=1)
-        terms, free = shares.split([len(LAYOUT_TERMS), len(FREE_COSTS)], dim=1)
-        # A free cost is nothing until its factor leaves 1.
-        costs, physical = (of_costs * shares).sum(dim=1) - free.sum(dim=1), terms.sum(dim=1)
-        if mandatory and self.settings["cautious"] and not self.training:
-            costs = costs.maximum(physical.minimum(_LEAST_OBEYED * physical))
-        untrusted = physical
-        if self.breaks_ties:
-            from tpugraphs.model.legacy.tie_breaking import with_ties_broken
+        x = self.embedding(batch)  # (first states, width)
+        for layer, (conv, block) in enumerate(zip(self.convs, batch.blocks, strict=True), start=1):
+            update = silu(conv(layer_norm(x, x.shape[1:]), block))  # (the block's targets, width)
+            is_last = layer == len(self.convs)
+            x = update if is_last else update + x.index_select(0, self.tensor(block.root))
+        return self.head(x, batch)
 
-            untrusted = with_ties_broken(physical, costs, len(features.site_nodes))
-        if bounds is None:
-            return torch.stack([costs, untrusted])
-        suspicion = bounds[:, _BOUNDS.index("suspicion")]
-        return torch.stack([_as_searched(costs, of_bounds * bounds), untrusted + _CLOSED_GATE_SUSPICION * suspicion])
+    # Prediction
 
-    def floats(self, array: np.ndarray) -> Tensor:
-        """In the network's own precision. Unlike `tensor`, this keeps a transposed array as it lies."""
-        return torch.from_numpy(np.require(array, requirements="W")).to(self.mix.weight)
+    def batches(
+        self,
+        features: LayoutFeatures,
+        rows: np.ndarray,
+        openness: np.ndarray | None = None,
+        prior: SearchPrior | None = None,
+    ) -> Iterator[LayoutBatch]:
+        """Split configs into batches of a bounded number of states.
 
-    def _state_costs(self, features: LayoutFeatures, states: SiteStates, popularity: Popularity | None) -> Tensor:
-        """The costs of each last state, trusted and not, as shares of the default's time."""
-        given, bounds, shared = self.situations(self.floats(states.inputs)), None, states.shared
-        if popularity:
-            given = given + self.popularity(self.floats(popularity.inputs[states.choice]))
-            bounds = self.floats(popularity.bounds[states.choice[shared.origin]])
-        hidden = self.first_states(features, shared.node, given)
-        for layer, hop in zip(self.layers, shared.blocks, strict=True):
-            heard = silu(layer.over(layer_norm(hidden, hidden.shape[1:]), hop))
-            hidden = heard if hop is shared.blocks[-1] else heard + hidden.index_select(0, self.tensor(hop.root))
-        shares = self.floats(states.costs).index_select(0, self.tensor(shared.origin))
-        return self.site_costs(features, hidden[: len(shares)], shares, bounds)
+        Args:
+            features: The features of a graph that has sites.
+            rows: (configs,) the configs, by their rows in the features.
+            openness: (..., gate nodes) how far the gate is open. By default it is fully open.
+            prior: The search prior, to score with it.
 
-    def _trusted_costs(
-        self, features: LayoutFeatures, states: SiteStates, trusts: np.ndarray, popularity: Popularity | None
-    ) -> Tensor:
-        """For each row of `trusts`, the cost of each last state."""
-        trusted, untrusted = self._state_costs(features, states, popularity)
-        place = features.distinct_sites[1][states.shared.node[states.shared.origin]]
-        return untrusted.lerp(trusted, self.floats(trusts[:, place]))
+        Returns:
+            Batches of consecutive configs, on this network's device.
+        """
+        max_states = recipes.layout_states_per_pass(self.settings["width"])
+        return scoring_batches(features, rows, len(self.convs), max_states, self.embedding.mix.weight, openness, prior)
 
-    def _log_ratios(self, costs: Tensor, bins: Bins, paid: np.ndarray) -> Tensor:
-        """Each config's log time, less the default's. Costs add up in float64, as most configs nearly tie."""
-        costs = costs.double() * self.tensor(bins.repeats)
-        by_bin = costs.new_zeros(bins.count).index_add(0, self.tensor(bins.of_state), costs)
-        totals = by_bin.index_select(0, self.tensor(paid.ravel())).view(paid.shape).sum(dim=0)
-        # The gradient passes as if there were no bound, so that training can come back from it.
-        return (totals + (totals.clamp(min=_LEAST_TIME - 1) - totals).detach()).log1p()
+    @override
+    @torch.inference_mode()
+    def gated_scores(
+        self, features: LayoutFeatures, rows: np.ndarray, openness: np.ndarray, prior: SearchPrior | None = None
+    ) -> np.ndarray:
+        log_default_seconds = np.log(features.pricing.default_seconds)
+        if not len(features.site_nodes) or not len(rows):
+            return np.full((*openness.shape[:-1], len(rows)), log_default_seconds)
+        scores = [self(batch).scores for batch in self.batches(features, rows, openness, prior)]
+        return log_default_seconds + torch.cat(scores, dim=-1).cpu().numpy()
 
-    def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor | float]:
-        """Fully trusted scores, less the default's physical one. A ranking leaves each graph's level free, so the loss
-        holds its good configs to the physical model's time. Where layouts are obeyed, the default does that."""
-        scores, levels = [], []
-        for sample in samples:
-            features = sample.features
-            if not len(features.site_nodes):
-                scores.append(self.mix.weight.new_zeros(len(sample.rows)))
-                continue
-            states, paid = features.training_states(sample.rows, len(self.layers))
-            costs, physical = self._state_costs(features, states, features.popularity if sample.search_prior else None)
-            scores.append(self._log_ratios(costs, states.shared.bins, paid).to(self.mix.weight.dtype))
-            if not sample.search_prior and not features.pricing.mandatory:
-                stated = self._log_ratios(physical.detach(), states.shared.bins, paid[:, :_LEVEL_CONFIGS])
-                levels.append(_level(scores[-1][:_LEVEL_CONFIGS]) - _level(stated).to(scores[-1]))
-        return torch.cat(scores), _LEVEL_WEIGHT * torch.stack(levels).square().sum() if levels else 0.0
-
+    @override
     def score(self, graph: Graph) -> np.ndarray:
-        """Repeats of a config share all their states, and need not be found."""
-        return Scorer.score(self, graph)
+        # Repeats of a config share all their states, so unlike other networks this one need not look for them.
+        return self.score_features(self.features_of(graph), np.arange(graph.num_configs))
 
+    @override
     def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
         features = self.features_of(graph)
-        trusts = self.trust.of(self.places(features))[None]
-        return self.trusted_scores(features, np.arange(graph.num_configs), trusts, prior)[0]
+        openness = self.gate.openness(self.gate_nodes(features))
+        return self.gated_scores(features, np.arange(graph.num_configs), openness, prior)
 
-    def places(self, features: LayoutFeatures) -> Places:
-        sites = features.distinct_sites[0]
-        kinds = features.nodes.signature[sites]
-        known = self.known_by(features.nodes.columns[kinds], features.user_columns, sites)
-        return Places(features.nodes.opcode[kinds], known, int(features.pricing.mandatory))
-
-    def share_of(self, features: LayoutFeatures, trusts: np.ndarray) -> float:
-        """The mean over the sites."""
-        place_of_site = features.distinct_sites[1]
-        return float(trusts[place_of_site].mean())
-
-    @torch.inference_mode()
-    def trusted_scores(
-        self, features: LayoutFeatures, rows: np.ndarray, trusts: np.ndarray, prior: SearchPrior | None = None
-    ) -> np.ndarray:
-        level = np.log(features.pricing.default_seconds)
-        if not len(features.site_nodes) or not len(rows):
-            return np.full((len(trusts), len(rows)), level)
-        ratios, popularity = [], Popularity.of(prior, features.pricing.choices) if prior else None
-        for states in features.states(rows, len(self.layers), _STATES_A_PASS * 32 / max(self.settings["width"], 32)):
-            by_trust, bins = self._trusted_costs(features, states, trusts, popularity), states.shared.bins
-            ratios.append(torch.stack([self._log_ratios(costs, bins, bins.config_bins) for costs in by_trust]))
-        return level + torch.cat(ratios, dim=1).cpu().numpy()
-
+    @override
     @torch.inference_mode()
     def parts(self, pair: Graph) -> list[Part]:
         features = self.features_of(pair)
         if not len(features.site_nodes):
             return []
-        (states,) = features.states(np.arange(2), len(self.layers))
-        (costs,) = self._trusted_costs(features, states, self.trust.of(self.places(features))[None], None)
-        before, after = self._log_ratios(costs, bins := states.shared.bins, bins.config_bins).tolist()
-        by_site = costs.cpu().double().numpy()[bins.states_of_outputs()]
-        return site_parts(pair, features, by_site, after - before, len(self.layers))
+        (batch,) = self.batches(features, np.arange(2), self.gate.openness(self.gate_nodes(features)))
+        scores, state_costs = self(batch)
+        site_costs = state_costs.cpu().double().numpy()[batch.bins.states_of_outputs()]
+        return site_parts(pair, features, site_costs, float(scores[1] - scores[0]), len(self.convs))
 
+    @override
+    def gate_nodes(self, features: LayoutFeatures) -> GateNodes:
+        distinct_sites = features.distinct_sites[0]
+        signatures = features.nodes.signature[distinct_sites]
+        nodes = GateNodes(
+            features.nodes.opcode[signatures], features.nodes.columns[signatures], int(features.pricing.mandatory)
+        )
+        return nodes.with_user_columns(features.user_columns[distinct_sites]) if self.num_user_columns else nodes
+
+    @override
+    def graph_openness(self, features: LayoutFeatures, openness: np.ndarray) -> float:
+        gate_node_of_site = features.distinct_sites[1]
+        return float(openness[gate_node_of_site].mean())
+
+    # Training
+
+    @override
+    def training_scores(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor | float]:
+        weight = self.embedding.mix.weight
+        scores = []
+        level_errors = []
+        for sample in samples:
+            if not len(sample.features.site_nodes):
+                scores.append(weight.new_zeros(len(sample.rows)))
+                continue
+            batch = training_batch(sample, len(self.convs), like=weight)
+            scores.append(self(batch).scores.to(weight.dtype))
+            # With mandatory layouts, the default config's score of 0 already fixes the level.
+            if not sample.search_prior and not batch.mandatory:
+                level_errors.append(_level_error(scores[-1], batch))
+        level_loss = _LEVEL_WEIGHT * torch.stack(level_errors).square().sum() if level_errors else 0.0
+        return torch.cat(scores), level_loss
+
+    @override
     def configs_a_step(self, features: LayoutFeatures) -> int:
-        """Further configs bring few further states. Up to a size, a step therefore takes a quarter of them or more."""
-        configs = len(features.options)
-        wanted = 4 * _CONFIGS_A_STEP if configs <= 16 * _CONFIGS_A_STEP else _CONFIGS_A_STEP
-        if not len(features.site_nodes):
-            return wanted
-        classes = len(features.refinement(len(self.layers)).colourings[-1].dependency_set)
-        return max(min(wanted, _CLASSES_TIMES_CONFIGS // classes), 16)
+        return recipes.layout_configs_a_step(features, len(self.convs))
 
+    @override
     @classmethod
     def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
-        return {"width": 64} if len(data) >= _MANY_GRAPHS else {}
+        return recipes.layout_settings(len(data))
 
+    @override
     def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
-        return Recipe(
-            steps=round(_STEPS_OF_ONE_GRAPH * math.sqrt(len(data))),
-            learning_rate=(6e-3 if from_scratch else 3e-3) * min(32 / self.settings["width"], 1) ** 0.5,
-            weight_decay=0.3,
-            resolution=0.3,
-            averaging=0.995,
-            settles=True,
-            open_ended=True,
-        )
+        return recipes.layout_recipe(len(data), self.settings["width"], from_scratch)
+
+    @override
+    def clone_for_training(self, configs_a_step: int | None) -> Self:
+        network = super().clone_for_training(configs_a_step)
+        network.head.breaks_ties = False
+        return network
+
+    # Storage
+
+    @override
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"breaks_ties": self.head.breaks_ties}
+
+    @override
+    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
+        self.head.breaks_ties = described.get("breaks_ties", True)
+        super().restore(described, state)
 
 
-def _as_searched(costs: Tensor, bounds: Tensor) -> Tensor:
-    room, suspicion = bounds.unbind(dim=1)
-    return costs / (1 + costs.abs() / room) + suspicion
+class LayoutEmbedding(nn.Module):
+    """The states before any message.
+
+        h = silu(E[opcode] + W_c columns + b + W_u user_columns + W_s site_inputs + W_p prior_inputs)
+        x = h + silu(W_m h + b_m)
+
+    Only sites have the last two inputs, and only those two depend on the config.
+
+    Args:
+        width: The size of a state.
+        num_user_columns: How many columns the user's `node_features` gives.
+    """
+
+    def __init__(self, width: int, num_user_columns: int) -> None:
+        super().__init__()
+        if num_user_columns:
+            self.user_columns = nn.Linear(num_user_columns, width, bias=False)
+        self.opcodes = nn.Embedding(len(OPCODES), width)
+        self.columns = nn.Linear(columns.COUNT, width)
+        self.site_inputs = nn.Linear(len(INPUTS), width, bias=False)
+        self.prior_inputs = nn.Linear(len(PRIOR_INPUTS), width, bias=False)
+        self.mix = nn.Linear(width, width)
+        nn.init.zeros_(self.prior_inputs.weight)
+
+    def forward(self, batch: LayoutBatch) -> Tensor:
+        """Embed the first states.
+
+        Args:
+            batch: Its sites' states come before those of their neighbours.
+
+        Returns:
+            (first states, width).
+        """
+        of_sites = self.site_inputs(batch.site_inputs)  # (sites' first states, width)
+        if batch.search_prior:
+            of_sites = of_sites + self.prior_inputs(batch.search_prior.inputs)
+        of_signatures = self.opcodes(batch.opcode) + self.columns(batch.columns)  # (signatures, width)
+        x = of_signatures.index_select(0, batch.signature)
+        if batch.user_columns is not None:
+            x += self.user_columns(batch.user_columns).index_select(0, batch.node)
+        x[: len(of_sites)] += of_sites
+        x = silu(x)
+        return x + silu(self.mix(x))
 
 
-def _level(scores: Tensor) -> Tensor:
+class LayoutRankingHead(nn.Module):
+    """The ranking head: from the sites' last states to a score for each config.
+
+        f        = exp(W x + b)                                     a factor on each cost
+        learned  = sum_t f_t term_t + sum_k (f_k - 1) free_k
+        cost     = gate * learned + (1 - gate) * sum_t term_t
+        score    = log(1 + sum of the costs of the config's sites)
+
+    The **free costs** are fixed amounts that the analytical model does not charge, so the network can learn a cost that
+    no term has. Hints and mandatory layouts have a `W` and a `b` each.
+
+    Args:
+        width: The size of a state.
+        cautious: Whether, outside training, a mandatory layout saves no more than the analytical model says.
+    """
+
+    def __init__(self, width: int, cautious: bool) -> None:
+        super().__init__()
+        self.for_hints = nn.Linear(width, len(COSTS) + len(PRIOR_COSTS))
+        self.for_mandatory = nn.Linear(width, len(COSTS) + len(PRIOR_COSTS))
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+        self.cautious = cautious
+        # Only the networks of releases before 1.3 part near ties where the gate is closed.
+        self.breaks_ties = False
+
+    def forward(self, x: Tensor, batch: LayoutBatch) -> NetworkOutput:
+        """Weigh each site's costs, and add them up for each config.
+
+        Args:
+            x: (states, width). The sites' last states come first, and any others are ignored.
+            batch: It holds the costs, the gate and the search prior.
+
+        Returns:
+            Scores of the shape (..., configs) and costs of the shape (..., last states), where ... are the gate's
+            leading dimensions.
+        """
+        linear = self.for_mandatory if batch.mandatory else self.for_hints
+        factors = linear(x[: len(batch.costs)]).clamp(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR).exp()
+        if batch.mandatory:
+            factors = _MIN_MANDATORY_FACTOR + (1 - _MIN_MANDATORY_FACTOR) * factors
+        cost_factors, prior_factors = factors.split([len(COSTS), len(PRIOR_COSTS)], dim=1)
+
+        terms, free_costs = batch.costs.split([len(LAYOUT_TERMS), len(FREE_COSTS)], dim=1)
+        learned = (cost_factors * batch.costs).sum(dim=1) - free_costs.sum(dim=1)  # (last states,)
+        analytical = terms.sum(dim=1)
+        if batch.mandatory and self.cautious and not self.training:
+            learned = learned.maximum(analytical.minimum(_MIN_MANDATORY_FACTOR * analytical))
+        if self.breaks_ties:
+            from tpugraphs.model.legacy.tie_breaking import with_ties_broken
+
+            analytical = with_ties_broken(analytical, learned, batch.num_sites)
+        if batch.search_prior:
+            learned = batch.search_prior.adjust_learned(learned, prior_factors)
+            analytical = batch.search_prior.adjust_analytical(analytical)
+
+        costs = learned if batch.gate is None else analytical.lerp(learned, batch.gate)
+        return NetworkOutput(_log_runtime_ratio(batch.sum_over_sites(costs)), costs)
+
+
+def _log_runtime_ratio(total_costs: Tensor) -> Tensor:
+    """Return `log(1 + total_costs)`, bounded below. The gradient ignores the bound, so training can leave it."""
+    shortfall = total_costs.clamp(min=_MIN_RUNTIME_RATIO - 1) - total_costs
+    return (total_costs + shortfall.detach()).log1p()
+
+
+def _level_error(scores: Tensor, batch: LayoutBatch) -> Tensor:
+    """Return how far the best quarter of some configs' scores lies from the analytical model's best quarter.
+
+    A ranking loss does not change if all scores of a graph move together, so this error holds them to its seconds.
+    """
+    analytical_costs = batch.costs[:, : len(LAYOUT_TERMS)].sum(dim=1)
+    analytical = _log_runtime_ratio(batch.sum_over_sites(analytical_costs, slice(_LEVEL_CONFIGS)))
+    return _mean_of_best_quarter(scores[:_LEVEL_CONFIGS]) - _mean_of_best_quarter(analytical).to(scores)
+
+
+def _mean_of_best_quarter(scores: Tensor) -> Tensor:
     return scores.topk(math.ceil(len(scores) / 4), largest=False).values.mean()

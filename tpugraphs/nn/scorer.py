@@ -1,236 +1,322 @@
-"""What scores one kind of graph. Callers ask a scorer what it can do, never its name."""
+"""`Scorer`, the interface of every architecture, and `Architecture`, which builds one."""
 
-import copy
-import inspect
-import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from tpugraphs._base.errors import InputError
-from tpugraphs.graph.graphs import Graph, Kind
+from tpugraphs._base.errors import InputError, describe_error
+from tpugraphs.analytical.target import V3, stored_target
+from tpugraphs.graph.graphs import Graph
+from tpugraphs.nn.custom.user_class import UserClass, keyword_names
 from tpugraphs.nn.features.examples import NO_FEATURES, Example, ExampleSummary, FeatureSet
 from tpugraphs.nn.features.search_prior import SearchPrior
-from tpugraphs.nn.naming import Names, aligned, check_distinct
+from tpugraphs.nn.features.user_columns import UserColumns
 from tpugraphs.nn.parts import Part
-
-_MAX_STEPS = 20_000
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some configs of one graph, by their rows in its features."""
-
-    features: Any
-    rows: np.ndarray
-    # Whether to score them with the search prior, if the network takes one.
-    search_prior: bool = False
+from tpugraphs.nn.seeding import seeded
+from tpugraphs.nn.stored_weights import Names, StoredKeys, align_by_name, check_distinct, stored_key
 
 
 @dataclass(frozen=True)
-class UserPart:
-    """A piece of a user's code, bound to an input that never changes."""
+class UserCode:
+    """A piece of a user's code, bound to an input that never changes.
 
-    name: str  # as the user knows it
+    Attributes:
+        name: The method's name, as the user knows it.
+        run: Runs it on that input.
+    """
+
+    name: str
     run: Callable[[], Tensor]
 
 
 class Scorer(nn.Module):
-    """Its state is all in tensors, and `settings` holds the keyword arguments that build it again.
+    """Weights that score one kind of graph, layout or tile. Callers ask a scorer what it can do, and never its name.
 
-    Outside the training loop it is in evaluation mode.
+    All its state is in tensors. Outside the training loop it is in evaluation mode.
+
+    Args:
+        user_class: The user's class that it holds, if any.
+        **settings: The keyword arguments that build it again. A run stores them as JSON.
+
+    Attributes:
+        arch: The name of its architecture.
+        features: What it trains on. With none, it learns nothing and overrides `score`.
+        calibrated: Whether a difference of scores is already one of log runtimes. If not, training fits a scale.
+        gives_seconds: Whether a score is itself a log of seconds. Such a scorer is calibrated.
+        has_scale: Whether differences of its scores, once an ensemble weighs them, estimate those of log runtime. A
+            calibrated network loses that, and its seconds, if it is trained with a loss that learns only the order.
+        takes_search_prior: Whether it has `score_searched`, for which it must be calibrated. If not, the ensemble adds
+            the prior's costs for it.
+        reads_analytical_model: Whether it does. The last argument of its `features` is then its `target`.
+        target: The chip and the revision of the analytical model that it was trained with.
+        storable: Whether a run folder can hold it.
+        stored_keys: The keys under which a run stores its tensors, where those differ from its state dict's.
+        names: The inputs and outputs that a run stores by name.
+        user_columns: The user's `node_features`, if it reads any.
+        recorded_outputs: What its `user_code` gave when these weights were trained.
     """
 
     arch: str
-    # The user's class that it wraps, whose arguments are then settings.
-    wraps: ClassVar[type[nn.Module] | None] = None
-    # What it trains on. With none, it learns nothing and overrides `score`.
-    features: ClassVar[FeatureSet] = NO_FEATURES
-    # Whether a difference of scores is already one of log runtimes. If not, training fits a scale.
-    calibrated: ClassVar[bool] = False
-    # Whether a score is itself a log of seconds. Such a scorer is calibrated.
+    features: FeatureSet = NO_FEATURES
+    calibrated: bool = False
     gives_seconds: ClassVar[bool] = False
-    # Whether differences of its scores, once an ensemble weighs them, estimate those of log runtime. That is lost
-    # where a calibrated network is trained with a loss that learns only the order, and with it any seconds.
     has_scale: bool = True
-    # Whether it has `score_searched`, for which it must be calibrated. If not, the prior's costs are added for it.
     takes_search_prior: bool = False
-    # Whether a run folder can hold it.
+    reads_analytical_model: ClassVar[bool] = False
     storable: ClassVar[bool] = True
-    # The inputs and outputs that it has by name.
+    stored_keys: ClassVar[StoredKeys] = {}
     names: ClassVar[Names] = {}
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, user_class: UserClass | None = None, /, **settings: Any) -> None:
         super().__init__()
         check_distinct(self.names)
         self.settings = settings
-        # What its `user_parts` gave when these weights were trained.
+        self.user_class = user_class
+        if user_class:
+            self.arch = user_class.arch
+        self.user_columns: UserColumns | None = None
+        self.target = V3
         self.recorded_outputs: dict[str, Tensor] = {}
 
-    def describe(self) -> dict[str, Any]:
-        """What a run stores of it, beside its tensors."""
-        described = {"arch": self.arch, "settings": self.settings, "has_scale": self.has_scale}
-        return described | ({"names": self.names} if self.names else {})
-
-    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
-        """Take on what a run stored of a scorer with these settings."""
-        self.has_scale = described.get("has_scale", True)
-        self.load_state_dict(aligned(state, described.get("names", {}), self.names))
-
-    @classmethod
-    def takes(cls, given: Iterable[str]) -> list[str]:
-        """The names of its settings. Where a user's class takes `**kwargs`, any that are given will do."""
-        return keywords(cls.wraps or cls, given)
-
-    @classmethod
-    def has_columns(cls) -> bool:
-        """Whether it reads those of a user's `node_features`."""
-        return False
-
-    @classmethod
-    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
-        """Settings that follow from the training data. The user's go over these, and these over the constructor's."""
-        return {}
-
-    def user_parts(self) -> dict[str, UserPart]:
-        """All the code of the user's that it runs, by the key under which a run stores its output."""
-        return {}
+    # Scoring
 
     def features_of(self, graph: Graph) -> Any:
-        return self.features.of(graph)
+        """Compute what this scorer reads.
+
+        Args:
+            graph: A graph with the configs to score.
+
+        Returns:
+            The dataclass of arrays that `features` has for the graph's kind.
+        """
+        arguments = self.features.arguments
+        if self.reads_analytical_model:
+            arguments = (*arguments[:-1], self.target)
+        return replace(self.features, arguments=arguments, user_columns=self.user_columns).of(graph)
 
     def score(self, graph: Graph) -> np.ndarray:
-        """One float64 for each config, lower for a faster one."""
+        """Score every config, without the search prior.
+
+        Args:
+            graph: A graph of this scorer's kind.
+
+        Returns:
+            (configs,) float64. Lower is faster.
+        """
         return self.score_features(self.features_of(graph), np.arange(graph.num_configs))
 
     def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
-        """With the search prior of candidates that have the graph's knobs."""
+        """Score every config with the search prior, if the scorer `takes_search_prior`.
+
+        Args:
+            graph: A layout graph.
+            prior: The prior of candidates that have the graph's knobs.
+
+        Returns:
+            (configs,) float64. Lower is faster.
+        """
         raise NotImplementedError
 
     def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
-        """The scores of some configs. Both `score` and validation come here."""
-        raise NotImplementedError
+        """Score some configs from features that are already computed. Both `score` and validation call this.
 
-    def fit(self, examples: Sequence[Example], seed: int) -> None:
-        """Learn in place, where the way is not a `Network`'s."""
+        Args:
+            features: What `features_of` gives.
+            rows: (configs,) the configs, by their rows in the features.
+
+        Returns:
+            (configs,) float64. Lower is faster.
+        """
         raise NotImplementedError
 
     def doubt(self, graph: Graph) -> float:
-        """A factor on its errors on this graph. It is below 1 as far as it was taught such graphs, if it can tell."""
+        """Return a factor on the usual size of the scorer's errors.
+
+        Args:
+            graph: Only its program matters.
+
+        Returns:
+            1, or less as far as the scorer can tell that it was trained on such graphs.
+        """
         return 1.0
 
     def network_share(self, graph: Graph) -> float | None:
-        """How far its gate lets the network count on `graph`, from 0 to 1, or None if it has no gate."""
+        """Return how far the gate lets the network count.
+
+        Args:
+            graph: Only its program matters.
+
+        Returns:
+            A share from 0 to 1, or None if the scorer has no gate.
+        """
         return None
 
     def ungated(self) -> Self:
-        """The scorer with its gate fully open, if it has one."""
+        """Return the scorer with its gate fully open, if it has one."""
         return self
 
     def parts(self, pair: Graph) -> list[Part]:
-        """Split the plain score of config 1 less that of config 0."""
+        """Split a difference of scores, for `explain`.
+
+        Args:
+            pair: A graph with two configs.
+
+        Returns:
+            Parts that add up to the score of config 1 less that of config 0, without the search prior.
+        """  # noqa: DOC202
         raise InputError(f"a model of the architecture {self.arch} cannot explain its scores: they do not split")
+
+    # Training
+
+    @classmethod
+    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
+        """Return settings that suit the training data. They override the constructor's, and the user's override them.
+
+        Args:
+            data: A summary of each training graph.
+
+        Returns:
+            Keyword arguments of the constructor.
+        """
+        return {}
+
+    def fit(self, examples: Sequence[Example], seed: int) -> None:
+        """Learn in place. It is for a scorer that is not a `Network`, such as boosted trees.
+
+        Args:
+            examples: The training graphs.
+            seed: The seed of all that is random.
+        """
+        raise NotImplementedError
+
+    # Storage
+
+    @property
+    def architecture(self) -> "Architecture":
+        """What builds scorers like this one."""
+        return Architecture(type(self), self.user_class)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a run stores of the scorer beside its tensors."""
+        described = {"arch": self.arch, "settings": self.settings, "has_scale": self.has_scale}
+        if self.names:
+            described["names"] = self.names
+        if self.reads_analytical_model:
+            described["physics"] = asdict(self.target)
+        return described
+
+    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
+        """Take on what a run stored of a scorer with the same settings.
+
+        Args:
+            described: What `describe` gave.
+            state: What `stored_state_dict` gave.
+        """
+        self.has_scale = described.get("has_scale", True)
+        if self.reads_analytical_model:
+            self.target = stored_target(described["physics"])
+        self.load_stored_state_dict(state, described.get("names", {}))
+
+    def stored_state_dict(self) -> dict[str, Tensor]:
+        """Return the state dict under the keys that a run stores."""
+        return {stored_key(path, self.stored_keys): tensor for path, tensor in self.state_dict().items()}
+
+    def load_stored_state_dict(self, state: dict[str, Tensor], names: Names) -> None:
+        """Load the tensors of a run or a checkpoint.
+
+        Args:
+            state: What `stored_state_dict` gave.
+            names: The scorer's `names` at that time.
+        """
+        paths = {stored_key(path, self.stored_keys): path for path in self.state_dict()}
+        state = align_by_name(state, names, self.names)
+        self.load_state_dict({paths.get(key, key): tensor for key, tensor in state.items()})
+
+    def clone(self) -> Self:
+        """Return a copy on the CPU, built anew: `deepcopy` fails on a module that keeps a computed tensor."""
+        return cast(Self, self.architecture.restore(self.describe(), self.stored_state_dict()))
+
+    def user_code(self) -> dict[str, UserCode]:
+        """Return all the user's code that the scorer runs, by the key under which a run stores its output."""
+        return {}
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How a network is trained. The user's options go over the first three."""
+class Architecture:
+    """What builds the scorers of one architecture for one kind of graph.
 
-    steps: int
-    learning_rate: float = 1e-3
-    weight_decay: float = 0.05
-    # The difference that the loss takes for a near tie, as a share of the labels' noise.
-    resolution: float = 1.0
-    # The decay of a moving average of the weights, which is then what is validated and kept. 0 is for none.
-    averaging: float = 0.0
-    # The weight of the squared distance from the starting weights, in each step's loss.
-    shrinkage: float = 0.0
-    # Whether the rate stays level and falls only at the end. Programs can then be held out until that end. Such a
-    # training starts from a model that is worth validating, and is validated by the tau of a submission.
-    settles: bool = False
-    # Whether validation may ask for more steps than these. It is for a recipe that settles.
-    open_ended: bool = False
+    Attributes:
+        scorer_class: The package's class.
+        user_class: The user's class that its instances hold, if any.
+    """
 
+    scorer_class: type[Scorer]
+    user_class: UserClass | None = None
 
-class Network(Scorer):
-    """A scorer that the training loop fits by gradient descent."""
+    @property
+    def name(self) -> str:
+        """The name that `arch` takes and that runs store."""
+        return self.user_class.arch if self.user_class else self.scorer_class.arch
 
-    kind: ClassVar[Kind]
-    graphs_a_step: ClassVar[int]
-    least_steps: ClassVar[int] = 20
+    @property
+    def features(self) -> FeatureSet:
+        """What it trains on, but for a user's columns."""
+        if self.user_class and not self.user_class.is_shared:
+            return self.user_class.unshared_features
+        return self.scorer_class.features
 
-    def forward(self, samples: Sequence[Sample]) -> Tensor:
-        """The scores of all samples, one after another."""
-        raise NotImplementedError
+    @property
+    def has_user_columns(self) -> bool:
+        """Whether the user's class has `node_features`."""
+        return self.user_class is not None and self.user_class.has_columns
 
-    def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
-        """More graphs earn more epochs. A handful should move good starting weights only a little."""
-        return Recipe(steps=int(np.clip(2.5 * len(data) ** 1.5, self.least_steps, _MAX_STEPS)))
-
-    def configs_a_step(self, features: Any) -> int:
-        """How many configs of one graph a training step can afford."""
-        return 1024
-
-    def to_train(self, configs_a_step: int | None, from_scratch: bool) -> Self:
-        """A copy that is about to be trained.
+    def setting_names(self, given: Iterable[str]) -> list[str]:
+        """List the settings that it takes.
 
         Args:
-            configs_a_step: The user's number of configs of one graph in a step, or None for the network's own.
-            from_scratch: Whether these weights were never trained. If they were, the training is a fine-tuning.
+            given: The names that the user gave. A user's constructor with `**kwargs` takes any of them.
+
+        Returns:
+            The package's settings, and then the user's.
         """
-        return copy.deepcopy(self)
+        return keyword_names(self.scorer_class) + (self.user_class.setting_names(given) if self.user_class else [])
 
-    def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor | float]:
-        """For a step of training: the scores, and what is added to the sum of the samples' losses."""
-        return self(samples), 0.0
+    def build(self, settings: Mapping[str, Any], seed: int = 0) -> Scorer:
+        """Make an untrained scorer. The caller's random numbers are left alone.
 
-    def score(self, graph: Graph) -> np.ndarray:
-        """Each distinct config is scored once, as in validation, so that rounding never parts two repeats."""
-        first, group = graph.repeats()
-        return super().score(graph.select(first))[group]
+        Args:
+            settings: Keyword arguments of its constructor.
+            seed: The seed of its initial weights.
 
-    @torch.inference_mode()
-    def score_features(self, features: Any, rows: np.ndarray) -> np.ndarray:
-        step = self.configs_a_step(features)
-        chunks = (Sample(features, rows[start : start + step]) for start in range(0, len(rows), step))
-        return torch.cat([self([chunk]) for chunk in chunks]).cpu().double().numpy()
+        Returns:
+            The scorer, in evaluation mode.
+        """
+        arguments = [self.user_class] if self.user_class else []
+        with seeded(seed):
+            return self.scorer_class(*arguments, **settings).eval()
 
-    def tensor(self, array: np.ndarray) -> Tensor:
-        """An array on this network's device. Arrays from the cache are read-only, and are copied."""
-        array = np.require(array, requirements=["C", "W"])
-        if array.size < 2:  # NumPy calls these contiguous whatever their strides, and torch does not.
-            array = array.copy()
-        return torch.from_numpy(array).to(next(self.parameters()).device)
+    def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> Scorer:
+        """Make a scorer with stored weights.
 
+        Args:
+            described: What `Scorer.describe` gave.
+            state: What `Scorer.stored_state_dict` gave.
 
-def build(scorer: type[Scorer], settings: Mapping[str, Any], seed: int = 0) -> Scorer:
-    """An untrained scorer. Drawing its weights leaves the caller's random numbers alone."""
-    with seeded(seed):
-        return scorer(**settings).eval()
+        Returns:
+            The scorer, in evaluation mode.
 
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's, NumPy's and Python's generators for a block, as a user's class may draw from any of them."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    np.random.seed(seed)
-    random.seed(seed)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
-
-
-def keywords(constructor: Callable[..., Any], given: Iterable[str] = ()) -> list[str]:
-    """The names that a constructor takes, and with `**kwargs` those given."""
-    parameters = inspect.signature(constructor).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    return names + list(given) * any(each.kind == each.VAR_KEYWORD for each in parameters)
+        Raises:
+            InputError: The weights do not fit.
+        """
+        scorer = self.build(described["settings"])
+        try:
+            scorer.restore(described, state)
+        except RuntimeError as error:
+            raise InputError(
+                f"the weights do not fit {self.name}: its class has changed, or the run is damaged "
+                f"({describe_error(error)})"
+            ) from None
+        return scorer

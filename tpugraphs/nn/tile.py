@@ -1,6 +1,17 @@
-"""The tile network: message passing over a kernel under a config, which corrects the physical model's terms."""
+"""The tile network: an embedding, message passing, and a ranking head.
 
-import math
+For a kernel under one config:
+
+    x_i   = TileConv^layers(NodeEmbedding(opcode, columns))_i       over all nodes, once for all configs
+    s_w   = TileConv^layers(silu(x_w + W tile_w + b))_w             over the workers, for each config
+    o     = MLP(sum_w s_w / (2 sqrt(workers)), config, terms)       TileRankingHead
+    score = log(time(term_t * exp(o_t / 2)) / time(term_t)) + o_offset / 50
+
+A **worker** is a node that fetches a tile or computes on one, and `tile_w` describes that tile. `term_t` is how long
+the analytical model keeps one unit busy, such as HBM or the MXU, and `time` is its rule for how those overlap. The
+MLP's last layer starts at 0, so the untrained network is the analytical model.
+"""
+
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -8,35 +19,33 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
+from typing_extensions import override
 
-from tpugraphs._base.arrays import signed_log
 from tpugraphs._base.errors import check_integer
 from tpugraphs.analytical.tile.timing import TILE_TERMS, exposed_times
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TILE_SLOTS
+from tpugraphs.nn import recipes
+from tpugraphs.nn.conv import TileConv
+from tpugraphs.nn.custom.layers import tile_conv
+from tpugraphs.nn.custom.user_class import UserClass
 from tpugraphs.nn.features.examples import ExampleSummary
 from tpugraphs.nn.features.tile import CONFIG_INPUTS, NUM_NODE_COLUMNS, TILE_INPUTS, TileFeatures
-from tpugraphs.nn.naming import Names
+from tpugraphs.nn.gate import Gate, GateNodes
+from tpugraphs.nn.network import GNN_FEATURES, Network, NetworkOutput, Sample
 from tpugraphs.nn.parts import Part, term_parts
-from tpugraphs.nn.rounds import OwnRound, Round, Wires
-from tpugraphs.nn.scorer import Recipe, Sample
-from tpugraphs.nn.shared import SharedGNN
-from tpugraphs.nn.tile_batch import BLOCK, TileBatch
-from tpugraphs.nn.trust import Places
-from tpugraphs.nn.trusting import Trusting
+from tpugraphs.nn.recipes import Recipe
+from tpugraphs.nn.stored_weights import TILE_KEYS, Names
+from tpugraphs.nn.tile_batch import TileBatch, configs_for_states
 
-# Workers times configs: of one kernel in a training step, and of one pass in scoring.
-_STATES_A_STEP, _STATES_A_PASS = 1024, 8192
-_MOST_CONFIGS_A_STEP = 64
-# What an output of 1 adds to a term's log, and to the score. Terms move faster: they carry over to other kernels.
-_TERM_PACE, _OFFSET_PACE = 0.5, 0.02
-_MOST_LOG_FACTOR = 8.0
+# What an output of 1 adds to a term's log, and to the score. Terms learn faster, as they carry over to other kernels.
+_TERM_SCALE = 0.5
+_OFFSET_SCALE = 0.02
+# The log of a factor on a term lies within this of 0.
+_MAX_LOG_FACTOR = 8.0
 _LEVEL_WEIGHT = 3.0
-# The weight of the squared distance from the starting weights, against the loss of one kernel.
-_SHRINKAGE = 8e-3
-_WIDE_FROM_KERNELS = 1000
-# After the kernel's state and the config's slots.
+# The head's inputs after the pooled state and the config's slots.
 _HEAD_INPUTS = [
     *CONFIG_INPUTS,
     *(f"anchor: {name}" for name in TILE_INPUTS),
@@ -44,129 +53,210 @@ _HEAD_INPUTS = [
 ]
 
 
-class TileGnn(Trusting):
-    """`layers` rounds go over all nodes, once for all configs. As many again go over the workers, for each config."""
+class TileGNN(Network):
+    """The default network for tile graphs.
 
+    Args:
+        user_class: A user's subclass of `SharedGNN`, whose layer replaces `TileConv` and whose columns are added.
+        width: The size of a state.
+        layers: The number of message-passing layers over all nodes, and again over the workers.
+        radius: The gate's radius, or None to let validation choose it.
+        **user_settings: The arguments of the user's constructor.
+    """
+
+    arch = "gnn"
     kind = "tile"
+    features = GNN_FEATURES
+    calibrated = True
+    gives_seconds = True
+    reads_analytical_model = True
     graphs_a_step = 16
+    stored_keys = TILE_KEYS
     names: ClassVar[Names] = {
         "inputs": {"geometry": [*TILE_INPUTS], "head.0": _HEAD_INPUTS},
         "outputs": {"last": [*TILE_TERMS, "offset"]},
     }
+    gate: Gate
 
-    def __init__(self, width: int = 32, layers: int = 2, radius: float | None = None, **own: Any) -> None:
-        width, layers = check_integer("width", width, 1, 4096), check_integer("layers", layers, 0, 64)
-        super().__init__(radius, width=width, layers=layers, **own)
+    def __init__(
+        self,
+        user_class: UserClass | None = None,
+        /,
+        width: int = 32,
+        layers: int = 2,
+        radius: float | None = None,
+        **user_settings: Any,
+    ) -> None:
+        def new_conv() -> nn.Module:
+            return tile_conv(self.user_module, width) if self.user_module else TileConv(width)
+
+        width = check_integer("width", width, 1, 4096)
+        layers = check_integer("layers", layers, 0, 64)
+        super().__init__(user_class, width=width, layers=layers, **user_settings, radius=radius)
+        self.gate = Gate(radius)
+        self.user_module = user_class.instantiate(self.settings) if user_class else None
+        self.embedding = NodeEmbedding(width, self.num_user_columns)
+        self.node_convs = nn.ModuleList(new_conv() for _ in range(layers))
+        self.tile_embedding = nn.Linear(len(TILE_INPUTS), width)
+        self.worker_convs = nn.ModuleList(new_conv() for _ in range(layers))
+        self.head = TileRankingHead(width)
+        nn.init.normal_(self.embedding.opcodes.weight, std=0.5)
+
+    def forward(self, batch: TileBatch) -> NetworkOutput:
+        """Score some configs of several kernels. Training, prediction and `explain` all call this.
+
+        Args:
+            batch: The kernels, with their configs in groups of 16.
+
+        Returns:
+            `scores`, (configs,): the log of each config's runtime over the analytical model's runtime for it.
+            `costs`, (terms, configs): each term, as a share of the analytical model's runtime.
+        """
+        x = self.embedding(batch)[:, None]  # (nodes, 1, width): the same under every config
+        for conv in self.node_convs:
+            x = conv(x, batch.edges)
+
+        tiles = self.tile_embedding(batch.tile_x).index_select(0, batch.worker_tile)
+        x = silu(tiles + x.index_select(0, batch.worker_node))  # (workers, 16, width)
+        for conv in self.worker_convs:
+            x = conv(x, batch.worker_edges)
+        return self.head(x, batch)
+
+    # Prediction
+
+    @override
+    @torch.inference_mode()
+    def gated_scores(self, features: TileFeatures, rows: np.ndarray, openness: np.ndarray) -> np.ndarray:
+        size = configs_for_states(features, recipes.TILE_STATES_PER_PASS)
+        samples = (Sample(features, rows[start : start + size]) for start in range(0, len(rows), size))
+        scores = [self(TileBatch.of([sample], self.device, openness)).scores for sample in samples]
+        return features.log_seconds[rows] + torch.cat(scores, dim=-1).cpu().numpy()
+
+    @override
+    @torch.inference_mode()
+    def parts(self, pair: Graph) -> list[Part]:
+        features = self.features_of(pair)
+        openness = self.gate.openness(self.gate_nodes(features))
+        output = self(TileBatch.of([Sample(features, np.arange(2))], self.device, openness))
+        term_seconds = output.costs.cpu().numpy() * np.exp(features.log_seconds)
+        return term_parts(TILE_TERMS, features.log_seconds + output.scores.cpu().numpy(), term_seconds.T)
+
+    @override
+    def gate_nodes(self, features: TileFeatures) -> GateNodes:
+        ids = features.workers if len(features.workers) else np.arange(len(features.opcode))
+        nodes = GateNodes(features.opcode[ids], features.node_x[ids] / 4)
+        return nodes.with_user_columns(features.user_columns[ids]) if self.num_user_columns else nodes
+
+    @override
+    def graph_openness(self, features: TileFeatures, openness: np.ndarray) -> float:
+        return float(openness.min())
+
+    # Training
+
+    @override
+    def training_scores(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        corrections = self(TileBatch.of(samples, self.device)).scores
+        # A ranking loss does not change if all scores of a kernel move together, so their mean is held at 0.
+        by_kernel = corrections.split([len(sample.rows) for sample in samples])
+        level_errors = torch.stack([of_kernel.mean() for of_kernel in by_kernel])
+        analytical = np.concatenate([sample.features.log_seconds[sample.rows] for sample in samples])
+        return self.tensor(analytical.astype(np.float32)) + corrections, _LEVEL_WEIGHT * level_errors.square().sum()
+
+    @override
+    def configs_a_step(self, features: TileFeatures) -> int:
+        return min(configs_for_states(features, recipes.TILE_STATES_PER_STEP), recipes.MAX_TILE_CONFIGS_PER_STEP)
+
+    @override
+    @classmethod
+    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
+        return recipes.tile_settings(len(data))
+
+    @override
+    def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
+        return recipes.tile_recipe(len(data), self.settings["width"], from_scratch)
+
+
+class NodeEmbedding(nn.Module):
+    """A kernel's nodes before any message: `x = E[opcode] + W_c columns + b + W_u user_columns`.
+
+    Args:
+        width: The size of a state.
+        num_user_columns: How many columns the user's `node_features` gives.
+    """
+
+    def __init__(self, width: int, num_user_columns: int) -> None:
+        super().__init__()
+        if num_user_columns:
+            self.user_columns = nn.Linear(num_user_columns, width, bias=False)
         self.opcodes = nn.Embedding(len(OPCODES), width)
         self.columns = nn.Linear(NUM_NODE_COLUMNS, width)
-        self.node_rounds = nn.ModuleList(self._new_round() for _ in range(layers))
-        self.geometry = nn.Linear(len(TILE_INPUTS), width)
-        self.worker_rounds = nn.ModuleList(self._new_round() for _ in range(layers))
-        self.head = nn.Sequential(
+
+    def forward(self, batch: TileBatch) -> Tensor:
+        """Embed every node.
+
+        Args:
+            batch: Only what no config bears on is read.
+
+        Returns:
+            (nodes, width).
+        """
+        x = self.opcodes(batch.opcode) + self.columns(batch.columns)
+        return x if batch.user_columns is None else x + self.user_columns(batch.user_columns)
+
+
+class TileRankingHead(nn.Module):
+    """The ranking head: it pools a config's workers, and gives a factor on each term and an offset on the score.
+
+    The gate multiplies the MLP's outputs, so a closed gate leaves the analytical model.
+
+    Args:
+        width: The size of a state.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(
             nn.Linear(width + TILE_SLOTS + len(_HEAD_INPUTS), 2 * width),
             nn.SiLU(),
             nn.Linear(2 * width, 2 * width),
             nn.SiLU(),
         )
-        self.last = nn.Linear(2 * width, len(TILE_TERMS) + 1)
-        nn.init.normal_(self.opcodes.weight, std=0.5)
-        for parameter in self.last.parameters():
+        self.output = nn.Linear(2 * width, len(TILE_TERMS) + 1)
+        for parameter in self.output.parameters():
             nn.init.zeros_(parameter)
 
-    def _new_round(self) -> nn.Module:
-        is_default = type(self.design).layer is SharedGNN.layer
-        return Round(self.settings["width"]) if is_default else OwnRound(self.own_layer(self.new_conv()))
+    def forward(self, x: Tensor, batch: TileBatch) -> NetworkOutput:
+        """Score each config.
 
-    @classmethod
-    def default_settings(cls, data: Sequence[ExampleSummary]) -> dict[str, Any]:
-        return {"width": 48} if len(data) >= _WIDE_FROM_KERNELS else {}
+        Args:
+            x: (workers, 16, width) states.
+            batch: It holds the terms and the gate.
 
-    def _kernel_states(self, batch: TileBatch) -> Tensor:
-        """What message passing makes of each config: (configs, width)."""
-        nodes = self.opcodes(self.tensor(batch.opcode)) + self.columns(self.tensor(batch.node_x) / 2)
-        if self.column_count:
-            nodes = nodes + self.own(self.tensor(signed_log(batch.own_x)))
-        nodes, neighbours = nodes[:, None], Wires(batch.edges, batch.is_kernel, len(nodes), 1)
-        for layer in self.node_rounds:
-            nodes = layer(nodes, neighbours)
-
-        geometry = self.geometry(self.tensor(batch.view_x).float()).index_select(0, self.tensor(batch.worker_view))
-        states = silu(geometry + nodes.index_select(0, self.tensor(batch.worker_node)))
-        neighbours = Wires(batch.worker_edges, batch.worker_is_kernel, len(states), BLOCK)
-        for layer in self.worker_rounds:
-            states = layer(states, neighbours)
-
-        blocks = self.tensor(batch.worker_block)
-        sums = states.new_zeros(batch.num_blocks, *states.shape[1:]).index_add_(0, blocks, states)
-        # Between a mean, which loses one node among many, and a sum, which grows without bound.
-        pooled = sums * torch.bincount(blocks, minlength=len(sums)).clamp(1).rsqrt()[:, None, None] / 2
-        return pooled.flatten(0, 1).index_select(0, self.tensor(batch.places))
-
-    def _outputs(self, batch: TileBatch) -> Tensor:
-        given = [self._kernel_states(batch), self.tensor(batch.config_x).float(), 3 * self.tensor(batch.busy)]
-        return self.last(self.head(torch.cat(given, dim=1)))
-
-    def _corrected(self, batch: TileBatch, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Each config's terms (terms, configs) as shares of its physical time, and what it adds to the log of that."""
-        busy, iterations = self.tensor(batch.busy), self.tensor(batch.iterations)
-        factors = (outputs[:, :-1] * _TERM_PACE).clamp(-_MOST_LOG_FACTOR, _MOST_LOG_FACTOR).exp()
-        terms = exposed_times((busy * factors).T, iterations)
-        # The divisor is 1 but for rounding, which this cancels.
-        ratio = terms.sum(dim=0) / exposed_times(busy.T, iterations).sum(dim=0)
-        return terms, ratio.log() + outputs[:, -1] * _OFFSET_PACE
-
-    def scores_and_loss(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
-        """The loss is on each kernel's mean correction, which a ranking would leave free."""
-        batch = TileBatch.of(samples)
-        corrections = self._corrected(batch, self._outputs(batch))[1]
-        levels = torch.stack([part.mean() for part in corrections.split([len(sample.rows) for sample in samples])])
-        physical = np.concatenate([sample.features.log_seconds[sample.rows] for sample in samples])
-        return self.tensor(physical.astype(np.float32)) + corrections, _LEVEL_WEIGHT * levels.square().sum()
-
-    def recipe(self, data: Sequence[ExampleSummary], from_scratch: bool) -> Recipe:
-        """The start counts for less as the data grows."""
-        return Recipe(
-            steps=round(70 * math.sqrt(len(data))),
-            learning_rate=(1e-2 if from_scratch else 5e-3) * min(32 / self.settings["width"], 1),
-            weight_decay=0.0,
-            shrinkage=_SHRINKAGE / len(data),
-            settles=True,
-            open_ended=True,
-        )
-
-    def configs_a_step(self, features: TileFeatures) -> int:
-        return min(_whole_blocks(_STATES_A_STEP, features), _MOST_CONFIGS_A_STEP)
-
-    def places(self, features: TileFeatures) -> Places:
-        nodes = features.workers if len(features.workers) else np.arange(len(features.opcode))
-        return Places(features.opcode[nodes], self.known_by(features.node_x[nodes] / 4, features.user_columns, nodes))
-
-    def share_of(self, features: TileFeatures, trusts: np.ndarray) -> float:
-        return _whole(trusts)
-
-    @torch.inference_mode()
-    def trusted_scores(self, features: TileFeatures, rows: np.ndarray, trusts: np.ndarray) -> np.ndarray:
-        step, corrections = _whole_blocks(_STATES_A_PASS, features), []
-        for start in range(0, len(rows), step):
-            batch = TileBatch.of([Sample(features, rows[start : start + step])])
-            outputs = self._outputs(batch)
-            corrections.append(torch.stack([self._corrected(batch, _whole(row) * outputs)[1] for row in trusts]))
-        return features.log_seconds[rows] + torch.cat(corrections, dim=1).cpu().numpy()
-
-    @torch.inference_mode()
-    def parts(self, pair: Graph) -> list[Part]:
-        """By term, each as the network weighs it, and then what the network adds beyond the terms."""
-        features = self.features_of(pair)
-        batch, trust = TileBatch.of([Sample(features, np.arange(2))]), _whole(self.trust.of(self.places(features)))
-        shares, corrections = (part.cpu().numpy() for part in self._corrected(batch, trust * self._outputs(batch)))
-        return term_parts(TILE_TERMS, features.log_seconds + corrections, (shares * np.exp(features.log_seconds)).T)
+        Returns:
+            Scores of the shape (..., configs) and costs of the shape (..., terms, configs), where ... are the gate's
+            dimensions.
+        """
+        inputs = torch.cat([_pool(x, batch), batch.config_x, 3 * batch.terms], dim=1)
+        outputs = self.output(self.mlp(inputs))  # (configs, terms + 1)
+        if batch.gate is None:
+            return _rescale_terms(outputs, batch)
+        if batch.gate.dim() == 0:
+            return _rescale_terms(batch.gate * outputs, batch)
+        scores, costs = zip(*(_rescale_terms(gate * outputs, batch) for gate in batch.gate), strict=True)
+        return NetworkOutput(torch.stack(scores), torch.stack(costs))
 
 
-def _whole(trusts: np.ndarray) -> float:
-    """A kernel is trusted as far as its strangest worker."""
-    return float(trusts.min())
+def _pool(x: Tensor, batch: TileBatch) -> Tensor:
+    """Return (configs, width). It lies between a mean, which loses one worker among many, and an unbounded sum."""
+    sums = x.new_zeros(batch.num_groups, *x.shape[1:]).index_add_(0, batch.worker_group, x)
+    workers = torch.bincount(batch.worker_group, minlength=batch.num_groups).clamp(1)
+    pooled = sums * workers.rsqrt()[:, None, None] / 2
+    return pooled.flatten(0, 1).index_select(0, batch.config_position)
 
 
-def _whole_blocks(states: int, features: TileFeatures) -> int:
-    """The configs that make about this many states, and one block at least."""
-    return max(states // max(len(features.workers), 1) // BLOCK, 1) * BLOCK
+def _rescale_terms(outputs: Tensor, batch: TileBatch) -> NetworkOutput:
+    factors = (outputs[:, :-1] * _TERM_SCALE).clamp(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR).exp()
+    terms = exposed_times((batch.terms * factors).T, batch.iterations)
+    # The divisor is 1 but for rounding, which this cancels.
+    ratio = terms.sum(dim=0) / exposed_times(batch.terms.T, batch.iterations).sum(dim=0)
+    return NetworkOutput(ratio.log() + outputs[:, -1] * _OFFSET_SCALE, terms)

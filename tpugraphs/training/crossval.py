@@ -24,8 +24,9 @@ from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.fold_folders import PREDICTION_COLUMNS, PREDICTIONS_FILE, claim_crossval_folder, fold_folder
 from tpugraphs.training.folds import check_groups, split_into_folds
 from tpugraphs.training.options import Callback, Options, as_keywords, checked
-from tpugraphs.training.running import claimed, run_training
+from tpugraphs.training.resuming import claim_folder
 from tpugraphs.training.starts import Start, resolve
+from tpugraphs.training.train import run_training
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -54,7 +55,7 @@ class _CrossValidationOptions(Options):
 
 
 @as_keywords(_CrossValidationOptions)
-def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidation:
+def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidation:  # noqa: D417
     """Cross-validate a training: for each fold in turn, train on the other folds and evaluate on that one.
 
     Layout and tile graphs are split separately, and the layout folds come first. Equal graphs always share a fold,
@@ -167,7 +168,7 @@ def _train_fold(
     folder: Path | None,
 ) -> CostModel:
     fold_options = replace(options, callbacks=[_with_fold(callback, fold) for callback in options.callbacks])
-    with claimed(folder and fold_folder(folder, fold), options, distributed) as destination:
+    with claim_folder(folder and fold_folder(folder, fold), options, distributed) as destination:
         return run_training(training, valid, start, fold_options, distributed, destination, logging.DEBUG)
 
 

@@ -15,7 +15,7 @@ from tpugraphs.evaluation.evaluate import evaluate
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.nn.features.cache import Graphs, list_sources
-from tpugraphs.training.options import Options
+from tpugraphs.training.options import Options, document_options
 from tpugraphs.training.train import train
 
 
@@ -24,6 +24,7 @@ class _RankerNotFittedError(NotFittedError, InputError):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+@document_options
 class RuntimeRanker(Options, BaseEstimator):
     """A scikit-learn estimator that trains a cost model, for use with `GridSearchCV`, `cross_val_score` and the like.
 

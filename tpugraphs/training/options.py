@@ -1,8 +1,13 @@
-"""What a user says about a training. `train`, `crossval`, the estimator and the commands all take these fields."""
+"""The options of a training, each stated once with its help.
+
+`train`, `crossval` and `RuntimeRanker` take them as keywords, and the commands as flags.
+"""
 
 import functools
 import inspect
 import math
+import re
+import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
@@ -16,75 +21,118 @@ if TYPE_CHECKING:  # The commands read this module, and `--help` loads no torch.
     from tpugraphs.nn.features.cache import Graphs
     from tpugraphs.training.losses import Loss
 
-# A line of the metrics.
+# One line of the training log.
 Record = dict[str, Any]
 Callback = Callable[[Record], object]
 
-_BY_ARCHITECTURE = "Default: by the architecture."
 
-
-def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
-    """A field that the commands take too."""
-    return field(default=default, metadata={"help": help, "metavar": metavar})
+def _option(default: Any, help: str, *, metavar: str | None = None, in_python: str = "", is_flag: bool = True) -> Any:
+    """Declare an option. `help` is for `help()` and `--help`, and `in_python` is added to it for the first."""
+    flag = {"help": help, "metavar": metavar} if is_flag else None
+    return field(default=default, metadata={"doc": f"{help} {in_python}".strip(), "flag": flag})
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
-    """`arch` is a name, a class or None. After `starts.resolve` it is a name."""
+    """What a user says about a training. After `starts.resolve`, `arch` is a name."""
 
-    valid: "Graphs" = ()
-    arch: Any = _flag(
+    valid: "Graphs" = _option(
+        (),
+        "Validation graphs, which select the weights. One that is also trained on, or has under 10 distinct configs or "
+        "runtimes within 5%, is only reported on. If none can select, training programs are held out; see `hold_out`.",
+        is_flag=False,
+    )
+    arch: Any = _option(
         None,
-        "An architecture, or your own PyG module. Default: gnn, or that of a run to fine-tune.",
-        "NAME|MODULE:CLASS",
+        "The architecture: gnn, sage, trees, physical, analytic, random, or your own. Default: gnn, or that of the run "
+        "to fine-tune.",
+        metavar="NAME|MODULE:CLASS",
+        in_python="Your own is a registered name, a subclass of `pyg.SharedGNN`, or the class of a PyG module.",
     )
-    settings: Mapping[str, Any] | None = _flag(None, "A setting of the architecture, as in width=16.", "NAME=VALUE")
-    seed: int = _flag(0, "The seed of all that is random.", "N")
-    steps: int | None = _flag(None, "Default: by the amount of data.", "N")
-    loss: "Loss" = _flag("pairwise", "pairwise, listmle or hinge.", "NAME")
-    learning_rate: float | None = _flag(None, _BY_ARCHITECTURE)
-    weight_decay: float | None = _flag(None, _BY_ARCHITECTURE)
-    configs_a_step: int | None = _flag(None, f"For each graph. {_BY_ARCHITECTURE}", "N")
-    patience: int | None = _flag(None, "Stop after N validations in a row with no gain.", "N")
-    hold_out: float | None = _flag(
+    settings: Mapping[str, Any] | None = _option(
         None,
-        "Of the training programs, up to 0.5, to select weights where no valid graphs do. "
-        "Default: for gnn, 15% of a source that has 14 or more, up to 16.",
-        "SHARE",
+        "Settings of the architecture, as in width=16. Those of gnn are width, layers, radius and cautious.",
+        metavar="NAME=VALUE",
+        in_python="They are given as a dict.",
     )
-    callbacks: Iterable[Callback] = ()
-    init: "CostModel | PathLike | None" = _flag(
-        None, "A run to fine-tune, `shipped` or `scratch`. Default: scratch.", "RUN"
+    seed: int = _option(0, "The seed of the initial weights, the batches and dropout.", metavar="N")
+    steps: int | None = _option(
+        None,
+        "The number of optimizer steps for each kind of graph. Default: by the amount of data, and for gnn up to four "
+        "times that while validation improves.",
+        metavar="N",
     )
-    device: str = _flag("auto", "auto, cpu, cuda or cuda:N.", "NAME")
-    out: PathLike | None = None
-    resume: bool = _flag(False, "Continue from the last checkpoint.")
-    overwrite: bool = _flag(False, "Replace a run that is already there.")
-    skip_bad: bool = _flag(False, "Go on without the files that cannot be read, and name them.")
-    keep_damaged: bool = _flag(False, "Keep the graphs whose runtimes seem damaged.")
+    loss: "Loss" = _option(
+        "pairwise",
+        "The ranking loss: pairwise, listmle or hinge. Of these, only pairwise learns ratios of runtimes.",
+        metavar="NAME",
+        in_python="It may also be a function of one graph's scores and log runtimes that returns a scalar tensor.",
+    )
+    learning_rate: float | None = _option(None, "AdamW's peak learning rate. Default: by the architecture.")
+    weight_decay: float | None = _option(None, "AdamW's weight decay. Default: by the architecture.")
+    configs_a_step: int | None = _option(
+        None, "How many configs of each graph a step takes. Default: by the architecture.", metavar="N"
+    )
+    patience: int | None = _option(
+        None, "Stop after this many validations in a row with no gain. Default: no early stop.", metavar="N"
+    )
+    hold_out: float | None = _option(
+        None,
+        "The fraction of the training programs, up to 0.5, to validate on if no validation graph can select weights. "
+        "At most 16 of each source are. Default: 0.15 for gnn where a source has 14 programs or more, and else 0.",
+        metavar="FRACTION",
+    )
+    callbacks: Iterable[Callback] = _option(
+        (), "Functions that are called after each validation with its line of the training log, a dict.", is_flag=False
+    )
+    init: "CostModel | PathLike | None" = _option(
+        None,
+        "The weights to start from: a run's folder, `shipped` or `scratch`. Default: scratch.",
+        metavar="RUN",
+        in_python="It may also be a model.",
+    )
+    device: str = _option(
+        "auto", "Where to train: cpu, cuda, cuda:N, or auto for a GPU if there is one.", metavar="NAME"
+    )
+    out: PathLike | None = _option(None, "A folder to save the run in, with checkpoints on the way.", is_flag=False)
+    resume: bool = _option(False, "Continue the run from its last checkpoint. The other options must be as they were.")
+    overwrite: bool = _option(False, "Replace a run that is already there, once the new one is finished.")
+    skip_bad: bool = _option(False, "Go on without the files that cannot be read, and name them.")
+    keep_damaged: bool = _option(False, "Keep the graphs in which repeats of one config differ widely in runtime.")
 
 
 def checked(options: Options) -> Options:
-    """As far as that needs no architecture. The callbacks are then in a list."""
-    flags = {each.name: getattr(options, each.name) for each in fields(options) if each.type is bool}
-    check_flags(**flags)
+    """Check the options, as far as that needs no architecture.
+
+    Args:
+        options: As the user gave them.
+
+    Returns:
+        A copy, with the callbacks in a list.
+
+    Raises:
+        InputError: It names the option.
+    """
+    check_flags(**{each.name: getattr(options, each.name) for each in fields(options) if each.type is bool})
     if not isinstance(options.settings, Mapping | None):
         raise wrong_type("settings as a dict, such as {'width': 16}", options.settings)
     check_integer("seed", options.seed, 0)
-    for name, least in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
-        if (value := getattr(options, name)) is not None:
-            check_integer(name, value, least)
-    rate, decay, share = options.learning_rate, options.weight_decay, options.hold_out
+    for name, minimum in (("steps", 1), ("configs_a_step", 2), ("patience", 1)):
+        if getattr(options, name) is not None:
+            check_integer(name, getattr(options, name), minimum)
+    rate = options.learning_rate
     if rate is not None and not (isinstance(rate, Real) and 0 < rate < 10):
         raise InputError(f"the learning rate must lie between 0 and 10, not {rate!r}")
+    decay = options.weight_decay
     if decay is not None and not (isinstance(decay, Real) and 0 <= decay < math.inf):
         raise InputError(f"weight_decay must be a number of 0 or more, not {decay!r}")
+    share = options.hold_out
     if share is not None and not (isinstance(share, Real) and 0 <= share <= 0.5):
         raise InputError(f"--hold-out, or hold_out, must lie between 0 and 0.5, not {share!r}")
-    return replace(options, keep_damaged=bool(options.keep_damaged), callbacks=_listed(options.callbacks))
+    return replace(options, keep_damaged=bool(options.keep_damaged), callbacks=_checked_callbacks(options.callbacks))
 
 
-def _listed(callbacks: Iterable[Callback] | None) -> list[Callback]:
+def _checked_callbacks(callbacks: Iterable[Callback] | None) -> list[Callback]:
     if not isinstance(callbacks, Iterable | None):
         raise wrong_type("a list of callbacks", callbacks)
     listed = [] if callbacks is None else list(callbacks)
@@ -95,27 +143,58 @@ def _listed(callbacks: Iterable[Callback] | None) -> list[Callback]:
     return listed
 
 
-P = ParamSpec("P")
-Given = TypeVar("Given")
-Result = TypeVar("Result")
+_Keywords = ParamSpec("_Keywords")
+_Options = TypeVar("_Options")
+_Result = TypeVar("_Result")
+_Documented = TypeVar("_Documented")
+
+
+def document_options(documented: _Documented) -> _Documented:
+    """Add each option's help to the end of the `Args` in a docstring.
+
+    Args:
+        documented: A function or a class. Without an `Args` section, it gets one at the end.
+
+    Returns:
+        The same object.
+    """
+    entries = "".join(
+        textwrap.fill(f"{each.name}: {each.metadata['doc']}", 112, initial_indent="    ", subsequent_indent=" " * 8)
+        + "\n"
+        for each in fields(Options)
+    )
+    docstring = inspect.cleandoc(documented.__doc__ or "") + "\n"
+    if section := re.search(r"^Args:\n(    .*\n)*", docstring, re.MULTILINE):
+        documented.__doc__ = docstring[: section.end()] + entries + docstring[section.end() :]
+    else:
+        documented.__doc__ = f"{docstring}\nArgs:\n{entries}"
+    return documented
 
 
 def as_keywords(
-    cls: Callable[P, Given],
-) -> Callable[[Callable[["Graphs", Given], Result]], Callable[Concatenate["Graphs", P], Result]]:
-    """Turns `function(graphs, options)` into one whose keywords are the fields of `cls`, for editors and `help` too."""
+    options_class: Callable[_Keywords, _Options],
+) -> Callable[[Callable[["Graphs", _Options], _Result]], Callable[Concatenate["Graphs", _Keywords], _Result]]:
+    """Turn `function(graphs, options)` into a function that takes the options as keywords.
 
-    def decorate(function: Callable[["Graphs", Given], Result]) -> Any:
-        own = inspect.signature(function)
-        signature = own.replace(parameters=[own.parameters["graphs"], *inspect.signature(cls).parameters.values()])
+    Args:
+        options_class: `Options`, or a subclass with more fields.
+
+    Returns:
+        A decorator. Editors and `help` see the keywords and their help.
+    """
+
+    def decorate(function: Callable[["Graphs", _Options], _Result]) -> Any:
+        original = inspect.signature(function)
+        keyword_parameters = inspect.signature(options_class).parameters.values()
+        signature = original.replace(parameters=[original.parameters["graphs"], *keyword_parameters])
 
         @functools.wraps(function)
-        def call(graphs: "Graphs", **keywords: Any) -> Result:
+        def call(graphs: "Graphs", **keywords: Any) -> _Result:
             if unknown := keywords.keys() - signature.parameters.keys():
                 raise TypeError(f"{function.__name__}() got an unexpected keyword argument {min(unknown)!r}")
-            return function(graphs, cls(**keywords))  # type: ignore[call-arg]
+            return function(graphs, options_class(**keywords))  # type: ignore[call-arg]
 
         call.__signature__ = signature  # type: ignore[attr-defined]
-        return call
+        return document_options(call)
 
     return decorate

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.paths import PathLike
@@ -11,49 +11,124 @@ from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble
 from tpugraphs.model.loading import SHIPPED, load_model, shipped
-from tpugraphs.model.runs import rebuild_as_class
-from tpugraphs.nn.design_check import check_design
+from tpugraphs.model.runs import rebuild_as
+from tpugraphs.nn.custom.checks import check_shared_gnn
+from tpugraphs.nn.custom.user_class import NUM_USER_COLUMNS
 from tpugraphs.nn.features.examples import Example, FeatureSet
+from tpugraphs.nn.network import Network
 from tpugraphs.nn.output_check import check_outputs_unchanged
-from tpugraphs.nn.scorer import build
-from tpugraphs.nn.trusting import Trusting
-from tpugraphs.nn.wrapping import COLUMNS, Wrapping
 from tpugraphs.training.losses import check_loss
 from tpugraphs.training.options import Options
 
-Start = CostModel | None  # the model to fine-tune, if there is one
+# The model to fine-tune, or None to train from scratch.
+Start = CostModel | None
 
 
 def resolve(options: Options) -> tuple[Options, Start]:
-    """The options with the name of their architecture, whose settings and loss are checked, and the start."""
+    """Find the architecture, load the model to fine-tune, and check the settings, the loss and a user's layer.
+
+    Args:
+        options: As the user gave them.
+
+    Returns:
+        The options with `arch` as a name, and the start.
+    """
     name, start = _name_and_start(options.arch, options.init)
     for kind in KINDS:
         registry.settings_for(name, kind, options.settings or {})
     check_loss(options.loss)
     options = replace(options, arch=name)
-    if name != registry.DEFAULT and issubclass(scorer := registry.scorer_class(name), Trusting):
-        check_design(scorer, _new_settings("layout", start, options, []))
+    architecture = registry.architecture(name)
+    if architecture.user_class and architecture.user_class.is_shared:
+        settings = _new_settings("layout", start, options, [])
+        check_shared_gnn(architecture.build(settings), architecture.build(settings))
     return options, start
 
 
 def features_for(options: Options, start: Start) -> FeatureSet:
-    """What the training reads, with the columns of a user's class as it will be built."""
-    scorer = registry.scorer_class(options.arch)
-    if not (issubclass(scorer, Wrapping) and scorer.has_columns()):
-        return scorer.features
-    settings = _given("layout", start, options)
-    begun = [it for each in _alike(start, options).values() for it in each.scorers if isinstance(it, Wrapping)]
-    by_kind = {it.kind: it.own_settings(it.settings) for it in begun}
-    if any(it.own_settings(it.settings) != by_kind[it.kind] for it in begun):
-        raise InputError(
-            f"the model to start from has {options.arch} with several settings, and so perhaps with several kinds of "
-            "node_features; fine-tune each of its members, and join them"
-        )
-    return replace(scorer.features, user_columns=scorer.columns_for(settings, begun))
+    """Return what a training reads.
+
+    Args:
+        options: They have the architecture as a name.
+        start: The model to fine-tune, if any.
+
+    Returns:
+        The architecture's features, with the columns of a user's class as it will be built.
+    """
+    architecture = registry.architecture(options.arch)
+    user_class = architecture.user_class
+    if not (user_class and user_class.has_columns):
+        return architecture.features
+    trained_counts = {}
+    for kind, ensemble in _ensembles_to_continue(start, options).items():
+        networks = cast(list[Network], ensemble.scorers)
+        arguments = [user_class.arguments(network.settings) for network in networks]
+        if any(each != arguments[0] for each in arguments):
+            raise InputError(
+                f"the model to start from has {options.arch} with several settings, and so perhaps with several kinds "
+                "of node_features; fine-tune each of its members, and join them"
+            )
+        trained_counts[kind] = networks[-1].num_user_columns
+    columns = user_class.columns(_chosen_settings("layout", start, options), trained_counts)
+    return replace(architecture.features, user_columns=columns)
+
+
+def starting_points(start: Start, options: Options, examples: Sequence[Example]) -> dict[Kind, Ensemble]:
+    """Return the weights that each kind's training starts from.
+
+    Args:
+        start: The model to fine-tune, if any.
+        options: They have the architecture as a name.
+        examples: The training graphs of both kinds, on which the default settings depend.
+
+    Returns:
+        For each kind, the start's scorers if they have the architecture, and else an untrained one.
+    """
+    starts = {}
+    for kind in KINDS:
+        of_kind = [example for example in examples if example.summary.kind == kind]
+        ensemble = _ensembles_to_continue(start, options).get(kind)
+        if ensemble is None:
+            settings = _new_settings(kind, start, options, of_kind)
+            starts[kind] = untrained_ensemble(kind, options.arch, options.seed, **settings)
+        elif of_kind:
+            chosen = registry.settings_for(options.arch, kind, options.settings or {})
+            starts[kind] = _to_fine_tune(kind, ensemble, chosen)
+        else:
+            starts[kind] = ensemble
+    return starts
+
+
+def untrained_ensemble(kind: Kind, arch: str, seed: int = 0, /, **settings: Any) -> Ensemble:
+    """Build one untrained scorer.
+
+    Args:
+        kind: The kind of graph that it scores.
+        arch: Its architecture's name.
+        seed: The seed of its weights.
+        **settings: The arguments of its constructor.
+
+    Returns:
+        An ensemble of that scorer.
+    """
+    return Ensemble((registry.architecture(arch, kind).build(settings, int(seed)),))
+
+
+def weights_to_keep(kind: Kind, start: Start) -> Ensemble:
+    """Return the weights for a kind of which there is no graph to train on.
+
+    Args:
+        kind: That kind.
+        start: The model to fine-tune, if any.
+
+    Returns:
+        The start's if they were ever trained, and else the shipped ones.
+    """
+    return (start if start and start.ensembles[kind].provenance.trained_on else shipped()).ensembles[kind]
 
 
 def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) -> tuple[str, Start]:
-    """With `arch` unset, it is that of `init`, and else the default."""
+    """Load `init`. With `arch` unset, the architecture is that of `init`, and else the default."""
     name = None if arch is None else registry.name_of(arch)
     word = init if isinstance(init, str) else None
     if init is None or word == "scratch":
@@ -68,74 +143,69 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
         raise InputError(f"the model to start from is {archs[0]}, not {name}; leave the architecture unset")
     if name not in (*registry.names(), registry.RETIRED) or not registry.is_network(name):
         raise InputError(f"a model of the architecture {name} cannot be fine-tuned")
-    ensembles = {kind: _as_registered(kind, each) for kind, each in model.ensembles.items()}
+    ensembles = {kind: _as_registered(kind, ensemble) for kind, ensemble in model.ensembles.items()}
     return name, CostModel(ensembles, model.measurement_store, model.metrics)
 
 
 def _as_registered(kind: Kind, ensemble: Ensemble) -> Ensemble:
-    """As if it were saved and loaded: a notebook may since have defined its class anew, or what that calls."""
+    """Rebuild as if it were saved and loaded: a notebook may since have defined its class anew, or what that calls."""
     if ensemble.arch not in registry.names():
         return ensemble
     for scorer in ensemble.scorers:
         check_outputs_unchanged(scorer, scorer.recorded_outputs)
-    registered = registry.scorer_class(ensemble.arch, kind)
-    return ensemble.with_scorers(rebuild_as_class(scorer, registered) for scorer in ensemble.scorers)
+    registered = registry.architecture(ensemble.arch, kind)
+    return ensemble.with_scorers(rebuild_as(scorer, registered) for scorer in ensemble.scorers)
 
 
-def starting_points(start: Start, options: Options, examples: Sequence[Example]) -> dict[Kind, Ensemble]:
-    return {
-        kind: _starting_point(kind, start, options, [each for each in examples if each.summary.kind == kind])
-        for kind in KINDS
-    }
+def _ensembles_to_continue(start: Start, options: Options) -> dict[Kind, Ensemble]:
+    """Return those of the start's ensembles that have the training's architecture."""
+    if not start:
+        return {}
+    return {kind: ensemble for kind, ensemble in start.ensembles.items() if ensemble.arch == options.arch}
 
 
-def _starting_point(kind: Kind, start: Start, options: Options, examples: list[Example]) -> Ensemble:
-    if begun := _alike(start, options).get(kind):
-        chosen = registry.settings_for(options.arch, kind, options.settings or {})
-        return _to_fine_tune(kind, begun, chosen) if examples else begun
-    return fresh(kind, options.arch, options.seed, **_new_settings(kind, start, options, examples))
-
-
-def _alike(start: Start, options: Options) -> dict[Kind, Ensemble]:
-    return {kind: each for kind, each in start.ensembles.items() if each.arch == options.arch} if start else {}
-
-
-def _given(kind: Kind, start: Start, options: Options) -> dict[str, Any]:
-    """A user's class serves both kinds, so a kind that the start lacks is built with the other's settings."""
-    begun = next((each.scorers[0].settings for each in _alike(start, options).values() if each.scorers[0].wraps), {})
-    inherited = {name: value for name, value in begun.items() if name != COLUMNS}
+def _chosen_settings(kind: Kind, start: Start, options: Options) -> dict[str, Any]:
+    """Return the user's settings. A user's class serves both kinds, so a kind that the start lacks gets the other's."""
+    scorers = [ensemble.scorers[0] for ensemble in _ensembles_to_continue(start, options).values()]
+    inherited = next((dict(scorer.settings) for scorer in scorers if scorer.user_class), {})
+    inherited.pop(NUM_USER_COLUMNS, None)
     return registry.settings_for(options.arch, kind, inherited | dict(options.settings or {}))
 
 
 def _new_settings(kind: Kind, start: Start, options: Options, examples: list[Example]) -> dict[str, Any]:
-    """What is given goes over the defaults of a user's class, and those over what follows from the data."""
-    scorer, settings = registry.scorer_class(options.arch, kind), _given(kind, start, options)
-    if issubclass(scorer, Trusting):
-        settings = registry.settings_for(options.arch, kind, scorer.stated_settings(settings)) | settings
-    if scorer.has_columns() and examples:
-        settings[COLUMNS] = examples[0].user_columns.shape[1]
-    return scorer.default_settings([example.summary for example in examples]) | settings
+    """Merge the settings: the user's override their class's defaults, and those override what suits the data."""
+    architecture = registry.architecture(options.arch, kind)
+    settings = _chosen_settings(kind, start, options)
+    if architecture.user_class:
+        defaults = architecture.user_class.default_settings(settings)
+        settings = registry.settings_for(options.arch, kind, defaults) | settings
+    if architecture.has_user_columns and examples:
+        settings[NUM_USER_COLUMNS] = examples[0].user_columns.shape[1]
+    return architecture.scorer_class.default_settings([example.summary for example in examples]) | settings
 
 
 def _to_fine_tune(kind: Kind, start: Ensemble, chosen: dict[str, Any]) -> Ensemble:
-    """The radius is the one setting that fine-tuning does not keep: the start's would reach the graphs it forgets."""
-    scorers = [
-        scorer.with_radius(chosen.get("radius", scorer.default_radius)) if isinstance(scorer, Trusting) else scorer
-        for scorer in start.scorers
-    ]
-    for scorer in scorers:
+    """Refuse settings that differ from the start's. Only the gate's radius may change."""
+    networks = [_with_new_radius(cast(Network, scorer), chosen) for scorer in start.scorers]
+    for network in networks:
         for name, value in chosen.items():
-            if (own := scorer.settings.get(name)) != value:
+            if network.settings.get(name) != value:
                 raise InputError(
-                    f"the {kind} weights to start from have {name} {own}, not {value}; fine-tuning keeps their settings"
+                    f"the {kind} weights to start from have {name} {network.settings.get(name)}, not {value}; "
+                    "fine-tuning keeps their settings"
                 )
-    return start.with_scorers(iter(scorers))
+    return start.with_scorers(iter(networks))
 
 
-def fresh(kind: Kind, arch: str, seed: int = 0, /, **settings: Any) -> Ensemble:
-    return Ensemble((build(registry.scorer_class(arch, kind), settings, int(seed)),))
-
-
-def kept(kind: Kind, start: Start) -> Ensemble:
-    """The weights for a kind of which there is no graph to train on."""
-    return (start if start and start.ensembles[kind].provenance.trained_on else shipped()).ensembles[kind]
+def _with_new_radius(network: Network, chosen: dict[str, Any]) -> Network:
+    """Drop a radius that was fixed for the start: it would reach the graphs that fine-tuning forgets."""
+    if not network.gate:
+        return network
+    others = {name: value for name, value in network.settings.items() if name != "radius"}
+    class_defaults = network.user_class.default_settings(others) if network.user_class else {}
+    radius = (class_defaults | chosen).get("radius")
+    network = network.clone()
+    assert network.gate
+    network.settings["radius"] = radius
+    network.gate.fix_radius(radius)
+    return network

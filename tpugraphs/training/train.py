@@ -1,42 +1,228 @@
-"""Training, as users call it."""
+"""`tg.train`: from graphs to a model. It trains the layout weights and then the tile weights."""
+
+import functools
+import logging
+from dataclasses import replace
+from typing import cast
 
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.paths import as_path
-from tpugraphs._base.progress import silence
+from tpugraphs._base.progress import log, silence
+from tpugraphs.graph.graphs import Kind
+from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.model.registry import scorer_class
+from tpugraphs.model.ensemble import Ensemble, Provenance
+from tpugraphs.model.run_folder import MANIFEST, is_unfinished, remove_checkpoints
+from tpugraphs.model.runs import RunFiles, read_run
 from tpugraphs.nn.features.cache import Graphs, list_sources
-from tpugraphs.nn.features.examples import NO_FEATURES
-from tpugraphs.training.data import read_examples
+from tpugraphs.nn.features.examples import NO_FEATURES, Example
+from tpugraphs.nn.network import Network
+from tpugraphs.nn.output_check import lost_in_saving, record_outputs
+from tpugraphs.nn.recipes import Recipe
+from tpugraphs.nn.scorer import Scorer
+from tpugraphs.training.data import TrainingSplit, read_examples
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.options import Options, as_keywords, checked
-from tpugraphs.training.running import claimed, run_training
-from tpugraphs.training.starts import resolve
+from tpugraphs.training.gate_fitting import measure_error_scales
+from tpugraphs.training.loop import Trainer
+from tpugraphs.training.options import Options, Record, as_keywords, checked
+from tpugraphs.training.resuming import (
+    Destination,
+    MetricsLogger,
+    check_same_plan,
+    claim_folder,
+    make_plan,
+    write_plan,
+)
+from tpugraphs.training.scale import has_reached_the_scale, with_fitted_scales
+from tpugraphs.training.starts import Start, resolve, starting_points, weights_to_keep
 
 
 @as_keywords(Options)
-def train(graphs: Graphs, options: Options) -> CostModel:
-    """Train layout and tile weights on the labelled `graphs`. A kind with no usable graph keeps the shipped ones.
+def train(graphs: Graphs, options: Options) -> CostModel:  # noqa: D417
+    """Train a cost model on labelled graphs.
 
-    `arch` is a name or your own class, and `settings` are its arguments. Unset, it is that of `init`, which is
-    a model or a run's folder to fine-tune, or "shipped", or "scratch". `loss` is a name, or a
-    function of one graph's scores and log runtimes.
+    Layout graphs and tile graphs each train weights of their own. A kind with no usable graph keeps the weights of
+    `init`, or else the shipped ones.
 
-    `valid` selects the weights, where it has useful graphs, and else the share `hold_out` of the programs. `patience`
-    is how many validations in a row may bring no gain. Each callback gets each line of the metrics, as a dict. With
-    `out`, the run is saved there, with checkpoints from which `resume` continues it. Unset, `steps` and the rest of
-    the recipe follow from the architecture and the data. `keep_damaged` keeps graphs whose repeats differ widely.
+    Args:
+        graphs: Labelled graphs or their npz files, such as `Dataset().graphs(collection, "train")`. The features of a
+            file are cached on disk.
+
+    Returns:
+        The trained model. Its `metrics` are the training log.
+
+    Raises:
+        InputError: An option is not valid, a file cannot be read, no graph has anything to rank, or `out` holds a run
+            that may be neither resumed nor overwritten.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graphs = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "train")
+        >>> model = tg.train(graphs[:4], steps=3, settings={"width": 8})
+        >>> [record["step"] for record in model.metrics]
+        [1, 2, 3]
     """
-    options, distributed = checked(options), DistributedContext.join(options.device)
-    graphs, folder = list_sources(graphs), None if options.out is None else as_path(options.out)
-    with silence(distributed.rank > 0), claimed(folder, options, distributed) as destination:
-        began = destination.began or {}
-        options.arch = began.get("arch") if options.arch is None else options.arch
-        options.keep_damaged |= bool(began.get("keep_damaged"))
+    options = checked(options)
+    distributed = DistributedContext.join(options.device)
+    graphs = list_sources(graphs)
+    folder = None if options.out is None else as_path(options.out)
+    with silence(distributed.rank > 0), claim_folder(folder, options, distributed) as destination:
+        resumed_plan = destination.resumed_plan or {}
+        if options.arch is None:
+            options.arch = resumed_plan.get("arch")
+        options.keep_damaged |= bool(resumed_plan.get("keep_damaged"))
         options, start = resolve(options)
-        if scorer_class(options.arch).features is NO_FEATURES:
+        if _learns_nothing(options):
             return run_training([], [], start, options, distributed, destination)
         examples, candidates = read_examples(graphs, options, distributed, start)
         if not examples:
             raise InputError("there is no graph to train on: one needs labels, and two configs whose runtimes differ")
         return run_training(examples, candidates, start, options, distributed, destination)
+
+
+def run_training(
+    examples: list[Example],
+    candidates: list[Example],
+    start: Start,
+    options: Options,
+    distributed: DistributedContext,
+    destination: Destination,
+    log_level: int = logging.WARNING,
+) -> CostModel:
+    """Train on examples that are already read, and save the run. `train`, `crossval` and `compete` all call this.
+
+    Args:
+        examples: The training graphs of both kinds.
+        candidates: The validation graphs of both kinds.
+        start: The model to fine-tune, if any.
+        options: They have the architecture as a name.
+        distributed: The device, and the processes that share the work.
+        destination: The claimed folder. A run that is already finished there is only checked and loaded.
+        log_level: The level at which to say what the data lack.
+
+    Returns:
+        The trained model.
+    """
+    folder = destination.folder
+    starts = starting_points(start, options, examples)
+    if folder and destination.resumed_plan is not None:
+        check_same_plan(folder, destination.resumed_plan, make_plan(options, examples + candidates, starts))
+        if (folder / MANIFEST).exists() and not is_unfinished(folder):
+            log.warning("%s is already finished", folder)
+            return CostModel(*read_run(folder))
+    elif folder and distributed.rank == 0:
+        write_plan(folder, make_plan(options, examples + candidates, starts))
+    distributed.barrier()
+
+    logger = MetricsLogger(folder, options.callbacks)
+    ensembles = {}
+    for kind, ensemble in starts.items():
+        train_of_kind = [example for example in examples if example.summary.kind == kind]
+        valid_of_kind = [example for example in candidates if example.summary.kind == kind]
+        if _learns_nothing(options):
+            ensembles[kind] = ensemble
+        elif train_of_kind:
+            trained = _train_ensemble(ensemble, train_of_kind, valid_of_kind, options, distributed, logger, log_level)
+            was_pretrained = options.init is None and (destination.resumed_plan or {}).get("may_be_pretrained")
+            ensembles[kind] = _with_pretraining_provenance(trained) if kind == "layout" and was_pretrained else trained
+        else:
+            ensembles[kind] = weights_to_keep(kind, start)
+            origin = "shipped" if ensembles[kind].shipped else "initial"
+            log.log(log_level, "No usable %s graphs: keeping the %s %s weights", kind, origin, kind)
+    model = _as_model(ensembles, logger.metrics, start)
+
+    distributed.barrier()
+    if folder and distributed.rank == 0:
+        RunFiles.of(model.ensembles, model.measurement_store, model.metrics).write(folder)
+        remove_checkpoints(folder)
+    distributed.barrier()
+    return model
+
+
+def _learns_nothing(options: Options) -> bool:
+    return registry.architecture(options.arch).features is NO_FEATURES
+
+
+def _train_ensemble(
+    start: Ensemble,
+    examples: list[Example],
+    candidates: list[Example],
+    options: Options,
+    distributed: DistributedContext,
+    logger: MetricsLogger,
+    log_level: int,
+) -> Ensemble:
+    """Train a copy of each scorer for one kind of graph. There is one, unless an ensemble is fine-tuned."""
+    already_learned = start.provenance.trained_on
+    scorers: list[Scorer] = []
+    if registry.is_network(options.arch):
+        networks = cast(list[Network], start.scorers)
+        data = [example.summary for example in examples]
+        recipes = [_override(network.recipe(data, not already_learned), options) for network in networks]
+        split = TrainingSplit.of(examples, candidates, already_learned, options.hold_out, recipes[0].stable_phase)
+        split.announce(options, log_level)
+        for member, (network, recipe) in enumerate(zip(networks, recipes, strict=True)):
+            trainer = Trainer(_trainable_copy(network, options), split, recipe, options, distributed, member)
+            scorers.append(_run_trainer(trainer, network, examples, logger, member))
+    else:
+        split = TrainingSplit.of(examples, [], already_learned, hold_out=0, stable_phase=False)
+        split.announce(options, log_level)
+        for scorer in start.scorers:
+            scorers.append(scorer.clone())
+            scorers[-1].fit(examples, options.seed)
+
+    provenance = Provenance(
+        trained_on=frozenset(example.summary.fingerprint for example in split.all_trained),
+        selected_on=frozenset(example.summary.fingerprint for example in split.valid.selecting),
+        programs=frozenset(example.program_name for example in split.all_trained),
+        collections=frozenset(example.collection for example in examples if example.collection),
+        label_sources=frozenset(example.summary.label_source for example in examples),
+    )
+    trained = with_fitted_scales(start.with_scorers(iter(scorers)), examples)
+    return replace(trained, provenance=Provenance.union([start.provenance, provenance]), shipped=False)
+
+
+def _override(recipe: Recipe, options: Options) -> Recipe:
+    """Put the user's options into an architecture's recipe. A number of steps that the user chose is not stretched."""
+    chosen = {name: getattr(options, name) for name in ("steps", "learning_rate", "weight_decay")}
+    recipe = replace(recipe, open_ended=recipe.open_ended and options.steps is None)
+    return replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
+
+
+def _trainable_copy(network: Network, options: Options) -> Network:
+    network = network.clone_for_training(options.configs_a_step)
+    if complaint := lost_in_saving(network):
+        raise InputError(complaint)
+    return network
+
+
+def _run_trainer(
+    trainer: Trainer, start: Network, examples: list[Example], logger: MetricsLogger, member: int
+) -> Network:
+    """Run the loop, and then measure what a run stores beside the weights."""
+    on_validation = functools.partial(logger.on_validation, start.kind, member)
+    network = trainer.run(logger.checkpoint_file(start.kind, member), on_validation)
+    logger.write(start.kind, member, trainer.records)
+    measure_error_scales(network, examples)
+    surely_keeps_scale = trainer.options.loss == "pairwise" and start.has_scale
+    if network.calibrated and network.has_scale and not surely_keeps_scale:
+        network.has_scale = has_reached_the_scale(network, start, examples)
+    record_outputs(network)
+    return network
+
+
+def _with_pretraining_provenance(ensemble: Ensemble) -> Ensemble:
+    """Add the corpus to what the weights have seen, for a run that began in release 1.1 from pretrained ones."""
+    from tpugraphs.model.legacy.formats import pretrained_provenance
+
+    return replace(ensemble, provenance=Provenance.union([ensemble.provenance, Provenance(**pretrained_provenance())]))
+
+
+def _as_model(ensembles: dict[Kind, Ensemble], metrics: list[Record], start: Start) -> CostModel:
+    """Make the model. A fine-tuned one keeps its start's measurements, and the log of any weights that it keeps."""
+    if not start:
+        return CostModel(ensembles, log=metrics)
+    kept_kinds = [kind for kind, ensemble in ensembles.items() if ensemble is start.ensembles[kind]]
+    kept_metrics = [record for record in start.metrics if record.get("kind") in kept_kinds]
+    return CostModel(ensembles, start.measurement_store, kept_metrics + metrics)

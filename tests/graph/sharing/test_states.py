@@ -4,15 +4,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch_geometric.nn import SimpleConv
 
 from tpugraphs.graph.sharing.colours import ColourRefinement
 from tpugraphs.graph.sharing.dependencies import NO_PARTITION, KnobPartitions
 from tpugraphs.graph.sharing.states import states_of
-from tpugraphs.nn.convs import WeightedSum
 
 # The weight of the self-loop, and of each of two types of edge.
 WEIGHTS = np.array([1.0, 0.5, -2.0])
@@ -89,21 +86,3 @@ def test_a_ring_of_equal_nodes_has_one_state_for_each_option_of_their_knob(nodes
     assert len(states.node) == 3
     assert [len(block.root) for block in states.blocks] == [3, 3, 3]
     assert states.bins.totals(np.ones(3)).tolist() == [nodes] * 5
-
-
-def test_the_weighted_sum_over_a_block_has_the_values_and_gradients_of_pyg():
-    random = np.random.default_rng(0)
-    at_input = ColourRefinement.of(np.arange(20), np.arange(20)[:, None] % 4, KnobPartitions([3, 3, 3, 3]))
-    colours = at_input.refine(1, random.integers(20, size=(2, 50)))
-    (states,) = states_of(colours, random.integers(3, size=(4, 30)))
-    (block,) = states.blocks
-    x = torch.tensor(random.normal(size=(block.num_sources, 4)), requires_grad=True)
-
-    actual = WeightedSum().sums(x, block)
-    edge_index = torch.tensor(block.edge_index)
-    edge_weight = torch.tensor(block.edge_weight).double()
-    expected = SimpleConv()((x, None), edge_index, edge_weight, (block.num_sources, len(block.root)))
-    torch.testing.assert_close(actual, expected)
-    torch.testing.assert_close(
-        torch.autograd.grad(actual.square().sum(), x), torch.autograd.grad(expected.square().sum(), x)
-    )

@@ -175,7 +175,8 @@ def test_the_manifest_can_let_an_edit_through(tmp_path, monkeypatch):
 @pytest.mark.parametrize("arch", ["shared", "unshared"])
 @pytest.mark.parametrize("stored", sorted(FIXTURES.glob("own-models-*")), ids=lambda folder: folder.name)
 def test_stored_runs_of_users_classes_open_with_their_scores(stored, arch):
-    model, expected = tg.load_model(stored / arch), json.loads((stored / "scores.json").read_bytes())[arch]
+    model = tg.load_model(stored / arch)
+    expected = json.loads((stored / "scores.json").read_bytes())[arch]
     for graph, scores in zip(GRAPHS, expected, strict=True):
         np.testing.assert_allclose(model.predict(graph)[:20], scores, rtol=1e-5)
         assert not model.gives_runtime(graph)  # They were trained with the hinge loss.
@@ -188,6 +189,7 @@ def test_a_run_of_format_3_still_refuses_an_edited_layer(monkeypatch):
 
 
 def test_an_unfinished_run_of_format_3_goes_on(tmp_path):
-    folder, events = shutil.copytree(FIXTURES / "own-models-1.2/unfinished", tmp_path / "run"), []
+    folder = shutil.copytree(FIXTURES / "own-models-1.2/unfinished", tmp_path / "run")
+    events = []
     tg.train(GRAPHS[1:], steps=4, out=folder, resume=True, callbacks=[events.append])
     assert [event["step"] for event in events] == [3, 4]

@@ -18,7 +18,8 @@ from tests.nn.custom.test_unshared import graphs
 class Mine(tg.pyg.SharedGNN):
     def __init__(self, heads=2, columns=2):
         super().__init__(width=8)
-        self.heads, self.mixing = heads, torch.randn(1, columns)
+        self.heads = heads
+        self.mixing = torch.randn(1, columns)
 
     def layer(self, width):
         return GATv2Conv(width, width // self.heads, self.heads, dropout=0.1, edge_dim=3)
@@ -41,7 +42,7 @@ def settings_of(model, kind="layout"):
     return model.ensembles[kind].scorers[0].settings
 
 
-def test_with_nothing_overridden_it_is_the_default():
+def test_a_subclass_that_overrides_nothing_is_the_default():
     class Same(tg.pyg.SharedGNN):
         pass
 
@@ -51,7 +52,7 @@ def test_with_nothing_overridden_it_is_the_default():
         np.testing.assert_array_equal(same.predict(graph), default.predict(graph))
 
 
-def test_it_starts_as_the_physical_model_and_gives_seconds():
+def test_a_subclass_starts_as_the_analytical_model_and_gives_seconds():
     model = tg.train(graphs(), arch="mine", steps=1, learning_rate=1e-12)
     for graph in graphs():
         np.testing.assert_allclose(np.exp(model.predict(graph)), tg.physical_totals(graph)["seconds"], rtol=1e-5)
@@ -59,21 +60,21 @@ def test_it_starts_as_the_physical_model_and_gives_seconds():
 
 
 def test_a_rule_that_only_a_column_states_is_learned_with_it_and_not_without():
-    class Told(tg.pyg.SharedGNN):
+    class WithColumn(tg.pyg.SharedGNN):
         def node_features(self, graph):
             return coins(graph)
 
     programs = [by_coins(layout_graph(seed, nodes=12, configurable=6)) for seed in range(16)]
     options = {"steps": 200, "settings": {"width": 16, "layers": 1, "radius": 100}}
-    told, untold = (
+    with_column, without_column = (
         np.mean([np.corrcoef(model.predict(graph), graph.runtimes)[0, 1] for graph in programs[:4]])
-        for model in (tg.train(programs[4:], arch=arch, **options) for arch in (Told, "gnn"))
+        for model in (tg.train(programs[4:], arch=arch, **options) for arch in (WithColumn, "gnn"))
     )
-    assert told > 0.7 > 0.4 > untold
+    assert with_column > 0.7 > 0.4 > without_column
 
 
-def test_so_it_is_for_kernels():
-    class Told(tg.pyg.SharedGNN):
+def test_a_rule_for_kernels_that_only_a_column_states_is_learned_with_it_and_not_without():
+    class WithColumn(tg.pyg.SharedGNN):
         def node_features(self, graph):
             return np.full((graph.num_nodes, 1), 10 * (graph.name == "tall"))
 
@@ -83,12 +84,15 @@ def test_so_it_is_for_kernels():
         replace(kernel, name=name, config_runtime=(1e4 * tall**power).astype(int) + 1)
         for name, power in (("tall", -1.0), ("flat", 1.0))
     ]
-    told, untold = (tg.evaluate(tg.train(pair, arch=arch, steps=150), pair).submitted_tau for arch in (Told, "gnn"))
-    assert told > 0.7 > 0.2 > untold
+    with_column, without_column = (
+        tg.evaluate(tg.train(pair, arch=arch, steps=150), pair).submitted_tau for arch in (WithColumn, "gnn")
+    )
+    assert with_column > 0.7 > 0.2 > without_column
 
 
 def test_a_column_parts_like_nodes_and_only_those_that_differ_in_it(mine):
-    network, graph = mine.ensembles["layout"].scorers[0], layout_graph(nodes=100, configurable=20, knobs=1)
+    network = mine.ensembles["layout"].scorers[0]
+    graph = layout_graph(nodes=100, configurable=20, knobs=1)
     features = network.features_of(graph)
     first_states = [
         len(
@@ -101,30 +105,32 @@ def test_a_column_parts_like_nodes_and_only_those_that_differ_in_it(mine):
     assert first_states[0] == first_states[1] < first_states[2]
 
 
-def test_trust_ends_where_the_columns_are_strange():
+def test_the_gate_closes_where_the_columns_are_strange():
     class ByName(tg.pyg.SharedGNN):
         def node_features(self, graph):
             return np.full((graph.num_nodes, 1), 100 * (graph.name == "strange"))
 
     model = tg.train(graphs(), arch=ByName, steps=60)
     for graph in graphs():
-        physical, strange = np.log(tg.physical_totals(graph)["seconds"]), replace(graph, name="strange")
+        physical = np.log(tg.physical_totals(graph)["seconds"])
+        strange = replace(graph, name="strange")
         assert model.doubt(graph) < model.doubt(strange) == pytest.approx(1)
         assert np.abs(model.predict(strange) - physical).max() < 4e-4 < np.abs(model.predict(graph) - physical).max()
 
 
-def test_it_explains_joins_an_ensemble_of_seconds_and_takes_the_search_prior(mine, model):
+def test_a_subclass_explains_joins_an_ensemble_of_seconds_and_takes_the_search_prior(mine, model):
     for graph in graphs():
-        scores, explained = mine.predict(graph), tg.explain(mine, graph, 3, 0)
+        scores = mine.predict(graph)
+        explained = tg.explain(mine, graph, 3, 0)
         assert sum(part.cost for part in explained.parts) == pytest.approx(scores[3] - scores[0], abs=1e-5)
         mean = np.sqrt(mine.predict_runtime(graph) * model.predict_runtime(graph))
         np.testing.assert_allclose(tg.ensemble([mine, model]).predict_runtime(graph), mean)
     searched = replace(layout_graph(drift=0.3), collection="layout:xla:default")
-    assert tg.train([searched], arch="mine", steps=8).ensembles["layout"].scorers[0].popularity.weight.any()
+    assert tg.train([searched], arch="mine", steps=8).ensembles["layout"].scorers[0].embedding.prior_inputs.weight.any()
     assert np.ptp(mine.predict(searched, search_prior=True) - mine.predict(searched)) > 1e-3
 
 
-def test_it_is_stored_by_name_and_weights_and_is_pickled_and_fine_tuned(mine, tmp_path):
+def test_a_subclass_is_stored_by_name_and_weights_and_is_pickled_and_fine_tuned(mine, tmp_path):
     mine.save(tmp_path)
     stored = json.loads((tmp_path / "run.json").read_bytes())["ensembles"]
     assert [stored[kind]["members"][0]["settings"]["own columns"] for kind in ("layout", "tile")] == [2, 1]
@@ -144,7 +150,7 @@ def test_files_and_graphs_in_memory_train_alike(dataset):
         np.testing.assert_allclose(held.predict(graph), first.predict(graph), atol=1e-6)
 
 
-def test_it_resumes_to_the_same_weights_but_not_with_other_columns(tmp_path, monkeypatch):
+def test_a_subclass_resumes_to_the_same_weights_but_not_with_other_columns(tmp_path, monkeypatch):
     def fail(event):
         if event["step"] == 3:
             raise ZeroDivisionError
@@ -204,7 +210,7 @@ def setting(name, value):
 @pytest.mark.parametrize(
     ("members", "cause"),
     [
-        ({"forward": lambda self, batch: 0}, "forward is of no use.*plain route"),
+        ({"forward": lambda self, batch: 0}, "forward is of no use.*unshared module"),
         ({"hops": 2}, "hops is of no use"),
         ({"layers": Mine.layer}, "layers is never called: the method's name is `layer`"),
         ({"node_feature": Mine.node_features}, "node_feature is never called"),

@@ -18,7 +18,8 @@ from tpugraphs.model import registry
 class Gat(torch.nn.Module):
     def __init__(self, width=32, dropout=0.1):
         super().__init__()
-        self.embed, self.attend = torch.nn.Linear(tg.pyg.NUM_FEATURES, width), GATConv(width, width)
+        self.embed = torch.nn.Linear(tg.pyg.NUM_FEATURES, width)
+        self.attend = GATConv(width, width)
         self.out = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Dropout(dropout), torch.nn.Linear(width, 1))
 
     def forward(self, batch):
@@ -40,14 +41,14 @@ def gat():
     return tg.train(graphs(), arch="gat", settings={"width": 8}, steps=4)
 
 
-def test_it_learns_on_alexnet(alexnet):
+def test_a_module_learns_on_alexnet(alexnet):
     first, runtimes = alexnet.distinct()
     held, rest = np.split(np.random.default_rng(0).permutation(len(first)), [300])
     model = tg.train([alexnet.select(first[rest])], arch="gat", steps=150, learning_rate=5e-3)
     assert tg.kendall_tau(model.predict(alexnet.select(first[held])), runtimes[held]) > 0.6
 
 
-def test_it_learns_a_kernel():
+def test_a_module_learns_a_kernel():
     kernel = tile_graph(configs=200)
     first, second = np.array([kernel.config(index).output[:2] for index in range(200)]).T
     kernel = replace(kernel, config_runtime=1000 * first // second + 1000)
@@ -55,7 +56,7 @@ def test_it_learns_a_kernel():
     assert tg.kendall_tau(model.predict(kernel)[150:], kernel.runtimes[150:]) > 0.8
 
 
-def test_it_scores_without_dropout_saves_and_fine_tunes(gat, tmp_path):
+def test_a_module_scores_without_dropout_saves_and_fine_tunes(gat, tmp_path):
     gat.save(tmp_path)
     tuned = tg.train(graphs(1), init=tmp_path, steps=1, learning_rate=1e-7)
     assert repr(tuned).count("gat") == 2
@@ -149,22 +150,23 @@ def test_a_callback_that_raises_leaves_a_run_that_resumes_to_the_same_weights(tm
     assert resumed.metrics == tg.train(graphs(), **options).metrics
 
 
-def test_it_cross_validates_joins_an_ensemble_and_submits(gat, model, dataset, tmp_path):
+def test_a_module_cross_validates_joins_an_ensemble_and_submits(gat, model, dataset, tmp_path):
     report = tg.crossval(graphs(0) + graphs(1), arch="gat", settings={"width": 8}, steps=2, keep_models=True)
     assert len(report.graphs) == len(report.models) == 4
-    both, graph = tg.ensemble([gat, model], weights=[3, 1]), layout_graph(7)
+    both = tg.ensemble([gat, model], weights=[3, 1])
+    graph = layout_graph(7)
     assert_same_order(both.predict(graph), mean_rank([gat, model], [3, 1], graph))
     assert "gat" in tg.write_submission(both, dataset, tmp_path / "both.csv")["tile:xla"]
 
 
-def test_it_learns_from_measurements(gat):
+def test_a_module_learns_from_measurements(gat):
     graph = layout_graph(3)
     updated = gat.update(graph, range(100), graph.runtimes[:100])
     assert tg.kendall_tau(updated.predict(graph)[100:], graph.runtimes[100:]) > 0.75
     assert updated.uncertainty(graph).mean() < gat.uncertainty(graph).mean() / 2
 
 
-def test_it_guides_a_tuner(gat):
+def test_a_module_guides_a_tuner(gat):
     graph = layout_graph(3)
     tuner = tg.Tuner(graph, gat, listed_only=True)
     for _ in range(20):
@@ -173,18 +175,20 @@ def test_it_guides_a_tuner(gat):
     assert tuner.best.runtime <= np.quantile(graph.runtimes, 0.02)
 
 
-def test_it_cannot_split_its_scores_and_says_so(gat):
+def test_a_module_cannot_split_its_scores_and_says_so(gat):
     with pytest.raises(tg.InputError, match="gat cannot explain"):
         tg.explain(gat, layout_graph(), 1)
 
 
-def test_lazy_layers_and_running_statistics(tmp_path):
+def test_lazy_layers_and_running_statistics_are_saved(tmp_path):
     class Lazy(torch.nn.Module):
         hops = None
 
         def __init__(self):
             super().__init__()
-            self.layer, self.norm, self.out = SAGEConv(-1, 4), torch.nn.BatchNorm1d(4), torch.nn.LazyLinear(1)
+            self.layer = SAGEConv(-1, 4)
+            self.norm = torch.nn.BatchNorm1d(4)
+            self.out = torch.nn.LazyLinear(1)
 
         def forward(self, batch):
             hidden = self.norm(self.layer(batch.x, batch.edge_index)).relu()
@@ -205,7 +209,7 @@ def test_lazy_layers_and_running_statistics(tmp_path):
         (lambda scores: scores.detach(), "no gradient"),
     ],
 )
-def test_a_module_that_returns_something_else(spoil, cause):
+def test_a_module_that_returns_something_else_is_refused(spoil, cause):
     class Spoiled(Gat):
         def forward(self, batch):
             return spoil(super().forward(batch))
@@ -227,12 +231,12 @@ def test_a_module_that_returns_something_else(spoil, cause):
         (lambda: tg.train(graphs(), arch="gat", settings={"width": torch.relu}), "width is saved as JSON"),
     ],
 )
-def test_mistakes_are_named(call, cause):
+def test_a_mistake_in_registering_or_in_the_settings_is_named(call, cause):
     with pytest.raises(tg.InputError, match=cause):
         call()
 
 
-def test_a_class_that_has_changed(gat, tmp_path):
+def test_a_class_with_other_weights_is_refused(gat, tmp_path):
     class Longer(Gat):
         def __init__(self, **settings):
             super().__init__(**settings)
@@ -282,13 +286,14 @@ def test_a_network_that_compares_configs_scores_batches_of_the_size_that_it_trai
             assert sizes == {7}
 
 
-def test_it_corrects_the_physical_score_by_a_column_of_its_own(tmp_path):
+def test_a_module_corrects_the_analytical_score_by_a_column_of_its_own(tmp_path):
     class Corrected(torch.nn.Module):
         calibrated = True
 
         def __init__(self):
             super().__init__()
-            self.weights, self.gain = torch.nn.LazyLinear(1), torch.nn.Parameter(torch.zeros(()))
+            self.weights = torch.nn.LazyLinear(1)
+            self.gain = torch.nn.Parameter(torch.zeros(()))
 
         def node_features(self, graph):
             return np.ones((graph.num_nodes, 2))
@@ -306,7 +311,7 @@ def test_it_corrects_the_physical_score_by_a_column_of_its_own(tmp_path):
     assert tg.evaluate(model, [graph]).tau > tg.evaluate(begun, [graph]).tau + 0.05
 
 
-def test_a_first_layer_that_forgets_the_users_columns_is_told_of_them():
+def test_a_first_layer_that_forgets_the_users_columns_gets_an_error_that_names_them():
     class Forgetful(Gat):
         def node_features(self, graph):
             return np.ones((graph.num_nodes, 2))

@@ -16,9 +16,9 @@ from tpugraphs.nn.baselines.trees import Trees
 from tpugraphs.nn.features import cache
 from tpugraphs.nn.features.examples import NO_FEATURES, Example
 from tpugraphs.nn.features.unshared import unshared_feature_set
-from tpugraphs.nn.trusting import Trusting
+from tpugraphs.nn.network import GNN_FEATURES
 
-FEATURES = Trusting.features
+FEATURES = GNN_FEATURES
 
 
 @pytest.fixture(autouse=True)

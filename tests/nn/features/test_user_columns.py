@@ -14,7 +14,7 @@ from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.data.npz import write_npz
 from tpugraphs.nn.features.cache import cache_folder, examples_of
 from tpugraphs.nn.features.user_columns import UserColumns
-from tpugraphs.nn.trusting import Trusting
+from tpugraphs.nn.network import GNN_FEATURES
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def files(tmp_path, monkeypatch):
 
 def first_values(graphs, function):
     """Return the first value of each graph's columns, as training gets it."""
-    features = replace(Trusting.features, user_columns=UserColumns("Mine.node_features", function))
+    features = replace(GNN_FEATURES, user_columns=UserColumns("Mine.node_features", function))
     return [float(example.user_columns[0, 0]) for example in examples_of(graphs, features)]
 
 

@@ -20,7 +20,6 @@ from tpugraphs.graph.operands import dot_dimensions, tensor_nodes
 from tpugraphs.graph.padding import rounded_up
 from tpugraphs.graph.program import Program
 
-# A mask over the opcodes.
 # The role of a dimension. `OTHER` is that of a convolution's spatial dimensions, and of a dot's batch dimensions.
 OTHER, ROWS, COLUMNS, CONTRACTED = range(4)
 # An op's three tensors.

@@ -11,54 +11,115 @@ from typing import Any, Self
 from tpugraphs._base.atomic import atomic_write
 from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs.data.dataset import Dataset
-from tpugraphs.kaggle.compete.pacing import Pace, size_of
+from tpugraphs.kaggle.compete.pacing import Pace, total_bytes
 from tpugraphs.kaggle.compete.stages import Stage
-from tpugraphs.training.data import to_judge
-from tpugraphs.training.schedule import RECORDS, STRETCH
+from tpugraphs.training.data import to_evaluate
+from tpugraphs.training.schedule import MAX_STRETCH, VALIDATIONS
 
 PLAN = "compete.json"
 # The share of the time left that is planned. The rest is for a trial that was quicker than the work will be.
-_PLANNED = 0.92
-# How often a valid or test graph is scored: for each seed, and for the baselines.
-_SCORINGS_A_SEED, _OTHER_SCORINGS = 5, 4
+_PLANNED_SHARE = 0.92
+# How often a valid graph is scored: for each seed, and for the baselines.
+_SCORINGS_PER_SEED = 5
+_BASELINE_SCORINGS = 4
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`steps` and `seconds` are those of one seed, by stage."""
+    """The steps that fit into the minutes. Its fields are the keys of `compete.json`.
 
-    asked: dict[str, Any]  # what the user chose that the steps depend on
+    Attributes:
+        asked: The user's options on which the steps depend.
+        minutes: The whole budget.
+        steps: The steps of one seed, by stage.
+        seconds: How long those are expected to take.
+        closing_seconds: The time that is kept for the validation table and the submission.
+        share: The steps, over those that the architecture's recipe asks for.
+    """
+
+    asked: dict[str, Any]
     minutes: float
     steps: dict[str, int]
     seconds: dict[str, float]
-    closing_seconds: float  # for the validation table and the submission
-    share: float  # of the steps that the architecture asks for
+    closing_seconds: float
+    share: float
 
     @classmethod
     def of(
-        cls, asked: dict[str, Any], minutes: float, left: float, seeds: int, paces: Mapping[str, Pace],
-        stages: Sequence[Stage], data: Dataset,
-    ) -> Self:  # fmt: skip
-        """All stages get one share of their architecture's steps: what fits into the seconds `left`. It is above 1
-        only where held-out programs can tell if that was too long."""
+        cls,
+        asked: dict[str, Any],
+        minutes: float,
+        seconds_left: float,
+        seeds: int,
+        paces: Mapping[str, Pace],
+        stages: Sequence[Stage],
+        data: Dataset,
+    ) -> Self:
+        """Give all stages the same share of their recipes' steps.
+
+        The share is above 1 only where held-out programs can tell if that was too long.
+
+        Args:
+            asked: The user's options on which the steps depend. "effort" is a factor on the recipes' steps.
+            minutes: The whole budget.
+            seconds_left: What remains of it.
+            seeds: How many times each stage is trained.
+            paces: Each stage's pace, by its name.
+            stages: The trainings of one seed.
+            data: Its valid and test files are scored at the end.
+
+        Returns:
+            The budget.
+        """
         wanted = {stage.name: asked["effort"] * stage.recipe().steps for stage in stages}
-        judging = {
-            stage.name: RECORDS * len(to_judge(stage.held_out_examples)) * paces[stage.name].scoring for stage in stages
+        validating = {
+            stage.name: VALIDATIONS * len(to_evaluate(stage.held_out_examples)) * paces[stage.name].scoring
+            for stage in stages
         }
         closing = _closing_seconds(seeds, paces, stages, data)
-        for_steps = (_PLANNED * (left - closing)) / seeds - sum(judging.values())
-        fitting = max(for_steps, 0) / sum(wanted[name] * pace.step for name, pace in paces.items())
-        share = min(fitting, STRETCH if any(stage.held_out_examples for stage in stages) else 1)
+        seconds_for_steps = (_PLANNED_SHARE * (seconds_left - closing)) / seeds - sum(validating.values())
+        affordable = max(seconds_for_steps, 0) / sum(wanted[name] * pace.step for name, pace in paces.items())
+        share = min(affordable, MAX_STRETCH if any(stage.held_out_examples for stage in stages) else 1)
         steps = {name: max(math.ceil(share * count), 1) for name, count in wanted.items()}
-        seconds = {name: count * paces[name].step + judging[name] for name, count in steps.items()}
+        seconds = {name: count * paces[name].step + validating[name] for name, count in steps.items()}
         return cls(asked, minutes, steps, seconds, closing, share)
 
+    def affordable_steps(self, stage: str, planned_seconds: float, seconds_left: float) -> int:
+        """Return a stage's steps when it is about to begin, which are fewer if the run is behind its plan.
+
+        Args:
+            stage: The stage's name.
+            planned_seconds: The planned time of this stage and all that follow it.
+            seconds_left: What remains of the whole budget.
+
+        Returns:
+            From 1 to the planned steps.
+        """
+        share = min((seconds_left - self.closing_seconds) / planned_seconds, 1)
+        return max(math.ceil(share * self.steps[stage]), 1)
+
     def write(self, out: Path) -> None:
+        """Write `compete.json`.
+
+        Args:
+            out: The folder of the competition run.
+        """
         with atomic_write(out / PLAN) as scratch:
             scratch.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
 
     @classmethod
     def read(cls, out: Path) -> Self | None:
+        """Read `compete.json`.
+
+        Args:
+            out: The folder of the competition run.
+
+        Returns:
+            The budget, or None if there is no such file.
+
+        Raises:
+            InputError: The file is damaged.
+        """
         with prefix_errors(out / PLAN):
             if not (out / PLAN).exists():
                 return None
@@ -73,16 +134,25 @@ class Budget:
             raise InputError("it is damaged, or is not this command's; choose another --out")
 
     def check_same(self, out: Path, asked: Mapping[str, Any]) -> None:
+        """Refuse to resume with other options.
+
+        Args:
+            out: The folder of the competition run.
+            asked: The options now.
+        """
         for name, value in asked.items():
-            if (began := self.asked.get(name)) != value:
-                raise InputError(f"{out}: this run began with {name} {began}, not {value}; choose another --out")
+            if self.asked.get(name) != value:
+                raise InputError(
+                    f"{out}: this run began with {name} {self.asked.get(name)}, not {value}; choose another --out"
+                )
 
 
 def _closing_seconds(seeds: int, paces: Mapping[str, Pace], stages: Sequence[Stage], data: Dataset) -> float:
     total = 0.0
     for collection, pace in {name: paces[stage.name] for stage in stages for name in stage.collections}.items():
-        valid, tests = (data.files(collection, split) for split in ("valid", "test"))
+        valid = data.files(collection, "valid")
+        tests = data.files(collection, "test")
         # A test file is read to rank it, and again to check the submission.
-        total += pace.byte * (size_of(valid) + 2 * size_of(tests))
-        total += pace.scoring * (len(valid) * (seeds * _SCORINGS_A_SEED + _OTHER_SCORINGS) + len(tests) * seeds)
+        total += pace.byte * (total_bytes(valid) + 2 * total_bytes(tests))
+        total += pace.scoring * (len(valid) * (seeds * _SCORINGS_PER_SEED + _BASELINE_SCORINGS) + len(tests) * seeds)
     return total

@@ -110,7 +110,7 @@ class Competition:
 
             stages = self._read_stages(data, clock)
             budget = self._resume_budget(saved_budget, stages) if saved_budget else self._plan(stages, data, clock)
-            self._train(stages, budget, clock, has_deadlines=not saved_budget)
+            self._train(stages, budget, clock, keeps_time=not saved_budget)
             if is_main:
                 self._finish(stages, data, clock)
 
@@ -169,17 +169,19 @@ class Competition:
             )
         return budget
 
-    def _train(self, stages: list[Stage], budget: Budget, clock: _Clock, has_deadlines: bool) -> None:
-        """Train every unfinished stage of every seed. With deadlines, a stage stops after its share of the time."""
+    def _train(self, stages: list[Stage], budget: Budget, clock: _Clock, keeps_time: bool) -> None:
+        """Train every unfinished stage of every seed. To keep the time, one that begins late gets fewer steps."""
         planned_seconds_left = self.seeds * sum(budget.seconds.values())
         for seed in range(self.seeds):
             for stage in stages:
-                share = budget.seconds[stage.name] / planned_seconds_left
+                steps = budget.steps[stage.name]
+                if keeps_time:
+                    seconds_left = self.distributed.all_gather(clock.seconds_left)[0]  # All go by rank 0's clock.
+                    steps = budget.affordable_steps(stage.name, planned_seconds_left, seconds_left)
+                self._train_stage(stage, seed, stage.begun_steps(self.out, seed) or steps, clock)
                 planned_seconds_left -= budget.seconds[stage.name]
-                deadline = time.monotonic() + share * (clock.seconds_left - budget.closing_seconds)
-                self._train_stage(stage, seed, budget.steps[stage.name], clock, deadline if has_deadlines else None)
 
-    def _train_stage(self, stage: Stage, seed: int, steps: int, clock: _Clock, deadline: float | None) -> None:
+    def _train_stage(self, stage: Stage, seed: int, steps: int, clock: _Clock) -> None:
         title = f"Seed {seed}, {stage.name}"
 
         def log_step(record: Record) -> None:
@@ -187,7 +189,7 @@ class Competition:
             clock.log_throttled(f"{title}: step {record['step']:,} of {steps:,}{tau}")
 
         clock.log_progress(f"{title}: {pluralize(steps, 'step')}")
-        stage.train(self.out, seed, steps, self.distributed, [log_step], deadline)
+        stage.train(self.out, seed, steps, self.distributed, [log_step])
 
     def _finish(self, stages: list[Stage], data: Dataset, clock: _Clock) -> None:
         clock.log_progress("Validating and submitting")

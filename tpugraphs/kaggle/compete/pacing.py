@@ -2,65 +2,106 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from tpugraphs._base.progress import silence
 from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.kaggle.compete.stages import Stage
-from tpugraphs.nn.scorer import Network
+from tpugraphs.nn.network import Network
+from tpugraphs.training.data import TrainingSplit
 from tpugraphs.training.distributed import DistributedContext
-from tpugraphs.training.loop import Loop
+from tpugraphs.training.loop import Trainer
 from tpugraphs.training.validation import SAMPLED_CONFIGS, Validation
 
-_TRIAL_GRAPHS, _TRIAL_STEPS, _SCORED_GRAPHS = 64, 64, 4
-_FEW_CONFIGS, _MORE_CONFIGS = 8, 128
+_TRIAL_GRAPHS = 64
+_TRIAL_STEPS = 64
+_SCORED_GRAPHS = 4
+# Scoring is timed with these two numbers of configs.
+_FEW_CONFIGS = 8
+_MORE_CONFIGS = 128
 
 
 @dataclass(frozen=True)
 class Pace:
-    """In seconds."""
+    """The seconds that one stage's pieces of work take.
+
+    Attributes:
+        step: One training step.
+        scoring: Scoring one graph with as many configs as a test graph has.
+        byte: Reading one byte of a file.
+    """
 
     step: float
-    scoring: float  # of one graph, with as many configs as a test graph has
-    byte: float  # to read a file
+    scoring: float
+    byte: float
 
     @classmethod
     def of(cls, stage: Stage, distributed: DistributedContext, seconds: float) -> Self:
-        """The trial takes about so many seconds at most, and trains nothing that is kept."""
+        """Time a trial, which trains nothing that is kept.
+
+        Args:
+            stage: A sample of its graphs is used.
+            distributed: The device, and the processes that share each step.
+            seconds: About the longest that the trial's steps may take.
+
+        Returns:
+            The pace.
+        """
         drawn = np.random.default_rng(0).permutation(len(stage.examples))[:_TRIAL_GRAPHS]
-        examples, network = [stage.examples[place] for place in drawn], stage.network()
-        recipe = replace(stage.recipe(), steps=1)
-        with silence():
-            # The first step of a process sets torch up, and is not timed.
-            for steps in (1, min(_TRIAL_STEPS, 2 * len(examples))):
-                loop = Loop(network, examples, Validation([]), replace(recipe, steps=steps), stage.options, distributed)
-                step = _seconds(loop.run, None, None, time.monotonic() + seconds) / loop.step
+        examples = [stage.examples[index] for index in drawn]
+        network = stage.network()
+        split = TrainingSplit(examples, [], Validation([]))
+        trainer = Trainer(network, split, stage.recipe(), stage.options, distributed)
+        step = _seconds_per_step(trainer, min(_TRIAL_STEPS, 2 * len(examples)), seconds)
+
         files = [example.source for example in examples[:_SCORED_GRAPHS]]
-        began, graphs = time.monotonic(), [read_npz(file) for file in files]
-        byte = (time.monotonic() - began) / size_of(files)
-        return cls(step, float(np.mean([_scoring(network, graph) for graph in graphs])), byte)
+        began = time.monotonic()
+        graphs = [read_npz(file) for file in files]
+        byte = (time.monotonic() - began) / total_bytes(files)
+        return cls(step, float(np.mean([_scoring_seconds(network, graph) for graph in graphs])), byte)
 
 
-def size_of(files: Sequence[Path]) -> int:
+def total_bytes(files: Sequence[Path]) -> int:
+    """Add up the sizes of files.
+
+    Args:
+        files: Any that no longer exist count as empty.
+
+    Returns:
+        Bytes.
+    """
     return sum(file.stat().st_size for file in files if file.exists())
 
 
-def _scoring(network: Network, graph: Graph) -> float:
-    """A cost for the graph and one for each config, as two sizes show them."""
-    few, more = (
-        _seconds(network.score, graph.select(np.arange(min(count, graph.num_configs))))
-        for count in (_FEW_CONFIGS, _MORE_CONFIGS)
-    )
+def _seconds_per_step(trainer: Trainer, max_steps: int, max_seconds: float) -> float:
+    trainer.network.train()
+    with trainer.fork_rng():
+        trainer.take_step()  # The first step of a process sets torch up, and is not timed.
+        began = time.monotonic()
+        steps = 0
+        elapsed = 0.0
+        while steps == 0 or (steps < max_steps and elapsed < max_seconds):
+            trainer.take_step()
+            steps += 1
+            # All processes must take the same steps, so they go by rank 0's clock.
+            elapsed = trainer.distributed.all_gather(time.monotonic() - began)[0]
+    return elapsed / steps
+
+
+def _scoring_seconds(network: Network, graph: Graph) -> float:
+    """Extrapolate from two numbers of configs, as there is a cost for the graph and one for each config."""
+
+    def seconds(configs: int) -> float:
+        selected = graph.select(np.arange(min(configs, graph.num_configs)))
+        began = time.monotonic()
+        network.score(selected)
+        return time.monotonic() - began
+
+    few = seconds(_FEW_CONFIGS)
+    more = seconds(_MORE_CONFIGS)
     return more + max(more - few, 0) * math.floor(min(SAMPLED_CONFIGS, graph.num_configs) / _MORE_CONFIGS)
-
-
-def _seconds(call: Callable[..., object], *arguments: object) -> float:
-    began = time.monotonic()
-    call(*arguments)
-    return time.monotonic() - began

@@ -13,14 +13,16 @@ from tpugraphs._base.errors import InputError
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.loading import load_model
+from tpugraphs.model.run_folder import stored_plan
 from tpugraphs.nn.features.examples import Example
-from tpugraphs.nn.scorer import Network, Recipe
+from tpugraphs.nn.network import Network
+from tpugraphs.nn.recipes import Recipe
 from tpugraphs.training.data import held_out
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Callback, Options
-from tpugraphs.training.plans import ANEW
-from tpugraphs.training.running import claimed, run_training
+from tpugraphs.training.resuming import START_ANEW_HINT, claim_folder
 from tpugraphs.training.starts import starting_points
+from tpugraphs.training.train import run_training
 
 # The name of the stage that trains on all the layout collections.
 SHARED_STAGE = "shared"
@@ -68,6 +70,18 @@ class Stage:
         """
         return out / f"seed-{seed}" / self.name
 
+    def begun_steps(self, out: Path, seed: int) -> int | None:
+        """Return the steps with which one seed's run began.
+
+        Args:
+            out: The competition's output folder.
+            seed: The ensemble member, from 0.
+
+        Returns:
+            The number of steps, or None if the run has not begun.
+        """
+        return (stored_plan(self.folder(out, seed)) or {}).get("steps")
+
     def train(
         self,
         out: Path,
@@ -75,7 +89,6 @@ class Stage:
         steps: int,
         distributed: DistributedContext,
         callbacks: Sequence[Callback] = (),
-        deadline: float | None = None,
     ) -> CostModel:
         """Train one seed, or resume it if its folder exists. A finished run is only checked.
 
@@ -85,7 +98,6 @@ class Stage:
             steps: How many optimizer steps to take.
             distributed: The processes that train together.
             callbacks: Functions that receive each record of the training log.
-            deadline: The `time.monotonic()` by which to finish even if steps remain, or None for no limit.
 
         Returns:
             The trained model, which is also saved in `folder(out, seed)`.
@@ -97,13 +109,11 @@ class Stage:
         options = replace(self.options, seed=seed, steps=steps, callbacks=callbacks, resume=folder.exists())
         start = load_model(folder.with_name(SHARED_STAGE)) if self.fine_tunes else None
         try:
-            with claimed(folder, options, distributed) as destination:
-                return run_training(
-                    self.examples, [], start, options, distributed, destination, logging.DEBUG, deadline
-                )
+            with claim_folder(folder, options, distributed) as destination:
+                return run_training(self.examples, [], start, options, distributed, destination, logging.DEBUG)
         except InputError as error:
             # Training's advice names --overwrite, which `compete` does not have.
-            raise InputError(str(error).replace(ANEW, "another --out starts anew")) from None
+            raise InputError(str(error).replace(START_ANEW_HINT, "another --out starts anew")) from None
 
 
 def folder_name(collection: str) -> str:
@@ -170,7 +180,7 @@ def _shared_stage(layouts: list[Example], options: Options) -> Stage:
 
 def _choose_held_out(options: Options, examples: list[Example], seen_programs: frozenset[str]) -> list[Example]:
     """Return the graphs that training will hold out, if it starts from weights that have seen these programs."""
-    return held_out(examples, options.hold_out, _recipe(options, examples).settles, seen_programs)
+    return held_out(examples, options.hold_out, _recipe(options, examples).stable_phase, seen_programs)
 
 
 def _untrained_network(options: Options, examples: list[Example]) -> Network:

@@ -18,7 +18,7 @@ from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES, Graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.kaggle.submission_csv import kind_of
 from tpugraphs.model.cost_model import CostModel
-from tpugraphs.training.starts import fresh
+from tpugraphs.training.starts import untrained_ensemble
 from tpugraphs.training.validation import SAMPLED_CONFIGS
 
 # Each baseline's label in the table, and its architecture.
@@ -81,7 +81,7 @@ def sample_configs(graph: Graph) -> np.ndarray:
 
 def _untrained_model(arch: str) -> CostModel:
     """Return what `train([], arch=arch)` does. Under `torchrun`, that call would wait for ranks that have ended."""
-    return CostModel({kind: fresh(kind, arch) for kind in KINDS})
+    return CostModel({kind: untrained_ensemble(kind, arch) for kind in KINDS})
 
 
 def _labelled_graphs(files: list[Path], collection: str, skip_bad: bool, notes: list[str]) -> Iterator[Graph]:

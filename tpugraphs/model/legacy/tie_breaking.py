@@ -3,17 +3,20 @@
 from torch import Tensor
 
 # If the network expects a site to be slower by about the second share of the time, all sites together add the first.
-_WARNINGS = 3e-4
-_ALARMING = 3e-3
+_MAX_TOTAL = 3e-4
+_EXCESS_SCALE = 3e-3
 
 
 def with_ties_broken(analytical: Tensor, learned: Tensor, sites: int) -> Tensor:
-    """The analytical costs, with a little more where the network expects a higher one.
+    """Add `3e-4 / sites * tanh(predicted excess / 3e-3)` to each analytical cost.
 
     Args:
-        analytical: (states,) costs, as shares of the default's time.
+        analytical: (states,) costs, as shares of the default's runtime.
         learned: (states,) the network's.
         sites: How many the graph has.
+
+    Returns:
+        (states,) costs.
     """
-    alarm = ((learned.detach() - analytical).relu() / _ALARMING).tanh()
-    return analytical + _WARNINGS / sites * alarm
+    excess = ((learned.detach() - analytical).relu() / _EXCESS_SCALE).tanh()
+    return analytical + _MAX_TOTAL / sites * excess

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from scipy.special import logsumexp
+from typing_extensions import override
 
 from tpugraphs._base.errors import check_integer
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph
@@ -15,14 +16,18 @@ from tpugraphs.nn.scorer import Scorer
 _RANDOM_RANGE = 0.1
 
 
-class Analytic(Scorer):
-    """For layout, the time that the padding of each output costs. For tile, the sum of a kernel's times."""
+class RuleOfThumb(Scorer):
+    """`analytic`: a rule of thumb, far simpler than the analytical model, which is `physical`.
+
+    For layout, it is the time that the padding of each output costs. For tile, it is the sum of a kernel's times.
+    """
 
     arch = "analytic"
 
     def __init__(self) -> None:
         super().__init__()
 
+    @override
     def score(self, graph: Graph) -> np.ndarray:
         if isinstance(graph, TileGraph):
             return logsumexp(inputs_and_log_times(graph)[1].astype(np.float64), axis=1)
@@ -34,7 +39,11 @@ class Analytic(Scorer):
 
 
 class Random(Scorer):
-    """A hash of the config, so that even this score depends on nothing but the config."""
+    """`random`: a hash of the config, so that even this score depends on nothing but the config.
+
+    Args:
+        seed: The seed of the hash. Default: that of the training.
+    """
 
     arch = "random"
 
@@ -42,5 +51,6 @@ class Random(Scorer):
         # A scorer is built under the run's seed.
         super().__init__(seed=check_integer("seed", torch.initial_seed() if seed is None else seed, 0))
 
+    @override
     def score(self, graph: Graph) -> np.ndarray:
         return config_hashes(graph, self.settings["seed"]) / 2.0**64 * _RANDOM_RANGE

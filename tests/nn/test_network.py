@@ -10,8 +10,10 @@ import tpugraphs as tg
 from scripts.simulate import tile_graph
 from tpugraphs.model import registry
 from tpugraphs.nn.features.examples import FeatureSet
+from tpugraphs.nn.network import Network
 from tpugraphs.nn.parts import Part
-from tpugraphs.nn.scorer import Network, Recipe
+from tpugraphs.nn.recipes import Recipe
+from tpugraphs.nn.scorer import Architecture
 
 KERNEL = tile_graph()
 
@@ -26,7 +28,9 @@ class Sizes:
 
 
 class Line(Network):
-    arch, kind, features = "line", "tile", FeatureSet("sizes", Sizes, Sizes)
+    arch = "line"
+    kind = "tile"
+    features = FeatureSet("sizes", Sizes, Sizes)
     calibrated = gives_seconds = True
     graphs_a_step = 1
 
@@ -44,7 +48,10 @@ class Line(Network):
 def trained(hooks=None, graphs=(KERNEL,), **options):
     """By default the loss is a multiple of the slope, so that Adam lowers it by the learning rate at each step."""
     tile = type("Tile", (Line,), hooks or {})
-    registry._registered["line"] = {"layout": type("Layout", (tile,), {"kind": "layout"}), "tile": tile}
+    registry._registered["line"] = {
+        "layout": Architecture(type("Layout", (tile,), {"kind": "layout"})),
+        "tile": Architecture(tile),
+    }
     return tg.train(graphs, arch="line", **{"loss": lambda scores, _: -scores.std(), "weight_decay": 0} | options)
 
 
@@ -66,23 +73,23 @@ def test_weight_decay_shrinks_toward_zero():
     assert moved(trained(recipe(), steps=1, weight_decay=10)) == pytest.approx(0.01 - 0.01 * 10 * 0.5, rel=1e-3)
 
 
-def test_shrinkage_holds_the_weights_near_their_start():
-    assert abs(moved(trained(recipe(shrinkage=1e4)))) < 0.005
+def test_the_l2_sp_penalty_holds_the_weights_near_their_start():
+    assert abs(moved(trained(recipe(l2_sp=1e4)))) < 0.005
 
 
-def test_the_average_lags_and_resumes(tmp_path):
+def test_the_ema_lags_and_resumes(tmp_path):
     def fail(event):
         assert event["step"] < 7
 
-    assert moved(trained(recipe(averaging=0.1), steps=1)) == pytest.approx(0.009, rel=1e-3)
+    assert moved(trained(recipe(ema_decay=0.1), steps=1)) == pytest.approx(0.009, rel=1e-3)
     with pytest.raises(AssertionError):
-        trained(recipe(averaging=0.9), out=tmp_path, callbacks=[fail])
-    assert moved(trained(recipe(averaging=0.9), out=tmp_path, resume=True)) == moved(trained(recipe(averaging=0.9)))
+        trained(recipe(ema_decay=0.9), out=tmp_path, callbacks=[fail])
+    assert moved(trained(recipe(ema_decay=0.9), out=tmp_path, resume=True)) == moved(trained(recipe(ema_decay=0.9)))
 
 
 def test_the_start_is_kept_where_training_only_harms_and_patience_stops_early():
     options = {"loss": lambda scores, logs: -scores @ logs, "learning_rate": 1.0, "patience": 3}
-    model = trained(recipe(settles=True), [tile_graph(1)], valid=[KERNEL], **options)
+    model = trained(recipe(stable_phase=True), [tile_graph(1)], valid=[KERNEL], **options)
     assert moved(model) == 0
     assert [(record["step"], "chosen" in record) for record in model.metrics] == [
         (0, True),
@@ -117,7 +124,8 @@ def test_the_data_and_the_start_set_the_defaults():
 
 
 def test_runtimes_come_from_scorers_that_give_seconds():
-    model, analytic = trained(steps=1, learning_rate=1e-9, loss="pairwise"), tg.train([], arch="analytic")
+    model = trained(steps=1, learning_rate=1e-9, loss="pairwise")
+    analytic = tg.train([], arch="analytic")
     expected = np.exp(Sizes.of(KERNEL).logs) ** -0.5
     np.testing.assert_allclose(tg.ensemble([model, model], [1, 3]).predict_runtime(KERNEL), expected, rtol=1e-5)
     with pytest.raises(tg.InputError, match=r"line\+analytic.*no unit of time"):
@@ -125,7 +133,9 @@ def test_runtimes_come_from_scorers_that_give_seconds():
 
 
 def test_an_ensembles_parts_are_its_members_by_weight():
-    model, physical, pair = trained(steps=1, loss="pairwise"), tg.train([], arch="physical"), KERNEL.select([3, 4])
+    model = trained(steps=1, loss="pairwise")
+    physical = tg.train([], arch="physical")
+    pair = KERNEL.select([3, 4])
     costs = {part.what: part.cost for part in tg.ensemble([model, physical], [1, 3]).uncorrected_parts(pair)}
     assert costs.pop("size") == pytest.approx(np.diff(model.predict(pair))[0] / 4)
     assert costs == pytest.approx({part.what: 0.75 * part.cost for part in physical.uncorrected_parts(pair)})
