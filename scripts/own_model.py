@@ -26,6 +26,11 @@ class Gat(nn.Module):
         self.readout = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1))
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return a (configs, 1) score for each config. Lower is faster.
+
+        Args:
+            batch: One PyG graph for each config.
+        """
         hidden = self.embed(batch.x)
         for layer in self.layers:
             hidden = hidden + self.dropout(torch.relu(layer(hidden, batch.edge_index)))
@@ -36,6 +41,7 @@ tg.register("gat", Gat)
 
 
 def main() -> None:
+    """Train the model, evaluate it and write a submission."""
     data = tg.Dataset(sys.argv[1] if len(sys.argv) > 1 else None)
     run = sys.argv[2] if len(sys.argv) > 2 else "runs/gat"
     model = tg.train(data.graphs(COLLECTION, "train"), arch="gat", loss="hinge", out=run, resume=True)

@@ -23,12 +23,17 @@ from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
 
 _CORES = 2
-_JUDGED = ("layout:xla:default", "layout:nlp:default")
+_EVALUATED = ("layout:xla:default", "layout:nlp:default")
 _TRIAL_SECONDS = 20
 
 
 def compete(root: Path, scale: float) -> Iterator[str]:
-    """From the files to a checked submission, with every default."""
+    """Time `compete` with every default, from the files to a checked submission.
+
+    Args:
+        root: The folder of the simulated dataset and its runs.
+        scale: The fraction of the full size to generate, above 0 and at most 1.
+    """
     generate(root, scale)
     data = tg.Dataset(root)
     out = root / "compete"
@@ -66,16 +71,20 @@ def _budget(root: Path) -> Budget:
 
 
 def twice(root: Path) -> Iterator[str]:
-    """Seed 0 of `compete`, and the same with twice the steps in each stage."""
+    """Compare seed 0 of `compete` with a run that has twice the steps in each stage.
+
+    Args:
+        root: The folder of the simulated dataset and its runs.
+    """
     data = tg.Dataset(root)
     budget = _budget(root)
     out = root / "twice"
     stages = _stages(data, list(KAGGLE_COLLECTIONS[1:]), Options(arch="gnn"))
-    names = list(map(folder_name, _JUDGED))
+    names = list(map(folder_name, _EVALUATED))
     for name in (SHARED_STAGE, *names):
         stages[name].train(out, 0, 2 * budget.steps[name], DistributedContext.join("cpu"))
     rows = []
-    for collection, name in zip(_JUDGED, names, strict=True):
+    for collection, name in zip(_EVALUATED, names, strict=True):
         runs = [
             [tg.load_model(stages[each].folder(top, 0)) for each in (SHARED_STAGE, name)]
             for top in (root / "compete", out)
@@ -84,17 +93,23 @@ def twice(root: Path) -> Iterator[str]:
         models = [own for _, own in runs]
         rows.append([collection, *steps, *_taus(data, collection, [tg.train([], arch="physical"), *models])])
     headers = ["", "steps", "twice the steps", "physical", "gnn", "gnn, twice the steps"]
-    yield f"Plain tau on the valid split, with simulated labels.\n\n{markdown(headers, rows)}"
+    yield f"Tau without the search prior on the valid split, with simulated labels.\n\n{markdown(headers, rows)}"
 
 
 def sage(root: Path) -> Iterator[str]:
-    """`sage` gets the time planned for one seed of a collection: its own stage, and its graphs' part of the shared."""
+    """Train and evaluate `sage` in the time that `compete` planned for one seed of a collection.
+
+    That is the time of the collection's own stage, plus its graphs' share of the shared stage.
+
+    Args:
+        root: The folder of the simulated dataset and its runs.
+    """
     data = tg.Dataset(root)
     budget = _budget(root)
     processes = DistributedContext.join("cpu")
     rows = []
     layouts = sum(len(data.files(name, "train")) for name in KAGGLE_COLLECTIONS[1:])
-    for collection in _JUDGED:
+    for collection in _EVALUATED:
         (stage,) = _stages(data, [collection], Options(arch="sage", settings={"width": 64})).values()
         seconds = budget.seconds[stage.name] + budget.seconds[SHARED_STAGE] * len(stage.examples) / layouts
         shutil.rmtree(stage.folder(root / "sage", 0), ignore_errors=True)
@@ -103,5 +118,5 @@ def sage(root: Path) -> Iterator[str]:
         model = stage.train(root / "sage", 0, steps, processes)
         minutes = [f"{spent / 60:.1f}" for spent in (seconds, time.monotonic() - began)]
         rows.append([collection, *minutes, steps, *_taus(data, collection, [model])])
-    headers = ["", "minutes given", "minutes taken", "steps", "sage"]
-    yield f"Plain tau on the valid split, with simulated labels.\n\n{markdown(headers, rows)}"
+    headers = ["", "minutes planned", "minutes taken", "steps", "sage"]
+    yield f"Tau without the search prior on the valid split, with simulated labels.\n\n{markdown(headers, rows)}"

@@ -47,10 +47,17 @@ _SIZES = {
 }
 # Of the training split. Every other xla program of the later splits is of a new family, and all nlp ones are twins.
 _FAMILIES = {"xla": 20, "nlp": 10}
+_FIRST_FAMILY = {"xla": 0, "nlp": 100}
 _DRIFT = {"default": 0.55, "random": 0.95}
 
 
 def saved(path: Path, make: Callable[[], Graph]) -> Path:
+    """Return the path of a generated graph, after writing the file if it is missing.
+
+    Args:
+        path: Where the graph is kept.
+        make: Generates the graph.
+    """
     if not path.exists():
         write_npz(make(), path)
     return path
@@ -96,7 +103,7 @@ def _jobs(root: Path, scale: float) -> Iterator[tuple]:
                     yield _write_kernel, folder / f"program{seed // _KERNELS_A_PROGRAM}_{seed}.npz", seed, labelled
                     continue
                 is_new = source == "xla" and split != "train" and seed % 2
-                family = seed if is_new else seed % _FAMILIES[source] + 100 * (source == "nlp")
+                family = seed if is_new else seed % _FAMILIES[source] + _FIRST_FAMILY[source]
                 size = _SIZES[source][family % len(_SIZES[source])]
                 sized = size if labelled else replace(size, configs=_TEST_CONFIGS)
                 path = folder / f"family{family}.{seed}.npz"
@@ -104,7 +111,12 @@ def _jobs(root: Path, scale: float) -> Iterator[tuple]:
 
 
 def generate(root: Path, scale: float) -> None:
-    """With this share of each split's graphs, and one at least. A graph's size is the same at any scale."""
+    """Write the files of the simulated dataset that are missing.
+
+    Args:
+        root: The folder for generated files.
+        scale: The fraction of each split's graphs to write, and one at least. A graph's size is the same at any scale.
+    """
     jobs = [joblib.delayed(write)(path, *rest) for write, path, *rest in _jobs(root, scale) if not path.exists()]
     for _ in track(joblib.Parallel(-1, return_as="generator")(jobs), "Generating", len(jobs)):
         pass

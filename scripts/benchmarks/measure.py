@@ -15,7 +15,12 @@ from scripts.results.recipes import REPOSITORY
 
 
 def seconds(call: Callable[[], object], repeats: int = 5) -> float:
-    """Processor time, and the least of several, which is the one that other work on the machine disturbed least."""
+    """Return a call's least processor time, which is the one that other work on the machine disturbed least.
+
+    Args:
+        call: What to time.
+        repeats: How many times to call it.
+    """
     times = []
     for _ in range(repeats):
         start = time.process_time()
@@ -33,8 +38,14 @@ class Finished:
 
 
 def fresh_process(*arguments: object, cores: int = 1) -> Finished:
-    """Run Python with these arguments, with an empty feature cache. It gets so many cores, but torch one thread:
-    several slow each other many times over once anything else runs on the machine."""
+    """Run Python in a new process with an empty feature cache, and return its output, time and memory.
+
+    Torch gets one thread: several slow each other many times over once anything else runs on the machine.
+
+    Args:
+        *arguments: Python's command-line arguments.
+        cores: How many cores the process may use.
+    """
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryDirectory() as cache:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -19,26 +19,45 @@ SAGE_METHOD = (
 
 
 def size_of(gnn: tg.CostModel) -> dict[str, Any]:
-    """The settings of `gnn` that `sage` can take too."""
+    """Return the settings of `gnn` that `sage` can take too.
+
+    Args:
+        gnn: A model with layout weights of `gnn`.
+    """
     return {name: gnn.ensembles["layout"].scorers[0].settings[name] for name in ("width", "layers")}
 
 
 def checked(gnn: tg.CostModel, graph: LayoutGraph) -> dict[str, tg.CostModel]:
-    """It and the physical model, once some of the scores that each gives all configs are those of each config alone."""
-    models = {"gnn": gnn, "the physical model": tg.train([], arch="physical")}
+    """Return `gnn` and the analytical model by name, once both have passed `check_alone`.
+
+    Args:
+        gnn: A model with layout weights of `gnn`.
+        graph: The graph whose configs are scored.
+    """
+    models = {"gnn": gnn, "the analytical model": tg.train([], arch="physical")}
     for model in models.values():
         check_alone(model, graph)
     return models
 
 
 def check_alone(model: tg.CostModel, graph: LayoutGraph) -> None:
-    some = np.linspace(0, graph.num_configs - 1, _CHECKED_CONFIGS, dtype=int)
-    alone = [model.predict(graph.select([config]))[0] for config in some]
-    np.testing.assert_allclose(model.predict(graph)[some], alone, rtol=0, atol=1e-5)
+    """Assert that a few configs score the same alone as among all of the graph's configs.
+
+    Args:
+        model: The model to check.
+        graph: The graph whose configs are scored.
+    """
+    rows = np.linspace(0, graph.num_configs - 1, _CHECKED_CONFIGS, dtype=int)
+    alone = [model.predict(graph.select([config]))[0] for config in rows]
+    np.testing.assert_allclose(model.predict(graph)[rows], alone, rtol=0, atol=1e-5)
 
 
 def sage_seconds(graph: LayoutGraph) -> float:
-    """To score every config, by `SAGE_METHOD`."""
+    """Return the time that `sage` takes to score every config, by `SAGE_METHOD`.
+
+    Args:
+        graph: The graph whose configs are scored.
+    """
 
     def features() -> LayoutNodes:
         return LayoutSage.features.of(graph.select(graph.repeats()[0]))

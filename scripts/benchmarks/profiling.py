@@ -1,4 +1,4 @@
-"""Profiling the five real graphs, and totalling the physical terms of all their configs."""
+"""Profiling the five real graphs, and totalling the analytical model's terms of all their configs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +16,11 @@ def _ratios(file: Path) -> list[float]:
 
 
 def run(files: list[Path]) -> Iterator[str]:
+    """Yield the lines of a table of profiling time, relative to `np.load`.
+
+    Args:
+        files: The measured layout graphs.
+    """
     yield "| graph | load, profile and print / np.load | load and physical_totals / np.load |"
     yield "|---|---|---|"
     for file in files:

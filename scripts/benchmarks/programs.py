@@ -51,6 +51,13 @@ def _profiled(file: Path) -> str:
 
 
 def growth(model: tg.CostModel, root: Path, scale: float) -> Iterator[str]:
+    """Report how the time to predict and to profile grows with ten times the layers.
+
+    Args:
+        model: The model to time.
+        root: The folder for generated files.
+        scale: The fraction of the full size to generate, above 0 and at most 1.
+    """
     shallow, deep = (_mlp_gradient(max(round(scale * layers), 1)) for layers in (30, 300))
     checked(model, deep)
     less, more = (seconds(functools.partial(model.predict, graph), 7) for graph in (shallow, deep))

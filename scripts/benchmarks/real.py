@@ -14,7 +14,12 @@ from scripts.results.recipes import markdown
 
 
 def by_graph(title: str, rows: Mapping[str, Mapping[str, float]]) -> str:
-    """A table with a row for each graph, and one of geometric means."""
+    """Format a table with a row for each graph, and one of geometric means.
+
+    Args:
+        title: The text above the table.
+        rows: For each graph's name, its figures by column.
+    """
     headers = list(next(iter(rows.values())))
     means = {header: gmean([row[header] for row in rows.values()]) for header in headers}
     cells = [
@@ -48,6 +53,12 @@ def _loading(file: Path, models: Mapping[str, tg.CostModel]) -> dict[str, float]
 
 
 def scoring(gnn: tg.CostModel, files: list[Path]) -> Iterator[str]:
+    """Yield a table of scoring throughput, and one of loading time.
+
+    Args:
+        gnn: A model with layout weights of `gnn`.
+        files: The measured layout graphs.
+    """
     rates = {}
     loading = {}
     for file in files:

@@ -30,6 +30,12 @@ print("torch" in sys.modules)
 
 
 def memory(root: Path, scale: float) -> Iterator[str]:
+    """Report the memory that loading a large file takes, and which commands import torch.
+
+    Args:
+        root: The folder for generated files.
+        scale: The fraction of the full size to generate, above 0 and at most 1.
+    """
     sizes = {"nodes": 7000, "configurable": 300, "knobs": 25, "configs": max(round(scale * 40_000), 10)}
     large = saved(root / "large.npz", lambda: layout_graph(**sizes, drift=0.55))
     loading = fresh_process("-c", _LOAD, large)
@@ -54,6 +60,13 @@ def _costs(root: Path, model: tg.CostModel, sizes: dict[str, int]) -> np.ndarray
 
 
 def growth(model: tg.CostModel, root: Path, scale: float) -> Iterator[str]:
+    """Report how time and memory grow with ten times the configs or the nodes.
+
+    Args:
+        model: The model to time.
+        root: The folder for generated files.
+        scale: The fraction of the full size to generate, above 0 and at most 1.
+    """
     tied = {"nodes": 4000, "configurable": 200, "knobs": 20, "configs": max(round(scale * 2000), 10)}
     untied = tied | {"knobs": 200}
     wider = {"nodes": 40_000, "configurable": 2000}

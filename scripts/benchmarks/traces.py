@@ -63,6 +63,12 @@ _MAKE_UPS: dict[str, Callable[[float], list[bytes]]] = {
 
 
 def run(folder: Path, scale: float) -> Iterator[str]:
+    """Yield the lines of a table of the time and memory to read each kind of trace.
+
+    Args:
+        folder: Where the trace is written while it is timed.
+        scale: The fraction of the full size to generate, above 0 and at most 1.
+    """
     yield "| mostly | MB | seconds to read | / protobuf's parse | peak memory / size |"
     yield "|---|---|---|---|---|"
     folder.mkdir(parents=True, exist_ok=True)

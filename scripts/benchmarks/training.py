@@ -24,7 +24,12 @@ STEPS = 40
 
 
 def check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
-    """Training's pass, with the states that it keeps, must give the differences that scoring gives."""
+    """Assert that the training pass, with its cached states, gives the same score differences as scoring.
+
+    Args:
+        model: The model to check.
+        graph: The graph whose configs are scored.
+    """
     network = model.ensembles["layout"].scorers[0]
     rows = np.random.default_rng(0).permutation(graph.num_configs)[: graph.num_configs // 2]
     trained = network.training_scores([Sample(network.features.of(graph), rows)])[0].detach().numpy()
@@ -32,8 +37,15 @@ def check_forward(model: tg.CostModel, graph: tg.Graph) -> None:
     np.testing.assert_allclose(trained - trained[0], scored - scored[0], rtol=0, atol=1e-5)
 
 
-def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool = False) -> tuple[int, float]:
-    """The configs of a step, and of a second. With `forgetting`, each step has only what the cache hands on."""
+def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], drop_states: bool = False) -> tuple[int, float]:
+    """Return the configs that are trained on in a step, and in a second.
+
+    Args:
+        graph: The graph to train on.
+        arch: The architecture's name.
+        settings: The architecture's settings.
+        drop_states: Whether to keep no states between steps, so that each has only what the feature cache holds.
+    """
     network = untrained_ensemble("layout", arch, **settings).scorers[0]
     assert isinstance(network, Network)
     example = Example.of(graph, network.features)
@@ -44,7 +56,7 @@ def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool 
         own = replace(labelled, features=network.features.of(distinct))
 
         def read() -> ExampleArrays:
-            return replace(own, features=replace(own.features)) if forgetting else own
+            return replace(own, features=replace(own.features)) if drop_states else own
 
         recipe = replace(network.recipe([example.summary], from_scratch=True), steps=steps)
         split = TrainingSplit([replace(example, read=read)], [], Validation([]))
@@ -56,6 +68,12 @@ def rate(graph: tg.Graph, arch: str, settings: dict[str, Any], forgetting: bool 
 
 
 def rates(model: tg.CostModel, files: list[Path]) -> Iterator[str]:
+    """Yield a table of the training throughput of `gnn` and `sage`.
+
+    Args:
+        model: The `gnn` whose width and depth both take.
+        files: The measured layout graphs.
+    """
     rows = {}
     size = size_of(model)
     for graph in map(tg.load, files):
@@ -67,7 +85,7 @@ def rates(model: tg.CostModel, files: list[Path]) -> Iterator[str]:
             "gnn, configs a second": gnn,
             "sage, configs a second": sage,
             "gnn over sage": gnn / sage,
-            "gnn with no states kept, over sage": rate(graph, "gnn", size, forgetting=True)[1] / sage,
+            "gnn with no states kept, over sage": rate(graph, "gnn", size, drop_states=True)[1] / sage,
         }
     width = size["width"]
     layers = size["layers"]

@@ -23,6 +23,13 @@ _PREDICT = "import sys, tpugraphs as tg; tg.load_model(sys.argv[1]).predict(tg.l
 
 
 def scoring(run: str, root: Path, scale: float) -> Iterator[str]:
+    """Report the time and memory to score a large graph with no tied nodes.
+
+    Args:
+        run: The weights of `gnn`, as `load_model` takes them.
+        root: The folder for generated files.
+        scale: The fraction of the full size to generate, above 0 and at most 1.
+    """
     configs = max(round(scale * _CONFIGS), 10)
     sizes = {"nodes": _NODES, "configurable": _CONFIGURABLE, "knobs": _CONFIGURABLE, "configs": configs}
     file = saved(root / "untied.npz", lambda: layout_graph(**sizes))
@@ -52,10 +59,10 @@ def _untied(graph: LayoutGraph) -> LayoutGraph:
 
 def _updating_seconds(model: tg.CostModel, graph: LayoutGraph) -> float:
     random = np.random.default_rng(0)
-    told = random.choice(graph.num_configs, _MEASUREMENTS, replace=False)
+    measured = random.choice(graph.num_configs, _MEASUREMENTS, replace=False)
 
     def uncertainty(asked: tg.Graph) -> np.ndarray:
-        return model.update(graph, told, graph.runtimes[told]).uncertainty(asked)
+        return model.update(graph, measured, graph.runtimes[measured]).uncertainty(asked)
 
     order = random.permutation(graph.num_configs)
     np.testing.assert_allclose(uncertainty(graph.select(order)), uncertainty(graph)[order], rtol=1e-3)
@@ -63,6 +70,12 @@ def _updating_seconds(model: tg.CostModel, graph: LayoutGraph) -> float:
 
 
 def updating(model: tg.CostModel, file: Path) -> Iterator[str]:
+    """Report how much longer `update` and `uncertainty` take once a graph's nodes are untied.
+
+    Args:
+        model: The model to time.
+        file: A measured layout graph.
+    """
     tied = tg.load(file)
     untied = _untied(tied)
     few, many = (_updating_seconds(model, graph) for graph in (tied, untied))

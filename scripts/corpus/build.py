@@ -30,12 +30,25 @@ TIMEOUT_SECONDS = 30
 
 
 def file_of(root: Path, family: str, number: int) -> Path:
+    """Return the path of a program's file.
+
+    Args:
+        root: The corpus's folder.
+        family: The family's name.
+        number: The program's number within its family.
+    """
     split = "valid" if family in VALID_FAMILIES else "train"
     return root / "npz" / split_folder(JAX_CORPUS, split) / f"{family}_{number:02}.npz"
 
 
 def label(family: str, number: int, compiler: Compiler) -> LayoutGraph | None:
-    """A program with the configs that compile, or None if the default does not, or if they all tie."""
+    """Return a program with the configs that compile, or None if the default does not, or if they all tie.
+
+    Args:
+        family: The family's name.
+        number: The program's number within its family.
+        compiler: Estimates each config's cycles.
+    """
     traced = TracedFunction(*draw_program(family, number))
     count = DOT_CONFIGS if family in DOT_FAMILIES else CONVOLUTION_CONFIGS
     graph = traced.candidates(count, seed=number * len(FAMILIES) + list(FAMILIES).index(family))
@@ -52,6 +65,7 @@ def label(family: str, number: int, compiler: Compiler) -> LayoutGraph | None:
 
 
 def main() -> None:
+    """Label each program that is not done yet."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("data"))
     parser.add_argument("--more", type=int, default=0, help="further programs of each family")
@@ -79,7 +93,7 @@ def main() -> None:
         else:
             with left_out.open("a") as stream:
                 stream.write(f"{file.stem}\n")
-        outcome = f"{graph.num_configs} configs" if graph else "left out"
+        outcome = f"{graph.num_configs} configs" if graph else "dropped"
         print(f"{file.stem}: {outcome}, {time.monotonic() - start:.0f} s", file=sys.stderr)
 
     # Families take turns, so that a partial corpus has them all.

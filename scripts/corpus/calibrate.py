@@ -58,6 +58,12 @@ Weights = list[tuple[Array, Array]]
 
 @jax.custom_vjp
 def matmul(x: Array, weight: Array) -> Array:
+    """Return `x @ weight`, with a weight gradient that is not transposed.
+
+    Args:
+        x: (batch, inputs) activations.
+        weight: (inputs, outputs) weights.
+    """
     return x @ weight
 
 
@@ -72,11 +78,23 @@ matmul.defvjp(
 
 
 def descend(weights: Weights, gradients: Weights) -> Weights:
+    """Return the weights after one step of SGD.
+
+    Args:
+        weights: Each layer's weight and bias.
+        gradients: Their gradients.
+    """
     return jax.tree.map(lambda weight, gradient: weight - 0.01 * gradient, weights, gradients)
 
 
 def trunk(weights: Weights, images: Array, gradient: Array) -> tuple[Array, Weights]:
-    """The convolutions' part of a training step, given the gradient of their features."""
+    """Run the convolutions' part of a training step, and return the features and the new weights.
+
+    Args:
+        weights: Each convolution's kernel and bias.
+        images: (batch, 224, 224, 3) inputs.
+        gradient: The gradient of the features.
+    """
 
     def forward(weights: Weights) -> Array:
         x = images
@@ -93,7 +111,14 @@ def trunk(weights: Weights, images: Array, gradient: Array) -> tuple[Array, Weig
 
 
 def head(weights: Weights, features: Array, labels: Array, kept: list[Array]) -> tuple[Array, Weights]:
-    """The dense layers' part of a training step, with dropout's masks given."""
+    """Run the dense layers' part of a training step, and return the features' gradient and the new weights.
+
+    Args:
+        weights: Each layer's weight and bias.
+        features: The trunk's output.
+        labels: (batch,) classes.
+        kept: Dropout's mask for each hidden layer.
+    """
 
     def loss(weights: Weights, x: Array) -> Array:
         x = x.reshape(BATCH, -1)
@@ -107,13 +132,24 @@ def head(weights: Weights, features: Array, labels: Array, kept: list[Array]) ->
 
 
 def array(*shape: int, dtype: str = "float32") -> jax.ShapeDtypeStruct:
+    """Return an abstract array, to trace with.
+
+    Args:
+        *shape: Its dimensions.
+        dtype: Its element type.
+    """
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
 def nodes_by_shapes(graph: LayoutGraph) -> dict[object, list[int]]:
+    """Group the configurable nodes by their opcode and their tensors' shapes.
+
+    Args:
+        graph: The real graph, or a part's.
+    """
     nodes: dict[object, list[int]] = defaultdict(list)
     for node in graph.knobs.node_ids.tolist():
-        shapes = [graph.program.shape(it) for it in named_tensors(graph.program, node) if it >= 0]
+        shapes = [graph.program.shape(tensor) for tensor in named_tensors(graph.program, node) if tensor >= 0]
         nodes[graph.node(node).opcode, *shapes].append(node)
     return nodes
 
@@ -126,15 +162,19 @@ class Part:
         self.graph = tg.from_jax(function, *args, candidates=1)
         self.estimator = xla.Estimator(function, *args)
         # Where two nodes have the same shapes, the forward one comes first in both graphs.
-        theirs = nodes_by_shapes(real)
+        real_nodes = nodes_by_shapes(real)
         self.twins = {
             real_node: node
             for key, nodes in nodes_by_shapes(self.graph).items()
-            for real_node, node in zip(theirs[key], nodes, strict=True)
+            for real_node, node in zip(real_nodes[key], nodes, strict=True)
         }
 
     def cycles(self, changes: Mapping[int, NodeLayouts]) -> float:
-        """The estimate with these of the real graph's nodes forced, or NaN if there is none."""
+        """Return the compiler's estimate with some layouts forced, or NaN if there is none.
+
+        Args:
+            changes: The layouts to force, by node of the real graph.
+        """
         layouts = {node: changes[real_node] for real_node, node in self.twins.items() if real_node in changes}
         key = "; ".join([self.graph.name, *(f"{node}: {forced}" for node, forced in layouts.items())])
         known = json.loads(self.state.read_text()) if self.state.exists() else {}
@@ -147,10 +187,14 @@ class Part:
 
 
 def spread_configs(real: LayoutGraph, trunks: int) -> list[list[tuple[int, float]]]:
-    """For each of some settings of the trunk, distinct configs that have it, with their mean runtimes.
+    """Return, for each of some settings of the trunk, distinct configs that have it, with their mean runtimes.
 
-    Most configs are close to the fastest. So half of the settings are evenly spaced in log runtime, and half
-    by the rank of their configs.
+    Most configs are close to the fastest. So half of the settings are evenly spaced in log runtime, and half by the
+    rank of their configs.
+
+    Args:
+        real: The dataset's AlexNet graph.
+        trunks: How many settings to choose.
     """
     knobs = real.knobs
     each = -(-CONFIGS // trunks)
@@ -172,11 +216,22 @@ def spread_configs(real: LayoutGraph, trunks: int) -> list[list[tuple[int, float
 
 
 def middles(parts: int) -> np.ndarray:
+    """Return the midpoints of equal parts of the interval from 0 to 1.
+
+    Args:
+        parts: How many parts.
+    """
     return (np.arange(parts) + 0.5) / parts
 
 
 def measured_ratio(real: LayoutGraph, nodes: tuple[int, ...], layout: Layout) -> float:
-    """The median runtime, over config 0's, where just these convolutions' outputs differ from it."""
+    """Return the median runtime, over config 0's, where just these convolutions' outputs differ from it.
+
+    Args:
+        real: The dataset's AlexNet graph.
+        nodes: The convolutions that differ.
+        layout: Their output layout.
+    """
     knobs = real.knobs
     matches = np.ones(real.num_configs, dtype=bool)
     choices = knobs.choices(knobs.options)
@@ -188,19 +243,32 @@ def measured_ratio(real: LayoutGraph, nodes: tuple[int, ...], layout: Layout) ->
 
 
 def changed_nodes(real: LayoutGraph, index: int) -> dict[int, NodeLayouts]:
-    """All the layouts of each node that differs from config 0, which spells out the compiler's choices."""
+    """Return all the layouts of each node that differs from config 0, which spells out the compiler's choices.
+
+    Args:
+        real: The dataset's AlexNet graph.
+        index: The config's index.
+    """
     default = real.config(0)
     return {node: layouts for node, layouts in real.config(index).items() if layouts != default[node]}
 
 
 def changed_outputs(real: LayoutGraph, index: int) -> dict[int, NodeLayouts]:
-    """Just the output layouts that differ from config 0."""
+    """Return just the output layouts that differ from config 0.
+
+    Args:
+        real: The dataset's AlexNet graph.
+        index: The config's index.
+    """
     default = real.config(0)
     changed = changed_nodes(real, index)
-    return {node: NodeLayouts(it.output) for node, it in changed.items() if it.output != default[node].output}
+    return {
+        node: NodeLayouts(layouts.output) for node, layouts in changed.items() if layouts.output != default[node].output
+    }
 
 
 def main() -> None:
+    """Print the compiler's estimates beside the measured runtimes, and their tau."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trunks", type=int, default=10, help="settings of the convolutions to compile")
     parser.add_argument("--state", type=Path, default=Path("runs/calibration.json"))

@@ -17,6 +17,7 @@ PROGRAMS_OF_EACH_FAMILY = {"train": 4, "valid": 6}
 
 
 def main() -> None:
+    """Replace the package's demo data."""
     shutil.rmtree(TARGET, ignore_errors=True)
     for split, programs in PROGRAMS_OF_EACH_FAMILY.items():
         folder = split_folder(JAX_CORPUS, split)

@@ -259,7 +259,7 @@ def transformer(rng: Draw, training: bool) -> Drawn:
 
 
 def experts(rng: Draw, training: bool) -> Drawn:
-    """A batch of matrix products, one for each expert."""
+    """A batch of matmuls, one for each expert."""
     shape = sequence(rng, WIDTHS[:7])
     count = rng.choice((2, 4, 8))
     width = rng.choice(WIDTHS[:6])
@@ -273,7 +273,7 @@ def experts(rng: Draw, training: bool) -> Drawn:
 
 
 def recurrent(rng: Draw, training: bool) -> Drawn:
-    """A plain or gated cell: scanned over time, or one step of it when training."""
+    """A simple or gated cell: scanned over time, or one step of it when training."""
     width = rng.choice(WIDTHS[:8])
     gated = rng.random() < 0.6
 

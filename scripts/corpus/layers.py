@@ -82,7 +82,7 @@ def program(block: Block, shape: tuple[int, ...], dtype: str, training: bool) ->
     x = jax.ShapeDtypeStruct(shape, dtype)
     recorder = Layers()
     jax.eval_shape(lambda x: block(recorder, x), x)
-    weights = [jax.ShapeDtypeStruct(it, "float32" if training else dtype) for it in recorder.shapes]
+    weights = [jax.ShapeDtypeStruct(sizes, "float32" if training else dtype) for sizes in recorder.shapes]
 
     def forward(weights: list[Array], x: Array) -> Array:
         return block(Layers(weights), x)

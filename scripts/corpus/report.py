@@ -13,6 +13,12 @@ from tpugraphs.graph.graphs import Graph
 
 
 def row(name: str, graphs: list[Graph]) -> str:
+    """Format one row of the table.
+
+    Args:
+        name: The row's title.
+        graphs: The programs that it sums up.
+    """
     spreads = [graph.runtimes.max() / graph.runtimes.min() for graph in graphs]
     ratios = np.concatenate([graph.runtimes[1:] / graph.runtimes[0] for graph in graphs])
     cells = (
@@ -27,6 +33,7 @@ def row(name: str, graphs: list[Graph]) -> str:
 
 
 def main() -> None:
+    """Print a row for each family, and one for the whole corpus."""
     families = defaultdict(list)
     for file in sorted(Path("data/npz/layout/jax/random").glob("*/*.npz")):
         if np.ptp((graph := read_npz(file)).runtimes):

@@ -18,7 +18,7 @@ from tpugraphs.model.loading import WEIGHTS
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.gate import RADII
 
-# The corpus's programs are small, and the gains that it teaches do not hold for large ones.
+# The corpus's programs are small, and the gains that are learned from them do not hold for large ones.
 SETTINGS = {"width": 32, "cautious": 1}
 # The few measured layout graphs would be lost among the corpus's, so each is drawn this many times as often.
 _REPEATS = 12
@@ -28,7 +28,7 @@ _MANDATORY = 1
 
 
 def radius_for_new_programs() -> float:
-    """The narrowest radius whose tau is within a standard error of the best, on held-out families of the corpus.
+    """Return the narrowest radius whose tau is within a standard error of the best, on held-out corpus families.
 
     Training's own validation holds out single programs. Each has near twins in its family, and so is ranked best with
     the gate wide open.
@@ -38,11 +38,13 @@ def radius_for_new_programs() -> float:
     families = sorted(set(family_of.values()))
     by_family = defaultdict(list)
     for fold in range(_FOLDS):
-        held = [program for program in programs if family_of[program.name] in families[fold::_FOLDS]]
-        model = tg.train([it for it in programs if it not in held], settings=SETTINGS, device="cpu")
+        held_out = [program for program in programs if family_of[program.name] in families[fold::_FOLDS]]
+        model = tg.train([program for program in programs if program not in held_out], settings=SETTINGS, device="cpu")
         (network,) = model.ensembles["layout"].scorers
-        for program in held:
-            by_radius = network.scores_by_radius(network.features_of(program), np.arange(program.num_configs))
+        for program in held_out:
+            features = network.features_of(program)
+            openness = network.gate.openness_by_radius(network.gate_nodes(features), RADII)
+            by_radius = network.gated_scores(features, np.arange(program.num_configs), openness)
             by_family[family_of[program.name]].append([graph_submitted_tau(program, scores) for scores in by_radius])
     taus = np.array([np.mean(own, axis=0) for own in by_family.values()])
     means = taus.mean(axis=0)
@@ -52,6 +54,7 @@ def radius_for_new_programs() -> float:
 
 
 def main() -> None:
+    """Train the weights, and write them into the package."""
     data = tg.Dataset(sys.argv[1] if len(sys.argv) > 1 else None)
     by_collection = {name: data.files(name, "train") + data.files(name, "valid") for name in KAGGLE_COLLECTIONS}
     kernels = [*by_collection.pop("tile:xla"), *recipes.kernels(data)]

@@ -29,9 +29,9 @@ def _of_layouts(graph: tg.Graph, rows: np.ndarray, target: Target) -> Iterable[t
     yield "default's seconds", np.log([features.pricing.default_seconds])
     yield from zip(PRIOR_INPUTS, features.popularity.inputs.T, strict=True)
     for options in features.options[rows]:
-        seen = SiteFeatures(features.pricing, features.pricing.under(options))
-        yield from zip(COSTS, seen.costs.T, strict=True)
-        yield from zip(INPUTS, situation_inputs(seen, features.static_inputs).T, strict=True)
+        sites = SiteFeatures(features.pricing, features.pricing.under(options))
+        yield from zip(COSTS, sites.costs.T, strict=True)
+        yield from zip(INPUTS, situation_inputs(sites, features.static_inputs).T, strict=True)
 
 
 def _of_tiles(graph: tg.Graph, rows: np.ndarray, target: Target) -> Iterable[tuple[str, np.ndarray]]:
@@ -43,7 +43,12 @@ def _of_tiles(graph: tg.Graph, rows: np.ndarray, target: Target) -> Iterable[tup
 
 
 def sums(graphs: Iterable[tg.Graph], revision: int) -> dict[str, float]:
-    """One number for each name. Its values count more the later they come, so that two cannot swap unseen."""
+    """Return a checksum for each term and input. Later values weigh more, so that swapping two changes it.
+
+    Args:
+        graphs: The graphs to sum over.
+        revision: The revision of the analytical model.
+    """
     totals: dict[str, float] = defaultdict(float)
     for graph in graphs:
         read = _of_layouts if graph.kind == "layout" else _of_tiles
@@ -53,11 +58,17 @@ def sums(graphs: Iterable[tg.Graph], revision: int) -> dict[str, float]:
 
 
 def graphs_of(group: str) -> Iterable[tg.Graph]:
+    """Return the graphs of a group.
+
+    Args:
+        group: One of `GROUPS`.
+    """
     if group.startswith("corpus"):
         return (replace(tg.load(file), mandatory=group == "corpus") for file in recipes.corpus_files())
     return recipes.kernels(tg.Dataset()) if group == "real kernels" else map(tg.load, recipes.five_files(tg.Dataset()))
 
 
+# The keys of pinned_terms.json. The second is the corpus with its layouts read as hints.
 GROUPS = ("corpus", "corpus as wishes", "real layouts", "real kernels")
 
 if __name__ == "__main__":

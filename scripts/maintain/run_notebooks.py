@@ -14,7 +14,12 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
 def executed(file: Path, data: Path | None) -> nbformat.NotebookNode:
-    """The notebook with new outputs, run in an empty folder. Without `data`, it reads the package's own."""
+    """Run a notebook in an empty folder, and return it with its new outputs.
+
+    Args:
+        file: The notebook.
+        data: The dataset's folder, or None for the package's demo data.
+    """
     # These keep local paths out of the outputs: one in a warning of tqdm's, and one in the source lines of cells.
     os.environ.update(PYTHONWARNINGS="ignore:IProgress not found", IPYKERNEL_CELL_NAME="cell")
     notebook = nbformat.read(file, as_version=4)
@@ -24,6 +29,7 @@ def executed(file: Path, data: Path | None) -> nbformat.NotebookNode:
 
 
 def main() -> None:
+    """Run the notebooks that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, metavar="NOTEBOOK", help="default: all")
     choice = parser.add_mutually_exclusive_group()

@@ -1,4 +1,4 @@
-"""One conv, GATv2, as a user would run it on shared states and on the plain route."""
+"""One conv, GATv2, as a user would run it on shared states and in an unshared module."""
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,15 +13,25 @@ from tpugraphs.model.registry import name_of
 
 class SharedGat(tg.pyg.SharedGNN):
     def layer(self, width: int) -> nn.Module:
+        """Return one GATv2 layer.
+
+        Args:
+            width: The size of a node's state.
+        """
         return GATv2Conv(width, width, edge_dim=3, add_self_loops=False)
 
 
 class GatWithCoins(SharedGat):
     def node_features(self, graph: tg.Graph) -> np.ndarray:
+        """Return each node's coin as a (nodes, 1) column.
+
+        Args:
+            graph: The graph whose nodes get the column.
+        """
         return coins(graph)
 
 
-class PlainGat(nn.Module):
+class UnsharedGat(nn.Module):
     def __init__(self, width: int = 32, layers: int = 2) -> None:
         super().__init__()
         self.embed = nn.Linear(tg.pyg.NUM_FEATURES, width)
@@ -29,10 +39,17 @@ class PlainGat(nn.Module):
         self.layers = nn.ModuleList(GATv2Conv(width, width, edge_dim=1, add_self_loops=False) for _ in range(layers))
 
     def forward(self, batch: Batch) -> Tensor:
+        """Return a (configs, 1) score for each config. Lower is faster.
+
+        Args:
+            batch: One PyG graph for each config.
+        """
         hidden = silu(self.embed(batch.x))
         for layer in self.layers:
             hidden = hidden + silu(layer(hidden, batch.edge_index, batch.edge_attr))
         return self.out(global_add_pool(hidden, batch.batch))
 
 
-SHARED, WITH_COINS, PLAIN = map(name_of, (SharedGat, GatWithCoins, PlainGat))
+SHARED = name_of(SharedGat)
+WITH_COINS = name_of(GatWithCoins)
+UNSHARED = name_of(UnsharedGat)

@@ -27,7 +27,14 @@ class Contender:
     seeds: range = range(1)
 
     def train(self, folder: Path, graphs: Graphs, seed: int = 0, steps: int | None = None) -> tg.CostModel:
-        """`gnn` always has its defaults, whatever its conv. Given `steps`, the others take those."""
+        """Train the model, or load its finished run.
+
+        Args:
+            folder: Where the run is kept.
+            graphs: The graphs to train on.
+            seed: The random seed.
+            steps: The steps of a baseline, before `step_factor`. `gnn` always has its defaults, whatever its conv.
+        """
         if not self.learns:
             return tg.train([], arch=self.arch)
         run = folder / f"{self.name.replace(' ', '-')}-{seed}"
@@ -42,11 +49,24 @@ class Contender:
         return tg.train(graphs, arch=self.arch, settings=self.settings, **options)
 
     def layout_folds(self, work: Path, files: Sequence[Path], seed: int = 0) -> list[tg.CostModel]:
-        """For each file, what `train` makes of the others by default."""
+        """Return a model for each file, trained with that file held out.
+
+        Args:
+            work: Where runs are kept.
+            files: The measured layout graphs.
+            seed: The random seed.
+        """
         rests = {file.stem: [other for other in files if other != file] for file in files}
         return [self.train(work / f"without-{name}", rest, seed) for name, rest in rests.items()]
 
     def tile_folds(self, work: Path, kernels: Sequence[tg.Graph], seed: int = 0) -> list[tg.CostModel]:
+        """Return a model for each kernel, trained with that kernel held out.
+
+        Args:
+            work: Where runs are kept.
+            kernels: The measured kernels.
+            seed: The random seed.
+        """
         rests = {kernel.name: [other for other in kernels if other is not kernel] for kernel in kernels}
         return [self.train(work / f"without-{name}", rest, seed) for name, rest in rests.items()]
 
@@ -60,11 +80,24 @@ ALL = [GNN, NO_MESSAGES, PHYSICAL, SAGE, ANALYTIC]
 
 
 def tau(model: tg.CostModel, graph: tg.Graph, search_prior: bool = False) -> float:
-    """With ties broken as in a submission."""
+    """Return Kendall's tau, with ties broken as in a submission.
+
+    Args:
+        model: The model to evaluate.
+        graph: A labelled graph.
+        search_prior: Whether the scores include the search prior.
+    """
     return graph_submitted_tau(graph, model.predict(graph, search_prior))
 
 
 def table(title: str, columns: Sequence[object], rows: dict[str, Sequence[float]], form: str = ".3f") -> str:
-    """One row for each model, and a last column with its mean."""
+    """Format a table with one row for each model, and a last column with its mean.
+
+    Args:
+        title: The text above the table.
+        columns: The columns' headers.
+        rows: Each model's figures, by name.
+        form: The figures' format specification.
+    """
     lines = [[name, *(format(value, form) for value in (*row, np.mean(row)))] for name, row in rows.items()]
     return f"{title}\n\n{recipes.markdown(['', *columns, 'mean'], lines)}"

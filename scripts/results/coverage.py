@@ -19,10 +19,20 @@ Options = set[tuple[int, NodeLayouts]]
 
 
 def offered_options(program: Program) -> Options:
+    """Return the (node, layouts) pairs that the rules for candidates offer.
+
+    Args:
+        program: The program to apply the rules to.
+    """
     return {(node, option) for node, options in configurable_nodes(program).items() for option in options}
 
 
 def listed_options(file: Path) -> Options:
+    """Return the (node, layouts) pairs that a graph's configs use.
+
+    Args:
+        file: A layout graph's .npz file.
+    """
     graph = read_npz(file)
     assert isinstance(graph, LayoutGraph)
     nodes = graph.knobs.node_ids[graph.knobs.choice_owners].tolist()
@@ -30,10 +40,22 @@ def listed_options(file: Path) -> Options:
 
 
 def module_of(file: Path) -> Program:
+    """Read the program of a protobuf.
+
+    Args:
+        file: A binary `ModuleTuningData`.
+    """
     return read_module(schema.parse("ModuleTuningData", file.read_bytes()).module.SerializeToString())[1]
 
 
 def report(name: str, program: Program, listed: Options) -> None:
+    """Print how many of a graph's nodes and options the rules find, add and miss.
+
+    Args:
+        name: The title to print.
+        program: The graph's program.
+        listed: The options that its configs use.
+    """
     offered = offered_options(program)
     ours, theirs = ({node for node, _ in options} for options in (offered, listed))
     print(f"{name}: {len(ours & theirs)} of {len(theirs)} nodes found, {len(ours - theirs)} added")
@@ -46,6 +68,7 @@ def report(name: str, program: Program, listed: Options) -> None:
 
 
 def main() -> None:
+    """Report on the sample protobuf, and on each training graph."""
     data = Path(os.environ.get("TPUGRAPHS_DATA", "~/data/tpugraphs")).expanduser()
     listed = listed_options(data / "npz/layout/xla/default/valid/unet_3d.4x4.bf16.npz")
     report("unet_3d.4x4.bf16, from the protobuf", module_of(data / "pb/module_tuning_data_layout.pb"), listed)

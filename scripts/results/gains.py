@@ -38,7 +38,7 @@ def _row(predict: Callable[[LayoutGraph], np.ndarray], graphs: Sequence[LayoutGr
 
 
 def gains(data: tg.Dataset, work: Path) -> Iterator[str]:
-    """A table for every fourth program held out, and one for whole families.
+    """Yield a table with every fourth program held out, and one with whole families held out.
 
     Args:
         data: Not used, as the corpus is in the repository.
@@ -46,13 +46,13 @@ def gains(data: tg.Dataset, work: Path) -> Iterator[str]:
     """
     programs = corpus.programs()
     splits = {"every fourth program": programs[::4], "the dot-heavy families": corpus.dot_heavy(programs)}
-    for name, held in splits.items():
-        rest = [program for program in programs if program not in held]
+    for name, held_out in splits.items():
+        rest = [program for program in programs if program not in held_out]
         models = {
             _AS_SHIPPED.name: _AS_SHIPPED.train(work / f"gains-without-{name.replace(' ', '-')}", rest).predict,
             "physical": contenders.PHYSICAL.train(work, []).predict,
             "timing model": _timing_scores,
         }
-        rows = [[model, *_row(predict, held)] for model, predict in models.items()]
+        rows = [[model, *_row(predict, held_out)] for model, predict in models.items()]
         headers = ["", "tau", "mean error of log(time / default's)", "best config's gain: predicted", "by its label"]
         yield f"Held out: {name}. Labels are the compiler's estimates.\n\n{recipes.markdown(headers, rows)}"

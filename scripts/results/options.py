@@ -39,8 +39,8 @@ def uniform_tau(model: tg.CostModel, graph: LayoutGraph) -> float:
     effects, _ = OptionSample.of(graph, np.zeros(graph.num_configs)).fit()
     options = np.random.default_rng(0).integers(knobs.option_counts, size=(_UNIFORM_CONFIGS, len(knobs)))
     uniform = with_options(graph, options)
-    places = ranking(uniform, model.predict(uniform)).argsort()
-    return tg.kendall_tau(places, knobs.totals(np.expm1(effects), options))
+    ranks = ranking(uniform, model.predict(uniform)).argsort()
+    return tg.kendall_tau(ranks, knobs.totals(np.expm1(effects), options))
 
 
 def abandoned_auc(model: tg.CostModel, graph: LayoutGraph) -> float:
@@ -77,7 +77,7 @@ def unlabelled_graph(data: tg.Dataset, collection: str) -> LayoutGraph:
 
 
 def options(data: tg.Dataset, work: Path) -> Iterator[str]:
-    """The tables of both figures, for the models that learn nothing.
+    """Yield the tables of both figures, for the models that learn nothing.
 
     Args:
         data: The real dataset.
@@ -90,4 +90,6 @@ def options(data: tg.Dataset, work: Path) -> Iterator[str]:
 
     tests = [unlabelled_graph(data, collection) for collection in _TEST_FILES]
     rows = {name: [abandoned_auc(model, graph) for graph in tests] for name, model in models.items()}
-    yield contenders.table("AUC of abandoned options in unlabelled test files.", [it.collection for it in tests], rows)
+    yield contenders.table(
+        "AUC of abandoned options in unlabelled test files.", [graph.collection for graph in tests], rows
+    )

@@ -36,6 +36,12 @@ def _cycles(name: str) -> dict[str, list[float | None]]:
 
 
 def programs(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield a table of what the tuner and random search gain on each program.
+
+    Args:
+        data: Not used, as the programs are in the repository.
+        work: Where runs are kept.
+    """
     from scripts.results.jax_programs import PROGRAMS
 
     rows = []

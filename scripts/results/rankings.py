@@ -38,49 +38,73 @@ def _best_scored_slowdown(graph: tg.Graph, scores: np.ndarray) -> float:
 
 
 def layout(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield tables of tau, missed slow configs and slowdown, with each graph held out in turn.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     files = recipes.five_files(data)
     graphs = [tg.load(file) for file in files]
     folds = {each.name: [each.layout_folds(work, files, seed) for seed in each.seeds] for each in contenders.ALL}
-    plain, prior = (
+    no_prior, prior = (
         {
             name: [
-                [model.predict(graph, searched) for model, graph in zip(models, graphs, strict=True)]
+                [model.predict(graph, search_prior) for model, graph in zip(models, graphs, strict=True)]
                 for models in by_seed
             ]
             for name, by_seed in folds.items()
         }
-        for searched in (False, True)
+        for search_prior in (False, True)
     )
     prior["option counting"] = [[_option_counting(graph) for graph in graphs]]
     for title, measure, scores, over_seeds, form in (
-        ("Tau, plain", graph_submitted_tau, plain, np.mean, ".3f"),
+        ("Tau, without the search prior", graph_submitted_tau, no_prior, np.mean, ".3f"),
         ("Tau, with the search prior", graph_submitted_tau, prior, np.mean, ".3f"),
-        ("Slow configs that are missed, plain", _missed, plain, np.mean, ".0%"),
-        ("Slowdown of the best-scored config with the worst seed, plain", _best_scored_slowdown, plain, np.max, ".2%"),
+        ("Slow configs that are missed, without the search prior", _missed, no_prior, np.mean, ".0%"),
+        (
+            "Slowdown of the best-scored config with the worst seed, without the search prior",
+            _best_scored_slowdown,
+            no_prior,
+            np.max,
+            ".2%",
+        ),
         ("The same, with the search prior", _best_scored_slowdown, prior, np.max, ".2%"),
     ):
         rows = {
             name: over_seeds([list(map(measure, graphs, own)) for own in by_seed], axis=0)
             for name, by_seed in scores.items()
         }
-        yield table(f"{title}. Each graph is left out of training.", SHORT_NAMES, rows, form)
+        yield table(f"{title}. Each graph is held out.", SHORT_NAMES, rows, form)
 
 
 def few(data: tg.Dataset, work: Path) -> Iterator[str]:
-    """Each graph alone, and each with the next."""
+    """Yield a table of what `gnn` gains on the analytical model, when trained on one graph or on two.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     files = recipes.five_files(data)
-    physical = tg.train([], arch="physical")
+    analytical = tg.train([], arch="physical")
     graphs = [tg.load(file) for file in files]
     rows = {}
     for count in (1, 2):
         gains: list[list[float]] = [[] for _ in graphs]
         for first, seed in itertools.product(range(len(files)), contenders.SEEDS):
-            shown = [(first + later) % len(files) for later in range(count)]
-            model = contenders.GNN.train(work / f"only-{count}-from-{first}", [files[place] for place in shown], seed)
-            for place in set(range(len(files))).difference(shown):
-                gains[place].append(tau(model, graphs[place]) - tau(physical, graphs[place]))
+            trained_on = [(first + later) % len(files) for later in range(count)]
+            model = contenders.GNN.train(
+                work / f"only-{count}-from-{first}", [files[index] for index in trained_on], seed
+            )
+            for index in set(range(len(files))).difference(trained_on):
+                gains[index].append(tau(model, graphs[index]) - tau(analytical, graphs[index]))
         rows[f"trained on {count}"] = [np.mean(own) for own in gains]
-    yield table("Plain tau of gnn less the physical model's, on the graphs not trained on.", SHORT_NAMES, rows, "+.4f")
+    yield table(
+        "Tau of gnn less the analytical model's, without the search prior, on held-out graphs.",
+        SHORT_NAMES,
+        rows,
+        "+.4f",
+    )
 
 
 def _halves(graph: tg.Graph) -> list[tg.Graph]:
@@ -94,24 +118,38 @@ def _halves(graph: tg.Graph) -> list[tg.Graph]:
 
 
 def fit(data: tg.Dataset, work: Path) -> Iterator[str]:
-    shown, others = zip(*(_halves(tg.load(file)) for file in recipes.five_files(data)), strict=True)
+    """Yield each model's training time, and a table of its tau on held-out configs of its training graphs.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
+    trained_on, others = zip(*(_halves(tg.load(file)) for file in recipes.five_files(data)), strict=True)
     rows = {}
     for each in contenders.ALL:
         began = time.monotonic()
-        models = [each.train(work / "fit", shown, seed, _FIT_STEPS) for seed in each.seeds]
+        models = [each.train(work / "fit", trained_on, seed, _FIT_STEPS) for seed in each.seeds]
         yield f"{each.name}: {(time.monotonic() - began) / len(models):.0f} s a training, or to load a finished one"
         rows[each.name] = np.mean([[tau(model, graph) for graph in others] for model in models], axis=0)
-    yield table("Tau, plain. All five graphs are trained on, and only configs are left out.", SHORT_NAMES, rows)
+    yield table(
+        "Tau, without the search prior. All five graphs are trained on, with held-out configs.", SHORT_NAMES, rows
+    )
 
 
 def tile(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield tables of tau on the kernels: with all trained on, and with each held out in turn.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     kernels = recipes.kernels(data)[:8]
     fitted = {}
-    left_out = {}
+    held_out = {}
     for each in contenders.ALL:
         fitted[each.name] = [[each.train(work / "kernels", kernels, seed)] * len(kernels) for seed in each.seeds]
-        left_out[each.name] = [each.tile_folds(work, kernels, seed) for seed in each.seeds]
-    for title, models in (("Nothing is left out", fitted), ("Each kernel is left out; all share a program", left_out)):
+        held_out[each.name] = [each.tile_folds(work, kernels, seed) for seed in each.seeds]
+    for title, models in (("Nothing is held out", fitted), ("Each kernel is held out; all share a program", held_out)):
         rows = {
             name: np.mean([list(map(tau, own, kernels)) for own in by_seed], axis=0) for name, by_seed in models.items()
         }

@@ -1,4 +1,4 @@
-"""How many measurements each way of searching needs, replaying measured graphs that were left out of training."""
+"""How many measurements each way of searching needs, replaying measured, held-out graphs."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,8 +25,12 @@ Search = Callable[[tg.CostModel, tg.Graph, np.ndarray, int], Iterator[int]]
 
 
 def offered(graph: tg.Graph) -> tuple[tg.Graph, np.ndarray]:
-    """The distinct configs but config 0, in an order that says nothing, and their slowdowns."""
-    (first, runtimes) = graph.distinct()
+    """Return the distinct configs but config 0, unlabelled and in hash order, and their slowdowns.
+
+    Args:
+        graph: A measured graph.
+    """
+    first, runtimes = graph.distinct()
     hashes = config_hashes(graph)
     kept = np.flatnonzero(first != 0)
     kept = kept[np.argsort(hashes[first[kept]])]
@@ -35,25 +39,60 @@ def offered(graph: tg.Graph) -> tuple[tg.Graph, np.ndarray]:
 
 
 def tuner(model: tg.CostModel, graph: tg.Graph, slowdowns: np.ndarray, seed: int) -> Iterator[int]:
-    it = tg.Tuner(graph, model, listed_only=True, seed=seed)
-    while len(it.trials) < MOST and (config := it.ask()) is not None:
-        yield (index := it.index(config))
-        it.tell(config, 1 + slowdowns[index])
+    """Yield the configs that `Tuner` measures, in order.
+
+    Args:
+        model: A model that was not trained on the graph.
+        graph: The configs on offer, without labels.
+        slowdowns: (configs,) each one's measured slowdown.
+        seed: The random seed.
+    """
+    search = tg.Tuner(graph, model, listed_only=True, seed=seed)
+    while len(search.trials) < MOST and (config := search.ask()) is not None:
+        index = search.index(config)
+        yield index
+        search.tell(config, 1 + slowdowns[index])
 
 
 def fixed(model: tg.CostModel, graph: tg.Graph, slowdowns: np.ndarray, seed: int) -> Iterator[int]:
+    """Yield the configs in the order of the model's scores, which no measurement changes.
+
+    Args:
+        model: A model that was not trained on the graph.
+        graph: The configs on offer, without labels.
+        slowdowns: Not used.
+        seed: Breaks ties.
+    """
     yield from np.lexsort((config_hashes(graph, seed), model.predict(graph)))
 
 
 def random(model: tg.CostModel, graph: tg.Graph, slowdowns: np.ndarray, seed: int) -> Iterator[int]:
+    """Yield the configs in random order.
+
+    Args:
+        model: Not used.
+        graph: The configs on offer, without labels.
+        slowdowns: Not used.
+        seed: The random seed.
+    """
     yield from np.random.default_rng(seed).permutation(graph.num_configs)
 
 
 def tpe(model: tg.CostModel, graph: tg.Graph, slowdowns: np.ndarray, seed: int) -> Iterator[int]:
-    """TPE picks a value for each knob or tile slot, and is given the nearest listed config not yet tried."""
+    """Yield the configs that Optuna's TPE measures, in order.
+
+    TPE picks a value for each knob or tile slot, and is given the nearest listed config not yet tried.
+
+    Args:
+        model: Not used.
+        graph: The configs on offer, without labels.
+        slowdowns: (configs,) each one's measured slowdown.
+        seed: The random seed.
+    """
     rows = graph.config_rows[:, np.ptp(graph.config_rows, axis=0) > 0].astype(int)
     space = {
-        str(i): optuna.distributions.CategoricalDistribution(np.unique(it).tolist()) for i, it in enumerate(rows.T)
+        str(i): optuna.distributions.CategoricalDistribution(np.unique(column).tolist())
+        for i, column in enumerate(rows.T)
     }
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
     tried = np.random.default_rng(seed).random(len(rows)) / 2
@@ -63,8 +102,8 @@ def tpe(model: tg.CostModel, graph: tg.Graph, slowdowns: np.ndarray, seed: int) 
         index = int(((rows != [trial.params[name] for name in space]).sum(axis=1) + tried).argmin())
         tried[index] = np.inf
         yield index
-        given = dict(zip(space, rows[index].tolist(), strict=True))
-        study.add_trial(optuna.trial.create_trial(params=given, distributions=space, value=float(slowdowns[index])))
+        params = dict(zip(space, rows[index].tolist(), strict=True))
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=space, value=float(slowdowns[index])))
 
 
 SEARCHES: dict[str, Search] = {
@@ -76,7 +115,14 @@ SEARCHES: dict[str, Search] = {
 
 
 def best_so_far(search: Search, model: tg.CostModel, graph: tg.Graph, slowdowns: np.ndarray) -> np.ndarray:
-    """(seeds, configs). A search ends once it is close to the best."""
+    """Return the (seeds, configs) least slowdown after each measurement. A search ends once it is close to the best.
+
+    Args:
+        search: One of `SEARCHES`.
+        model: A model that was not trained on the graph.
+        graph: The configs on offer, without labels.
+        slowdowns: (configs,) each one's measured slowdown.
+    """
     curves = np.full((len(SEEDS), len(slowdowns)), np.inf)
     for seed, curve in zip(SEEDS, curves, strict=True):
         for spent, index in enumerate(search(model, graph, slowdowns, seed)):
@@ -87,6 +133,12 @@ def best_so_far(search: Search, model: tg.CostModel, graph: tg.Graph, slowdowns:
 
 
 def replay(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield a table of the measurements that each search needs, and save a plot of their progress.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     files = recipes.five_files(data)
     kernels = recipes.kernels(data)[:8]
@@ -121,7 +173,7 @@ def replay(data: tg.Dataset, work: Path) -> Iterator[str]:
             [
                 name,
                 f"{len(slowdowns):,}",
-                *(f"{it:g}" if it < np.inf else f"over {MOST}" for it in needed.values()),
+                *(f"{count:g}" if count < np.inf else f"over {MOST}" for count in needed.values()),
             ]
         )
         if needed["random search"] >= 16:

@@ -1,4 +1,4 @@
-"""Predicted against measured runtime, on graphs and kernels that were left out of training."""
+"""Predicted against measured runtime, on held-out graphs and kernels."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from scripts.results.contenders import GNN, PHYSICAL
 
 
 def _ratios(model: tg.CostModel, graph: tg.Graph) -> np.ndarray:
-    """A loop's trips are not in the dataset's files, so this is for one trip of each."""
+    """Return predicted over measured runtimes. The dataset's files have no trip counts, so each is taken as 1."""
     return model.predict_runtime(graph.with_trips(1)) / (graph.config_runtime * 1e-9)
 
 
@@ -21,6 +21,12 @@ def _factor(model: tg.CostModel, graph: tg.Graph) -> float:
 
 
 def runtime(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield tables of predicted over measured runtime, for layout graphs and for kernels.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     files = recipes.five_files(data)
     kernels = recipes.kernels(data)[:8]
     graphs = [tg.load(file) for file in files]

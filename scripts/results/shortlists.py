@@ -1,4 +1,4 @@
-"""The slowdown that is left after measuring a few configs, on graphs and kernels that were left out of training."""
+"""The slowdown that is left after measuring a few configs, on held-out graphs and kernels."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,10 +33,16 @@ def _table(title: str, by_seed: list[list[tg.CostModel]], graphs: Sequence[tg.Gr
 
 
 def shortlist(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield tables of the slowdown after measuring k configs, for each way of choosing them.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     files = recipes.five_files(data)
     kernels = recipes.kernels(data)[:8]
     graphs = [tg.load(file) for file in files]
     ks = (1, 5, 10, 100)
-    yield _table("gnn, each graph left out", [GNN.layout_folds(work, files, seed) for seed in SEEDS], graphs, ks)
+    yield _table("gnn, each graph held out", [GNN.layout_folds(work, files, seed) for seed in SEEDS], graphs, ks)
     yield _table("physical", [PHYSICAL.layout_folds(work, files)], graphs, ks)
-    yield _table("gnn, each kernel left out", [GNN.tile_folds(work, kernels, seed) for seed in SEEDS], kernels, ks[:3])
+    yield _table("gnn, each kernel held out", [GNN.tile_folds(work, kernels, seed) for seed in SEEDS], kernels, ks[:3])

@@ -12,6 +12,12 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 
 def array(*shape, dtype="float32"):
+    """Return an abstract array, to trace with.
+
+    Args:
+        *shape: Its dimensions.
+        dtype: Its element type.
+    """
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
@@ -30,6 +36,13 @@ class Net(nn.Module):
 
 
 def convolutional(batch=100, channels=32, width=256):
+    """Return a step of Adam on a small Flax CNN, and its arguments.
+
+    Args:
+        batch: The batch size.
+        channels: The first convolution's output channels.
+        width: The hidden dense layer's width.
+    """
     net = Net(channels, width)
     optimizer = optax.adam(1e-3)
     images = array(batch, 32, 32, 3)
@@ -46,6 +59,17 @@ def convolutional(batch=100, channels=32, width=256):
 
 
 def transformer(batch=8, length=128, width=200, hidden=1024, layers=4, heads=4):
+    """Return the gradient function of a scanned, checkpointed transformer, and its arguments.
+
+    Args:
+        batch: The batch size.
+        length: The sequence length.
+        width: The model's width.
+        hidden: The MLP's width.
+        layers: The number of layers.
+        heads: The number of attention heads.
+    """
+
     @jax.checkpoint
     def layer(x, weights):
         with jax.named_scope("attention"):
@@ -66,6 +90,15 @@ def transformer(batch=8, length=128, width=200, hidden=1024, layers=4, heads=4):
 
 
 def perceptron(batch=100, width=200, features=784, devices=1):
+    """Return a step of gradient descent on a three-layer MLP, and its arguments.
+
+    Args:
+        batch: The batch size.
+        width: Each layer's width.
+        features: The input's width.
+        devices: How many devices the batch is sharded over.
+    """
+
     def step(weights, x):
         def loss(weights):
             y = x

@@ -1,4 +1,4 @@
-"""A graph that was left out of training, after a few of its configs were measured."""
+"""Accuracy on a held-out graph, after a few of its configs were measured."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,8 +21,8 @@ _MEASURES = {
 def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> list[float]:
     """The `_MEASURES`, on the distinct configs that were not measured."""
     first, runtimes = graph.distinct()
-    told, rest = np.split(np.random.default_rng(draw).permutation(len(first)), [count])
-    updated = model.update(graph, first[told], runtimes[told])
+    sampled, rest = np.split(np.random.default_rng(draw).permutation(len(first)), [count])
+    updated = model.update(graph, first[sampled], runtimes[sampled])
     others = graph.select(first[rest])
     predicted = updated.predict_runtime(others)
     measured = runtimes[rest]
@@ -35,6 +35,12 @@ def _figures(model: tg.CostModel, graph: tg.Graph, count: int, draw: int) -> lis
 
 
 def updates(data: tg.Dataset, work: Path) -> Iterator[str]:
+    """Yield a table for each metric, after `update` with 32 and with 128 measurements.
+
+    Args:
+        data: The real dataset.
+        work: Where runs are kept.
+    """
     files = recipes.five_files(data)
     graphs = [tg.load(file) for file in files]
     figures = {}

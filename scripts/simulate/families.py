@@ -13,13 +13,13 @@ from tpugraphs.graph.program import Program
 from tpugraphs.nn.baselines.analytical import AnalyticalScorer
 
 _OPS = ("add", "multiply", "tanh", "maximum", "negate", "exponential")
-# Batch sizes to train on, and others to be judged on, so that no program is on both sides.
+# Batch sizes to train on, and others to evaluate on, so that no program is on both sides.
 BATCHES = (24, 32, 64, 100, 128, 256, 384, 512)
 OTHER_BATCHES = (16, 48, 80, 96, 160, 192, 320, 640)
 _WIDENINGS = (1, 1, 2)
 _STAGES = 3
-# How much of the physical model's slowdown is real.
-_PHYSICAL = 0.2
+# How much of the analytical model's slowdown is real.
+_ANALYTICAL = 0.2
 # As shares of a node's part of the runtime.
 _BY_CONSUMER = 0.5
 _BY_PRODUCER = 0.15
@@ -45,7 +45,7 @@ class _Chain:
 
     program: Program
     node_ids: np.ndarray
-    producer: np.ndarray  # the op before it, by its place in `_OPS`
+    producer: np.ndarray  # the op before it, by its index in `_OPS`
     consumer: np.ndarray
     contracted: np.ndarray  # 0 for a reshape
     share: np.ndarray  # of the work
@@ -65,17 +65,17 @@ class _Chain:
         node_ids = []
         contracted = []
         work = []
-        for place in range(size.configurable):
-            last = builder.add(_OPS[producer[place]], (batch, width), last)
-            contracted.append(width * is_dot(knob[place]))
+        for position in range(size.configurable):
+            last = builder.add(_OPS[producer[position]], (batch, width), last)
+            contracted.append(width if is_dot(knob[position]) else 0)
             if contracted[-1]:
-                width = int(widths[knob[place]]) * (1 + place * _STAGES // size.configurable)
+                width = int(widths[knob[position]]) * (1 + position * _STAGES // size.configurable)
                 last = builder.add("dot", (batch, width), last, builder.add("parameter", (contracted[-1], width)))
             else:
                 last = builder.add("reshape", (batch, width), last)
             node_ids.append(last)
             work.append(width * max(contracted[-1], 128))
-            last = builder.add(_OPS[consumer[place]], (batch, width), last)
+            last = builder.add(_OPS[consumer[position]], (batch, width), last)
             while len(builder.rows) < size.nodes * len(node_ids) / size.configurable:
                 last = builder.add("subtract", (batch, width), last)
         arrays = map(np.array, (node_ids, producer, consumer, contracted, np.divide(work, sum(work))))
@@ -90,12 +90,12 @@ def _slowdowns(chain: _Chain, knobs: Knobs, family: int) -> np.ndarray:
     rows do not fill the lanes. And each option has a cost that only its own family can tell.
     """
     node = knobs.choice_owners
-    (output, given, kernel) = (knobs.slots[:, ::MAX_RANK] == 0).T
+    output, operand, kernel = (knobs.slots[:, ::MAX_RANK] == 0).T
     quirks = np.random.default_rng([family, 6]).exponential(_QUIRK, knobs.option_counts.sum())
     by_choice = (
         _BY_CONSUMER * (output != (chain.consumer[node] < 2))
-        + _BY_PRODUCER * (given != (chain.producer[node] % 3 == 0))
-        + _DISAGREEMENT * (given != kernel) * (chain.contracted[node] > 0)
+        + _BY_PRODUCER * (operand != (chain.producer[node] % 3 == 0))
+        + _DISAGREEMENT * (operand != kernel) * (chain.contracted[node] > 0)
         + _RAGGED * kernel * (chain.contracted[node] % 128 > 0)
         + quirks[knobs.choice_options]
     )
@@ -103,17 +103,25 @@ def _slowdowns(chain: _Chain, knobs: Knobs, family: int) -> np.ndarray:
     total = by_option[knobs.option_starts + knobs.options].sum(axis=1)
     # The first nodes stand for their knobs, and the last knob hands over to the first.
     choices = knobs.choice_starts[: len(knobs)] + knobs.options
-    handovers = np.roll(output[choices], 1, axis=1) != given[choices]
+    handovers = np.roll(output[choices], 1, axis=1) != operand[choices]
     return total + _HANDOVER * handovers @ np.bincount(knobs.knob_of_node[1:], chain.share[1:], len(knobs))
 
 
 def family_graph(family: int, twin: int, size: Size, drift: float, batches: Sequence[int]) -> LayoutGraph:
-    """All graphs of one size and drift have the same configs."""
+    """Generate one program of a family, with simulated runtimes. Graphs of one size and drift have the same configs.
+
+    Args:
+        family: The seed of the block that the family's programs share.
+        twin: The seed of this program's batch size and widths.
+        size: The graph's size.
+        drift: The fraction of configs in which a knob's option is drawn at random. In the others it is the first.
+        batches: The batch sizes to choose from.
+    """
     chain = _Chain.of(family, twin, size, batches)
     knobs = chain_knobs(chain.node_ids, size.knobs, size.configs, drift, seed=0)
-    given = {"name": f"family{family}.{twin}", "program": chain.program, "knobs": knobs, "label_source": "simulated"}
-    physical = AnalyticalScorer().score(LayoutGraph(**given, config_runtime=np.zeros(size.configs, dtype=np.int64)))
-    times = 1 + _PHYSICAL * np.expm1(physical - physical.min()) + _slowdowns(chain, knobs, family)
+    fields = {"name": f"family{family}.{twin}", "program": chain.program, "knobs": knobs, "label_source": "simulated"}
+    analytical = AnalyticalScorer().score(LayoutGraph(**fields, config_runtime=np.zeros(size.configs, dtype=np.int64)))
+    times = 1 + _ANALYTICAL * np.expm1(analytical - analytical.min()) + _slowdowns(chain, knobs, family)
     random = np.random.default_rng([family, twin, 7, round(100 * drift)])
     noise = random.normal(0, np.exp(random.uniform(*np.log(_NOISES))), size.configs)
-    return LayoutGraph(**given, config_runtime=(1e8 * times * np.exp(noise)).astype(np.int64))
+    return LayoutGraph(**fields, config_runtime=(1e8 * times * np.exp(noise)).astype(np.int64))

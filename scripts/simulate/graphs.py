@@ -20,12 +20,21 @@ _RESHAPE_OPTIONS = [NodeLayouts(order, order) for order in _ORDERS]
 
 
 class Builder:
+    """Builds a program of f32 tensors, one node at a time."""
+
     def __init__(self) -> None:
         self.rows: list[np.ndarray] = []
         self.opcodes: list[int] = []
         self.edges: set[tuple[int, int]] = set()
 
     def add(self, opcode: str, shape: Sequence[int], *operands: int) -> int:
+        """Append a row-major node, and return its id.
+
+        Args:
+            opcode: The HLO opcode's name.
+            shape: The output's dimensions.
+            *operands: The ids of the nodes that it reads.
+        """
         row = np.zeros(columns.COUNT, dtype=np.float32)
         row[_F32] = 1
         columns.SHAPE.write(row, [int(size) for size in shape])
@@ -36,25 +45,38 @@ class Builder:
         return len(self.rows) - 1
 
     def program(self) -> Program:
+        """Return the program, with the last node as its root."""
         self.rows[-1][columns.IS_ROOT] = 1
         edges = np.array(sorted(self.edges), dtype=np.int64).reshape(-1, 2)
         return Program(np.stack(self.rows), np.array(self.opcodes, dtype=np.uint8), edges)
 
 
 def is_dot(knob: int) -> bool:
-    """The other knobs of a chain are reshapes."""
+    """Return whether a knob of a chain is a dot's. The others are reshapes'.
+
+    Args:
+        knob: The knob's index.
+    """
     return knob % 3 != 2
 
 
 def chain_knobs(node_ids: Sequence[int], knobs: int, configs: int, drift: float, seed: int) -> Knobs:
-    """The nodes take the knobs in turn. Each knob leaves its first option in a share `drift` of the configs."""
+    """Draw the configs of a chain, whose nodes take the knobs in turn.
+
+    Args:
+        node_ids: The configurable nodes.
+        knobs: The number of knobs.
+        configs: The number of configs.
+        drift: The fraction of configs in which a knob's option is drawn at random. In the others it is the first.
+        seed: The random seed.
+    """
     knob_of_node = np.arange(len(node_ids)) % knobs
     choices = [_DOT_OPTIONS if is_dot(knob) else _RESHAPE_OPTIONS for knob in range(knobs)]
-    counts = np.array([len(it) for it in choices])
+    counts = np.array([len(offered) for offered in choices])
     random = np.random.default_rng([seed, 1])
     options = random.integers(counts, size=(configs, knobs), dtype=np.uint8) * (random.random((configs, knobs)) < drift)
     options[0] = 0
-    encoded = [np.stack([option.encode() for option in it]) for it in (_RESHAPE_OPTIONS, _DOT_OPTIONS)]
+    encoded = [np.stack([option.encode() for option in offered]) for offered in (_RESHAPE_OPTIONS, _DOT_OPTIONS)]
     slots = np.concatenate([encoded[int(is_dot(knob))] for knob in knob_of_node])
     return Knobs(np.array(node_ids), knob_of_node, counts, slots, options)
 
@@ -68,7 +90,16 @@ def layout_graph(
     configs: int = 200,
     drift: float = 1.0,
 ) -> LayoutGraph:
-    """A chain of dots and reshapes. Each knob leaves its first option in a share `drift` of the configs."""
+    """Generate a chain of dots and reshapes, with simulated runtimes.
+
+    Args:
+        seed: The random seed.
+        nodes: The least number of nodes.
+        configurable: The number of configurable nodes.
+        knobs: The number of knobs.
+        configs: The number of configs.
+        drift: The fraction of configs in which a knob's option is drawn at random. In the others it is the first.
+    """
     random = np.random.default_rng([seed, 0])
     builder = Builder()
     knob_of_node = np.arange(configurable) % knobs
@@ -109,7 +140,13 @@ def layout_graph(
 
 
 def tile_graph(seed: int = 0, *, nodes: int = 6, configs: int = 60) -> TileGraph:
-    """An elementwise kernel, whose time is its iterations' overhead and its ragged work."""
+    """Generate an elementwise kernel, whose simulated time is its iterations' overhead and its ragged work.
+
+    Args:
+        seed: The random seed.
+        nodes: The number of nodes.
+        configs: The number of configs.
+    """
     random = np.random.default_rng([seed, 2])
     builder = Builder()
     extent = np.r_[random.integers(8, 64, 2), random.integers(2, 17, 2)]

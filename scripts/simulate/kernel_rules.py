@@ -12,7 +12,13 @@ from tpugraphs.graph.tiles import TileConfig
 
 
 def kernel(builder: Builder, configs: Sequence[TileConfig], name: str = "kernel") -> TileGraph:
-    """The built program with these configs, and no labels."""
+    """Return an unlabelled tile graph.
+
+    Args:
+        builder: Holds the kernel's program.
+        configs: The graph's configs.
+        name: The graph's name.
+    """
     zeros = np.zeros(len(configs), dtype=np.int64)
     encoded = np.stack([config.encode() for config in configs])
     return TileGraph(
@@ -21,10 +27,15 @@ def kernel(builder: Builder, configs: Sequence[TileConfig], name: str = "kernel"
 
 
 def neighbour_kernel(seed: int, *, nodes: int = 8, configs: int = 60) -> TileGraph:
-    """A chain of ops with the physical model's runtimes, but for one rule that no physical term states.
+    """Generate a chain of ops with the analytical model's runtimes, but for one rule that none of its terms states.
 
-    Where the `tanh` consumes the `multiply`, wide tiles are slow, and elsewhere narrow ones are. Every kernel has
-    one of each op, so only a model that knows a node's neighbours can tell which holds.
+    Where the `tanh` consumes the `multiply`, wide tiles are slow, and elsewhere narrow ones are. Every kernel has one
+    of each op, so only a model that knows a node's neighbours can tell which holds.
+
+    Args:
+        seed: The random seed.
+        nodes: The number of nodes.
+        configs: The number of configs.
     """
     random = np.random.default_rng([seed, 3])
     builder = Builder()

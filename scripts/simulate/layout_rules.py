@@ -1,4 +1,4 @@
-"""Simulated runtimes for any program, from rules that no feature and no physical term states."""
+"""Simulated runtimes for any program, from rules that no feature and no term of the analytical model states."""
 
 from dataclasses import replace
 
@@ -20,10 +20,15 @@ _NOISE = 1e-4
 
 
 def by_rules(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
-    """The graph's program with fresh candidates. A forced layout is either like row-major, or reversed.
+    """Return the graph's program with fresh candidates, labelled by three rules.
 
-    An output should be reversed just if it feeds an add, a transpose or a reduce, and an input just if a parameter
-    or a multiply feeds it. An input and a kernel should not disagree.
+    A forced layout is either like row-major, or reversed. An output should be reversed just if it feeds an add, a
+    transpose or a reduce, and an input just if a parameter or a multiply feeds it. An input and a kernel should not
+    disagree.
+
+    Args:
+        graph: Gives the name and the program.
+        configs: How many candidates to draw.
     """
     graph = draw_candidates(graph.name, graph.program, configs)
     program = graph.program
@@ -45,14 +50,23 @@ def by_rules(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
 
 
 def coins(graph: Graph) -> np.ndarray:
-    """A coin for each node, as a column. Nothing else about a node tells how its coin fell."""
+    """Return a (nodes, 1) coin flip for each node, which no other feature predicts.
+
+    Args:
+        graph: Its program's fingerprint seeds the flips.
+    """
     return np.random.default_rng(int(graph.program.fingerprint, 16)).random((graph.num_nodes, 1)) < 0.5
 
 
 def by_coins(graph: LayoutGraph, configs: int = 64) -> LayoutGraph:
-    """As `by_rules`, with one rule: an output should be reversed just if its node's coin says so.
+    """Return the graph's program with fresh candidates, labelled by its nodes' coins.
 
-    One that is not forced costs half, so that without the coins no config is a better guess than another.
+    An output should be reversed just if its node's coin says so. One that is not forced costs half, so that without the
+    coins no config is a better guess than another.
+
+    Args:
+        graph: Gives the name and the program.
+        configs: How many candidates to draw.
     """
     graph = draw_candidates(graph.name, graph.program, configs)
     knobs = graph.knobs

@@ -19,7 +19,11 @@ class Op(NamedTuple):
 
 
 def module(**computations):
-    """A binary HloProto, from lists of `Op`s. The last of each is its root, and the last list is the entry."""
+    """Build a binary HloProto.
+
+    Args:
+        **computations: Lists of `Op`s, by name. The last op of each is its root, and the last list is the entry.
+    """
     proto = message_class("Hlo")()
     ids = {}
     for name, ops in computations.items():
@@ -33,17 +37,23 @@ def module(**computations):
             added.shape.layout.minor_to_major[:] = reversed(range(len(op.shape)))
             added.shape.layout.tiles.add(dimensions=[8, 128])
             added.shape.layout.memory_space = op.memory_space
-            added.parameter_number = number * (op.opcode == "parameter")
+            added.parameter_number = number if op.opcode == "parameter" else 0
             if op.opcode == "dot":
                 added.dot.left_contracting[:] = [1]
                 added.dot.right_contracting[:] = [0]
-            computation.root_id = ids[op.name] = added.id
-        proto.module.entry_computation_id = ids[name] = computation.id
+            ids[op.name] = added.id
+            computation.root_id = added.id
+        ids[name] = computation.id
+        proto.module.entry_computation_id = computation.id
     return proto.SerializeToString()
 
 
 def product(size):
-    """A product of squares, and then a pass over its result."""
+    """Build a binary HloProto of a matmul, and then a pass over its result.
+
+    Args:
+        size: The side of the square matrices.
+    """
     square = size, size
     steps = [Op("product", "dot", ("x", "x"), square), Op("negated", "negate", ("product",), square)]
     return module(main=[Op("x", "parameter", (), square), *steps])
@@ -60,7 +70,14 @@ class Run(NamedTuple):
 
 
 def device(runs, number=0, kind="TPU v5 Lite", device_clock=True):
-    """A plane. Its runs are 10 apart."""
+    """Build a device's plane.
+
+    Args:
+        runs: Its `Run`s, which are placed 10 microseconds apart.
+        number: The device's number.
+        kind: The device's type, as XProf names it.
+        device_clock: Whether ops also have their times by the device's clock, as stats.
+    """
     plane = _plane(f"/device:TPU:{number}")
     labels = {}
     plane.stats.add(metadata_id=_STATS["device_type_string"], str_value=kind.encode())
@@ -99,15 +116,24 @@ def device(runs, number=0, kind="TPU v5 Lite", device_clock=True):
 
 
 def programs(modules):
-    """The plane that holds binary HloProtos, from a dict by the programs' ids."""
+    """Build the plane that holds the compiled programs.
+
+    Args:
+        modules: Binary HloProtos, by program id.
+    """
     plane = _plane("/host:metadata")
     for number, proto in modules.items():
-        signed = number - 2**64 * (number >= 2**63)
+        signed = number - 2**64 if number >= 2**63 else number
         plane.event_metadata.add(key=signed).value.stats.add(metadata_id=_STATS["Hlo Proto"], bytes_value=proto)
     return plane
 
 
 def trace(*planes):
+    """Serialize a trace, as in an .xplane.pb file.
+
+    Args:
+        *planes: From `device` and `programs`.
+    """
     return message_class("XSpace")(planes=planes).SerializeToString()
 
 

@@ -47,7 +47,12 @@ def _formatted(medians):
 
 
 def report(rows, factors):
-    """Return the tables as Markdown, and the accuracy checks of each chip."""
+    """Return the tables as Markdown, and the accuracy checks of each chip.
+
+    Args:
+        rows: The counted measurements.
+        factors: Each row's error factor, for the model and for each of the two rooflines.
+    """
     set_lines = []
     op_lines = []
     checks = defaultdict(list)
@@ -70,6 +75,13 @@ def report(rows, factors):
 
 
 def write(rates_by_chip, folds, checks):
+    """Replace the rates that the package ships.
+
+    Args:
+        rates_by_chip: The fitted rates.
+        folds: The measurements that were fitted, by chip and family.
+        checks: The accuracy checks of each chip, from `report`.
+    """
     chips = {
         chip: {
             "measurements": sum(len(measured) for (fold_chip, _), measured in folds.items() if fold_chip == chip),

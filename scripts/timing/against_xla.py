@@ -27,35 +27,71 @@ FRUGAL = WITH_BARRIERS, WITH_BARRIERS | {"xla_cpu_scheduler_type": "CPU_SCHEDULE
 
 
 def kernels_of(program, *arguments):
+    """Return a program's kernels on a v5e.
+
+    Args:
+        program: A function, or the text of a module.
+        *arguments: The function's arguments.
+    """
     graph = graph_of(program, *arguments)
     return Kernels.of(graph, graph.as_written, HARDWARE["v5e"])
 
 
 def lowered(function, *arguments):
+    """Lower a function with JAX.
+
+    Args:
+        function: Jitted or not.
+        *arguments: The function's arguments.
+    """
     return (function if hasattr(function, "lower") else jax.jit(function)).lower(*arguments)
 
 
 def flops(*program):
+    """Return the profiler's count of a program's FLOPs.
+
+    Args:
+        *program: A function and its arguments, or the text of a module.
+    """
     work = kernels_of(*program).work
     return Counts(*(work.runs @ work.counts)).flops
 
 
 def unpadded_peak(*program):
-    """The buffers at the peak without their padding, of which a CPU has none."""
+    """Return the estimated peak memory in bytes without padding, of which a CPU has none.
+
+    Args:
+        *program: A function and its arguments, or the text of a module.
+    """
     kernels = kernels_of(*program)
     return estimate_memory(kernels).unpadded_peak(kernels)
 
 
 def io_bytes(compiled):
+    """Return XLA's size of the arguments and results, with aliased buffers counted once.
+
+    Args:
+        compiled: A function that JAX has compiled.
+    """
     stats = compiled.memory_analysis()
     return stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
 
 
 def peak(compiled):
+    """Return XLA's peak memory in bytes.
+
+    Args:
+        compiled: A function that JAX has compiled.
+    """
     return io_bytes(compiled) + compiled.memory_analysis().temp_size_in_bytes
 
 
 def flops_row(*program):
+    """Return XLA's MFLOPs for a program, and the ratios of the FLOPs table.
+
+    Args:
+        *program: A function and its arguments.
+    """
     written = lowered(*program)
     compiled = written.compile()
     before, after = (stage.cost_analysis()["flops"] for stage in (written, compiled))
@@ -65,6 +101,11 @@ def flops_row(*program):
 
 
 def memory_row(*program):
+    """Return XLA's least peak memory for a program in MB, and the ratios of the memory table.
+
+    Args:
+        *program: A function and its arguments.
+    """
     written = lowered(*program)
     ours = unpadded_peak(*program)
     default = written.compile()
@@ -74,7 +115,13 @@ def memory_row(*program):
 
 
 def table(programs, row_of, *titles):
-    """Each program's figure and ratios, and then how far the ratios are from 1."""
+    """Format each program's figure and ratios, and then how far the ratios are from 1.
+
+    Args:
+        programs: Each function with its arguments, by name.
+        row_of: `flops_row` or `memory_row`.
+        *titles: The headers of the figure and the ratios.
+    """
     rows = {name: row_of(*program) for name, program in programs.items()}
     errors = abs(np.array([ratios for _, ratios in rows.values()]) - 1)
     lines = [[name, f"{figure:,.1f}", *(f"{ratio:.3f}" for ratio in ratios)] for name, (figure, ratios) in rows.items()]
@@ -84,6 +131,7 @@ def table(programs, row_of, *titles):
 
 
 def main():
+    """Print the tables that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["flops", "memory"])
     only = parser.parse_args().only

@@ -17,11 +17,21 @@ from tpugraphs.profiler.traces.recordings import read_recording
 
 
 def seconds_on(chip, graph):
+    """Return a program's estimated time, with its layouts as written.
+
+    Args:
+        chip: The chip to estimate for.
+        graph: The program.
+    """
     return Estimate.of(graph, graph.as_written, chip).seconds
 
 
 def simulated(tpu):
-    """Return a chip whose MXU is 1.6 times as slow as the shipped chip's, and whose HBM is 1.25 times as fast."""
+    """Return a chip whose MXU is 1.6 times as slow as the shipped chip's, and whose HBM is 1.25 times as fast.
+
+    Args:
+        tpu: The TPU's generation, such as "v5e".
+    """
     chip = shipped_chip(tpu)
     factors = {"row": 1.6, "emulated_row": 1.6, "read": 0.8, "write": 0.8}
     scaled = {name: getattr(chip.rates, name) * factor for name, factor in factors.items()}
@@ -29,7 +39,15 @@ def simulated(tpu):
 
 
 def errors_on_others(tpu, fitted, others, noise=0.0, seed=0):
-    """Return the (2, others) errors before and after calibrating on `fitted`, whose times have this `noise`."""
+    """Return the (2, others) relative errors before and after calibrating to a simulated chip.
+
+    Args:
+        tpu: The TPU's generation, such as "v5e".
+        fitted: The graphs to calibrate on.
+        others: The held-out graphs.
+        noise: The standard deviation of the noise in the log times of `fitted`.
+        seed: The random seed.
+    """
     true = simulated(tpu)
     rng = np.random.default_rng(seed)
     chip = tg.calibrate([(graph, seconds_on(true, graph) * rng.lognormal(0, noise)) for graph in fitted], tpu)
@@ -43,6 +61,9 @@ def held_out_errors(files):
     """Return the leave-one-out errors in log time on traces of one kernel each.
 
     The shape is (traces, 2, 2): of the kernel and of the program, as shipped and as calibrated on the other traces.
+
+    Args:
+        files: The traces.
     """
     errors = []
     for file in files:

@@ -26,19 +26,29 @@ class CountedSource(NamedTuple):
 
     @property
     def fold(self):
-        """The rows of one chip and family are held out together."""
+        """The chip and the family, whose rows are held out together."""
         return self.source.chip, self.source.family
 
     @property
     def share(self):
-        """The kernels of a trace are weighted by their time, and all other rows equally."""
+        """The row's weight: its total time for a kernel of a trace, and else 1."""
         return self.source.seconds * self.source.occurrences if self.source.table == KERNELS else 1.0
 
     def measured(self, weight=1.0):
+        """Return the row as a measurement to fit.
+
+        Args:
+            weight: Its weight in the fit.
+        """
         return MeasuredTime(self.source.chip, self.work, self.source.seconds, weight, self.source.is_program)
 
 
 def count_source(source):
+    """Count a measured program's work, and compute its rooflines.
+
+    Args:
+        source: The measurement.
+    """
     with warnings.catch_warnings(action="ignore", category=RankingWarning):
         graph = source.graph()
     hardware = HARDWARE[source.chip]
@@ -47,15 +57,15 @@ def count_source(source):
     runs = kernels.work.runs
     byte_seconds = 1 / hardware.target.bytes_per_second
     mxu_seconds = counts.useful_rows * hardware.target.row_seconds
-    memory_seconds = (counts.hbm_read_bytes + counts.hbm_write_bytes + counts.vmem_bytes) * byte_seconds
+    transfer_seconds = (counts.hbm_read_bytes + counts.hbm_write_bytes + counts.vmem_bytes) * byte_seconds
     io_seconds = (
-        memory_seconds @ runs if kernels.dataflow.is_compiled else estimate_memory(kernels).lower_bound * byte_seconds
+        transfer_seconds @ runs if kernels.dataflow.is_compiled else estimate_memory(kernels).lower_bound * byte_seconds
     )
     return CountedSource(
         source._replace(graph=None),
         kernels.work,
         roofline=max(mxu_seconds @ runs, io_seconds),
-        kernel_roofline=np.maximum(mxu_seconds, memory_seconds) @ runs,
+        kernel_roofline=np.maximum(mxu_seconds, transfer_seconds) @ runs,
     )
 
 
@@ -63,6 +73,9 @@ def weighted_folds(rows):
     """Return the measurements to fit, by fold.
 
     The programs of a fold together weigh the root of their number, and kernels the root of their share of the time.
+
+    Args:
+        rows: The counted measurements.
     """
     groups = defaultdict(list)
     table_shares = defaultdict(float)
@@ -84,12 +97,22 @@ def weighted_folds(rows):
 
 
 def fit_folds(folds, held_out=None):
-    """Return the rates of every chip, fitted to all folds but the one that is held out."""
+    """Return the fitted rates of every chip.
+
+    Args:
+        folds: The measurements, by fold.
+        held_out: A fold to hold out, or None to fit all.
+    """
     return fit_all_chips([sample for fold, measured in folds.items() if fold != held_out for sample in measured])
 
 
 def estimates(rows, rates_by_fold):
-    """Return the seconds of each row. `rates_by_fold` has the rates by chip to use for each row's fold."""
+    """Return the estimated seconds of each row.
+
+    Args:
+        rows: The counted measurements.
+        rates_by_fold: The rates by chip to use for each row's fold.
+    """
     indices_by_fold = defaultdict(list)
     for index, row in enumerate(rows):
         indices_by_fold[row.fold].append(index)
@@ -102,11 +125,21 @@ def estimates(rows, rates_by_fold):
 
 
 def factors(rows, seconds):
-    """Return the factor, of 1 or more, between each estimate and its measurement."""
+    """Return the factor, of 1 or more, between each estimate and its measurement.
+
+    Args:
+        rows: The counted measurements.
+        seconds: (rows,) estimates.
+    """
     ratios = np.maximum(seconds, 1e-12) / [row.source.seconds for row in rows]
     return np.maximum(ratios, 1 / ratios)
 
 
 def median(rows, values):
-    """Return the median of one value per row, weighted by the rows' shares."""
+    """Return a median that is weighted by the rows' shares.
+
+    Args:
+        rows: The counted measurements.
+        values: One for each row.
+    """
     return float(np.quantile(values, 0.5, weights=[row.share for row in rows], method="inverted_cdf"))

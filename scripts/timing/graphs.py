@@ -8,7 +8,12 @@ import tpugraphs as tg
 
 
 def graph_of(program, *args):
-    """`program` is a function, or the text of a module."""
+    """Return a program's graph, with one config.
+
+    Args:
+        program: A function, or the text of a module.
+        *args: The function's arguments.
+    """
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as folder:
         if callable(program):
             return tg.from_jax(program, *args, candidates=1)

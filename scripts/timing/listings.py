@@ -90,7 +90,12 @@ def _matched(fusion):
 
 
 def module_of(instruction, body=""):
-    """Return the HLO text. `body` is a fusion's: whole computations, or a list of the instructions within it."""
+    """Return the HLO text of a module that runs one kernel.
+
+    Args:
+        instruction: The kernel's line of HLO.
+        body: A fusion's body: whole computations, or a list of the instructions within it.
+    """
     (line,) = _parsed(instruction)
     line.operands = [(type, f"argument.{place}") for place, (type, _) in enumerate(line.operands)]
     parameters = [(name, type) for type, name in line.operands]

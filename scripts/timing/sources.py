@@ -79,7 +79,7 @@ def _gathers(file):
     """The table's other rows are among the kernels."""
     for row in rows_of(file, "microseconds", *_PROGRAM_COLUMNS, "source"):
         if row["source"].startswith("tpu-recipes"):
-            (first, *others) = row["shapes"].split("x")
+            first, *others = row["shapes"].split("x")
             group = int(re.search(r"group=(\d+)", row["op"])[1])
             part, whole = (f"{row['dtype']}[{','.join([str(int(first) * parts), *others])}]" for parts in (1, group))
             text = listings.module_of(f"%whole = {whole} all-gather({part} %part), dimensions={{0}}")
@@ -113,6 +113,11 @@ def _default_run(file):
 
 
 def sources(data: Path) -> list[Source]:
+    """Return every measurement.
+
+    Args:
+        data: The dataset's folder, which holds `timings`.
+    """
     folder = data / "timings"
     whole = [
         Source(WHOLE, "v6e", name, name, 1e-3 * milliseconds, _traced(function, arguments))

@@ -5,9 +5,12 @@ import math
 
 
 def rows_of(file, time, *columns):
-    """Return each row's cells in these columns, with the microseconds of the column `time` as "seconds".
+    """Read a table's rows as dicts, each with its time as "seconds".
 
-    The first two columns say what was measured, and are never empty.
+    Args:
+        file: A CSV file.
+        time: The column of microseconds.
+        *columns: The other columns to read. The first two say what was measured, and are never empty.
     """
     try:
         with file.open(newline="", encoding="utf-8-sig") as stream:
