@@ -6,13 +6,19 @@ TORCH ?= torch==2.13.0
 # It may be an environment that is already there, such as one with a CPU build of the lowest torch.
 LOWEST ?= .venv-lowest
 
-.PHONY: demo test test-lowest lint notebooks
+.PHONY: demo test test-quick test-lowest lint notebooks
 
 demo: $(VENV)/base
 	$(BIN)/tpugraphs demo
 
+# One process for each core, so each keeps to one thread. A file's tests stay together, as they share trained models.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
+
 test: $(VENV)/dev
-	$(BIN)/pytest
+	$(PYTEST)
+
+test-quick: $(VENV)/dev
+	TPUGRAPHS_DATA= $(PYTEST) -m "not slow"
 
 # Each direct dependency at its lower bound, on Python 3.11. JAX is left out, as it needs a newer NumPy and SciPy:
 # `make test` on Python 3.11 gets JAX's own lower bound.

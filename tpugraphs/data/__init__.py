@@ -27,6 +27,7 @@ Finding files:
 - `collections.py`: the names of the collections and splits, and their folders.
 - `folders.py`: lists the npz files in a folder, without hidden files and stray copies.
 - `download.py`: downloads and unpacks the official tars.
+- `graph_paths.py`: the graphs that a list of collections, folders and files stands for.
 - `trace_folders.py`: finds XProf traces in a log folder.
 - `demo/`: a small dataset that ships with the package.
 
@@ -34,6 +35,7 @@ Writing and exporting:
 
 - `export.py`: `to_pyg`, `to_arrow`, and the summary table of many graphs.
 - `pyg_data.py`: the PyG `Data` subclass that `to_pyg` returns. No other file here imports torch.
+- `convert.py`: writes a tuning protobuf or an HLO module as npz.
 - `table_files.py`: writes an Arrow table as CSV or Parquet.
 - `saved_configs.py`: `save_config` and `load_config`.
 - `json_headers.py`: the format and version fields that saved configs, tuning histories and chips start with.

@@ -8,8 +8,10 @@ Start with `tuner.py`.
 - `history.py`: the file of trials from which a tuner resumes.
 - `explain.py`: `explain`, which splits the difference between two configs' scores into parts.
 
-The other files are the library side of the `tune` command:
+The other files are the library side of the `rank` and `tune` commands:
 
+- `ranking_table.py`: a graph's shortlist with predicted runtimes, and the table of all its scores.
+- `tuning_job.py`: one whole job, which chooses how to measure, searches, and saves the best config.
 - `measuring.py`: the loop that runs a tuner against a source of measurements, and its result.
 - `predicting.py`: the model's best configs, for when nothing can be measured.
 - `output_folder.py`: where the command keeps the history and the best config.
