@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.profiler.flax_net import profile_net
-from tests.profiler.timing.programs import f32, jax
+from tests.profiler.timing.programs import f32, jax, made_up_call
 
 # isort: split
 
@@ -28,7 +28,7 @@ def test_changes_add_up_and_name_the_module():
 
 
 def test_a_change_to_an_op_of_unknown_cost_is_not_called_a_gain():
-    changes = tg.profile(jnp.fft.fft, f32(2048, 2048)).against(tg.profile(jnp.sort, f32(2048, 2048)))
+    changes = tg.profile(made_up_call, f32(2048, 2048)).against(tg.profile(jnp.sort, f32(2048, 2048)))
     assert "the change is not known" in changes._tables()[0].title
 
 

@@ -78,3 +78,10 @@ def test_a_bad_option_is_refused(options):
 def test_resuming_a_run_that_is_not_there_says_so(tmp_path, caplog):
     tg.train([layout_graph()], steps=1, out=tmp_path / "typo", resume=True)
     assert "no run to resume" in caplog.text
+
+
+def test_a_file_trains_alike_whether_its_path_is_a_string_or_not(layout_file):
+    by_string, by_path = (tg.train([path], steps=2) for path in (str(layout_file), layout_file))
+    assert by_string.metrics == by_path.metrics
+    with pytest.raises(tg.InputError, match="expected graphs"):
+        tg.train("layout:xla:default")

@@ -29,7 +29,7 @@ from tpugraphs.cli.output import print_result
 def evaluate(
     paths: Annotated[
         list[str],
-        Argument(metavar="COLLECTION|PATH...", help="Labelled files, folders of them, or a collection's valid split."),
+        Argument(metavar="COLLECTION|PATH", help="Labelled files, folders of them, or a collection's valid split."),
     ],
     models: ModelsOption = None,
     imports: ImportsOption = None,

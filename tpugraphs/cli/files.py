@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def download(
     collections: Annotated[
         list[str] | None,
-        Argument(metavar="[COLLECTION]...", help="Collections such as tile:xla. Default: all five."),
+        Argument(metavar="COLLECTION", help="Collections such as tile:xla. Default: all five."),
     ] = None,
     data: DataOption = None,
     splits: Annotated[list[str] | None, Option("--split", help="train, valid or test. Default: all.")] = None,

@@ -131,7 +131,7 @@ def score(
 
 
 def blend(
-    files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="Two or more submissions with the same IDs.")],
+    files: Annotated[list[Path], Argument(metavar="FILE.csv", help="Two or more submissions with the same IDs.")],
     out: Annotated[Path, Option(metavar="FILE.csv", help="The submission to write.")],
     weights: Annotated[
         list[float] | None, Option("--weight", metavar="W", help="One for each file, in order. Default: all equal.")

@@ -130,7 +130,7 @@ def _load_graphs(names: list[str], shapes: list[str], candidates: int, seed: int
 
 
 def calibrate(
-    traces: Annotated[list[Path], Argument(metavar="TRACE...", help="XProf's *.xplane.pb files, or log folders.")],
+    traces: Annotated[list[Path], Argument(metavar="TRACE", help="XProf's *.xplane.pb files, or log folders.")],
     out: Annotated[Path, Option(metavar="FILE.json", help="Write the calibrated chip here, for `profile --tpu`.")],
     tpu: Annotated[
         str | None,

@@ -23,7 +23,7 @@ def train(
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the run in.")],
     collections: Annotated[
         list[str] | None,
-        Argument(metavar="[COLLECTION]...", help="Collections such as tile:xla. Default: all in the dataset."),
+        Argument(metavar="COLLECTION", help="Collections such as tile:xla. Default: all in the dataset."),
     ] = None,
     data: DataOption = None,
     imports: ImportsOption = None,
@@ -52,7 +52,7 @@ def train(
 
 @training_flags()
 def crossval(
-    targets: Annotated[list[str], Argument(metavar="COLLECTION|FILE...", help="A collection means its train split.")],
+    targets: Annotated[list[str], Argument(metavar="COLLECTION|FILE", help="A collection means its train split.")],
     data: DataOption = None,
     by: Annotated[
         str, Option(help="program to keep each program's graphs in one fold, or graph to hold out one at a time.")

@@ -71,9 +71,10 @@ class CostModel:
     def predict(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """Score each config of a graph. A lower score means a faster config.
 
-        The difference of two scores estimates the difference of the log runtimes, so 0.01 is about 1%. Without the
-        search prior, a score depends only on the program and that config, unless the model is a blend of ranks (see
-        `ensemble`). Any measurements of the program, from `update`, correct the scores.
+        The difference of two scores estimates the difference of the log runtimes, so 0.01 is about 1%. After a
+        loss that learns only the order, such as "hinge", only the order means anything. Without the search prior, a
+        score depends only on the program and that config, unless the model is a blend of ranks (see `ensemble`). Any
+        measurements of the program, from `update`, correct the scores.
 
         Args:
             graph: A layout or tile graph. Its runtimes are not used.

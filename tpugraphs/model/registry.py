@@ -1,7 +1,8 @@
 """Architectures by name: the package's, and those that users register.
 
-To ship `gnn` with another layer, subclass `SharedGNN`, add `"NAME": _with_user_class("NAME", TheClass)` to `BUILT_IN`,
-and name it in the help of `arch` in `training/options.py`.
+To ship `gnn` with another layer, subclass `SharedGNN` in a new file of `nn/baselines/`,
+add `"NAME": _with_user_class("NAME", TheClass)` to `BUILT_IN`, and name it in
+the help of `arch` in `training/options.py`.
 
 To add an architecture that needs other features than a user's PyG module gets:
 

@@ -1,15 +1,18 @@
 """The layout network: an embedding, message passing, and a ranking head.
 
-For a site i (a node whose layouts the analytical model prices) under one config:
+A config asks for the layouts of some nodes' tensors. In the dataset those are **hints**, which the compiler may ignore,
+and in a user's program they are **mandatory**. For a site i (a node whose layouts the analytical model prices):
 
     x_i    = LayoutEmbedding(opcode, columns, what the config does to the site)
-    x_i    = x_i + silu(RelationConv(layer_norm(x))_i)      once for each layer; the last has no residual
-    cost_i = sum_t exp(W x_i + b)_t * term_it               LayoutRankingHead
-    score  = log(1 + sum_i cost_i)
+    x_i    = x_i + silu(RelationConv(layer_norm(x))_i)               for each layer; the last has no residual
+    f_i    = exp(W x_i + b)                                          LayoutRankingHead, which has the rest:
+    cost_i = sum_t f_it term_it + sum_k (f_ik - 1) free_ik           the gate and the search prior
+    score  = log(default seconds) + log(1 + sum_i cost_i)            `forward` gives the second log
 
 `term_it` is the analytical model's cost t of the site, such as padding or a copy, as a share of the default config's
-runtime. It is 0 where a config changes nothing, so the network cannot err there. That matters, as most real configs are
-within 1% of each other. `W` and `b` start at 0, so the untrained network is the analytical model.
+runtime. It is 0 where a config changes nothing, so the small gaps between most real configs need not be learned. The
+**free costs** are small fixed amounts, by which the network can learn a cost that no term has. `W` and `b` start at 0,
+so the untrained network is the analytical model. The training loss is stated in `training/step.py`.
 
 Nothing here loops over configs or nodes. A row of `x` is a **state**: the embedding of all those nodes, under all those
 configs, that message passing cannot tell apart. `graph/sharing/` finds them. `tests/nn/test_layout.py` has the same
@@ -64,7 +67,7 @@ class LayoutGNN(Network):
         user_class: A user's subclass of `SharedGNN`, whose layer replaces `RelationConv` and whose columns are added.
         width: The size of a state.
         layers: The number of message-passing layers.
-        cautious: With 1, a mandatory layout is never predicted to save more than the analytical model says.
+        cautious: With 1, as in the shipped weights, a mandatory layout saves no more than the analytical model says.
         radius: The gate's radius, or None to let validation choose it.
         **user_settings: The arguments of the user's constructor.
 
@@ -301,13 +304,18 @@ class LayoutEmbedding(nn.Module):
 class LayoutRankingHead(nn.Module):
     """The ranking head: from the sites' last states to a score for each config.
 
-        f        = exp(W x + b)                                     a factor on each cost
-        learned  = sum_t f_t term_t + sum_k (f_k - 1) free_k
-        cost     = gate * learned + (1 - gate) * sum_t term_t
-        score    = log(1 + sum of the costs of the config's sites)
+    For each site, in this order:
 
-    The **free costs** are fixed amounts that the analytical model does not charge, so the network can learn a cost that
-    no term has. Hints and mandatory layouts have a `W` and a `b` each.
+        f          = exp(clamp(W x + b, -16, 16))                   hints and mandatory layouts have a W and a b each
+        f          = 0.15 + 0.85 f                                  if layouts are mandatory
+        learned    = sum_t f_t term_t + sum_k (f_k - 1) free_k
+        analytical = sum_t term_t
+        learned    = max(learned, min(analytical, 0.15 analytical))             if mandatory and `cautious`
+        learned    = learned / (1 + |learned| / (f_c cap)) + f_r rarity_cost    with the search prior; see `BatchPrior`
+        analytical = analytical + 0.03 rarity_cost                              likewise
+        cost       = gate * learned + (1 - gate) * analytical       the gate is 1 in training; see `gate.py`
+
+    A config's output is `log(max(1 + the sum of its sites' costs, 0.05))`.
 
     Args:
         width: The size of a state.

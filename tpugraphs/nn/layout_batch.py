@@ -14,7 +14,7 @@ from tpugraphs.nn.features.layout import LayoutFeatures, SiteStates
 from tpugraphs.nn.features.search_prior import Popularity, SearchPrior
 from tpugraphs.nn.network import Sample, to_tensor
 
-# The names under which runs store the head's factors on the search prior's cap and on its rarity cost.
+# The search prior's cap and its rarity cost, under the names by which runs store the head's factors on them.
 PRIOR_COSTS = ("room", "suspicion")
 # Where the gate is closed, this share of the rarity cost counts. Many options are rare only by chance, so more would
 # drown the small effects that the analytical model gets right.

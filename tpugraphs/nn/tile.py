@@ -1,15 +1,20 @@
 """The tile network: an embedding, message passing, and a ranking head.
 
-For a kernel under one config:
+For a kernel (one fused op of a program, which is what a tile graph holds) under one config:
 
     x_i   = TileConv^layers(NodeEmbedding(opcode, columns))_i       over all nodes, once for all configs
     s_w   = TileConv^layers(silu(x_w + W tile_w + b))_w             over the workers, for each config
-    o     = MLP(sum_w s_w / (2 sqrt(workers)), config, terms)       TileRankingHead
-    score = log(time(term_t * exp(o_t / 2)) / time(term_t)) + o_offset / 50
+    o     = gate * MLP(sum_w s_w / (2 sqrt(workers)), config, 3 terms)          TileRankingHead
+    score = log(analytical seconds) + log(time(terms * exp(o / 2)) / time(terms)) + o_offset / 50
 
-A **worker** is a node that fetches a tile or computes on one, and `tile_w` describes that tile. `term_t` is how long
-the analytical model keeps one unit busy, such as HBM or the MXU, and `time` is its rule for how those overlap. The
-MLP's last layer starts at 0, so the untrained network is the analytical model.
+`forward` gives the score less its first log. A **worker** is a node that fetches a tile or computes on one, and
+`tile_w` describes that tile. Each term is how long the analytical model keeps one unit busy, such as HBM or the MXU, as
+a share of its seconds. Memory and compute overlap, so with `n` the 3-norm of the sums of their terms,
+
+    time  = control + n + (memory + compute - n) / iterations       `exposed_times`
+
+The gate is one number for the whole kernel: that of its least familiar worker, or 1 in training. The MLP's last layer
+starts at 0, so the untrained network is the analytical model. The training loss is stated in `training/step.py`.
 """
 
 from collections.abc import Sequence

@@ -4,9 +4,10 @@ A training step samples some configs from each of a few graphs. A loss takes the
 tensor, computes a mean for each graph, and returns the sum over the graphs. In the equations, for one graph,
 
     s_i is the score of config i, where lower means faster, and
-    y_i is its log runtime divided by the graph's noise (see `label_noise`).
+    y_i is its log runtime divided by the graph's noise, which is `label_noise` times the recipe's `resolution`.
 
-The scores of a calibrated network are log runtimes, and are divided by the noise too.
+The scores of a calibrated network are log runtimes, and are divided by the noise too. `step.py` states what is
+added to the ranking loss.
 
 To add a loss, write a function `(scores, graphs) -> Tensor` in this file and decorate it with `@_register`. `train`,
 `crossval` and `--loss` then accept its name. Two descriptions list the names for users: the help of `loss` in

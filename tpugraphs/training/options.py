@@ -38,20 +38,22 @@ class Options:
 
     valid: "Graphs" = _option(
         (),
-        "Validation graphs, which select the weights. One that is also trained on, or has under 10 distinct configs or "
-        "runtimes within 5%, is only reported on. If none can select, training programs are held out; see `hold_out`.",
+        "Validation graphs, which select the weights. One is only reported on if it is also trained on, has under 10 "
+        "distinct configs, or has a slowest config within 5% of its fastest. If none can select, see `hold_out`.",
         is_flag=False,
     )
     arch: Any = _option(
         None,
-        "The architecture: gnn, sage, trees, physical, analytic, random, or your own. Default: gnn, or that of the run "
-        "to fine-tune.",
+        "The architecture: gnn, sage (GraphSAGE), trees, physical (the analytical model alone), analytic (a rule of "
+        "thumb), random, or your own. Default: gnn, or that of the run to fine-tune.",
         metavar="NAME|MODULE:CLASS",
         in_python="Your own is a registered name, a subclass of `pyg.SharedGNN`, or the class of a PyG module.",
     )
     settings: Mapping[str, Any] | None = _option(
         None,
-        "Settings of the architecture, as in width=16. Those of gnn are width, layers, radius and cautious.",
+        "Settings of the architecture, as in width=16. Those of gnn are width, layers, radius (how unlike the training "
+        "graphs a graph may be for the network to count) and cautious (1 predicts no larger gains on your own programs "
+        "than the analytical model does).",
         metavar="NAME=VALUE",
         in_python="They are given as a dict.",
     )
@@ -79,7 +81,8 @@ class Options:
     hold_out: float | None = _option(
         None,
         "The fraction of the training programs, up to 0.5, to validate on if no validation graph can select weights. "
-        "At most 16 of each source are. Default: 0.15 for gnn where a source has 14 programs or more, and else 0.",
+        "It is taken from each of layout:xla, layout:nlp and so on, up to 16 programs. Default: 0.15 for gnn where one "
+        "has 14 programs or more, and else 0.",
         metavar="FRACTION",
     )
     callbacks: Iterable[Callback] = _option(
@@ -87,7 +90,8 @@ class Options:
     )
     init: "CostModel | PathLike | None" = _option(
         None,
-        "The weights to start from: a run's folder, `shipped` or `scratch`. Default: scratch.",
+        "The weights to start from: a run's folder, `shipped` for those that come with the package, or `scratch`. "
+        "Default: scratch.",
         metavar="RUN",
         in_python="It may also be a model.",
     )

@@ -1,4 +1,19 @@
-"""The pieces of one training step: drawing its samples, its loss, and the EMA of the weights."""
+"""The pieces of one training step: drawing its samples, its loss, and the EMA of the weights.
+
+The whole loss of a step is
+
+    L = mean over its graphs of [ rank(scores / u, log runtimes / u) + auxiliary ] + l2_sp * |weights - start|^2
+
+`rank` is a loss from `losses.py`, by default `pairwise`. Its unit `u` is `label_noise` times the recipe's `resolution`;
+only a calibrated network's scores are divided by it. A ranking does not change if all scores of a graph move together,
+so the default networks add `weight * level^2`, in their `training_scores`, to stay near the analytical model's seconds.
+Their other numbers are in `nn/recipes.py`.
+
+              resolution   weight   level                                                        l2_sp
+    layout    0.3          20       the mean of the best quarter of 128 scores, less the         0
+                                    analytical model's; only for hints without the search prior
+    tile      1            3        the mean of the scores, less the analytical model's          0.008 / kernels
+"""
 
 import functools
 from collections.abc import Sequence
@@ -67,7 +82,7 @@ class Sampler:
 
 
 class Objective(nn.Module):
-    """A step's loss: `(sum of ranking losses + auxiliary loss) / graphs + l2_sp * |weights - start|^2`.
+    """A step's whole loss, as the top of this file states it.
 
     It is all one `forward`, so that DistributedDataParallel sees each weight that it uses.
 

@@ -45,8 +45,8 @@ def train(graphs: Graphs, options: Options) -> CostModel:  # noqa: D417
     `init`, or else the shipped ones.
 
     Args:
-        graphs: Labelled graphs or their npz files, such as `Dataset().graphs(collection, "train")`. The features of a
-            file are cached on disk.
+        graphs: A split such as `Dataset().graphs(collection, "train")`, or a list of labelled graphs or of paths of npz
+            files. The features of a file are cached on disk.
 
     Returns:
         The trained model. Its `metrics` are the training log.

@@ -45,3 +45,8 @@ def entry(*lines, header="", before=""):
     """The text of an HLO module with these lines in its entry computation."""
     body = "".join(f"  {line}\n" for line in lines)
     return f"HloModule m{header}\n\n{before}ENTRY main {{\n{body}}}\n"
+
+
+def made_up_call(x):
+    """A custom call that no timing rule will ever have."""
+    return jax.ffi.ffi_call("made_up", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)

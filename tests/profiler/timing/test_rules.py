@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import tpugraphs as tg
-from tests.profiler.timing.programs import array, bf16, entry, f32, graph_of, jax, s32, seconds, totals
+from tests.profiler.timing.programs import array, bf16, entry, f32, graph_of, jax, made_up_call, s32, seconds, totals
 from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.opcodes import ELEMENT_BITS, NEWER_ELEMENTWISE, OPCODES
 from tpugraphs.profiler.timing import rules
@@ -182,7 +182,7 @@ def test_a_pallas_kernel_costs_what_it_declares():
         assert counts.hbm_read_bytes + counts.hbm_write_bytes == 10**6
 
 
-@pytest.mark.parametrize(("function", "name"), [(None, "tpu_custom_call"), (jnp.fft.rfft, "fft")])
+@pytest.mark.parametrize(("function", "name"), [(None, "tpu_custom_call"), (made_up_call, "made_up")])
 def test_an_unknown_cost_is_named_in_the_headline_and_by_predict_runtime(model, function, name):
     graph = graph_of(function or pallas(), f32(256, 128))
     profile = tg.profile(graph)

@@ -30,7 +30,7 @@ from tpugraphs.graph.graphs import Graph, check_graph
 from tpugraphs.nn.features.examples import Example, ExampleArrays, ExampleSummary, FeatureSet
 
 # What training and the loader accept: graphs in memory, paths of npz files, or both.
-Graphs = Iterable[Graph | Path]
+Graphs = Iterable[Graph | Path | str]
 
 # Starting worker processes takes about as long as reading this many bytes of npz files.
 _PARALLEL_FROM_BYTES = 8 << 20
@@ -63,13 +63,13 @@ def list_sources(graphs: Graphs) -> list[Graph | Path]:
     expected = "graphs, as `load` and `Dataset.graphs` return"
     if isinstance(graphs, Graph):
         return [graphs]
-    if not isinstance(graphs, Iterable):
+    if isinstance(graphs, str) or not isinstance(graphs, Iterable):
         raise wrong_type(expected, graphs)
     items = list(graphs.paths if isinstance(graphs, GraphFiles) else graphs)
     for item in items:
-        if not isinstance(item, Graph | Path):
+        if not isinstance(item, Graph | Path | str):
             raise wrong_type(expected, item)
-    return items
+    return [Path(item) if isinstance(item, str) else item for item in items]
 
 
 def examples_of(graphs: Graphs, features: FeatureSet, skip_bad: bool = False) -> list[Example]:
