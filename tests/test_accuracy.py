@@ -7,6 +7,8 @@ import tpugraphs as tg
 from scripts.results import corpus, options, recipes
 from scripts.results.contenders import tau
 
+pytestmark = pytest.mark.slow
+
 ANALYTICAL = tg.train([], arch="physical")
 
 

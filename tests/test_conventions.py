@@ -45,6 +45,7 @@ def undocumented(function, docstring):
     return [name for name in arguments if name not in ("self", "cls", *described) and not name.startswith("_")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", MODULES)
 def test_every_public_function_documents_its_arguments(module):
     gaps = {
@@ -56,6 +57,7 @@ def test_every_public_function_documents_its_arguments(module):
     assert gaps == {}
 
 
+@pytest.mark.slow
 def test_no_class_name_occurs_twice():
     classes = (node for module in MODULES for node in ast.walk(parsed(module)) if isinstance(node, ast.ClassDef))
     counts = Counter(node.name.lstrip("_") for node in classes)

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tpugraphs as tg
 from tpugraphs.data.collections import JAX_CORPUS
@@ -9,6 +10,7 @@ from tpugraphs.data.dataset import DEMO_DATA
 DATA = tg.Dataset(Path(__file__).parents[1] / "data")
 
 
+@pytest.mark.slow
 def test_the_corpus_is_large_enough_and_split_by_family():
     train, valid = (list(DATA.graphs(JAX_CORPUS, split)) for split in ("train", "valid"))
     families = [{it.name.rpartition("_")[0] for it in split} for split in (train, valid)]
@@ -26,6 +28,7 @@ def test_the_demo_has_a_slice_of_it():
         assert all(it.read_bytes() == (DATA.root / it.relative_to(DEMO_DATA)).read_bytes() for it in sliced)
 
 
+@pytest.mark.slow
 def test_the_shipped_model_says_that_most_of_its_graphs_are_the_corpus():
     model = tg.load_model()
     trained_on = model.ensembles["layout"].provenance.trained_on

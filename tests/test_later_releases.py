@@ -16,6 +16,8 @@ from scripts.maintain import pin_terms
 from tpugraphs.nn.features import layout_inputs, tile
 from tpugraphs.nn.layout import LayoutGNN
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parent / "fixtures"
 FILES = [FIXTURES / f"format-3/{kind}.npz" for kind in ("layout", "tile")]
 RUNS = ["shipped", FIXTURES / "format-2/run", FIXTURES / "format-3/run"]

@@ -59,6 +59,7 @@ def test_pruning_keeps_the_nodes_within_hops_and_their_edges_in_both_directions(
     assert edges[batch.edge_attr[:, 0] == 1].tolist() == edges[batch.edge_attr[:, 0] == -1].flip(1).tolist() == kept
 
 
+@pytest.mark.slow
 def test_epochs_draw_anew_and_workers_change_nothing(layout_file):
     def epochs(**options):
         loader = tg.pyg.loader([tile_graph(), layout_file], configs=8, **options)

@@ -145,6 +145,7 @@ def outcome(function, arguments):
     return "accepted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_a_wrong_kind_of_argument_is_an_input_error(user, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

@@ -76,6 +76,7 @@ def test_a_link_through_a_missing_folder_does_not_replace_an_input(layout_file, 
     assert layout_file.read_bytes() == before
 
 
+@pytest.mark.slow
 @POSIX
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
 def test_an_input_is_protected_through_symbolic_and_hard_links(command, dataset, cli, link):
@@ -87,6 +88,7 @@ def test_an_input_is_protected_through_symbolic_and_hard_links(command, dataset,
     assert source.read_bytes() == out.read_bytes() == before
 
 
+@pytest.mark.slow
 @POSIX
 def test_a_linked_output_stays_a_link_and_its_target_keeps_its_mode(command, cli):
     words, out, start = command
@@ -100,6 +102,7 @@ def test_a_linked_output_stays_a_link_and_its_target_keeps_its_mode(command, cli
     assert stat.S_IMODE(kept.stat().st_mode) == 0o640
 
 
+@pytest.mark.slow
 @POSIX
 def test_a_pipe_gets_the_result(command, cli):
     words, out, start = command
@@ -116,6 +119,7 @@ def test_a_pipe_gets_the_result(command, cli):
     assert out.is_fifo()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["x" * 300, "x/" * 3000 + "x", "a.csv/below"], ids=["name", "path", "in a file"])
 def test_an_impossible_output_path_gives_a_one_line_error(command, cli, name):
     words, out, _ = command
@@ -150,6 +154,7 @@ def test_convert_refuses_an_output_path_that_is_too_long(cli, suffix):
     assert "too long" in cli("convert", "chain.npz", "--out", "x" * 300 + suffix, status=2).err
 
 
+@pytest.mark.slow
 @POSIX
 def test_redirected_standard_output_is_appended_to_and_gets_only_the_result():
     with Path("job.log").open("w") as log:

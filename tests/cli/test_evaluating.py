@@ -19,6 +19,7 @@ def test_evaluate_escapes_a_graph_name_in_the_html_report_and_the_csv(tmp_path, 
     assert "\"'=<img" in (tmp_path / "report.csv").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "read"), [("all.csv", pyarrow.csv.read_csv), ("all.parquet", pyarrow.parquet.read_table)]
 )

@@ -11,6 +11,7 @@ def test_submit_ranks_one_collection_with_the_run_that_is_named_for_it(dataset, 
     assert not any("search prior" in line for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("split", "cause"), [("test", "it has 4 rows, and not"), ("valid", "it ranks the valid")])
 def test_score_says_first_that_kaggle_would_reject_a_submission(model, dataset, tmp_path, cli, cli_json, split, cause):
     tg.write_submission(model, dataset, tmp_path / "submission.csv", split=split)

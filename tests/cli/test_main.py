@@ -9,6 +9,8 @@ from scipy.stats import kendalltau
 
 import tpugraphs as tg
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("root", "rows"), [("dataset", 4), ("real_data", 7)])
 def test_train_evaluate_submit_and_score_work_together(request, tmp_path, cli, cli_json, root, rows):

@@ -10,6 +10,8 @@ import tpugraphs as tg
 from scripts.simulate import layout_graph
 from tpugraphs.data.npz import write_npz
 
+pytestmark = pytest.mark.slow
+
 COLLECTION = "layout:xla:default"
 TRAIN_NAMES = ["chain5", "chain6", "chain7"]
 

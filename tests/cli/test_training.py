@@ -1,3 +1,7 @@
+import pytest
+
+
+@pytest.mark.slow
 def test_the_demo_trains_evaluates_ranks_and_submits(tmp_path, cli_json):
     result = cli_json("demo", "--out", tmp_path)
     report = result["report"]

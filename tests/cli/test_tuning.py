@@ -34,6 +34,7 @@ def assert_tuned_function_is_equivalent(python_lines):
     assert (namespace["tuned"](*arguments) == layer(*arguments)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target", [["my_layer:example"], ["my_layer.py:layer", "--arg", "f32[8,16]", "--arg", "f32[16, 4]"]]
 )
@@ -43,6 +44,7 @@ def test_tune_on_the_cpu_prints_python_that_applies_the_config(cli, target):
     assert_tuned_function_is_equivalent(outcome["python"])
 
 
+@pytest.mark.slow
 def test_tune_predicts_the_best_configs_without_a_tpu_or_its_compiler(cli, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: name != "libtpu" and find(name, *rest))

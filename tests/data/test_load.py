@@ -61,6 +61,7 @@ def test_text_that_ends_before_its_entry_is_refused(tmp_path):
             load_text(tmp_path, cut)
 
 
+@pytest.mark.slow
 @needs_jax
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_a_huge_constant_loads_under_a_memory_cap(tmp_path):

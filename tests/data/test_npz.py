@@ -47,6 +47,7 @@ def retyped(integers, floats):
     return change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
 @pytest.mark.parametrize(
     ("name", "change"),
@@ -84,6 +85,7 @@ def put(value, at=0):
     return change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "change", "cause"),
     [
@@ -123,6 +125,7 @@ def test_an_empty_or_truncated_npz_is_refused(layout_file, kept, cause):
         tg.load(layout_file)
 
 
+@pytest.mark.slow
 def test_damaged_bytes_give_an_input_error_or_the_same_graph(layout_file):
     clean = layout_file.read_bytes()
     graph = tg.load(layout_file)
@@ -139,6 +142,7 @@ def test_damaged_bytes_give_an_input_error_or_the_same_graph(layout_file):
     assert refused > 200
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 @pytest.mark.parametrize(("nodes", "cause"), [(10**10, "above the limit"), (10**7, "not what the archive holds")])
 def test_a_header_with_a_false_shape_is_refused_under_a_memory_cap(tmp_path, nodes, cause):

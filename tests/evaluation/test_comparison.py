@@ -33,6 +33,7 @@ def test_the_confidence_interval_is_that_of_a_paired_t_test():
     assert comparison.to_arrow()["model"].to_pylist() == ["rough", "fine"]
 
 
+@pytest.mark.slow
 def test_reports_are_paired_by_graph_in_any_order():
     reports = [tg.evaluate(NoisyOracle(2), GRAPHS), tg.evaluate(NoisyOracle(0.5), GRAPHS[::-1])]
     assert tg.compare(reports).differences == tg.compare([NoisyOracle(2), NoisyOracle(0.5)], GRAPHS).differences

@@ -16,6 +16,7 @@ def trained():
     return tg.train([SEEN], steps=60)
 
 
+@pytest.mark.slow
 def test_the_ungated_tau_of_a_cross_validation_tells_a_good_network_from_a_reversed_one():
     def signed_loss(sign):
         return lambda scores, log_runtimes: (sign * scores - log_runtimes).var()
@@ -31,6 +32,7 @@ def test_the_ungated_tau_of_a_cross_validation_tells_a_good_network_from_a_rever
         assert f"{backwards.ungated_tau:.3f}" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search_prior", [False, True])
 def test_the_ungated_tau_is_the_submitted_tau_of_the_same_weights_with_an_open_gate(trained, search_prior):
     always_open = tg.train([SEEN], steps=60)
@@ -67,6 +69,7 @@ def test_a_model_with_no_gate_has_no_network_share_and_no_ungated_tau(trained):
     assert baseline_line.split()[-2:] == ["-", "-"]
 
 
+@pytest.mark.slow
 def test_ensembles_and_estimators_report_the_gates_of_their_networks(trained):
     for other in (ANALYTICAL, tg.train([], arch="analytic")):
         both = tg.ensemble([trained, other])

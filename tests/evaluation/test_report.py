@@ -65,6 +65,7 @@ def test_tau_lost_by_gap_adds_up_to_what_the_submitted_tau_lacks():
     assert sum(row.tau_lost.values()) == pytest.approx(1 - row.submitted_tau)
 
 
+@pytest.mark.slow
 def test_tied_scores_raise_tau_b_but_not_the_submitted_tau_or_the_kaggle_score(dataset, tmp_path):
     coarse = FromFunction(lambda graph: np.sign(graph.runtimes - np.median(graph.runtimes)))
     data = tg.Dataset(dataset)
@@ -78,6 +79,7 @@ def test_tied_scores_raise_tau_b_but_not_the_submitted_tau_or_the_kaggle_score(d
         assert row.submitted_tau < row.tau - 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search_prior", [False, True])
 @pytest.mark.parametrize("is_wrapped", [False, True], ids=["model", "wrapper"])
 @pytest.mark.parametrize("root", ["dataset", "real_data"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,7 @@ OUTPUT_LAYOUTS = [(), (0,), (0, 1), (1, 0), (2, 0)]
 VECTORS = np.array([[*order] + [-1] * (18 - len(order)) for order in OUTPUT_LAYOUTS])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(0, 12), st.integers(1, 40), st.integers(1, 7))
 def test_knobs_lose_nothing_and_tie_the_nodes_that_change_together(seed, nodes, configs, num_blocks):
     random = np.random.default_rng(seed)

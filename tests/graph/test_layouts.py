@@ -28,6 +28,7 @@ def test_the_compiler_default_differs_from_the_layout_of_a_vector():
     assert reshape.kernel not in (0, -1, reshape.input)
 
 
+@pytest.mark.slow
 @given(orders, orders, orders)
 def test_layouts_encode_to_what_they_were_decoded_from(output, input, kernel):
     vector = slots(output, input, kernel)

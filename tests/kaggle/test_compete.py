@@ -26,6 +26,8 @@ from tpugraphs.kaggle.compete import compete, results
 from tpugraphs.kaggle.compete.pacing import Pace
 from tpugraphs.kaggle.score import score_submission
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).parents[2] / "scripts/full_dataset.py"
 SMALL = ["--effort", "0.001", "--width", "4", "--hold-out", "0.34", "--device", "cpu"]
 DEFAULT = "layout:xla:default"

@@ -33,6 +33,7 @@ def test_scoring_a_file_makes_no_claim_about_the_search_prior(submission, datase
     assert "search prior" not in str(score_content(submission, dataset, tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "resave",
     [

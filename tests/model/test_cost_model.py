@@ -15,6 +15,7 @@ def trained(request):
     return tg.train([layout_graph(1), tile_graph(1)], arch=request.param, steps=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
 def test_every_architecture_ignores_the_other_candidates_and_survives_saving(trained, make, tmp_path):
     write_npz(make().select([17, 3, 30]), tmp_path / "few.npz")
@@ -28,6 +29,7 @@ def test_every_architecture_ignores_the_other_candidates_and_survives_saving(tra
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search_prior", [False, True])
 def test_a_graph_with_no_configurable_node_gets_equal_scores(trained, search_prior):
     graph = replace(layout_graph(configs=3), knobs=Knobs.from_blocks(np.zeros(0), [np.zeros((3, 0, 18))]))
@@ -35,6 +37,7 @@ def test_a_graph_with_no_configurable_node_gets_equal_scores(trained, search_pri
     assert scores.tolist() == [scores[0]] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
 def test_every_architecture_joins_an_ensemble_of_runs_by_its_ranks(model, trained, make, tmp_path):
     model.save(tmp_path / "a")

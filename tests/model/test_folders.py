@@ -51,6 +51,7 @@ def test_a_folder_of_another_tool_is_no_run(model, tmp_path, write, names):
     assert contents(tmp_path) == dict.fromkeys(names, MINE.encode())
 
 
+@pytest.mark.slow
 @WRITERS
 def test_the_users_files_beside_a_run_survive_overwriting_it(model, tmp_path, write, caplog):
     model.save(tmp_path)
@@ -63,6 +64,7 @@ def test_the_users_files_beside_a_run_survive_overwriting_it(model, tmp_path, wr
     assert not caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stray", [".DS_Store", f".{'0' * 32}.part.lock"])
 def test_a_stray_file_among_the_checkpoints_does_not_keep_a_run_unfinished(tmp_path, caplog, stray):
     interrupted(tmp_path)
@@ -72,6 +74,7 @@ def test_a_stray_file_among_the_checkpoints_does_not_keep_a_run_unfinished(tmp_p
     assert "already finished" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resume", [False, True])
 def test_a_disk_that_is_full_at_the_start_changes_nothing(tmp_path, monkeypatch, resume):
     def full(*_, **__):
@@ -98,6 +101,7 @@ def test_a_private_run_stays_private(model, tmp_path):
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("renames", [1, 2])
 def test_a_save_that_was_cut_off_can_be_overwritten(model, tmp_path, monkeypatch, renames):
     def cut_off(source, target):

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 RANK_AND_LIST_MODULES = """
 import sys
 import tpugraphs as tg
@@ -12,6 +14,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_loading_a_model_and_ranking_import_nothing_of_the_profiler(layout_file):
     modules = subprocess.check_output([sys.executable, "-c", RANK_AND_LIST_MODULES, layout_file], text=True).split()
     assert "tpugraphs.model.cost_model" in modules

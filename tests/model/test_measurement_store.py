@@ -52,6 +52,7 @@ def test_a_tuner_resumed_with_its_updated_model_holds_each_trial_once(model, mak
     assert count(tuner.model, graph) == 13
 
 
+@pytest.mark.slow
 @KINDS
 @pytest.mark.parametrize("unit", [1e-9, 1e-3, 1e3])
 def test_a_history_refuses_runtimes_in_another_unit(model, make, unit, tmp_path):

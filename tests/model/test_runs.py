@@ -104,6 +104,7 @@ def run(request, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 def test_any_edit_of_the_manifest_is_refused_by_name_or_leaves_a_run_that_works(run):
     refused = 0
     for edited in edits_of(json.loads((run / "run.json").read_bytes())):
@@ -127,6 +128,7 @@ def test_a_value_of_the_wrong_type_is_named_by_its_key(model, tmp_path):
         tg.load_model(tmp_path)
 
 
+@pytest.mark.slow
 def test_any_edit_of_a_trainings_plan_is_refused_or_resumes(tmp_path):
     options = {"steps": 1, "settings": {"width": 2}, "out": tmp_path}
     scores = tg.train(GRAPHS[1:], **options).predict(GRAPHS[1])

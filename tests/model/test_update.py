@@ -63,6 +63,7 @@ def test_bad_measurements_are_refused_with_the_graphs_name(model, indices, runti
         model.update(layout_graph(), indices, runtimes)
 
 
+@pytest.mark.slow
 @KINDS
 @pytest.mark.parametrize("arch", ["analytic", "random"])
 def test_any_scorer_learns_from_measurements(make, arch):

@@ -41,6 +41,7 @@ def trained():
     return tg.train([SEEN, tile_graph(0)])
 
 
+@pytest.mark.slow
 def test_gnn_learns_its_training_graphs_and_leaves_others_to_the_analytical_model(trained):
     assert tg.evaluate(trained, SEEN).submitted_tau > 0.8 > tg.evaluate(ANALYTICAL, SEEN).submitted_tau + 0.3
     assert tg.evaluate(trained, tile_graph(0)).submitted_tau > 0.9
@@ -48,6 +49,7 @@ def test_gnn_learns_its_training_graphs_and_leaves_others_to_the_analytical_mode
     np.testing.assert_allclose(trained.predict(tile_graph(1)), ANALYTICAL.predict(tile_graph(1)), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_training_on_hints_does_not_open_the_gate_for_mandatory_layouts(trained):
     mandatory = replace(SEEN, mandatory=True)
     assert (trained.doubt(SEEN), trained.doubt(mandatory)) == (pytest.approx(0.2), 1)
@@ -70,6 +72,7 @@ def test_the_uncertainty_is_lower_on_training_graphs(trained):
         assert np.median(trained.uncertainty(graph)) < 0.5 * np.median(ANALYTICAL.uncertainty(graph))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["pairwise", "hinge", "listmle"])
 def test_training_leaves_the_level_of_the_scores(loss):
     graphs = [layout_graph(seed) for seed in range(2)]
@@ -90,6 +93,7 @@ def test_a_bounded_sample_of_points_still_covers_every_fitted_node(monkeypatch):
     assert not gate.openness(replace(graphs[0], columns=graphs[0].columns + 3)).any()
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_models_gate_is_open_only_for_what_it_was_just_trained_on(trained, tmp_path):
     tg.train([STRANGER, tile_graph(1)], init=trained, steps=60).save(tmp_path)
     tuned = tg.load_model(tmp_path)
@@ -111,6 +115,7 @@ def test_a_radius_that_validation_found_for_the_start_does_not_outlive_fine_tuni
     assert openness(tuned, [STRANGER]) == [pytest.approx(0)]
 
 
+@pytest.mark.slow
 def test_a_radius_that_was_fixed_for_the_start_holds_only_if_it_is_given_again():
     start = tg.train([SEEN, STRANGER], steps=20, settings={"radius": 100})
     tuned, fixed = (tg.train([SEEN], init=start, steps=60, settings=settings) for settings in ({}, {"radius": 100}))
@@ -131,6 +136,7 @@ def test_real_graphs_that_fine_tuning_forgot_rank_as_under_the_analytical_model(
         assert tuned.doubt(graph) > 0.99
 
 
+@pytest.mark.slow
 def test_a_network_that_has_learned_nothing_is_no_surer():
     assert tg.train([SEEN], steps=1, learning_rate=1e-9).doubt(SEEN) == pytest.approx(1, abs=0.01)
 
@@ -141,6 +147,7 @@ def test_a_bad_radius_is_named(radius):
         tg.train([SEEN], settings={"radius": radius})
 
 
+@pytest.mark.slow
 def test_held_out_programs_widen_the_radius_and_are_learned_in_the_end():
     model = tg.train(MANY, steps=240)
     unseen = [program(128, 896, op) for op in ("add", "tanh")]
@@ -152,6 +159,7 @@ def test_held_out_programs_widen_the_radius_and_are_learned_in_the_end():
     assert tg.evaluate(model, unseen).submitted_tau > tg.evaluate(ANALYTICAL, unseen).submitted_tau + 0.2
 
 
+@pytest.mark.slow
 def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
     def stop_at(step):
         def interrupt(event):
@@ -169,6 +177,7 @@ def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
     np.testing.assert_array_equal(resumed.predict(TWIN), alone.predict(TWIN))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gain", "last_step"), [(0.0, 40), (0.01, 160)])
 def test_gnn_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step):
     taus = iter(gain * np.arange(1000))
@@ -178,6 +187,7 @@ def test_gnn_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step
     assert tg.train([SEEN], valid=[TWIN], steps=7).metrics[-1]["step"] == 7
 
 
+@pytest.mark.slow
 def test_programs_are_held_out_whole_where_there_are_enough():
     def examples(graphs):
         return examples_of(graphs, registry.architecture("gnn").features)
@@ -195,6 +205,7 @@ def test_programs_are_held_out_whole_where_there_are_enough():
     assert (len(held), len(to_evaluate(held)), len({example.program_name for example in held})) == (70, 64, 1)
 
 
+@pytest.mark.slow
 def test_validation_is_also_given_by_collection():
     valid = [replace(TWIN, collection="layout:xla:default"), replace(STRANGER, collection="layout:nlp:random")]
     model = tg.train([SEEN], valid=valid, steps=8)
@@ -204,6 +215,7 @@ def test_validation_is_also_given_by_collection():
         assert chosen[f"valid_tau/{mean.collection}"] == pytest.approx(mean.tau)
 
 
+@pytest.mark.slow
 def test_many_programs_get_a_wider_radius_where_validation_cannot_tell():
     graphs = [layout_graph(seed, configs=20) for seed in range(41)]
     for count, radius in ((39, 0.15), (40, 1.2)):

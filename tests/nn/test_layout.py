@@ -116,6 +116,7 @@ def assert_like_an_unshared_pass(graph, rows, layers, searched, seed=0):
     assert_same_scores_and_gradients(network, shared, unshared)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.integers(0, 10**6), st.integers(0, 3), st.booleans(), st.booleans())
 def test_shared_states_give_the_scores_and_gradients_of_an_unshared_pass(seed, layers, searched, mandatory):
@@ -183,6 +184,7 @@ def test_a_score_depends_on_its_config_alone_and_the_prior_on_the_others():
     assert np.ptp(among_few - among_all[[9, 4, 30]]) > 1e-3
 
 
+@pytest.mark.slow
 def test_the_network_learns_a_gain_over_the_default_from_three_layouts_together():
     graph = draw_candidates("one dot", layout_graph(nodes=3, configurable=1, knobs=1).program)
     slots = graph.encode()[:, 0, ::6]
@@ -193,6 +195,7 @@ def test_the_network_learns_a_gain_over_the_default_from_three_layouts_together(
     np.testing.assert_allclose(scores[~odd], scores[0], atol=3e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_only_message_passing_learns_a_rule_about_a_neighbours_opcode():
     def program(width, consumer):
         builder = Builder()

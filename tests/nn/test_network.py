@@ -99,6 +99,7 @@ def test_the_start_is_kept_where_training_only_harms_and_patience_stops_early():
     ]
 
 
+@pytest.mark.slow
 def test_half_the_samples_of_a_searched_collection_ask_for_the_prior():
     asked = []
 

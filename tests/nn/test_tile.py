@@ -86,6 +86,7 @@ def test_the_parameter_number_is_not_read():
     np.testing.assert_array_equal(network.score(other), network.score(graph))
 
 
+@pytest.mark.slow
 def test_a_score_depends_on_its_kernel_and_config_alone():
     network = perturbed()
     graphs = [tile_graph(1, configs=37), lone("constant", ()), fused(), tile_graph(2, nodes=700, configs=40)]
@@ -126,6 +127,7 @@ def test_parts_add_up_and_name_the_term():
     assert untrained().parts(fused().select([1, 1])) == []
 
 
+@pytest.mark.slow
 def test_a_rule_of_neighbours_needs_message_passing():
     graphs = [neighbour_kernel(seed, nodes=6, configs=16) for seed in range(140)]
     taus = [mean_tau(trained(graphs[:120], 150, width=16, layers=layers, radius=10), graphs[120:]) for layers in (1, 0)]

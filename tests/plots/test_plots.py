@@ -84,6 +84,7 @@ def test_a_neighbourhoods_labels_do_not_overlap_in_a_grid(alexnet):
     assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_axes", [False, True])
 def test_training_separates_loss_from_tau_and_marks_the_chosen_step(has_axes):
     model = tg.train([GRAPH], valid=[layout_graph(1)], steps=3)

@@ -9,6 +9,7 @@ import tpugraphs as tg
 from scripts.results.steps import convolutional
 
 
+@pytest.mark.slow
 def test_a_profiles_bars_add_up_to_its_time():
     function, arguments = convolutional()
     profile = tg.profile(function, *arguments)

@@ -13,6 +13,7 @@ import tpugraphs as tg
 jnp = jax.numpy
 
 
+@pytest.mark.slow
 def test_changes_add_up_and_name_the_module():
     before = profile_net()
     after = profile_net(layers=6, hidden=1024)
@@ -32,6 +33,7 @@ def test_a_change_to_an_op_of_unknown_cost_is_not_called_a_gain():
     assert "the change is not known" in changes._tables()[0].title
 
 
+@pytest.mark.slow
 def test_the_profile_command_compares_two_versions_of_one_file(cli, tmp_path, monkeypatch):
     versions = {
         "old": ["y = x @ x", "y = jnp.sort(y)", "y = y @ x"],

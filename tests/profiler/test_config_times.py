@@ -25,18 +25,21 @@ def convnet():
     return tg.from_jax(network, *arrays((100, 28, 28, 1), (3, 3, 1, 32), (28 * 28 * 32, 10)), candidates=40)
 
 
+@pytest.mark.slow
 def test_a_profile_has_the_time_that_predict_runtime_gives(convnet, model):
     predicted = model.predict_runtime(convnet)
     assert predicted.max() > 1.5 * predicted[0]
     np.testing.assert_allclose([tg.profile(convnet, index).seconds for index in range(0, 40, 3)], predicted[::3], 1e-5)
 
 
+@pytest.mark.slow
 def test_tune_and_a_profile_state_the_same_gain(convnet, model):
     default = tg.profile(convnet)
     for pick in predict_best(model, convnet, False, 0).picks:
         assert 1 - tg.profile(convnet, pick.config).seconds / default.seconds == pytest.approx(pick.gain, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tpu", ["v3", "v5e"])
 def test_advice_has_the_time_of_the_profile_under_its_config(convnet, model, tpu):
     slow = tg.profile(convnet, int(model.predict(convnet).argmax()), tpu=tpu)
@@ -59,6 +62,7 @@ def test_an_op_that_the_config_leaves_alone_keeps_its_time():
     assert after == pytest.approx(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tpu", ["v3", "v6e"])
 def test_no_config_takes_a_profile_past_the_chips_peak(convnet, tpu):
     default = tg.profile(convnet, tpu=tpu)
@@ -76,6 +80,7 @@ def test_a_real_config_that_the_timing_model_overprices_stays_below_the_peak(rea
     assert max(op.flops / op.seconds for op in profile.ops) <= profile.peak_flops
 
 
+@pytest.mark.slow
 def test_a_profile_without_another_config_imports_no_torch():
     code = "import sys, jax.numpy as np, tpugraphs as tg; x = np.ones((512, 512)); tg.profile(np.dot, x, x)"
     output = subprocess.check_output([sys.executable, "-c", code + "; print('torch' in sys.modules)"], text=True)

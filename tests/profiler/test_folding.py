@@ -7,6 +7,7 @@ from tests.profiler.flax_net import profile_net
 from tpugraphs.profiler.folding import fold_scopes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("remat", "matmuls"), [(False, 3), (True, 4)])
 def test_repeated_layers_are_one_row_with_both_passes(remat, matmuls):
     profile = profile_net(remat=remat)

@@ -48,6 +48,7 @@ def test_int8_utilization_is_relative_to_the_int8_peak():
     assert profile.utilization == pytest.approx(2 * 8192**3 / profile.seconds / 394e12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "sizes", "scope"),
     [(convolutional, {}, "Net/Conv_1"), (transformer, {}, "mlp"), (perceptron, {"batch": 400, "devices": 4}, "")],
@@ -62,12 +63,14 @@ def test_a_functions_lines_add_up_to_its_predicted_runtime(model, program, sizes
     assert model.predict_runtime(graph)[0] == pytest.approx(profile.seconds)
 
 
+@pytest.mark.slow
 def test_a_scans_time_grows_with_its_trip_count():
     four, eight, twelve = (profiled(transformer, layers=layers).seconds for layers in (4, 8, 12))
     assert twelve - eight == pytest.approx(eight - four, rel=0.05)
     assert eight - four > 0.8 * four
 
 
+@pytest.mark.slow
 def test_a_data_parallel_step_costs_one_devices_share_and_its_ici_time():
     profile = profiled(perceptron, batch=400, devices=4)
     ici_seconds = sum(op.link_seconds for op in profile.ops)
@@ -108,6 +111,7 @@ def test_a_peak_near_the_hbm_capacity_gets_a_warning():
     assert has_warning == [False, True]
 
 
+@pytest.mark.slow
 def test_the_profile_command_takes_a_function_and_escapes_its_names(cli, tmp_path, monkeypatch):
     name = "<script>alert`1`<img src=x>$x^$"
     code = f"import jax\nprint('noise')\ndef f(x):\n    with jax.named_scope({name!r}):\n        return x @ x.T\n"

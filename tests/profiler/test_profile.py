@@ -33,6 +33,7 @@ def check_adds_up(graph, config, tpu="v3"):
     assert all(0 <= op.padding_seconds <= op.seconds for op in profile.ops)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tpu", TARGETS)
 @pytest.mark.parametrize("mandatory", [False, True])
 def test_the_ops_add_up_to_the_time_as_written_times_the_cost_models_ratio(tpu, mandatory):

@@ -9,6 +9,7 @@ import tpugraphs as tg
 jnp = jax.numpy
 
 
+@pytest.mark.slow
 def test_modules_without_names_go_by_their_classes():
     nnx = pytest.importorskip("flax.nnx", reason="needs a Flax whose NNX works with this JAX", exc_type=ImportError)
 

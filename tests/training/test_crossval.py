@@ -49,6 +49,7 @@ def test_an_init_that_was_trained_on_the_graphs_is_refused():
         tg.crossval(graphs, init=tg.train(graphs[:1], steps=1))
 
 
+@pytest.mark.slow
 def test_predictions_are_those_of_the_fold_that_held_the_graph_out(tmp_path):
     graphs = [layout_graph(0), layout_graph(1), tile_graph(0), tile_graph(1)]
     events = []
@@ -83,6 +84,7 @@ def test_crossval_and_the_estimator_take_all_the_options_of_train():
     assert defaults(tg.train).items() < defaults(tg.crossval).items()
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_groups_finds_the_longer_training():
     kernels = [tile_graph(seed) for seed in (0, 50, 1, 51)]
     backwards = [replace(kernel, config_runtime=10**12 // kernel.config_runtime) for kernel in kernels]
@@ -112,6 +114,7 @@ def test_overwriting_with_fewer_folds_leaves_none_of_the_old(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fold-0", "fold-1", "predictions.parquet"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_overwrite_keeps_the_old_folds_and_resumes(tmp_path):
     def in_the_second_fold(event):
         if event["fold"] == 1:
@@ -155,6 +158,7 @@ def test_the_run_to_start_from_is_not_replaced_as_an_old_fold(tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_group_stays_in_one_fold(tmp_path):
     graphs = [layout_graph(seed) for seed in range(5)]
     write_npz(graphs[4], tmp_path / "chain4.npz")

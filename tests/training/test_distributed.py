@@ -36,6 +36,7 @@ def weights(run):
     return safetensors.numpy.load_file(file)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, cli):
     command = [
         "train",
@@ -64,6 +65,7 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, cli):
     assert "already finished" in cli(*command, killed, "--resume").err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named as on Linux")
 def test_two_processes_share_three_graphs_and_learn_what_one_process_does(dataset, tmp_path):
     (tmp_path / "each_rank.py").write_text(EACH_RANK)

@@ -81,6 +81,7 @@ def test_a_users_loss_gets_one_graphs_log_runtimes():
         np.testing.assert_allclose(seen[graph.num_configs], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "settings"), [("gnn", {}), ("sage", {"width": 4})])
 def test_validation_gives_what_evaluate_does(arch, settings):
     valid = [layout_graph(1, configs=1500, knobs=2), layout_graph(2)]
@@ -161,6 +162,7 @@ def test_an_estimator_shows_in_a_notebook():
     assert set(ranker.get_params()) < set(dir(ranker))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "selecting", "learned"), [("gnn", 2, 4), ("sage", 2, 2), ("trees", 0, 4)])
 def test_a_share_that_is_held_out_selects_weights_and_the_run_says_what_it_learned(arch, selecting, learned):
     graphs = [layout_graph(seed, configs=30) for seed in range(4)]

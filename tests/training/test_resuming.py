@@ -57,6 +57,7 @@ def test_a_checkpoint_with_a_block_zeroed_is_refused(tmp_path, share):
         tg.train([KERNEL], settings={"width": 16}, steps=4, out=tmp_path, resume=True)
 
 
+@pytest.mark.slow
 def test_an_interrupted_overwrite_keeps_the_old_run_whole_and_says_so(tmp_path, caplog):
     old = tg.train([tile_graph(1)], steps=2, out=tmp_path)
     interrupted(tmp_path, overwrite=True)

@@ -35,6 +35,7 @@ def hinged():
     return tg.train(GRAPHS, loss="hinge", steps=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["hinge", "listmle", correlation, logistic])
 def test_a_loss_that_learns_only_the_order_gives_no_seconds(loss, tmp_path):
     trained = tg.train(GRAPHS, loss=loss, steps=2)
@@ -46,6 +47,7 @@ def test_a_loss_that_learns_only_the_order_gives_no_seconds(loss, tmp_path):
                 model.predict_runtime(graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["pairwise", squared_error, error_of_random_pairs])
 def test_a_loss_that_learns_the_scale_gives_seconds_also_to_weights_that_had_none(hinged, loss):
     model = tg.train(GRAPHS, loss=loss, init=hinged, steps=100)

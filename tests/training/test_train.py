@@ -9,6 +9,7 @@ import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "loss", "steps"),
     [
@@ -28,6 +29,7 @@ def test_each_learner_fits_labels_that_go_against_its_start(arch, loss, steps):
     assert tg.ordered_pair_accuracy(model.predict(graph), graph.runtimes) > 0.9
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_leaves_the_callers_random_numbers_alone():
     state = torch.get_rng_state()
     scores = [tg.train([tile_graph()], steps=5, seed=seed).predict(tile_graph()) for seed in (1, 1, 2)]
@@ -47,6 +49,7 @@ def test_skipped_graphs_a_fixed_schedule_and_kept_weights_are_reported(model, ca
         tg.train([flat])
 
 
+@pytest.mark.slow
 def test_validation_keeps_the_best_weights(tmp_path):
     graph = tile_graph()
     valid = tile_graph(1)

@@ -29,6 +29,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_killed_tune_measures_nothing_twice(layout_file, tmp_path, cli):
     command = ["tune", layout_file, "--budget", "7", "--out", tmp_path / "out"]
     assert subprocess.run([sys.executable, "-c", KILLED_IN_THE_FOURTH, *command]).returncode == -signal.SIGKILL
@@ -44,6 +45,7 @@ def test_a_killed_tune_measures_nothing_twice(layout_file, tmp_path, cli):
     assert tg.load_config(tmp_path / "out/config.json", graph) == graph.config(outcome["index"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spread", "saved"), [(0.001, 2), (0.02, 0)])
 def test_a_gain_within_the_noise_of_repeats_saves_the_default(tmp_path, cli, spread, saved):
     runtimes = 1e7 * np.array([1 - spread, 1 + spread, 0.99 - spread, 0.99 + spread])
@@ -82,6 +84,7 @@ def test_two_real_files_of_one_program_keep_separate_histories(real_data, tmp_pa
     assert "other labels" in cli("tune", files[1], "--out", first["out"], status=2).err
 
 
+@pytest.mark.slow
 def test_the_folder_of_a_format_1_replay_resumes_only_for_the_same_labels(layout_file, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = tg.load(layout_file)

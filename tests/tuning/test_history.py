@@ -50,6 +50,7 @@ def test_a_history_or_config_of_another_program_is_refused_and_kept(model, tmp_p
     assert history.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_another_process_is_refused_until_the_last_tuner_is_gone(model, tmp_path):
     def complaint():
         return subprocess.run([sys.executable, "-c", OPEN_THE_HISTORY, history], capture_output=True, text=True).stderr

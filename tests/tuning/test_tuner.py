@@ -19,6 +19,7 @@ def replay(tuner, count):
         tuner.tell(config, tuner.graph.runtimes[tuner.index(config)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [lambda n: 1 + n % 3, lambda n: None, lambda n: math.nan if n % 2 else 4])
 def test_a_tuner_starts_with_the_default_and_visits_every_config_once(model, answer):
     graph = layout_graph(configurable=3, knobs=3, configs=60)
@@ -41,6 +42,7 @@ def test_configs_asked_for_before_any_tell_all_differ(model, make):
     assert sorted(map(tuner.index, iter(tuner.ask, None))) == sorted(graph.distinct()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [layout_graph, tile_graph])
 def test_thirty_trials_find_one_of_the_ten_best_of_a_thousand_configs(model, make):
     graph = make(configs=1000)
@@ -49,6 +51,7 @@ def test_thirty_trials_find_one_of_the_ten_best_of_a_thousand_configs(model, mak
     assert tuner.best.runtime <= sorted(graph.runtimes)[9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["analytic", "random"])
 def test_any_scorer_leads_to_the_best_of_configs_that_are_not_listed(arch):
     graph = layout_graph(configurable=6, knobs=6, configs=3).select([0, 2])
@@ -81,6 +84,7 @@ def test_the_measurements_in_a_model_guide_the_tuner(model):
     assert upside_down[tuner.index(tuner.ask())] <= np.quantile(upside_down, 0.05)
 
 
+@pytest.mark.slow
 def test_the_trials_that_are_fitted_grow_no_faster_than_the_trials(model, monkeypatch):
     fitted = []
     fit = spaces.TileSpace.fit

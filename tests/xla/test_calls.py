@@ -24,6 +24,7 @@ def tuned(function, *args, **kwargs):
     return xla.apply(function, tg.from_jax(function, *args, **kwargs).config(8))
 
 
+@pytest.mark.slow
 def test_a_call_is_one_program_however_it_is_written():
     function = tuned(layers, X, W, scale=2.0)
     for result in (function(X, W, scale=2.0), function(X, w=W, scale=2.0), function(scale=2.0, w=W, x=X)):
@@ -31,6 +32,7 @@ def test_a_call_is_one_program_however_it_is_written():
     np.testing.assert_allclose(function.lower(X, W, scale=2.0).compile()(X, W, scale=2.0), result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function", [layers, jax.jit(layers, static_argnums=(2, 3), static_argnames="train")], ids=["unjitted", "jitted"]
 )
@@ -45,6 +47,7 @@ def test_an_argument_is_static_only_if_tracing_needs_that(function):
         applied(X, W, 2, "sin", train=True, scale=1.0)
 
 
+@pytest.mark.slow
 def test_an_argument_can_be_declared_static():
     config = tg.from_jax(layers, X, W, scale=3.0, static_argnames="scale").config(1)
     assert config.fingerprint == tg.from_jax(functools.partial(layers, scale=3.0), X, W).program.fingerprint
@@ -53,6 +56,7 @@ def test_an_argument_can_be_declared_static():
     assert xla.Timer(layers, X, W, 2, train=True)(tg.from_jax(layers, X, W, 2, train=True).config(1)) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda jitted: jitted, lambda jitted: lambda x, w: jitted(x, w)])
 @pytest.mark.parametrize("by_keyword", [False, True])
 def test_donated_arguments_stay_donated(wrap, by_keyword):
@@ -64,6 +68,7 @@ def test_donated_arguments_stay_donated(wrap, by_keyword):
     assert (x.is_deleted(), w.is_deleted()) == (False, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ordered", [False, True])
 def test_debug_prints_are_not_in_the_graph_but_still_print(capsys, ordered):
     def body(x, _):
@@ -97,6 +102,7 @@ def test_the_ops_that_feed_a_callback_stay_in_the_graph():
     np.testing.assert_allclose(tuned(function, X)(X), np.sin(X @ W), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_forced_result_is_read_correctly_by_later_ops():
     x = jnp.array(X)
     w = jnp.array(W)
@@ -168,6 +174,7 @@ def nnx_step(nnx):
     return step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["unjitted", "jitted", "donating", "partial"])
 def test_a_forced_nnx_step_updates_its_model_like_the_original(nnx, way):
     step = nnx_step(nnx)
@@ -191,6 +198,7 @@ def test_a_forced_nnx_step_updates_its_model_like_the_original(nnx, way):
     np.testing.assert_allclose(model.layers[0].kernel[...], reference_model.layers[0].kernel[...], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["closure", "cached_partial"])
 def test_an_nnx_model_that_is_not_an_argument_is_refused_and_left_intact(nnx, way):
     (model, optimizer) = nnx_training(nnx)

@@ -65,6 +65,7 @@ def orders(tmp_path, monkeypatch):
     return tmp_path / "orders"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the TPU compiler exists only for Linux")
 @pytest.mark.parametrize(
     ("order", "cause", "replaced"),

@@ -44,6 +44,7 @@ FORMATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMATS)
 def test_each_format_is_recognised_by_its_content_and_gives_the_functions_program(tmp_path, form):
     data = FORMATS[form](scanned(7))
@@ -77,6 +78,7 @@ def test_stablehlo_with_an_elided_constant_is_read(tmp_path):
     assert tg.load(tmp_path / "saved").num_configs == 11
 
 
+@pytest.mark.slow
 def test_each_file_that_xla_dumps_is_read_or_refused_with_a_reason(tmp_path):
     code = (
         "import jax, numpy as np; x = np.ones((8, 8), 'f')\n"
@@ -110,6 +112,7 @@ def counting(start, condition, step):
     return loop
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "trips"),
     [

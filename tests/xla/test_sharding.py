@@ -48,6 +48,7 @@ def sizes(graph):
     return {size for node in range(graph.num_nodes) for size in graph.program.shape(node)}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*add collectives")
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_a_data_parallel_step_has_one_devices_shapes(axis_type):
@@ -63,6 +64,7 @@ def test_a_data_parallel_step_has_one_devices_shapes(axis_type):
     np.testing.assert_allclose(results[1], step(WEIGHTS, X)[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_shardings_may_be_on_the_jit_on_shapes_or_in_a_file(tmp_path):
     replicated, rows = (NamedSharding(mesh_of(AxisType.Auto), spec) for spec in (PartitionSpec(), ROWS))
     jitted = jax.jit(step, in_shardings=(replicated, rows), out_shardings=replicated)
@@ -96,6 +98,7 @@ def test_a_config_saved_without_a_mesh_loads_for_the_sharded_program(tmp_path):
     assert sharded.program.digest != whole.program.digest
 
 
+@pytest.mark.slow
 def test_apply_warns_exactly_when_a_forced_layout_adds_a_collective():
     def matmul(x, w):
         return x @ w

@@ -82,6 +82,7 @@ def test_dumped_text_gives_the_same_program(graph):
     assert draw_candidates(name, program, 50).num_configs == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [0, 16, 29])
 def test_forcing_a_config_does_not_change_the_results(graph, index):
     results = xla.apply(step, graph.config(index))(*ARGS)
@@ -102,6 +103,7 @@ def constraints(function, args):
     return found, len(calls)
 
 
+@pytest.mark.slow
 def test_each_forced_layout_is_on_the_tensor_that_the_config_names(graph):
     program = graph.program
     configurable = nodes_of(program, "dot", "convolution", "reshape")
@@ -127,6 +129,7 @@ def test_a_node_that_cannot_be_forced_alone_is_not_offered():
         xla.apply(unrolled, config)(random(4, 4))
 
 
+@pytest.mark.slow
 def test_closures_scalars_and_keys_are_traced():
     weight = random(6, 6)
 

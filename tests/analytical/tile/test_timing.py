@@ -149,6 +149,7 @@ def test_a_copy_fetches_again_the_registers_that_its_tiles_cut():
     assert (time.refetched_bytes / (32 * 5 * 2 * REGISTER_BYTES)).tolist() == [0, 2, 4]
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 4), min_size=4, max_size=4), st.sets(st.integers(0, 3), min_size=1))
 def test_tile_counts_and_fetches_match_a_simulation_of_the_loops(bounds, kept):
     builder = Builder()

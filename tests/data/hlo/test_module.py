@@ -145,6 +145,7 @@ def test_a_truncated_module_is_never_read_as_a_smaller_program():
             read_module(TWO_CALLS[:length])
 
 
+@pytest.mark.slow
 def test_changed_bytes_give_a_program_or_an_input_error():
     rng = np.random.default_rng(0)
     read = 0

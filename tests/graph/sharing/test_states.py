@@ -45,6 +45,7 @@ def shared_pass(keys, knob, states, by_knob):
     return x
 
 
+@pytest.mark.slow
 @patch("tpugraphs.graph.sharing.states._STATES_PER_COLOUR", 0)
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(0, 3), st.sampled_from([40, np.inf]))

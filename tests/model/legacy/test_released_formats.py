@@ -31,11 +31,13 @@ def expected(stored, graph):
     return json.loads((stored / "expected.json").read_bytes())[graph.kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["run", "updated_run"])
 def test_a_stored_run_gives_the_uncorrected_scores_that_it_gave(stored, graph, expected, run):
     np.testing.assert_allclose(tg.load_model(stored / run).uncorrected_scores(graph), expected["run"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_all_measurements_and_is_corrected_by_them(stored, graph):
     (file,) = (stored / "updated_run").glob("*.safetensors")
     (runtimes,) = [array for name, array in load_file(file).items() if re.fullmatch(f"{graph.kind}/.*/runtimes", name)]
@@ -47,6 +49,7 @@ def test_a_stored_run_keeps_all_measurements_and_is_corrected_by_them(stored, gr
     assert np.median(np.abs(model.predict_runtime(measured.as_graph(graph)) / runtimes - 1)) < 0.05
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_log_and_one_of_gnn_can_be_fine_tuned(stored, graph):
     model = tg.load_model(stored / "run")
     assert model.metrics == list(map(json.loads, (stored / "run/metrics.jsonl").read_bytes().splitlines()))
@@ -58,6 +61,7 @@ def test_a_run_keeps_its_log_and_one_of_gnn_can_be_fine_tuned(stored, graph):
         np.testing.assert_allclose(tuned.predict(graph), model.predict(graph), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stored_history_loads_in_full_and_resumes(stored, graph, expected):
     tuner = tg.Tuner(graph, listed_only=True, history=stored / f"{graph.kind}_history.jsonl", measured_by="simulation")
     assert [[tuner.index(trial.config), trial.runtime, trial.noise] for trial in tuner.trials] == expected["trials"]
@@ -87,6 +91,7 @@ def test_a_stored_sum_of_all_baselines_gives_the_scores_that_it_gave(kind):
     )
 
 
+@pytest.mark.slow
 def test_a_run_left_unfinished_resumes_with_the_provenance_of_its_starting_weights(tmp_path):
     folder = shutil.copytree(FIXTURES / "unfinished-1.1/run", tmp_path / "run")
     events = []

@@ -69,6 +69,7 @@ def assert_like_an_unshared_pass(network, graph, rows, argument):
     assert_same_scores_and_gradients(network, shared, unshared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVS)
 def test_a_conv_gives_the_scores_and_gradients_of_an_unshared_pass(name, monkeypatch):
     (make, argument) = CONVS[name]
@@ -92,6 +93,7 @@ def test_a_conv_equals_an_unshared_pass_on_a_real_graph_where_like_messages_repe
     assert_like_an_unshared_pass(network, graph, rows, argument)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVS)
 def test_a_layer_of_the_tile_network_is_the_conv_on_each_configs_graph(name):
     make, argument = CONVS[name]
@@ -141,6 +143,7 @@ def test_scoring_gives_a_conv_a_bounded_number_of_edges(monkeypatch):
     assert max(edges) < 110 < sum(edges) / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVS)
 def test_a_site_with_no_neighbour_gets_no_message(name):
     builder = Builder()
@@ -221,6 +224,7 @@ class Spoiled(pyg.SAGEConv):
         return output * torch.nan if len(output) > 60 else output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "cause"),
     [

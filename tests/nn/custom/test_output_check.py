@@ -15,6 +15,8 @@ from tests.model import stored_classes
 from tests.model.stored_classes import Shared, Unshared, consumers
 from tpugraphs.graph.opcodes import OPCODE_IDS
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 GRAPHS = [tg.load(FIXTURES / f"format-3/{kind}.npz") for kind in ("layout", "tile")]
 FORWARD = Unshared.forward

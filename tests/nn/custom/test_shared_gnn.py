@@ -14,6 +14,8 @@ from scripts.simulate import layout_graph, tile_graph
 from scripts.simulate.layout_rules import by_coins, coins
 from tests.nn.custom.test_unshared import graphs
 
+pytestmark = pytest.mark.slow
+
 
 class Mine(tg.pyg.SharedGNN):
     def __init__(self, heads=2, columns=2):

@@ -48,6 +48,7 @@ def test_a_module_learns_on_alexnet(alexnet):
     assert tg.kendall_tau(model.predict(alexnet.select(first[held])), runtimes[held]) > 0.6
 
 
+@pytest.mark.slow
 def test_a_module_learns_a_kernel():
     kernel = tile_graph(configs=200)
     first, second = np.array([kernel.config(index).output[:2] for index in range(200)]).T
@@ -56,6 +57,7 @@ def test_a_module_learns_a_kernel():
     assert tg.kendall_tau(model.predict(kernel)[150:], kernel.runtimes[150:]) > 0.8
 
 
+@pytest.mark.slow
 def test_a_module_scores_without_dropout_saves_and_fine_tunes(gat, tmp_path):
     gat.save(tmp_path)
     tuned = tg.train(graphs(1), init=tmp_path, steps=1, learning_rate=1e-7)
@@ -136,6 +138,7 @@ def test_anything_with_predict_guides_a_tuner():
     assert tuner.index(tuner.ask()) == kernel.runtimes.argmin()
 
 
+@pytest.mark.slow
 def test_a_callback_that_raises_leaves_a_run_that_resumes_to_the_same_weights(tmp_path):
     def fail(event):
         if event["step"] == 3:
@@ -150,6 +153,7 @@ def test_a_callback_that_raises_leaves_a_run_that_resumes_to_the_same_weights(tm
     assert resumed.metrics == tg.train(graphs(), **options).metrics
 
 
+@pytest.mark.slow
 def test_a_module_cross_validates_joins_an_ensemble_and_submits(gat, model, dataset, tmp_path):
     report = tg.crossval(graphs(0) + graphs(1), arch="gat", settings={"width": 8}, steps=2, keep_models=True)
     assert len(report.graphs) == len(report.models) == 4
@@ -159,6 +163,7 @@ def test_a_module_cross_validates_joins_an_ensemble_and_submits(gat, model, data
     assert "gat" in tg.write_submission(both, dataset, tmp_path / "both.csv")["tile:xla"]
 
 
+@pytest.mark.slow
 def test_a_module_learns_from_measurements(gat):
     graph = layout_graph(3)
     updated = gat.update(graph, range(100), graph.runtimes[:100])
@@ -166,6 +171,7 @@ def test_a_module_learns_from_measurements(gat):
     assert updated.uncertainty(graph).mean() < gat.uncertainty(graph).mean() / 2
 
 
+@pytest.mark.slow
 def test_a_module_guides_a_tuner(gat):
     graph = layout_graph(3)
     tuner = tg.Tuner(graph, gat, listed_only=True)
@@ -180,6 +186,7 @@ def test_a_module_cannot_split_its_scores_and_says_so(gat):
         tg.explain(gat, layout_graph(), 1)
 
 
+@pytest.mark.slow
 def test_lazy_layers_and_running_statistics_are_saved(tmp_path):
     class Lazy(torch.nn.Module):
         hops = None
@@ -248,6 +255,7 @@ def test_a_class_with_other_weights_is_refused(gat, tmp_path):
         tg.load_model(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_commands_import_a_module_only_when_told_to(cli, dataset, layout_file, tmp_path, monkeypatch):
     imports = "import torch, tpugraphs as tg\nfrom torch_geometric.nn import GATConv, global_mean_pool\n"
     (tmp_path / "my_gat.py").write_text(imports + inspect.getsource(Gat))
@@ -268,6 +276,7 @@ def test_the_commands_import_a_module_only_when_told_to(cli, dataset, layout_fil
     del sys.modules["my_gat"]
 
 
+@pytest.mark.slow
 def test_a_network_that_compares_configs_scores_batches_of_the_size_that_it_trained_on(tmp_path):
     class Comparing(Gat):
         def forward(self, batch):
@@ -286,6 +295,7 @@ def test_a_network_that_compares_configs_scores_batches_of_the_size_that_it_trai
             assert sizes == {7}
 
 
+@pytest.mark.slow
 def test_a_module_corrects_the_analytical_score_by_a_column_of_its_own(tmp_path):
     class Corrected(torch.nn.Module):
         calibrated = True

@@ -85,6 +85,7 @@ def test_each_feature_set_has_a_separate_cache_entry(layout_file, entries):
     assert len(entries()) == 2
 
 
+@pytest.mark.slow
 def test_two_processes_can_fill_the_cache_at_once(dataset, entries):
     files = sorted(dataset.rglob("*.npz"))
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
@@ -118,6 +119,7 @@ print(example.summary.configs, "torch" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_workers_fill_the_cache_without_importing_torch(layout_file):
     printed = subprocess.check_output([sys.executable, "-c", FILL_IN_WORKERS, layout_file], text=True)
     assert printed.split() == [str(len(tg.load(layout_file).distinct()[0])), "False"]

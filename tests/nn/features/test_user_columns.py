@@ -32,6 +32,7 @@ def first_values(graphs, function):
     return [float(example.user_columns[0, 0]) for example in examples_of(graphs, features)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
@@ -82,6 +83,7 @@ def test_an_edit_to_a_table_that_a_cached_loader_read_reaches_the_next_training(
     assert {entry.suffix for entry in cache_folder().iterdir()} == {".arrow"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_each_training_calls_node_features_once_a_graph_and_again_on_the_first_of_each_kind(
     files, monkeypatch, in_memory

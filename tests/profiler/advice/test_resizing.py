@@ -35,6 +35,7 @@ def profiled(program, **sizes):
     return tg.profile(function, *arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "sizes", "name", "new", "per"),
     [
@@ -71,6 +72,7 @@ def test_a_size_is_not_shrunk_just_to_do_less():
     assert "Shrink the batch from 150 to 128, which is 15% less work" in changes
 
 
+@pytest.mark.slow
 def test_aligned_sizes_and_those_of_the_data_get_no_advice():
     profile = profiled(convolutional, batch=128, channels=128)
     assert [advice.size for advice in profile.advice if advice.size] == []

@@ -26,6 +26,7 @@ def five_updates(x):
     return lax.fori_loop(0, 5, lambda row, y: y.at[row].set(1.0), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "least", "peak"),
     [
@@ -75,6 +76,7 @@ def test_weights_that_are_constants_are_all_held():
     assert usage.peak == 4 * (5 * 128 * 128 + 3 * 8 * 128)
 
 
+@pytest.mark.slow
 def test_a_gradient_is_applied_as_soon_as_it_is_made_unless_all_are_clipped_together():
     def temporaries(clipped):
         step, *arguments = models.training(models.mlp(1024, 5), f32(8, 1024), clipped)
@@ -84,6 +86,7 @@ def test_a_gradient_is_applied_as_soon_as_it_is_made_unless_all_are_clipped_toge
     assert temporaries(clipped=False) < 2.1 and temporaries(clipped=True) == pytest.approx(10, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scan", [False, True])
 def test_with_rematerialisation_a_layer_keeps_only_its_input(scan):
     def a_layer(remat):
@@ -125,6 +128,7 @@ def _cached(caches, row, place):
     return cache, cache @ row.T
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "error"),
     [

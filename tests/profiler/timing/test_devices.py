@@ -44,6 +44,7 @@ def test_a_collective_over_unstated_devices_is_unknown():
     assert tg.profile(graph_of(entry(*lines, before=ADD))).unknown_costs == ["all-reduce"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("left", "right", "result", "opcodes", "sent"),
     [

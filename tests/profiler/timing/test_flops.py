@@ -48,6 +48,7 @@ def test_an_op_that_two_kernels_compute_counts_once():
     assert Counts(*kernels.work.counts.T).flops.sum() == 4096**2 * (1 + 2 * 2 * 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["strided", "dilated", "depthwise", "transposed", "attention", "max pooling", "argmax"]
 )
@@ -61,6 +62,7 @@ def test_flops_match_xlas_cost_analysis(name):
     assert Counts(*(work.runs @ work.counts)).flops == pytest.approx(expected, rel=0.03), "as an npz holds it"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["layer norm", "max pooling", "scatter"])
 def test_flops_of_a_compiled_module_match_xlas_cost_analysis(name):
     compiled = against_xla.lowered(*xla_programs.FOR_FLOPS[name]).compile()

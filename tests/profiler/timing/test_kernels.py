@@ -30,6 +30,7 @@ def moments(gradient, first, second, weights):
     return first, second, weights - first / jnp.sqrt(second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "arguments", "reads", "writes"),
     [
@@ -122,6 +123,7 @@ def test_a_result_that_is_updated_in_place_is_written_to_hbm():
     assert totals("v5e", lambda x: jnp.tanh(x).at[0].set(0), SQUARE).hbm_write_bytes >= PASS
 
 
+@pytest.mark.slow
 def test_layout_constraints_cost_what_their_config_does():
     def network(images, filters, head):
         maps = lax.conv_general_dilated(images, filters, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))

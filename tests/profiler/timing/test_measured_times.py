@@ -11,6 +11,7 @@ from scripts.timing.whole_programs import PROGRAMS
 from tpugraphs.profiler.timing.chips import shipped_chip
 
 
+@pytest.mark.slow
 def test_whole_programs_on_v6e_are_estimated_near_their_measured_times():
     ratios = np.array(
         [1e3 * tg.profile(function, *args, tpu="v6e").seconds / ms for ms, function, args in PROGRAMS.values()]
@@ -26,6 +27,7 @@ def measured(real_data):
     return sources.sources(real_data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "chip", "every", "max_factor"),
     [

@@ -8,6 +8,8 @@ import pytest
 from tests.profiler.timing.programs import array, bf16, jax, seconds
 from tpugraphs.analytical.target import HARDWARE
 
+pytestmark = pytest.mark.slow
+
 jnp = jax.numpy
 lax = jax.lax
 SEEDS = range(3 * len(HARDWARE))

@@ -40,6 +40,7 @@ def test_no_shipped_rate_beats_its_peak(tpu):
     assert all(getattr(shipped_chip(tpu).rates, name) >= 0.999 * getattr(published, name) for name in PEAK_RATES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tpu", "phrases"),
     [

@@ -17,6 +17,7 @@ lax = jax.lax
 ROWS = 8 * 8 * 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tpu", "types", "precision", "passes"),
     [
@@ -200,6 +201,7 @@ def test_an_npz_gets_the_warning_that_its_profile_gives(model, tmp_path):
         model.predict_runtime(graph)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, bits in ELEMENT_BITS.items() if bits and name != "invalid"])
 def test_each_element_type_is_written_at_its_size(name):
     text = entry(f"a = {name}[1024,1024] parameter(0)", f"ROOT b = {name}[1024,1024] copy(a)")

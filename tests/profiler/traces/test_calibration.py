@@ -78,6 +78,7 @@ def functions():
     return [tg.from_jax(forms[number % 5], *args, candidates=1) for number, args in enumerate(arguments)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tpu", "first", "noise"),
     [("v3", 0, 0.0), ("v4", 10, 0.02), ("v5e", 20, 0.02), ("v5p", 10, 0.0), ("v6e", 0, 0.02), ("v7x", 20, 0.02)],
@@ -102,6 +103,7 @@ def test_real_copies_to_the_host_do_not_move_the_hbm_rates(real_data):
     assert "cannot be known: copy-done" in " ".join(chip.calibration.notes)
 
 
+@pytest.mark.slow
 def test_a_calibration_reports_its_held_out_error_and_the_rates_that_moved(pairs):
     chip = tg.calibrate(pairs, tpu="v5e")
     shipped = np.mean([abs(np.log(seconds_on(V5E, graph) / seconds)) for graph, seconds in pairs])
@@ -138,6 +140,7 @@ def test_a_kernel_that_only_writes_says_nothing_of_reading(load):
     assert chip.rates.read == V5E.rates.read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [2, 4, 10])
 def test_a_chip_that_is_far_slower_is_fitted_too(pairs, factor):
     chip = tg.calibrate([(graph, np.array(factor * seconds_on(V5E, graph))) for graph, _ in pairs], "v5e")
@@ -192,6 +195,7 @@ def test_a_wait_before_the_first_op_is_fitted_as_startup_time(record):
     assert chip.rates.program == pytest.approx(8e-6, rel=0.15)
 
 
+@pytest.mark.slow
 def test_programs_of_unknown_cost_are_skipped_and_named(load, pairs, record):
     odd = [(load(LOOP, "looping"), 1e-5), (load(OPAQUE, "opaque"), 1e-5), (load(product(128), "late"), 1.0)]
     chip = tg.calibrate(pairs + odd, tpu="v5e")
@@ -233,6 +237,7 @@ def test_invalid_input_to_calibrate_is_refused_with_its_cause(pairs, record, lay
             tg.calibrate(measured, tpu)
 
 
+@pytest.mark.slow
 def test_a_saved_chip_is_the_same_and_a_calibration_goes_on_from_it(pairs, tmp_path):
     chip = tg.calibrate(pairs[:5], tpu="v5e")
     file = tmp_path / "chip.json"
@@ -274,6 +279,7 @@ def test_a_damaged_chip_file_is_refused(tmp_path, old, new, words):
         resolve_chip(tmp_path / "chip.json")
 
 
+@pytest.mark.slow
 def test_the_calibrate_command_saves_the_chip_and_never_over_a_trace(cli, record, tmp_path):
     file = record([product(size) for size in SIZES[2:]])
     out = tmp_path / "chip.json"

@@ -237,6 +237,7 @@ def test_a_program_past_the_node_limit_is_refused_before_it_is_parsed(write, mon
         read_recording(write(TRACE))
 
 
+@pytest.mark.slow
 def test_a_truncated_trace_is_refused_and_a_corrupted_one_raises_only_input_errors(write):
     content = trace(device([looping(2)] * 2), programs({7: LOOP}))
     rng = np.random.default_rng(0)
@@ -267,6 +268,7 @@ def test_other_commands_name_the_one_that_reads_traces(write, cli, command, cont
     assert "`profile` reads" in message
 
 
+@pytest.mark.slow
 def test_a_trace_is_read_without_jax_or_torch(write):
     script = "import sys, tpugraphs as tg; tg.calibrate(sys.argv[1]); print({'jax', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script, write(TRACE)], text=True) == "set()\n"

@@ -39,6 +39,7 @@ def test_measured_seconds_is_none_where_nothing_was_measured(logs, layout_file):
     assert {estimated.measured_seconds, *(op.measured_seconds for op in estimated.ops)} == {None}
 
 
+@pytest.mark.slow
 def test_the_profile_command_lists_a_traces_programs_and_selects_one(cli, logs, tmp_path):
     folder = logs(STEP, OTHER)
     text = cli("profile", folder, "--report", tmp_path / "page.html").out

@@ -29,6 +29,7 @@ def read(data):
     return events, sorted(stats)
 
 
+@pytest.mark.slow
 @given(st.lists(EVENTS, max_size=8), st.sampled_from([1, 50, 10_000]))
 def test_batch_decoding_agrees_with_protobuf(events, batch_bytes):
     line = schema.message_class("XLine")(name=b"ops", timestamp_ns=-1, events=events)
