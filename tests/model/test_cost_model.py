@@ -5,7 +5,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tests.model.test_ensembles import assert_same_order, mean_rank
+from tests.model.test_ensemble import assert_same_order, mean_rank
 from tpugraphs.data.npz import write_npz
 from tpugraphs.graph.knobs import Knobs
 

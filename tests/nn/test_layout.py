@@ -288,3 +288,11 @@ def test_training_prediction_and_explain_all_call_forward_and_each_of_its_module
     assert called(lambda: network.training_scores([Sample(network.features_of(graph), np.arange(4))])) >= expected
     assert called(lambda: model.predict(graph)) >= expected
     assert called(lambda: network.parts(graph.select([0, 1]))) >= expected
+
+
+def test_prediction_and_training_run_under_autocast(model):
+    graph = layout_graph()
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        scores = model.predict(graph)
+        assert np.isfinite(tg.train([graph], steps=2).metrics[-1]["loss"])
+    np.testing.assert_allclose(scores, model.predict(graph), atol=0.05)

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tests.model.test_folders import MINE, contents, put
+from tests.model.test_run_folder import MINE, contents, put
 from tpugraphs.data.npz import write_npz
 from tpugraphs.training import train as module
 

@@ -93,7 +93,7 @@ def _ranks_in_row(listed: np.ndarray, configs: np.ndarray) -> np.ndarray:
 
 
 def _layout_configs(rows: list[SubmissionRow], files: list[PathLike]) -> np.ndarray:
-    """Return all of a layout graph's configs. Every row must list them all, or be one short as in Kaggle's sample."""
+    """Return all of a layout graph's configs. A row lists them all, or `SAMPLE_LAYOUT_LENGTH` of one more than that."""
     lengths = [len(row.configs) for row in rows]
     num_configs = max(lengths)
     for file, row, length in zip(files, rows, lengths, strict=True):

@@ -1,8 +1,10 @@
 """Architectures by name: the package's, and those that users register.
 
-To ship `gnn` with another layer, subclass `SharedGNN` in a new file of `nn/baselines/`,
-add `"NAME": _with_user_class("NAME", TheClass)` to `BUILT_IN`, and name it in
-the help of `arch` in `training/options.py`.
+To ship `gnn` with another layer:
+
+1. Subclass `SharedGNN` in a new file of `nn/baselines/`, and list the file in that folder's `__init__.py`.
+2. Add `"NAME": _with_user_class("NAME", TheClass)` to `BUILT_IN`.
+3. Name it in the help of `arch` in `training/options.py`, and in the table of architectures in docs/model.md.
 
 To add an architecture that needs other features than a user's PyG module gets:
 
@@ -11,7 +13,7 @@ To add an architecture that needs other features than a user's PyG module gets:
 2. Subclass `Network` for layout and for tile, as `nn/baselines/sage.py` does. Keep all state in tensors, and pass the
    constructor's arguments on as settings, so that a run can be saved. `nn/scorer.py` and `nn/network.py` document what
    else it may offer: a recipe, a search prior, seconds, and parts for `explain`.
-3. List the pair in `BUILT_IN`, and name it in that help.
+3. List the pair in `BUILT_IN`, and name it in that help and that table.
 4. Compare it with `tpugraphs crossval layout:xla:default --arch NAME`.
 """
 

@@ -208,10 +208,11 @@ class _BlockMatmul(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         columns, values, row_starts = (torch.from_numpy(array).to(gradient.device) for array in context.block.by_source)
-        return _csr_matmul(row_starts, columns, values.to(gradient.dtype), gradient.contiguous()), None
+        return _csr_matmul(row_starts, columns, values, gradient.contiguous()), None
 
 
 def _csr_matmul(row_starts: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+    values = values.to(x.dtype)  # Under autocast, `x` has a lower precision than the matrix.
     return embedding_bag(
         columns, x.detach(), row_starts, mode="sum", per_sample_weights=values, include_last_offset=True
     )

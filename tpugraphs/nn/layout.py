@@ -9,10 +9,14 @@ and in a user's program they are **mandatory**. For a site i (a node whose layou
     cost_i = sum_t f_it term_it + sum_k (f_ik - 1) free_ik           the gate and the search prior
     score  = log(default seconds) + log(1 + sum_i cost_i)            `forward` gives the second log
 
+Messages pass over the sites and the neighbours of the configurable nodes, and over nothing else. So further layers
+reach further only along paths within that subgraph (`Neighbourhood` in `features/layout.py`).
+
 `term_it` is the analytical model's cost t of the site, such as padding or a copy, as a share of the default config's
 runtime. It is 0 where a config changes nothing, so the small gaps between most real configs need not be learned. The
-**free costs** are small fixed amounts, by which the network can learn a cost that no term has. `W` and `b` start at 0,
-so the untrained network is the analytical model. The training loss is stated in `training/step.py`.
+**free costs** are small shares of the site's or the program's time, by which the network can learn a cost that no term
+has (`SiteFeatures.costs` in `features/layout_inputs.py`). `W` and `b` start at 0, so the untrained network is the
+analytical model. The training loss is stated in `training/step.py`.
 
 Nothing here loops over configs or nodes. A row of `x` is a **state**: the embedding of all those nodes, under all those
 configs, that message passing cannot tell apart. `graph/sharing/` finds them. `tests/nn/test_layout.py` has the same
@@ -114,7 +118,8 @@ class LayoutGNN(Network):
         self.user_module = user_class.instantiate(self.settings) if user_class else None
         self.embedding = LayoutEmbedding(width, self.num_user_columns)
         self.convs = nn.ModuleList(
-            layout_conv(self.user_module, width) if self.user_module else RelationConv(width) for _ in range(layers)
+            layout_conv(self.user_module, width) if self.user_module is not None else RelationConv(width)
+            for _ in range(layers)
         )
         self.head = LayoutRankingHead(width, bool(cautious))
         nn.init.normal_(self.embedding.opcodes.weight, std=0.3)
@@ -262,7 +267,7 @@ class LayoutEmbedding(nn.Module):
         h = silu(E[opcode] + W_c columns + b + W_u user_columns + W_s site_inputs + W_p prior_inputs)
         x = h + silu(W_m h + b_m)
 
-    Only sites have the last two inputs, and only those two depend on the config.
+    Only sites have the last two inputs, and only those two depend on the config. `INPUTS` and `PRIOR_INPUTS` name them.
 
     Args:
         width: The size of a state.

@@ -27,8 +27,9 @@ class BatchPrior:
 
     Attributes:
         inputs: (sites' first states, prior inputs) measures of how common the option is.
-        costs: (last states, 2) shares of the default's runtime. The **cap** is about the most that the option can
-            cost, or the search would have made it rarer. The **rarity cost** is what its rarity alone suggests.
+        costs: (last states, 2) in log runtime, which for such small costs is a share of the runtime. The **cap** is
+            about the most that the option can cost, or the search would have made it rarer. The **rarity cost** is what
+            its rarity alone suggests. `Popularity.of` in `features/search_prior.py` computes both.
     """
 
     inputs: Tensor

@@ -242,6 +242,12 @@ class Network(Scorer):
                 code[stored_key(path, self.stored_keys)] = UserCode(module.name, module.trial_outputs)
         return code
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copy without the check that opening a pickle makes."""
+        network = self.clone()
+        network.recorded_outputs = dict(self.recorded_outputs)
+        return network
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle what a run stores, as the user's class may have been edited by the time that the pickle is opened."""
         return _unpickle, (self.architecture, self.describe(), self.stored_state_dict(), outputs_to_store(self))

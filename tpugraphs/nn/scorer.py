@@ -236,7 +236,7 @@ class Scorer(nn.Module):
         self.load_state_dict({paths.get(key, key): tensor for key, tensor in state.items()})
 
     def clone(self) -> Self:
-        """Return a copy on the CPU, built anew: `deepcopy` fails on a module that keeps a computed tensor."""
+        """Return a copy on the CPU, built anew: torch cannot copy a module that keeps a computed tensor."""
         return cast(Self, self.architecture.restore(self.describe(), self.stored_state_dict()))
 
     def user_code(self) -> dict[str, UserCode]:

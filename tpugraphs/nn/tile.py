@@ -4,12 +4,13 @@ For a kernel (one fused op of a program, which is what a tile graph holds) under
 
     x_i   = TileConv^layers(NodeEmbedding(opcode, columns))_i       over all nodes, once for all configs
     s_w   = TileConv^layers(silu(x_w + W tile_w + b))_w             over the workers, for each config
-    o     = gate * MLP(sum_w s_w / (2 sqrt(workers)), config, 3 terms)          TileRankingHead
-    score = log(analytical seconds) + log(time(terms * exp(o / 2)) / time(terms)) + o_offset / 50
+    o     = gate * MLP(sum_w s_w / (2 sqrt(workers)), config_x, 3 * terms)      TileRankingHead
+    score = log(analytical seconds) + log(time(terms * exp(clamp(o / 2, -8, 8))) / time(terms)) + o_offset / 50
 
 `forward` gives the score less its first log. A **worker** is a node that fetches a tile or computes on one, and
 `tile_w` describes that tile. Each term is how long the analytical model keeps one unit busy, such as HBM or the MXU, as
-a share of its seconds. Memory and compute overlap, so with `n` the 3-norm of the sums of their terms,
+a share of its seconds. `config_x` has the config's 24 slots, its `CONFIG_INPUTS`, and the geometry of the tile that it
+sets. Memory and compute overlap, so with `n` the 3-norm of the sums of their terms,
 
     time  = control + n + (memory + compute - n) / iterations       `exposed_times`
 
@@ -93,7 +94,7 @@ class TileGNN(Network):
         **user_settings: Any,
     ) -> None:
         def new_conv() -> nn.Module:
-            return tile_conv(self.user_module, width) if self.user_module else TileConv(width)
+            return tile_conv(self.user_module, width) if self.user_module is not None else TileConv(width)
 
         width = check_integer("width", width, 1, 4096)
         layers = check_integer("layers", layers, 0, 64)

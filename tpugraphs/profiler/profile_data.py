@@ -67,7 +67,7 @@ class ProfileData:
 
     @property
     def seconds(self) -> float:
-        """The estimated time of one run, in seconds. It is a lower bound if there are `unknown_costs`."""
+        """The estimated time of one run, in seconds. Each of the `unknown_costs` counts only its HBM traffic."""
         return self.total.seconds
 
     @property

@@ -88,7 +88,8 @@ def _register(*, learns_scale: bool) -> Callable[[_LossFunction], _LossFunction]
 
     Args:
         learns_scale: Whether the loss is least where differences of scores equal those of the log runtimes. If it
-            learns only their order, the trained model predicts no runtimes.
+            learns only their order, the trained model predicts no runtimes. Nor does it if its scores end far from that
+            scale, which training checks for every loss but `pairwise` (see `scale.py`).
 
     Returns:
         A decorator that leaves the function as it is.

@@ -244,7 +244,7 @@ def _columns_digest(examples: list[Example]) -> str:
 def _user_settings_digest(starts: dict[Kind, Ensemble]) -> str:
     """Hash all settings of a user's class. A run stores them, so it would load as it was after an edit to a default."""
     scorers = [scorer for start in starts.values() for scorer in start.scorers]
-    settings = [scorer.settings for scorer in scorers if scorer.arch not in registry.BUILT_IN]
+    settings = [scorer.settings for scorer in scorers if scorer.user_class]
     return xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode())
 
 

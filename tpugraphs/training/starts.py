@@ -176,7 +176,7 @@ def _new_settings(kind: Kind, start: Start, options: Options, examples: list[Exa
     """Merge the settings: the user's override their class's defaults, and those override what suits the data."""
     architecture = registry.architecture(options.arch, kind)
     settings = _chosen_settings(kind, start, options)
-    if architecture.user_class:
+    if architecture.user_class and architecture.user_class.is_shared:  # An unshared network adds its own.
         defaults = architecture.user_class.default_settings(settings)
         settings = registry.settings_for(options.arch, kind, defaults) | settings
     if architecture.has_user_columns and examples:

@@ -1,5 +1,6 @@
 """Stored weights never run under a user's code that now gives other outputs."""
 
+import copy
 import json
 import pickle
 import shutil
@@ -195,3 +196,11 @@ def test_an_unfinished_run_of_format_3_goes_on(tmp_path):
     events = []
     tg.train(GRAPHS[1:], steps=4, out=folder, resume=True, callbacks=[events.append])
     assert [event["step"] for event in events] == [3, 4]
+
+
+def test_a_model_is_copied_under_an_edited_class_and_still_knows_its_own_code(monkeypatch):
+    model = tg.train(GRAPHS[:1], arch=Unshared, steps=2)
+    monkeypatch.setattr(Unshared, "activation", lambda _, x: x.relu())
+    copied = copy.deepcopy(model)
+    with pytest.raises(tg.InputError, match=r"Unshared\.forward has changed"):
+        tg.train(GRAPHS[:1], init=copied)

@@ -281,3 +281,12 @@ def test_members_that_may_have_other_columns_are_not_fine_tuned_on_the_first_one
     members = [tg.train(graphs()[:1], arch="mine", steps=1, settings={"heads": heads}) for heads in (1, 2)]
     with pytest.raises(tg.InputError, match="mine with several settings"):
         tg.train(graphs()[:1], init=tg.ensemble(members), steps=1)
+
+
+def test_a_subclass_whose_instance_is_falsy_keeps_its_layer():
+    class Empty(Mine):
+        def __len__(self):
+            return 0
+
+    for ensemble in tg.train(graphs(), arch=Empty, steps=1).ensembles.values():
+        assert any(isinstance(module, GATv2Conv) for module in ensemble.scorers[0].modules())

@@ -11,7 +11,7 @@ from torch_geometric.nn import GATConv, SAGEConv, global_mean_pool
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
-from tests.model.test_ensembles import assert_same_order, mean_rank
+from tests.model.test_ensemble import assert_same_order, mean_rank
 from tpugraphs.model import registry
 
 
@@ -328,3 +328,11 @@ def test_a_first_layer_that_forgets_the_users_columns_gets_an_error_that_names_t
 
     with pytest.raises(tg.InputError, match=r"batch\.x has the 2 of Forgetful\.node_features"):
         tg.train(graphs(), arch=Forgetful)
+
+
+def test_a_default_that_json_lacks_is_no_obstacle_to_training():
+    class Clipped(Gat):
+        def __init__(self, clip=float("inf")):
+            super().__init__(width=4)
+
+    assert tg.train(graphs()[:1], arch=Clipped, steps=1).ensembles["layout"].scorers[0].settings == {"clip": np.inf}

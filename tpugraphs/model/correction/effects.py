@@ -7,6 +7,8 @@ They are named by node and layout, and not by knob and option, so they mean the 
   tensors whose layouts disagree. It is **active** in a config that has all of its assignments.
 - An **effect** is a group of causes that the graph's knobs always activate together, so that no measurement can tell
   them apart. It is one column of the regression, and its coefficient is called its **size**.
+
+`graph/knobs.py` defines choices and slots, and `analytical/layout/regions.py` regions.
 """
 
 from collections.abc import Iterator
@@ -28,12 +30,12 @@ from tpugraphs.graph.operands import tensor_nodes
 from tpugraphs.graph.program import Program
 
 # The categories of cause, from the likeliest to the least likely to cost time.
-OUTPUT, OPERAND, OPTION, TWO_LAYOUTS, DISAGREEMENT = range(5)
+OUTPUT_LAYOUT, OPERAND_LAYOUT, OPTION, TWO_LAYOUTS, DISAGREEMENT = range(5)
 # Each cause within one node: its category, and its tensors (0 output, 1 input, 2 kernel), padded by repeating the last.
 _NODE_CAUSE_PATTERNS = (
-    (OUTPUT, (0, 0, 0)),
-    (OPERAND, (1, 1, 1)),
-    (OPERAND, (2, 2, 2)),
+    (OUTPUT_LAYOUT, (0, 0, 0)),
+    (OPERAND_LAYOUT, (1, 1, 1)),
+    (OPERAND_LAYOUT, (2, 2, 2)),
     (OPTION, (0, 1, 2)),
     (TWO_LAYOUTS, (0, 1, 1)),
     (TWO_LAYOUTS, (0, 2, 2)),
@@ -99,6 +101,7 @@ class Effects:
         assignment_hashes = _hash_option_sets(
             choice_assignments.ravel(), np.repeat(choice_options, 3), len(assignments)
         )
+        # A product does not depend on the pair's order, and odd factors lose no bits as it wraps around.
         pair_hashes = (assignment_hashes[pairs] | np.uint64(1)).prod(axis=1)
         causes = np.r_[within.causes, pairs[:, [0, 1, 1]]]
         cause_categories = np.r_[within.categories, np.full(len(pairs), DISAGREEMENT)]
@@ -299,7 +302,7 @@ def _disagreements(graph: LayoutGraph, assignments: np.ndarray) -> np.ndarray:
     program = graph.program.with_known_opcodes()
     regions = Regions.of(program, Tensors.of(program), Nesting.of(program))
 
-    # Only an assignment that forces its two most minor dimensions can disagree. A cell encodes those two.
+    # Only an assignment that forces its two most minor dimensions can disagree. Its last two digits are those.
     second_digit, minor_digit = np.divmod(assignments % _BASE**2, _BASE)
     forced = np.flatnonzero(second_digit > 0)
     tensors, assignment_counts = np.unique(assignments[forced] // _LAYOUT_CODES, return_counts=True)

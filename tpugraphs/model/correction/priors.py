@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tpugraphs.model.correction.effects import DISAGREEMENT, OPERAND, OPTION, OUTPUT, TWO_LAYOUTS, Effects
+from tpugraphs.model.correction.effects import DISAGREEMENT, OPERAND_LAYOUT, OPTION, OUTPUT_LAYOUT, TWO_LAYOUTS, Effects
 from tpugraphs.model.correction.sparse import SpikeAndSlab
 
 # Repeats of one config on a TPU differ by about this much, so a smaller effect cannot be detected.
@@ -91,7 +91,13 @@ NOISE_STAGES = (
 OUTLIER_CANDIDATES = 16
 OUTLIER_SLAB_WEIGHT = 0.002
 
-_SLAB_WEIGHT_BY_CATEGORY = {OUTPUT: 0.2, OPERAND: 0.05, OPTION: 0.02, TWO_LAYOUTS: 0.005, DISAGREEMENT: 0.005}
+_SLAB_WEIGHT_BY_CATEGORY = {
+    OUTPUT_LAYOUT: 0.2,
+    OPERAND_LAYOUT: 0.05,
+    OPTION: 0.02,
+    TWO_LAYOUTS: 0.005,
+    DISAGREEMENT: 0.005,
+}
 # A slab weight grows as this power of the number of elements in the effect's tensors.
 _ELEMENTS_EXPONENT = 0.15
 _MAX_SLAB_WEIGHT = 0.45

@@ -138,8 +138,8 @@ class Popularity:
     Attributes:
         inputs: float32 (choices, `PRIOR_INPUTS`). They are 0 if the candidates all have the same option of that knob.
         bounds: float32 (choices, 2) two costs in log runtime, each divided equally among the knob's sites. The first,
-            "room", is about the most that the choice can cost, or the search would have made it rarer. The second,
-            "suspicion", is `SearchPrior.costs`.
+            the cap, is about the most that the choice can cost, or the search would have made it rarer. The second, the
+            rarity cost, is `SearchPrior.costs`.
     """
 
     inputs: np.ndarray
@@ -161,8 +161,8 @@ class Popularity:
         inputs = np.column_stack([compute(shares) for compute in PRIOR_INPUTS.values()]) * knob_varies[:, None]
 
         rarest_layout = shares.by_layout.min(axis=0)
-        room = _UNNOTICED_COST / rarest_layout * (1 + (_WEEDED_OUT_SHARE / rarest_layout) ** 6)
-        suspicion = prior.costs[choices.option]
+        cap = _UNNOTICED_COST / rarest_layout * (1 + (_WEEDED_OUT_SHARE / rarest_layout) ** 6)
+        rarity_cost = prior.costs[choices.option]
         sites_of_knob = np.bincount(choices.knob)[choices.knob[choices.site]]
-        bounds = np.column_stack([room, suspicion]) / sites_of_knob[:, None]
+        bounds = np.column_stack([cap, rarity_cost]) / sites_of_knob[:, None]
         return cls(inputs.astype(np.float32), bounds.astype(np.float32))

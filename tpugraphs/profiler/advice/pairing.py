@@ -45,7 +45,8 @@ def pair_dimensions(opcode: str, result: Shape, operand: Shape, op_dimensions: D
         opcode: Any HLO opcode but a matmul's or a convolution's, which axes.py handles.
         result: The shape of the result.
         operand: The shape of the operand.
-        op_dimensions: The op's `dimensions` attribute. It may have extra entries at its end, as in an npz.
+        op_dimensions: The op's `dimensions` attribute. An npz pads it to a fixed length, so entries at its end may be
+            padding.
 
     Returns:
         The relations that the op implies.

@@ -47,9 +47,12 @@ operands and its result, unless its role is `OPAQUE`. It sets these only for ext
     launches         the start of a kernel
     transfers        a wait for HBM
 
-A rule must depend on its `Op` alone, as it is called only once for all equal ops. This one is for a Cholesky
-factorization on the VPU, in which each of the n columns takes a root, and a multiply and a subtract on a sixth of the
-matrix on average:
+A rule must depend on its `Op` alone, as it is called only once for all equal ops. If it needs an HLO attribute that
+`Op` lacks, add the field to the message in `data/hlo/schema.py` and to `Details` in `graph/details.py`, and fill it in
+`read_details` of `data/hlo/details.py`.
+
+This rule is for a Cholesky factorization on the VPU, in which each of the n columns takes a root, and a multiply and a
+subtract on a sixth of the matrix on average:
 
 >>> from tpugraphs.profiler.timing.counts import Counts
 >>> from tpugraphs.profiler.timing.rules.registry import RULES, Op, Role, register_rule
