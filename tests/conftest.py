@@ -12,6 +12,8 @@ from tpugraphs.cli import main
 from tpugraphs.data.collections import split_folder
 from tpugraphs.data.npz import write_npz
 
+# These skip without JAX. Collected for doctests, they would stay half imported, and their importers would then fail.
+collect_ignore = ["profiler/flax_net.py", "profiler/timing/programs.py"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "agg")

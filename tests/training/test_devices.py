@@ -79,6 +79,7 @@ def test_a_loss_that_is_a_module_moves_with_the_network(monkeypatch):
 
     devices = set()
     monkeypatch.setattr(DistributedContext, "join", lambda device: DistributedContext(torch.device("meta")))
+    monkeypatch.setattr(torch.optim, "AdamW", lambda *_, **__: None)  # Older torch fuses none on the meta device.
     monkeypatch.setattr(Trainer, "take_step", first_step)
     with pytest.raises(KeyboardInterrupt):
         tg.train([tile_graph()], loss=Weighted(), steps=1)

@@ -1,6 +1,7 @@
 """The device to train on, and this process's place among those that `torchrun` started."""
 
 import atexit
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class DistributedContext:
         """
         if self.world_size == 1:
             return float(value)
-        tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
+        tensor = _reduction_buffer(self.device).fill_(value)
         dist.all_reduce(tensor)
         return float(tensor)
 
@@ -100,6 +101,16 @@ class DistributedContext:
         if self.world_size > 1:
             for buffer in module.buffers():
                 dist.broadcast(buffer, 0)
+
+
+@functools.cache
+def _reduction_buffer(device: torch.device) -> torch.Tensor:
+    """Return a scalar that Python keeps for good.
+
+    Gloo's thread needs the GIL to free a tensor that it holds last. At exit, torch 2.4 waits for that thread with the
+    GIL held, so a new tensor for each sum can hang the process.
+    """
+    return torch.zeros((), dtype=torch.float64, device=device)
 
 
 def _leave_process_group() -> None:
