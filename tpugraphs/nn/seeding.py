@@ -2,10 +2,22 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
+
+
+def fork_rng(device: torch.device) -> AbstractContextManager[None]:
+    """Restore torch's generators when a block ends.
+
+    Args:
+        device: Where the block runs. A GPU's generator is restored beside the CPU's.
+
+    Returns:
+        The context manager.
+    """
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from tpugraphs._base.errors import InputError
 from tpugraphs._base.progress import log, track
 from tpugraphs.nn.network import Network
 from tpugraphs.nn.recipes import Recipe
+from tpugraphs.nn.seeding import fork_rng
 from tpugraphs.training import selection
 from tpugraphs.training.checkpoints import read_checkpoint, write_checkpoint
 from tpugraphs.training.data import TrainingSplit
@@ -104,7 +104,7 @@ class Trainer:
         if checkpoint and checkpoint.exists():
             self._load(checkpoint)
             log.info("Resuming %s at step %d of %d", self.network.kind, self.step, self.schedule.end)
-        with self.fork_rng():
+        with fork_rng(self.distributed.device):
             self._train()
             has_scale = not self.network.calibrated or self._loss_learns_scale()
         chosen = self._chosen_record()
@@ -179,11 +179,6 @@ class Trainer:
         if self.distributed.world_size > 1:
             return nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         return objective
-
-    def fork_rng(self) -> AbstractContextManager[None]:
-        """Return a context that restores the caller's random numbers in torch when it ends."""
-        device = self.distributed.device
-        return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
     def _begin_decay(self) -> None:
         """Go back to the best weights if they were significantly better than the last, and add the held-out graphs."""

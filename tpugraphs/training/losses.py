@@ -25,6 +25,7 @@ from torch import Tensor, nn
 
 from tpugraphs._base.errors import InputError, check_signature, wrong_type
 from tpugraphs.nn.features.examples import ExampleSummary
+from tpugraphs.nn.seeding import fork_rng
 
 # A user's function of one graph's (configs,) scores and (configs,) log runtimes.
 UserLoss = Callable[[Tensor, Tensor], Tensor]
@@ -292,7 +293,7 @@ def learns_scale(loss: Loss, graphs: Sequence[Targets], device: torch.device) ->
     truth = torch.tensor(np.concatenate([graph.log_runtimes for graph in graphs]), dtype=torch.float32, device=device)
 
     def loss_at(scale: float) -> float:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):  # It may draw pairs at random.
+        with fork_rng(device):  # It may draw pairs at random.
             scores = (scale * truth).requires_grad_()
             return sum(value.item() for value in _user_losses(loss, scores, graphs, calibrated=True))
 

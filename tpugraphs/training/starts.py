@@ -41,7 +41,7 @@ def resolve(options: Options) -> tuple[Options, Start]:
     architecture = registry.architecture(name)
     if architecture.user_class and architecture.user_class.is_shared:
         settings = _new_settings("layout", start, options, [])
-        check_shared_gnn(architecture.build(settings), architecture.build(settings))
+        check_shared_gnn(architecture.user_class, architecture.build(settings), architecture.build(settings))
     return options, start
 
 

@@ -13,6 +13,7 @@ from tpugraphs.data.npz import read_npz
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.kaggle.compete.stages import Stage
 from tpugraphs.nn.network import Network
+from tpugraphs.nn.seeding import fork_rng
 from tpugraphs.training.data import TrainingSplit
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.loop import Trainer
@@ -80,7 +81,7 @@ def total_bytes(files: Sequence[Path]) -> int:
 
 def _seconds_per_step(trainer: Trainer, max_steps: int, max_seconds: float) -> float:
     trainer.network.train()
-    with trainer.fork_rng():
+    with fork_rng(trainer.distributed.device):
         trainer.take_step()  # The first step of a process sets torch up, and is not timed.
         began = time.monotonic()
         steps = 0

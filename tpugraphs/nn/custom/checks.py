@@ -12,6 +12,7 @@ from tpugraphs.graph.sharing.dependencies import NO_PARTITION, KnobPartitions
 from tpugraphs.graph.sharing.states import states_of
 from tpugraphs.nn.custom.layers import UNSHARED_HINT, UserConv
 from tpugraphs.nn.custom.shared_gnn import SharedGNN
+from tpugraphs.nn.custom.user_class import UserClass
 from tpugraphs.nn.features.layout import EDGE_TYPES
 from tpugraphs.nn.seeding import seeded
 
@@ -24,10 +25,11 @@ _OPTIONS = 3
 _TOLERANCE = 1e-4
 
 
-def check_shared_gnn(network: nn.Module, twin: nn.Module) -> None:
+def check_shared_gnn(user_class: UserClass, network: nn.Module, twin: nn.Module) -> None:
     """Refuse a subclass of `SharedGNN` that would not work as its author means it to.
 
     Args:
+        user_class: The subclass.
         network: A layout network that holds an instance of it. Its weights are spoiled.
         twin: Another that was built in the same way.
 
@@ -35,21 +37,16 @@ def check_shared_gnn(network: nn.Module, twin: nn.Module) -> None:
         InputError: It names the method or the attribute, and the cause.
     """
     user_module = network.get_submodule("user_module")
-    user_class = type(user_module)
+    class_name = user_class.module_class.__name__
     _check_member_names(user_module)
     if not set(network.parameters()).isdisjoint(twin.parameters()):
-        raise InputError(
-            f"{user_class.__name__}.layer must make its conv: one that was made outside the class is every model's"
-        )
+        raise InputError(f"{class_name}.layer must make its conv: one that was made outside the class is every model's")
     layers = [module for module in network.modules() if isinstance(module, UserConv)]
     used = {weight for layer in layers for weight in layer.parameters()}
     unused = [name for name, weight in user_module.named_parameters() if weight not in used]
     has_layers = any(network.get_submodule("convs").children())
-    has_columns = getattr(user_class, "node_features", None) is not SharedGNN.node_features
-    if unused and has_layers and not has_columns:
-        raise InputError(
-            f"{user_class.__name__}.{unused[0]} is of no use: only what `layer` returns is run. {UNSHARED_HINT}"
-        )
+    if unused and has_layers and not user_class.has_columns:
+        raise InputError(f"{class_name}.{unused[0]} is of no use: only what `layer` returns is run. {UNSHARED_HINT}")
     with seeded(0):
         for layer in layers:
             _check_sharing(layer)

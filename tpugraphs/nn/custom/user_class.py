@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from torch import nn
 
-from tpugraphs._base.errors import InputError, check_integer, check_signature, describe_error
+from tpugraphs._base.errors import InputError, check_signature, describe_error
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.nn.custom.shared_gnn import SharedGNN
 from tpugraphs.nn.features.examples import FeatureSet
@@ -72,9 +72,8 @@ class UserClass:
         """
         if issubclass(module_class, SharedGNN):
             return cls(arch, module_class)
-        hops = getattr(module_class, "hops", 1)
-        if hops is not None:
-            hops = check_integer(f"{module_class.__name__}.hops", hops, 0)
+        features = unshared_feature_set(getattr(module_class, "hops", 1), f"{module_class.__name__}.hops")
+        hops, _ = features.arguments
         return cls(arch, module_class, hops, getattr(module_class, "calibrated", False) is True)
 
     @property
