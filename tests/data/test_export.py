@@ -7,7 +7,9 @@ from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
 import tpugraphs as tg
-from scripts.simulate import layout_graph, tile_graph
+from scripts.simulate import Builder, layout_graph, tile_graph
+from scripts.simulate.kernel_rules import kernel
+from tpugraphs.graph.tiles import TileConfig
 
 
 def test_pyg_edges_run_from_producer_to_consumer():
@@ -28,10 +30,63 @@ def test_arrow_tables_say_what_each_config_sets():
 
 
 def test_a_kernels_table_has_raw_and_normalized_runtimes():
-    kernel = tile_graph()
-    configs = tg.to_arrow(kernel).configs.to_pydict()
-    assert configs["runtime"] == configs["runtime_ns"] == kernel.config_runtime.tolist()
-    assert configs["normalized_runtime"] == (kernel.config_runtime / kernel.normalizers).tolist()
+    graph = tile_graph()
+    configs = tg.to_arrow(graph).configs.to_pydict()
+    assert configs["runtime"] == configs["runtime_ns"] == graph.config_runtime.tolist()
+    assert configs["normalized_runtime"] == (graph.config_runtime / graph.normalizers).tolist()
+
+
+def test_the_node_columns_are_added_by_name_and_only_on_request():
+    graph = layout_graph()
+    plain = tg.to_arrow(graph).nodes
+    wide = tg.to_arrow(graph, node_columns=True).nodes
+    assert plain.column_names[:8] == [
+        "node", "opcode", "element_type", "shape", "layout", "is_root", "consumes", "configurable"
+    ]  # fmt: skip
+    assert (plain.num_columns, wide.num_columns) == (15, 15 + 139)
+    assert wide.select(plain.column_names).equals(plain)
+    assert (str(wide["is_root"].type), str(wide["shape_0"].type)) == ("bool", "float")
+    np.testing.assert_array_equal(np.column_stack([wide[name] for name in tg.NODE_COLUMNS]), graph.program.node_feat)
+
+
+def test_node_columns_must_be_a_boolean():
+    with pytest.raises(tg.InputError, match="node_columns"):
+        tg.to_arrow(layout_graph(), node_columns=["shape_0"])
+
+
+def test_the_dot_columns_are_null_for_other_ops():
+    nodes = tg.to_arrow(layout_graph()).nodes.slice(1, 2).to_pydict()
+    assert {name: values for name, values in nodes.items() if name.startswith("dot_")} == {
+        "dot_lhs_node": [None, 0],
+        "dot_rhs_node": [None, 1],
+        "dot_lhs_contracting": [None, [1]],
+        "dot_rhs_contracting": [None, [0]],
+        "dot_lhs_batch": [None, []],
+        "dot_rhs_batch": [None, []],
+        "dot_is_stated": [None, False],
+    }
+
+
+def test_the_tile_columns_are_null_where_bounds_are_missing_or_do_not_fit():
+    builder = Builder()
+    builder.add("tanh", (20, 300), builder.add("parameter", (20, 300)))
+    graph = kernel(builder, [TileConfig(output=bounds) for bounds in ((1, 2), (), (1, 0, 1), (3, 1))])
+    configs = tg.to_arrow(graph).configs.to_pydict()
+    assert configs["output"] == [[1, 2], [], [1, 0, 1], [3, 1]]
+    assert configs["output_node"] == [1, 1, None, 1]
+    assert configs["output_shape"] == [[20, 300], [20, 300], None, [20, 300]]
+    assert configs["output_layout"] == [[1, 0], [1, 0], None, [1, 0]]
+    assert configs["output_tile_shape"] == [[8, 256], None, None, [20, 128]]
+    assert configs["output_tile_counts"] == [[3, 2], None, None, [1, 3]]
+    assert configs["kernel_node"] == configs["input_tile_shape"] == [None] * 4
+
+
+def test_a_tables_types_do_not_depend_on_what_is_null():
+    graph = tile_graph()
+    schema = tg.to_arrow(graph).configs.schema
+    assert tg.to_arrow(graph.select([])).configs.schema == schema
+    for name in ("node", "shape", "layout", "tile_shape", "tile_counts"):
+        assert schema.field(f"kernel_{name}").type == schema.field(f"output_{name}").type
 
 
 def test_layout_graphs_of_different_sizes_batch_along_the_nodes():

@@ -7,14 +7,36 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tpugraphs._base.errors import check_flags
 from tpugraphs.data.collections import SPLITS
+from tpugraphs.graph.columns import NODE_COLUMNS
 from tpugraphs.graph.graphs import Graph, LayoutGraph, TileGraph, check_graph
 from tpugraphs.graph.layouts import TENSORS, Layout, NodeLayouts
+from tpugraphs.graph.program import Node
+from tpugraphs.graph.tiled_tensors import TensorTiles
+from tpugraphs.graph.tiles import INPUT_BOUNDS, KERNEL_BOUNDS, OUTPUT_BOUNDS
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 _INTEGER_LIST = pa.list_(pa.int64())
+# The attributes of `node.dot` and of a tensor of `graph.tiles`. Their types are stated, as a column may be all null.
+_DOT_TYPES = {
+    "lhs_node": pa.int64(),
+    "rhs_node": pa.int64(),
+    "lhs_contracting": _INTEGER_LIST,
+    "rhs_contracting": _INTEGER_LIST,
+    "lhs_batch": _INTEGER_LIST,
+    "rhs_batch": _INTEGER_LIST,
+    "is_stated": pa.bool_(),
+}
+_TILE_TYPES = {
+    "node": pa.int64(),
+    "shape": _INTEGER_LIST,
+    "layout": _INTEGER_LIST,
+    "tile_shape": _INTEGER_LIST,
+    "tile_counts": _INTEGER_LIST,
+}
 _SUMMARY_SCHEMA = pa.schema(
     {
         "name": pa.string(),
@@ -106,27 +128,33 @@ class ArrowTables(NamedTuple):
     options: pa.Table
 
 
-def to_arrow(graph: Graph) -> ArrowTables:
+def to_arrow(graph: Graph, *, node_columns: bool = False) -> ArrowTables:
     """Convert a graph to Arrow tables, for pandas, Polars or DuckDB.
 
     Args:
         graph: A layout or tile graph.
+        node_columns: Whether `nodes` also has the 140 columns of `node_feat`, under the names in `NODE_COLUMNS`. They
+            are float32 and unscaled, except for `is_root`, which the table has anyway and which stays a boolean.
 
     Returns:
         A named tuple of three tables. Layouts are listed from minor to major.
 
         - `nodes` has the columns `node`, `opcode`, `element_type`, `shape`, `layout`, `is_root`, `consumes` (the ids of
-          the node's producers) and, for a layout graph, `configurable`.
+          the node's producers) and, for a layout graph, `configurable`. Then come the attributes of `node.dot`, which
+          are null where that is None: `dot_lhs_node`, `dot_rhs_node`, `dot_lhs_contracting`, `dot_rhs_contracting`,
+          `dot_lhs_batch`, `dot_rhs_batch` and `dot_is_stated`.
         - `configs` has `config`, the index, and `runtime`, which is as the file holds it, or null without labels.
           A layout graph adds `knob_0`, `knob_1` and so on: the option that the config takes for each knob. A tile graph
           adds `normalizer`; the tile bounds `output`, `input` and `kernel`; `runtime_ns`, which equals `runtime`; and
           `normalized_runtime`, which is `runtime / normalizer`. That is `graph.runtimes`, the target of a ranking.
+          Then comes what `graph.tiles` gives, with null for None: `output_node`, `output_shape`, `output_layout`,
+          `output_tile_shape` and `output_tile_counts`, and the same five for `input` and for `kernel`.
         - `options` says what each option of each knob means, with the columns `knob`, `option`, `node`, and the
           layouts `output`, `input` and `kernel`. A null layout is left to the compiler, and a null knob marks a node
           that is the same in all configs. This table is empty for a tile graph.
 
     Raises:
-        InputError: If `graph` is not a graph.
+        InputError: If `graph` is not a graph, or `node_columns` is not a boolean.
 
     Example:
         >>> import tpugraphs as tg
@@ -138,11 +166,12 @@ def to_arrow(graph: Graph) -> ArrowTables:
         ['knob', 'option', 'node', 'output', 'input', 'kernel']
     """
     check_graph(graph)
+    check_flags(node_columns=node_columns)
     options = _options_table(graph) if isinstance(graph, LayoutGraph) else pa.table({})
-    return ArrowTables(_nodes_table(graph), _configs_table(graph), options)
+    return ArrowTables(_nodes_table(graph, node_columns), _configs_table(graph), options)
 
 
-def _nodes_table(graph: Graph) -> pa.Table:
+def _nodes_table(graph: Graph, node_columns: bool) -> pa.Table:
     ids = np.arange(graph.num_nodes)
     nodes = [graph.node(index) for index in range(graph.num_nodes)]
     # Edges are sorted by consumer, so each node's producers are consecutive.
@@ -159,7 +188,19 @@ def _nodes_table(graph: Graph) -> pa.Table:
     }
     if isinstance(graph, LayoutGraph):
         columns["configurable"] = np.isin(ids, graph.knobs.node_ids)
+    columns |= _dot_columns(nodes)
+    if node_columns:
+        features = zip(NODE_COLUMNS, graph.program.node_feat.T.copy(), strict=True)
+        columns |= {name: values for name, values in features if name != "is_root"}
     return pa.table(columns)
+
+
+def _dot_columns(nodes: list[Node]) -> dict[str, pa.Array]:
+    dots = [node.dot for node in nodes]
+    return {
+        f"dot_{name}": pa.array([getattr(dot, name) if dot else None for dot in dots], column_type)
+        for name, column_type in _DOT_TYPES.items()
+    }
 
 
 def _configs_table(graph: Graph) -> pa.Table:
@@ -169,16 +210,43 @@ def _configs_table(graph: Graph) -> pa.Table:
         "runtime": pa.array(graph.config_runtime, mask=is_unlabelled),
     }
     if isinstance(graph, TileGraph):
-        tiles = [graph.config(index) for index in range(graph.num_configs)]
         columns["normalizer"] = graph.normalizers
-        for tensor in TENSORS:
-            columns[tensor] = pa.array([getattr(tile, tensor) for tile in tiles], _INTEGER_LIST)
+        for tensor, slots in zip(TENSORS, (OUTPUT_BOUNDS, INPUT_BOUNDS, KERNEL_BOUNDS), strict=True):
+            columns[tensor] = _bounds_column(graph.config_feat[:, slots.values])
         columns["runtime_ns"] = columns["runtime"]
         columns["normalized_runtime"] = pa.array(graph.runtimes, mask=is_unlabelled)
+        for tensor, tiles in graph.tiled_tensors.items():
+            for name, values in _tile_columns(tiles, graph.num_configs).items():
+                columns[f"{tensor}_{name}"] = values
     elif isinstance(graph, LayoutGraph):
         for knob, options in enumerate(graph.knobs.options.T):
             columns[f"knob_{knob}"] = options
     return pa.table(columns)
+
+
+def _bounds_column(listed_bounds: np.ndarray) -> pa.Array:
+    """Return each row of (configs, 6) bounds as a list, without the zeros that pad its end."""
+    is_listed = np.logical_or.accumulate(listed_bounds[:, ::-1] != 0, axis=1)[:, ::-1]
+    offsets = np.r_[0, is_listed.sum(axis=1).cumsum()]
+    return pa.ListArray.from_arrays(offsets, listed_bounds[is_listed].astype(np.int64))
+
+
+def _tile_columns(tiles: TensorTiles | None, num_configs: int) -> dict[str, pa.Array]:
+    if tiles is None:
+        return {name: pa.nulls(num_configs, column_type) for name, column_type in _TILE_TYPES.items()}
+    return {
+        "node": pa.array(np.full(num_configs, tiles.node), mask=~tiles.is_matched),
+        "shape": _list_column(np.tile(tiles.shape, (num_configs, 1)), tiles.is_matched),
+        "layout": _list_column(np.tile(tiles.layout.minor_to_major, (num_configs, 1)), tiles.is_matched),
+        "tile_shape": _list_column(tiles.tile_shapes, tiles.has_tile),
+        "tile_counts": _list_column(tiles.tile_counts, tiles.has_tile),
+    }
+
+
+def _list_column(rows: np.ndarray, is_valid: np.ndarray) -> pa.Array:
+    """Return each row of a matrix as a list, or null where it is not valid."""
+    offsets = np.r_[0, is_valid.cumsum() * rows.shape[1]]
+    return pa.ListArray.from_arrays(offsets, rows[is_valid].ravel(), mask=pa.array(~is_valid))
 
 
 def _options_table(graph: LayoutGraph) -> pa.Table:

@@ -9,12 +9,14 @@ A graph and its program:
 - `columns.py`: the 140 columns of the dataset's `node_feat`.
 - `opcodes.py`: the dataset's numbering of opcodes and element types.
 - `details.py`: what HLO says of an instruction beyond those columns, for the profiler.
-- `operands.py`: which operand of a node is which, recovered from shapes.
+- `operands.py`: which operand of a node is which, and a dot's dimensions, recovered from shapes.
+- `kernel_dataflow.py`: a tile graph's program with its fusions inlined.
 
 Configs:
 
 - `layouts.py`: `Layout`, layout configs, and their 18 slots for each node.
 - `tiles.py`: tile configs and their 24 slots.
+- `tiled_tensors.py`: which tensors a tile config cuts, and the size of their tiles in elements.
 - `padding.py`: how a TPU pads a tensor.
 - `knobs.py`: the compact form of layout configs, with one small integer for each group of tied nodes.
 - `candidates.py`: candidate configs for a program that came with none.

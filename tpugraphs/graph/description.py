@@ -12,6 +12,7 @@ from tpugraphs.graph.graphs import LABEL_SOURCES, Description, Graph, LayoutGrap
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, TENSORS, Layout, LayoutConfig, NodeLayouts, TensorLayout
 from tpugraphs.graph.operands import named_tensors
 from tpugraphs.graph.program import Node
+from tpugraphs.graph.tiled_tensors import TensorTile
 from tpugraphs.graph.tiles import TILE_SLOTS, TileConfig
 
 _LAYOUT_NOTES = (
@@ -21,7 +22,11 @@ _LAYOUT_NOTES = (
 )
 _TILE_NOTES = (
     '"kernel" is the convolution\'s filter, not the fused kernel that this graph is.',
-    "Bounds are in physical order, major to minor; the last two count tiles of 8 and 128 elements.",
+    "Bounds are in physical order, major to minor; the last two count blocks of 8 and 128 elements.",
+)
+_TENSOR_TILE_NOTES = (
+    "Shapes and tile counts are in logical order, and shapes count elements.",
+    "\"output\" is a convolution's output, or else a reduction's input, or else the result.",
 )
 
 
@@ -36,9 +41,10 @@ def describe(
     Args:
         graph: A layout or a tile graph.
         config: The index of a config. For a layout graph, the result lists each tensor whose layout differs from the
-            default config's, with its padding. For a tile graph, it lists the bounds.
-        node: The id of a node. The result has its op, type and operands and, for a layout graph without `config`, the
-            layouts that the configs give it.
+            default config's, with its padding. For a tile graph, it lists the bounds, and each tiled tensor's shape
+            beside its tile's.
+        node: The id of a node. The result has its op, type and operands, the roles of a convolution's or a dot's
+            dimensions and, for a layout graph without `config`, the layouts that the configs give it.
         everything: Whether a layout config also lists the tensors that are as in the default config.
 
     Returns:
@@ -135,12 +141,32 @@ def _describe_node(graph: Graph, node_id: int) -> Description:
         "consumes": graph.program.producers(node_id).tolist(),
         "window": asdict(node.window) if node.window else None,
         "convolution": asdict(node.convolution) if node.convolution else None,
+        "dot": asdict(node.dot) if node.dot else None,
         "hlo_name": origin.name if origin else None,
         "source": origin.source if origin and origin.source else None,
         "scope": origin.scope if origin and origin.scope else None,
         "trips": graph.program.trips.get(node_id),
     }
-    return Description({"node": {"id": node_id, **facts}}, [facts_table(f"Node {node_id} of {graph.name}", facts)])
+    rows: dict[str, Any] = {}
+    for name, value in facts.items():
+        rows |= _dot_rows(graph, node) if name == "dot" else {name: value}
+    return Description({"node": {"id": node_id, **facts}}, [facts_table(f"Node {node_id} of {graph.name}", rows)])
+
+
+def _dot_rows(graph: Graph, node: Node) -> dict[str, Any]:
+    """Return a row for each operand of a dot, and one that says where their dimensions come from."""
+    dot = node.dot
+    if dot is None:
+        return {"dot_dimensions": "cannot be recovered from the shapes"} if node.opcode == "dot" else {}
+
+    def format_operand(operand: int, contracting: tuple[int, ...], batch: tuple[int, ...]) -> str:
+        return f"node {operand}, {graph.node(operand).type}, contracting {list(contracting)}, batch {list(batch)}"
+
+    return {
+        "lhs": format_operand(dot.lhs_node, dot.lhs_contracting, dot.lhs_batch),
+        "rhs": format_operand(dot.rhs_node, dot.rhs_contracting, dot.rhs_batch),
+        "dot_dimensions": "as HLO states them" if dot.is_stated else "recovered from the shapes",
+    }
 
 
 def _config_heading(graph: Graph, index: int) -> tuple[str, dict[str, Any]]:
@@ -158,7 +184,30 @@ def _describe_tile_config(graph: TileGraph, index: int) -> Description:
     bounds = asdict(graph.config(index))
     title, facts = _config_heading(graph, index)
     rows = [(tensor, list(sizes) or "compiler default") for tensor, sizes in bounds.items()]
-    return Description(facts | {"bounds": bounds}, [Table(title, ("tensor", "bounds"), rows, _TILE_NOTES)])
+    tiles = graph.tiles(index)._asdict()
+    facts["bounds"] = bounds
+    facts["tiles"] = {tensor: _tile_facts(tile) if tile else None for tensor, tile in tiles.items()}
+    return Description(facts, [Table(title, ("tensor", "bounds"), rows, _TILE_NOTES), _tiles_table(tiles, bounds)])
+
+
+def _tile_facts(tile: TensorTile) -> dict[str, Any]:
+    return asdict(tile) | {"layout": str(tile.layout)}
+
+
+def _tiles_table(tiles: dict[str, TensorTile | None], bounds: dict[str, tuple[int, ...]]) -> Table:
+    """Set each tensor's shape beside its tile's, and name the bounds that belong to no tensor."""
+    rows = []
+    notes = list(_TENSOR_TILE_NOTES)
+    for tensor, tile in tiles.items():
+        if tile:
+            tile_shape = list(tile.tile_shape or ()) or "compiler default"
+            tile_counts = list(tile.tile_counts or ()) or ""
+            rows.append((tensor, tile.node, str(tile.layout), list(tile.shape), tile_shape, tile_counts))
+        elif bounds[tensor]:
+            notes.append(f"The {tensor} bounds cannot be matched to a tensor.")
+    return Table(
+        "Its tensors and their tiles", ("tensor", "node", "layout", "shape", "tile shape", "tile counts"), rows, notes
+    )
 
 
 def _describe_layout_config(graph: LayoutGraph, index: int, only_node: int | None, everything: bool) -> Description:

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from tpugraphs.graph.knobs import Knobs
 from tpugraphs.graph.layouts import LAYOUT_SLOTS, LayoutConfig, NodeLayouts, encode_layouts
 from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.program import Node, Program
+from tpugraphs.graph.tiled_tensors import ConfigTiles, TensorTiles, tiled_tensors
 from tpugraphs.graph.tiles import TILE_SLOTS, TileConfig
 
 Kind = Literal["layout", "tile"]
@@ -155,8 +157,8 @@ class Graph(ABC):
             node: The node's id, from 0 to `num_nodes - 1`.
 
         Returns:
-            A `Node`, with `id`, `opcode`, `element_type`, `shape`, `type`, `layout`, `is_root`, `window` and
-            `convolution`.
+            A `Node`, with `id`, `opcode`, `element_type`, `shape`, `type`, `layout`, `is_root`, `window`,
+            `convolution` and `dot`.
 
         Raises:
             InputError: If there is no such node.
@@ -191,10 +193,34 @@ class Graph(ABC):
         Returns:
             For a layout graph, a mapping from the id of each configurable node to its `output`, `input` and `kernel`,
             each of which is a `Layout` or `COMPILER_DEFAULT`. For a tile graph, a `TileConfig`, whose `output`,
-            `input` and `kernel` are tuples of bounds.
+            `input` and `kernel` are tuples of bounds. `tiles` gives those in elements, beside their tensors.
 
         Raises:
             InputError: If there is no such config.
+        """
+
+    @abstractmethod
+    def tiles(self, index: int) -> ConfigTiles:
+        """Match a tile config's bounds to the tensors that they cut, in the order and the unit of `node.shape`.
+
+        `tg.to_arrow(graph).configs` has the same for all configs at once.
+
+        Args:
+            index: The config's index, from 0 to `num_configs - 1`.
+
+        Returns:
+            A named tuple of `output`, `input` and `kernel`. The output is a convolution's output, or else a reduction's
+            input, or else the fused kernel's result. The other two are that convolution's input and filter. Each is
+            None if there is no such tensor, or if the bounds do not fit it. Otherwise it has:
+
+            - `node`, `shape` and `layout`: the tensor's node id, its logical shape and its `Layout`.
+            - `tile_shape`: the tile's size along each dimension of `shape`, in elements and without padding.
+            - `tile_counts`: the number of tiles along each dimension of `shape`.
+
+            The last two are None if the config has no bounds for the tensor, as is usual for the input.
+
+        Raises:
+            InputError: If this is a layout graph, or there is no such config.
         """
 
     @abstractmethod
@@ -392,6 +418,10 @@ class LayoutGraph(Graph):
         (index,) = self.check_indices([index])
         return self.config_from_options(self.knobs.options[index])
 
+    @override
+    def tiles(self, index: int) -> ConfigTiles:
+        raise InputError(f"{self.name}: only a tile graph has tiles")
+
     def config_from_options(self, options: np.ndarray) -> LayoutConfig:
         """Decode a row of options, which need not be among the graph's configs.
 
@@ -521,6 +551,17 @@ class TileGraph(Graph):
     def config(self, index: int) -> TileConfig:
         (index,) = self.check_indices([index])
         return TileConfig.decode(self.config_feat[index])
+
+    @override
+    def tiles(self, index: int) -> ConfigTiles:
+        (index,) = self.check_indices([index])
+        tensors = self.tiled_tensors.items()
+        return ConfigTiles(**{name: tiles.for_config(index) if tiles else None for name, tiles in tensors})
+
+    @cached_property
+    def tiled_tensors(self) -> dict[str, TensorTiles | None]:
+        """The tiles of "output", "input" and "kernel" under all configs, or None where there is no such tensor."""
+        return tiled_tensors(self.program, self.config_feat)
 
     @override
     def encode(self) -> np.ndarray:

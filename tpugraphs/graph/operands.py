@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tpugraphs.graph import columns
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, ELEMENTWISE, MATMUL_OPCODES, OPCODE_IDS, opcode_mask
-from tpugraphs.graph.program import Program
+
+if TYPE_CHECKING:
+    from tpugraphs.graph.program import Program
 
 # The number of operands whose layout a config can force.
 _FORCED_OPERANDS = {"convolution": 2, "dot": 2, "reshape": 1}
@@ -27,6 +30,33 @@ class DotDimensions:
 
     batch: tuple[tuple[int, ...], tuple[int, ...]]
     free: tuple[tuple[int, ...], tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class DotDimensionNumbers:
+    """A dot's operands, with their contracting and batch dimensions, as in XLA's message of this name.
+
+    The two operands' dimensions pair up by position. The result has the batch dimensions, then the other dimensions of
+    the left operand that are not contracted, and then those of the right.
+
+    Attributes:
+        lhs_node: The id of the left operand, which a layout config calls the dot's `input`.
+        rhs_node: The id of the right operand, which it calls the `kernel`. Both can be the same node.
+        lhs_contracting: The dimensions of the left operand that are summed over.
+        rhs_contracting: Those of the right operand.
+        lhs_batch: The batch dimensions of the left operand.
+        rhs_batch: Those of the right operand.
+        is_stated: Whether HLO states all this. Otherwise it is recovered from shapes: it fits them, but can confuse
+            operands of the same shape, or dimensions of the same size.
+    """
+
+    lhs_node: int
+    rhs_node: int
+    lhs_contracting: tuple[int, ...]
+    rhs_contracting: tuple[int, ...]
+    lhs_batch: tuple[int, ...]
+    rhs_batch: tuple[int, ...]
+    is_stated: bool
 
 
 @lru_cache(maxsize=1 << 14)
@@ -91,7 +121,64 @@ def _other_sizes(shape: Shape, dimensions: tuple[int, ...]) -> list[int]:
     return sorted(size for dimension, size in enumerate(shape) if dimension not in dimensions)
 
 
-def tensor_nodes(program: Program, nodes: np.ndarray) -> np.ndarray:
+def _is_dot_swapped(output: Shape, first: Shape, second: Shape) -> bool:
+    """Return whether a dot's shapes fit only if `second` is its left operand."""
+    return dot_dimensions(output, first, second) is None and dot_dimensions(output, second, first) is not None
+
+
+def dot_dimension_numbers(program: "Program", node: int) -> DotDimensionNumbers | None:
+    """Find a dot's operands and the roles of their dimensions.
+
+    Without HLO, the operands are those of `tensor_nodes`, and the roles those of `dot_dimensions`.
+
+    Args:
+        program: The program that the dot is in.
+        node: The dot's id.
+
+    Returns:
+        What HLO states, or else what the shapes suggest. None if the dot lacks operands, if no dot has these shapes,
+        or if one of them has more dimensions than an npz holds.
+    """
+    if program.origins:
+        origin = program.origins[node]
+        if len(origin.operands) < 2:
+            return None
+        left, right = origin.operands[:2]
+        return DotDimensionNumbers(
+            left, right, *origin.contracting_dimensions, *origin.batch_dimensions, is_stated=True
+        )
+
+    producers = program.producers(node).tolist()
+    if not producers or not all(map(program.has_whole_shape, (node, *producers))):
+        return None
+    output = program.shape(node)
+    left, right = producers[0], producers[-1]
+    if _is_dot_swapped(output, program.shape(left), program.shape(right)):
+        left, right = right, left
+    left_shape = program.shape(left)
+    right_shape = program.shape(right)
+    roles = dot_dimensions(output, left_shape, right_shape)
+    if roles is None:
+        return None
+    contracting = _contracting_dimensions(roles, left_shape, right_shape)
+    return DotDimensionNumbers(left, right, *contracting, *roles.batch, is_stated=False)
+
+
+def _contracting_dimensions(roles: DotDimensions, left: Shape, right: Shape) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return each operand's contracted dimensions: the left's in ascending order, and the right's to pair with them."""
+    left_contracting, unpaired = (
+        [dimension for dimension in range(len(shape)) if dimension not in batch + free]
+        for shape, batch, free in zip((left, right), roles.batch, roles.free, strict=True)
+    )
+    right_contracting = []
+    for dimension in left_contracting:
+        partner = next(candidate for candidate in unpaired if right[candidate] == left[dimension])
+        unpaired.remove(partner)
+        right_contracting.append(partner)
+    return tuple(left_contracting), tuple(right_contracting)
+
+
+def tensor_nodes(program: "Program", nodes: np.ndarray) -> np.ndarray:
     """Find the nodes that hold the output, the input and the kernel of some nodes.
 
     This reads only what an npz holds. If the shapes fit both orders of the operands, the lower id is the input.
@@ -126,8 +213,7 @@ def tensor_nodes(program: Program, nodes: np.ndarray) -> np.ndarray:
     is_swapped[is_convolution] = fit_swapped > fit_in_order
 
     for i in np.flatnonzero(is_dot):
-        output, left, right = (program.shape(ids[i]) for ids in (nodes, first, second))
-        is_swapped[i] = dot_dimensions(output, left, right) is None and dot_dimensions(output, right, left) is not None
+        is_swapped[i] = _is_dot_swapped(*(program.shape(ids[i]) for ids in (nodes, first, second)))
 
     inputs = np.where(is_swapped, second, first)
     kernels = np.where(is_swapped, first, second)
@@ -156,7 +242,7 @@ def _convolution_fit(rows: np.ndarray, inputs: np.ndarray, kernels: np.ndarray) 
     return np.sum(rules, axis=0)
 
 
-def named_tensors(program: Program, node: int) -> list[int]:
+def named_tensors(program: "Program", node: int) -> list[int]:
     """Find the nodes that hold one node's output, input and kernel.
 
     Unlike `tensor_nodes`, this uses the true order of the operands if the program came from HLO.
@@ -175,7 +261,7 @@ def named_tensors(program: Program, node: int) -> list[int]:
     return tensor_nodes(program, np.array([node]))[0].tolist()
 
 
-def ordered_edges(program: Program, is_selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def ordered_edges(program: "Program", is_selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """List edges with each node's operands in their likely order.
 
     Data precedes indices, and larger tensors precede smaller ones. But the input of a matmul or convolution precedes
@@ -195,7 +281,7 @@ def ordered_edges(program: Program, is_selected: np.ndarray) -> tuple[np.ndarray
     return consumers, producers
 
 
-def _sort_operands(program: Program, consumers: np.ndarray, producers: np.ndarray) -> np.ndarray:
+def _sort_operands(program: "Program", consumers: np.ndarray, producers: np.ndarray) -> np.ndarray:
     """Return the producers, with those of each consumer in the order that `ordered_edges` describes."""
     node_feat = program.node_feat
     opcodes = program.node_opcode[consumers]

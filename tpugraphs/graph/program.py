@@ -14,6 +14,7 @@ from tpugraphs.graph import columns
 from tpugraphs.graph.details import Details, ImpliedCollective
 from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.opcodes import ELEMENT_TYPES, NEWER_ELEMENTWISE, OPCODE_IDS, OPCODES
+from tpugraphs.graph.operands import DotDimensionNumbers, dot_dimension_numbers
 
 # The largest trip count of a loop.
 MAX_TRIPS = 2**62
@@ -123,6 +124,8 @@ class Node:
         is_root: Whether it is the result of its computation.
         window: Its sliding window, or None if it has none.
         convolution: For a convolution, the roles of its dimensions, and otherwise None.
+        dot: For a dot, its operands with their contracting and batch dimensions. It is None for other ops, and if the
+            program came from an npz whose shapes do not give them.
     """
 
     id: int
@@ -133,6 +136,7 @@ class Node:
     is_root: bool
     window: Window | None
     convolution: ConvolutionDimensions | None
+    dot: DotDimensionNumbers | None
 
     @property
     def type(self) -> str:
@@ -313,6 +317,18 @@ class Program:
             sizes.pop()
         return tuple(sizes)
 
+    def has_whole_shape(self, node: int) -> bool:
+        """Check that `shape` has not cut a node's shape short at six dimensions.
+
+        Args:
+            node: The node's id, which is not checked.
+
+        Returns:
+            False if the column with the sum of all its sizes shows that there are more.
+        """
+        shape = self.shape(node)
+        return len(shape) < columns.MAX_RANK or bool(self.node_feat[node, columns.SHAPE.sum] <= np.float32(sum(shape)))
+
     def producers(self, node: int) -> np.ndarray:
         """Find the nodes that a node consumes.
 
@@ -332,7 +348,7 @@ class Program:
             node: The node's id, from 0.
 
         Returns:
-            Its opcode, type, layout and window.
+            Its opcode, type, layout and window, and the roles of a convolution's or a dot's dimensions.
 
         Raises:
             InputError: If there is no such node.
@@ -355,6 +371,7 @@ class Program:
             is_root=bool(row[columns.IS_ROOT]),
             window=_read_window(row, window_rank) if window_rank > 0 else None,
             convolution=_read_convolution(row, max(window_rank, 0)) if opcode == "convolution" else None,
+            dot=dot_dimension_numbers(self, int(node)) if opcode == "dot" else None,
         )
 
 

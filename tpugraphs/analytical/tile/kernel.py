@@ -7,18 +7,18 @@ An **axis** is one dimension of the anchor, of the filter or of the convolution'
 `FILTER` or `INPUT`, plus the number of the dimension.
 """
 
-import math
 from collections import deque
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from tpugraphs.analytical.tile.dataflow import KernelDataflow
 from tpugraphs.graph.columns import DIMENSIONS, MAX_RANK
+from tpugraphs.graph.kernel_dataflow import KernelDataflow
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.operands import named_tensors
 from tpugraphs.graph.program import ConvolutionDimensions, Node, Program, Window
+from tpugraphs.graph.tiled_tensors import find_anchor, physical_order
 
 # The first axis of each of the three tensors whose dimensions are axes.
 ANCHOR = 0
@@ -57,9 +57,8 @@ class View:
         Returns:
             The view, with each size clipped to between 1 and 2**31.
         """
-        order = node.layout.minor_to_major[::-1] if node.layout else range(len(node.shape))
         shape = tuple(min(max(size, 1), _MAX_SIZE) for size in node.shape)
-        return cls(shape, tuple(order), axes)
+        return cls(shape, physical_order(node), axes)
 
     @classmethod
     def with_new_axes(cls, node: Node, first_axis: int) -> Self:
@@ -161,7 +160,7 @@ class Kernel:
             The kernel, which holds for all the graph's configs.
         """
         dataflow = KernelDataflow.of(program)
-        anchor_node = _find_anchor(dataflow)
+        anchor_node = find_anchor(dataflow)
         views = {}
         if anchor_node.shape:
             anchor = View.with_new_axes(anchor_node, ANCHOR)
@@ -179,17 +178,6 @@ class Kernel:
             if node.shape and node.id not in views:
                 views[node.id] = View.of(node, _match_by_size(anchor, node.shape))
         return cls(dataflow, anchor, convolution, views)
-
-
-def _find_anchor(dataflow: KernelDataflow) -> Node:
-    """Return the node that the output bounds tile: the largest convolution, else input of a reduce, else result."""
-    convolutions = [node.id for node in dataflow.nodes if node.convolution]
-    reduced = [source for node in dataflow.nodes if node.opcode == "reduce" for source in dataflow.sources[node.id]]
-    for candidates in (convolutions, reduced, dataflow.results, range(len(dataflow.nodes))):
-        tensors = [dataflow.nodes[node] for node in candidates if dataflow.nodes[node].shape]
-        if tensors:
-            return max(tensors, key=lambda node: (math.prod(node.shape), node.id))
-    return dataflow.nodes[-1]
 
 
 def _propagate_views(views: dict[int, View], dataflow: KernelDataflow, listed_dimensions: np.ndarray) -> None:

@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.analytical.tile.kernel import ANCHOR, FILTER, INPUT, Convolution, Kernel, View
-from tpugraphs.graph.padding import LANES, SUBLANES, padded_lanes, padded_rows
+from tpugraphs.graph.padding import LANES, padded_lanes, padded_rows
+from tpugraphs.graph.tiled_tensors import REGISTER_ELEMENTS, bounds_to_elements, register_shape
 from tpugraphs.graph.tiles import KERNEL_BOUNDS, OUTPUT_BOUNDS
 
-_REGISTER_ELEMENTS = SUBLANES * LANES
 # A config without bounds leaves the tile to the compiler. Its choices in the dataset are about this large.
 _DEFAULT_REGISTERS = 256
 
@@ -97,7 +97,7 @@ class Tile:
         """
         *major, minor = (self.view.shape[dimension] for dimension in self.view.order)
         elements = padded_rows(major[-1], element_bytes) * LANES if major else padded_lanes(minor)
-        return min(elements, _REGISTER_ELEMENTS) * element_bytes
+        return min(elements, REGISTER_ELEMENTS) * element_bytes
 
     @cached_property
     def _is_contiguous(self) -> np.ndarray:
@@ -165,7 +165,7 @@ class Tiling:
 
     def _tile(self, view: View) -> Tile:
         sizes = _physical_sizes(view)
-        register_sizes = _register_sizes(view)
+        register_sizes = register_shape(len(sizes))
         spans = sizes.repeat(len(self.iterations), axis=1)  # (rank, configs), in elements
         inside = np.ones_like(spans)
         steps = np.ones_like(spans)
@@ -205,13 +205,6 @@ def _physical_sizes(view: View) -> np.ndarray:
     return np.array([view.shape[dimension] for dimension in view.order], dtype=np.float64)[:, None]
 
 
-def _register_sizes(view: View) -> np.ndarray:
-    """Return the (rank, 1) elements that one vector register holds of each dimension, from major to minor."""
-    rank = len(view.shape)
-    sizes = [_REGISTER_ELEMENTS] if rank == 1 else [1] * (rank - 2) + [SUBLANES, LANES]
-    return np.array(sizes, dtype=np.float64)[:, None]
-
-
 def _cut(view: View, first_axis: int, listed_bounds: np.ndarray) -> dict[int, Axis]:
     """Return the axes of the anchor or the filter under (configs, 6) bounds, from major to minor."""
     spans = _spans(view, listed_bounds)
@@ -224,8 +217,7 @@ def _cut(view: View, first_axis: int, listed_bounds: np.ndarray) -> dict[int, Ax
 def _spans(view: View, listed_bounds: np.ndarray) -> np.ndarray:
     """Convert (configs, 6) bounds to the (rank, configs) elements that a tile covers of each logical dimension."""
     sizes = _physical_sizes(view)
-    register_sizes = _register_sizes(view)
-    extent = np.ceil(sizes / register_sizes)
+    extent = np.ceil(sizes / register_shape(len(sizes)))
 
     # The listed bounds end at the most minor dimension. A dimension that they do not reach stays whole.
     num_listed = np.count_nonzero(listed_bounds > 0, axis=1)
@@ -235,9 +227,7 @@ def _spans(view: View, listed_bounds: np.ndarray) -> np.ndarray:
     # The default tile is filled from the minor end.
     more_minor_registers = extent[::-1].cumprod(axis=0)[::-1] / extent
     bounds = np.where(num_listed > 0, bounds, _DEFAULT_REGISTERS // more_minor_registers)
-
-    physical_spans = np.minimum(np.floor(bounds).clip(1) * register_sizes, sizes)
-    return physical_spans[np.argsort(view.order)]
+    return bounds_to_elements(bounds, sizes, view.order)
 
 
 def _input_axes(convolution: Convolution, axes: dict[int, Axis]) -> dict[int, Axis]:

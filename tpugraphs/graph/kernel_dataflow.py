@@ -1,4 +1,4 @@
-"""How values flow through a kernel, into its fusions and out of them."""
+"""How values flow through the kernel of a tile graph, into its fusions and out of them."""
 
 from collections import defaultdict
 from dataclasses import dataclass
