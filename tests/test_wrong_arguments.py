@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
+from torch_geometric.nn import global_mean_pool
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
@@ -47,6 +48,14 @@ class Net(torch.nn.Linear):
     pass
 
 
+class Pooled(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(tg.pyg.NUM_FEATURES, 1)
+
+    def forward(self, batch):
+        return global_mean_pool(super().forward(batch.x), batch.batch)
+
+
 # A function, and arguments with which it works.
 CALLS = {
     "Dataset": lambda u: partial(tg.Dataset, u.data.root),
@@ -74,6 +83,8 @@ CALLS = {
     "save_config": lambda u: partial(tg.save_config, GRAPH, CONFIG, "out.json"),
     "load_config": lambda u: partial(tg.load_config, u.saved),
     "pyg.loader": lambda u: partial(tg.pyg.loader, [KERNEL]),
+    "pyg.ranking_loss": lambda u: partial(tg.pyg.ranking_loss, torch.ones(3), torch.arange(3.0)),
+    "pyg.as_model": lambda u: partial(tg.pyg.as_model, Pooled(), Pooled()),
     "register": lambda u: partial(tg.register, "net", Net, overwrite=True),
     "load_model": lambda u: partial(lambda run: tg.load_model(run), "shipped"),
     "CostModel": lambda u: partial(tg.CostModel, u.model.ensembles),
@@ -91,6 +102,7 @@ CALLS = {
     "RuntimeRanker.predict": lambda u: partial(tg.RuntimeRanker(**QUICK).fit(KERNEL).predict, [KERNEL]),
     "RuntimeRanker.score": lambda u: partial(tg.RuntimeRanker(**QUICK).fit(KERNEL).score, [KERNEL]),
     "shortlist": lambda u: partial(tg.shortlist, u.model, GRAPH, 3, search_prior=False),
+    "with_search_prior": lambda u: partial(tg.with_search_prior, GRAPH, SCORES),
     "ranking": lambda u: partial(tg.ranking, GRAPH, SCORES),
     "kendall_tau": lambda u: partial(tg.kendall_tau, SCORES, GRAPH.runtimes),
     "ordered_pair_accuracy": lambda u: partial(tg.ordered_pair_accuracy, SCORES, GRAPH.runtimes),

@@ -15,6 +15,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.metrics import kendall_tau as kendall_tau
 from .evaluation.metrics import ordered_pair_accuracy as ordered_pair_accuracy
 from .evaluation.metrics import top_k_slowdown as top_k_slowdown
+from .evaluation.predictors import with_search_prior as with_search_prior
 from .evaluation.shortlist import shortlist as shortlist
 from .graph.columns import NODE_COLUMNS as NODE_COLUMNS
 from .graph.description import decode_config as decode_config
@@ -24,6 +25,7 @@ from .graph.layouts import COMPILER_DEFAULT as COMPILER_DEFAULT
 from .graph.layouts import Layout as Layout
 from .graph.ordering import ranking as ranking
 from .kaggle.blend import blend as blend
+from .kaggle.compete.compete import compete as compete
 from .kaggle.submit import write_submission as write_submission
 from .model.cost_model import CostModel as CostModel
 from .model.cost_model import ensemble as ensemble

@@ -2,6 +2,8 @@
 
 - `SharedGNN`: the default network, to subclass with a custom layer or custom node features.
 - `loader`: graphs and their configs as PyG batches, for a custom training loop.
+- `ranking_loss`: the losses of `train`, for such a loop.
+- `as_model`: the module that it trained, as a model to evaluate, blend, save and submit.
 - `FEATURE_NAMES` and `NUM_FEATURES`: the names and the number of the columns of a batch's `x`.
 - `TERM_NAMES`: the names of the columns of a batch's `physical_terms`.
 
@@ -26,8 +28,10 @@ from tpugraphs.nn.features.nodes import FEATURE_NAMES
 from tpugraphs.nn.features.unshared import TERM_NAMES, unshared_feature_set
 from tpugraphs.nn.features.user_columns import UserColumns
 from tpugraphs.nn.unshared import config_graphs
+from tpugraphs.training.losses import ranking_loss
+from tpugraphs.training.own_loop import as_model
 
-__all__ = ["FEATURE_NAMES", "NUM_FEATURES", "TERM_NAMES", "SharedGNN", "loader"]
+__all__ = ["FEATURE_NAMES", "NUM_FEATURES", "TERM_NAMES", "SharedGNN", "as_model", "loader", "ranking_loss"]
 
 NUM_FEATURES = len(FEATURE_NAMES)
 

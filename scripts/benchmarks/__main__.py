@@ -11,7 +11,19 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import tpugraphs as tg
-from scripts.benchmarks import against, competition, datasets, own, profiling, real, scale, traces, training, untied
+from scripts.benchmarks import (
+    against,
+    competition,
+    datasets,
+    own,
+    profiling,
+    real,
+    scale,
+    traces,
+    training,
+    untied,
+    validation,
+)
 from scripts.results import recipes
 
 
@@ -53,6 +65,7 @@ def _generate(given: Setting) -> Iterable[str]:
 PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
     "real": lambda given: real.scoring(given.gnn, given.five),
     "training": lambda given: training.rates(given.gnn, given.five),
+    "validation": lambda given: validation.shares(tg.Dataset(given.data)),
     "own": lambda given: own.rates(given.five),
     "untied": lambda given: untied.scoring(given.model, given.generated, given.scale),
     "update": lambda given: untied.updating(given.gnn, given.five[recipes.FIVE_GRAPHS.index("resnet50.8x8.fp16")]),

@@ -15,9 +15,10 @@ from scripts.results.recipes import markdown
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.kaggle.compete.budget import Budget
 from tpugraphs.kaggle.compete.pacing import Pace
-from tpugraphs.kaggle.compete.stages import SHARED_STAGE, Stage, folder_name, plan_stages
+from tpugraphs.kaggle.compete.stages import SHARED_STAGE, Stage, plan_stages
 from tpugraphs.kaggle.compete.validation import sample_configs
 from tpugraphs.kaggle.score import score_submission
+from tpugraphs.model.competition_folder import folder_name
 from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Options
@@ -56,7 +57,7 @@ def compete(root: Path, scale: float) -> Iterator[str]:
 def _stages(data: tg.Dataset, collections: list[str], options: Options) -> dict[str, Stage]:
     files = [file for name in collections for file in data.files(name, "train")]
     examples, _ = read_examples(files, options, DistributedContext.join("cpu"))
-    return {stage.name: stage for stage in plan_stages(examples, options)}
+    return {stage.name: stage for stage in plan_stages(examples, [], None, options)}
 
 
 def _taus(data: tg.Dataset, collection: str, models: list[tg.CostModel]) -> list[str]:

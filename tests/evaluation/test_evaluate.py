@@ -26,10 +26,8 @@ def test_evaluate_refuses_paths_in_place_of_graphs(model, layout_file):
     ids=["list", "array", "tensor"],
 )
 def test_an_object_with_only_predict_can_be_evaluated(convert):
-    report = tg.evaluate(FromFunction(lambda graph: convert(graph.runtimes)), layout_graph(), search_prior=True)
+    report = tg.evaluate(FromFunction(lambda graph: convert(graph.runtimes)), layout_graph())
     assert report.tau == pytest.approx(1)
-    assert report.search_prior is False
-    assert "takes no `search_prior`" in report.notes[0]
 
 
 @pytest.mark.parametrize(

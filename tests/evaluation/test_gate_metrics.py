@@ -83,5 +83,5 @@ def test_the_evaluate_command_has_the_gate_metrics_in_its_table_and_its_json(tra
     write_npz(STRANGER, tmp_path / "stranger.npz")
     command = ["evaluate", tmp_path / "stranger.npz", "--model", tmp_path / "run"]
     report = json.loads(cli(*command, "--json").out)
-    assert f"0.00           {report['ungated_tau']:.3f}" in cli(*command).out
+    assert f"0.00           {report['ungated_tau']:.3f}" in cli(*command, "--details").out
     assert report["network_share"] == report["graphs"][0]["network_share"] == pytest.approx(0)

@@ -35,7 +35,7 @@ def test_an_undefined_tau_is_counted_and_skipped_by_the_mean():
     assert layout.random_slowdown[1] == pytest.approx(graph.runtimes.mean() / graph.runtimes.min() - 1)
     assert layout.default_slowdown == pytest.approx(graph.runtimes[0] / graph.runtimes.min() - 1)
     for phrase in ("undefined on 1 of 2", "simulated", "2 of its 5 collections"):
-        assert phrase in str(report)
+        assert phrase in str(report.with_details())
 
 
 def test_markup_and_control_characters_in_a_graph_name_are_escaped():
@@ -51,7 +51,7 @@ def test_tile_slowdown_is_also_averaged_by_program():
     (mean,) = report.collections
     assert mean.slowdown[1] == pytest.approx((big_1 + big_2 + small) / 3)
     assert mean.slowdown_by_program[1] == pytest.approx(((big_1 + big_2) / 2 + small) / 2)
-    assert "mean by program" in str(report)
+    assert "mean by program" in str(report.with_details())
 
 
 def test_tau_lost_by_gap_adds_up_to_what_the_submitted_tau_lacks():
@@ -98,7 +98,7 @@ def test_the_tau_without_the_search_prior_is_printed_beside_the_kaggle_score(mod
     assert abs(without_prior.submitted_tau - with_prior.submitted_tau) > 0.002
     line = f"layout:xla:default {with_prior.submitted_tau:.3f} {without_prior.submitted_tau:.3f} with the search prior"
     for report in (without_prior, with_prior):
-        assert line in " ".join(str(report).split())
+        assert line in " ".join(str(report.with_details()).split())
 
 
 def test_the_kaggle_score_of_a_cross_validation_uses_the_search_prior():

@@ -81,7 +81,7 @@ def test_a_report_has_the_slowdown_of_the_shortlist_beside_that_of_the_best_scor
     for k, slowdown in report.graphs[0].shortlist_slowdown.items():
         assert slowdown == pytest.approx(GRAPH.runtimes[listed[:k]].min() / GRAPH.runtimes.min() - 1)
         assert report.graphs[0].slowdown[k] == tg.top_k_slowdown(ANALYTICAL.predict(GRAPH), GRAPH.runtimes, k)
-    assert "(the shortlist)" in str(report)
+    assert "(the shortlist)" in str(report.with_details())
 
 
 def test_the_tuner_starts_with_the_shortlist(model):

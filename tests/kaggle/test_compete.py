@@ -142,22 +142,23 @@ def test_the_table_uses_the_indices_that_fit(data, tmp_path):
         evaluate = functools.partial(
             tg.evaluate, graphs=tg.Dataset(data).graphs(collection, "valid"), eval_indices=indices
         )
-        assert row(out, collection, "gnn")[0] == f"{evaluate(model).submitted_tau:.3f}"
-        physical = float(row(out, collection, "the analytical model alone")[0])
+        assert row(out, collection, "gnn")[5] == f"{evaluate(model).submitted_tau:.3f}"
+        physical = float(row(out, collection, "the analytical model alone")[5])
         assert physical == pytest.approx(evaluate(tg.train([], arch="physical")).submitted_tau, abs=1e-3)
         if indices:
             cut_down = tg.Dataset(data).graphs(collection, "valid")[0].select(range(20, 60))
             with_prior = tg.evaluate(model, cut_down, search_prior=True).submitted_tau
-            assert row(out, collection, "gnn")[4] == f"{with_prior:.3f}"
+            assert row(out, collection, "gnn")[0] == row(out, collection, "gnn")[4] == f"{with_prior:.3f}"
 
 
 def test_nothing_finished_is_done_again(data, finished, capsys, monkeypatch):
     before = written(finished)
     table = (finished / "validation.txt").read_text()
-    monkeypatch.setattr(results, "validation_table", lambda *_: pytest.fail("the table was made again"))
+    monkeypatch.setattr(results, "validate_collection", lambda *_: pytest.fail("the table was made again"))
     assert run(data, finished) == 0
     assert written(finished) == before
-    assert table in capsys.readouterr().out
+    assert (finished / "validation.txt").read_text() == table
+    assert f"{DEFAULT}: 1 validation graph" in capsys.readouterr().out
 
     submission = finished / "submission.csv"
     content = submission.read_bytes()
@@ -236,7 +237,8 @@ def test_after_a_kill_before_any_rename_the_same_command_gives_the_same_results(
     with tarfile.open(tmp_path / "npz_tile_xla_train.tar", "w") as tar:
         tar.add(few / "npz/tile/xla/train", "npz/tile/xla/train")
     shutil.rmtree(disk / "data/npz/tile/xla/train")
-    monkeypatch.setattr(compete, "KAGGLE_COLLECTIONS", KAGGLE_COLLECTIONS[:3])  # so that the others are not fetched
+    fetch = compete.download_split
+    monkeypatch.setattr(compete, "download_split", lambda name, *rest: "nlp" in name or fetch(name, *rest))
     monkeypatch.setenv("XDG_CACHE_HOME", str(disk / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     if seeds_before:
@@ -350,7 +352,6 @@ def test_a_submission_that_the_user_has_edited_is_not_replaced(data, finished, t
 
 def test_the_minutes_are_shared_out_and_a_resumed_run_keeps_its_steps(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Pace, "of", lambda *_: Pace(step=600, scoring=0, byte=0))
-    monkeypatch.setattr(compete, "write_results", lambda *_: None)
     flags = ["--effort", 1, "--seeds", 1, "--minutes", 500]
     assert run(data, tmp_path, *flags) == 0
     steps = planned(tmp_path)

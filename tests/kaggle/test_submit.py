@@ -38,18 +38,6 @@ def test_submitting_graphs_that_were_trained_on_warns(dataset, path, caplog):
     assert "was in the model's training set" in caplog.text
 
 
-@pytest.mark.parametrize("members", [1, 2])
-def test_a_wrapper_that_drops_the_search_prior_gets_a_warning(model, dataset, path, caplog, members):
-    wrappers = [FromFunction(model.predict) for _ in range(members)]
-    predictor = wrappers[0] if members == 1 else tg.ensemble(wrappers)
-    summaries = tg.write_submission(predictor, dataset, path)
-    warning = "without the search prior, as its `predict` makes no use of `search_prior`"
-    affected = [collection for collection, summary in summaries.items() if warning in summary]
-    assert affected == ["layout:xla:default", "layout:nlp:default"]
-    assert warning in caplog.text
-    assert warning in str(tg.evaluate(predictor, tg.Dataset(dataset).graphs("layout:xla:default", "valid")))
-
-
 @pytest.mark.parametrize("not_a_model", ["runs/first", {"tile:xla": "runs/first"}])
 def test_a_run_folder_in_place_of_a_model_is_refused(dataset, path, not_a_model):
     with pytest.raises(tg.InputError, match="expected a model"):
@@ -82,7 +70,7 @@ def test_scores_by_id_can_replace_models_and_must_cover_exactly_the_remaining_gr
         for graph in data.graphs(collection, "valid")
     }
     summaries = tg.write_submission(scores, data, path, split="valid")
-    assert set(summaries.values()) == {"1 graph, the scores given"}
+    assert set(summaries.values()) == {"1 graph, the scores as they were given"}
     assert score_submission(path, data).report.kaggle_score == pytest.approx(1, abs=1e-3)
 
     tile_id, *layout_ids = scores

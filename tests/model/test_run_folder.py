@@ -102,7 +102,7 @@ def test_a_private_run_stays_private(model, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("renames", [1, 2])
+@pytest.mark.parametrize("renames", [2, 3])
 def test_a_save_that_was_cut_off_can_be_overwritten(model, tmp_path, monkeypatch, renames):
     def cut_off(source, target):
         if len(list(tmp_path.glob("[!.]*"))) == renames:
@@ -117,4 +117,4 @@ def test_a_save_that_was_cut_off_can_be_overwritten(model, tmp_path, monkeypatch
         model.save(tmp_path)
     model.save(tmp_path, overwrite=True)
     assert repr(tg.load_model(tmp_path)) == repr(model)
-    assert len(contents(tmp_path)) == 3
+    assert len(contents(tmp_path)) == 4

@@ -22,7 +22,7 @@ def test_a_run_is_not_overwritten_unasked_and_other_folders_never(model, tmp_pat
     with pytest.raises(tg.InputError, match="already there"):
         model.save(tmp_path / "run")
     tg.train([], arch="analytic").save(tmp_path / "run", overwrite=True)
-    assert sorted(file.suffix for file in (tmp_path / "run").iterdir()) == [".json", ".jsonl", ".safetensors"]
+    assert sorted(file.suffix for file in (tmp_path / "run").iterdir()) == [".json", ".jsonl", ".md", ".safetensors"]
     assert "analytic" in repr(tg.load_model(tmp_path / "run"))
     with pytest.raises(tg.InputError, match="not a run"):
         model.save(tmp_path, overwrite=True)

@@ -170,9 +170,9 @@ def test_a_run_that_holds_programs_out_resumes_to_the_same_weights(tmp_path):
 
     for step in (4, 15, 17):
         with pytest.raises(KeyboardInterrupt):
-            tg.train(MANY, steps=20, out=tmp_path, resume=True, callbacks=stop_at(step))
-    resumed = tg.train(MANY, steps=20, out=tmp_path, resume=True)
-    alone = tg.train(MANY, steps=20)
+            tg.train(MANY, steps=20, validation_share=1, out=tmp_path, resume=True, callbacks=stop_at(step))
+    resumed = tg.train(MANY, steps=20, validation_share=1, out=tmp_path, resume=True)
+    alone = tg.train(MANY, steps=20, validation_share=1)
     assert resumed.metrics == alone.metrics
     np.testing.assert_array_equal(resumed.predict(TWIN), alone.predict(TWIN))
 
@@ -208,7 +208,7 @@ def test_programs_are_held_out_whole_where_there_are_enough():
 @pytest.mark.slow
 def test_validation_is_also_given_by_collection():
     valid = [replace(TWIN, collection="layout:xla:default"), replace(STRANGER, collection="layout:nlp:random")]
-    model = tg.train([SEEN], valid=valid, steps=8)
+    model = tg.train([SEEN], valid=valid, steps=8, validation_share=1)
     (chosen,) = (record for record in model.metrics if record.get("chosen"))
     for mean in tg.evaluate(model, valid).collections:
         assert chosen[f"valid_submitted_tau/{mean.collection}"] == pytest.approx(mean.submitted_tau)

@@ -86,19 +86,19 @@ def test_a_users_loss_gets_one_graphs_log_runtimes():
 def test_validation_gives_what_evaluate_does(arch, settings):
     valid = [layout_graph(1, configs=1500, knobs=2), layout_graph(2)]
     assert len(valid[0].distinct()[0]) < 1000
-    model = tg.train([layout_graph()], valid=valid, arch=arch, settings=settings, steps=3)
+    model = tg.train([layout_graph()], valid=valid, arch=arch, settings=settings, steps=3, validation_share=1)
     (chosen,) = [record for record in model.metrics if record.get("chosen")]
     report = tg.evaluate(model, valid)
     assert chosen["selection_tau"] == max(record["selection_tau"] for record in model.metrics)
     # The second graph's runtimes lie too close together to select anything.
     assert [model.overlap(graph) is None for graph in valid] == [False, True]
     selecting = tg.evaluate(model, valid[:1])
-    assert chosen["selection_tau"] == pytest.approx(selecting.submitted_tau if arch == "gnn" else selecting.tau)
+    assert chosen["selection_tau"] == pytest.approx(selecting.submitted_tau)
     assert (chosen["valid_tau"], chosen["valid_submitted_tau"]) == pytest.approx((report.tau, report.submitted_tau))
 
 
 def test_graphs_unfit_to_select_are_still_reported_on():
-    model = tg.train([layout_graph()], valid=[layout_graph(2)], steps=3)
+    model = tg.train([layout_graph()], valid=[layout_graph(2)], steps=3, validation_share=1)
     assert model.metrics[-1].keys() >= {"chosen", "valid_tau"}
     assert "selection_tau" not in model.metrics[-1]
     assert model.metrics[-1]["valid_tau"] == pytest.approx(tg.evaluate(model, [layout_graph(2)]).tau)

@@ -38,11 +38,10 @@ def test_a_seed_repeats_and_leaves_the_callers_random_numbers_alone():
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_skipped_graphs_a_fixed_schedule_and_kept_weights_are_reported(model, caplog):
+def test_skipped_graphs_are_named_and_a_kind_with_no_graphs_keeps_its_weights(model, caplog):
     flat = replace(layout_graph(1), name="flat", config_runtime=np.full(200, 9))
     trained = tg.train([layout_graph(), flat], valid=[flat, layout_graph()], steps=2)
-    for words in ("nothing to rank", "flat", "fixed schedule", "keeping the shipped tile weights"):
-        assert words in caplog.text
+    assert "Skipped 1 graph with nothing to rank (no labels, one config, or all tied): flat" in caplog.text
     np.testing.assert_array_equal(trained.predict(tile_graph()), model.predict(tile_graph()))
     assert "in the model's training set" in str(tg.evaluate(trained, [layout_graph()]))
     with pytest.raises(tg.InputError, match="no graph to train on"):

@@ -8,7 +8,8 @@ import io
 import math
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 _MIN_WRAP_WIDTH = 60
 _UNLIMITED_WIDTH = 10_000
@@ -227,3 +228,18 @@ class TableDisplay:
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self._tables())
+
+
+@dataclass(frozen=True, repr=False)
+class BriefDisplay(TableDisplay):
+    """A result that prints only its headline figures, unless it is asked for all.
+
+    Attributes:
+        shows_details: Whether it prints all.
+    """
+
+    shows_details: bool = field(default=False, kw_only=True, compare=False)
+
+    def with_details(self) -> Self:
+        """Return the same result, but one that prints every metric, as a command does with `--details`."""
+        return replace(self, shows_details=True)

@@ -18,20 +18,46 @@ A command only parses its arguments, calls the library and prints. It imports wh
 To add a command, write a function whose docstring is its help, list it below, and add it to the table in docs/api.md.
 """
 
-import logging
+import itertools
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 from typing_extensions import override
 
 from tpugraphs._base.display import printable
 from tpugraphs._base.errors import InputError
-from tpugraphs._base.progress import log
+from tpugraphs._base.progress import log, show_progress
 from tpugraphs.cli import evaluating, files, kaggle, profiling, training, tuning
 
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Start": [training.demo],
+    "Get and look at graphs": [files.download, files.inspect, files.convert],
+    "Train and evaluate a model": [training.train, training.crossval, evaluating.evaluate],
+    "Compete on Kaggle": [kaggle.compete, kaggle.submit, kaggle.score, kaggle.blend],
+    "Profile a program": [profiling.profile, profiling.calibrate],
+    "Find a faster config": [evaluating.rank, tuning.explain, tuning.tune],
+}
+
+
+class _GroupedCommands(TyperGroup):
+    """Lists the commands by job, each with the whole first line of its help, which Typer would cut to fit."""
+
+    @override
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, commands in _COMMANDS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(each.__name__.ljust(width), (each.__doc__ or "").partition("\n")[0]) for each in commands]
+                )
+
+
 app = typer.Typer(
+    cls=_GroupedCommands,
     help="Rank, tune and explain XLA's layout and tile configs for TPUs.",
     no_args_is_help=True,
     add_completion=False,
@@ -39,33 +65,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    training.demo,
-    files.download,
-    files.inspect,
-    files.convert,
-    kaggle.compete,
-    training.train,
-    training.crossval,
-    evaluating.evaluate,
-    evaluating.rank,
-    profiling.profile,
-    profiling.calibrate,
-    tuning.explain,
-    tuning.tune,
-    kaggle.submit,
-    kaggle.score,
-    kaggle.blend,
-):
+for command in itertools.chain(*_COMMANDS.values()):
     app.command()(command)
-
-
-class _OneLineFormatter(logging.Formatter):
-    """Escapes control characters, so that a file's name cannot break a line or control the terminal."""
-
-    @override
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(record.getMessage())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -77,18 +78,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     Raises:
         SystemExit: Always, with status 0 on success and 2 for bad input.
     """
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLineFormatter())
-    original_level = log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings():
+        with show_progress(always=True), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
             app(arguments, prog_name="tpugraphs")
     except InputError as error:
         print(f"tpugraphs: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(original_level)

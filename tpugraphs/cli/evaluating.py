@@ -10,6 +10,7 @@ from tpugraphs.cli.imports import ImportsOption
 from tpugraphs.cli.options import (
     CandidatesOption,
     DataOption,
+    DetailsOption,
     GraphsArgument,
     JsonOption,
     ModelsOption,
@@ -48,11 +49,12 @@ def evaluate(
     ] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write one page with tables and plots.")] = None,
     out: TableFileOption = None,
+    details: DetailsOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Measure how well a model ranks labelled graphs.
 
-    The report has Kendall's tau, OPA (ordered pair accuracy), top-k slowdown and Kaggle's score.
+    The report has Kendall's tau, top-k slowdown and Kaggle's score.
     """
     from tpugraphs._base.outputs import check_outputs
     from tpugraphs.data.graph_paths import GraphReader, find_graph_files
@@ -69,15 +71,15 @@ def evaluate(
     result, *baseline_results = evaluate_each([tg.load_model(*runs), *baselines], reader, search_prior, eval_indices)
     result.notes.extend(f"Skipped, as it cannot be read: {file}" for file in reader.skipped)
 
-    sections: list[object] = [result]
+    sections: list[object] = [result.with_details() if details else result]
     content = result.to_dict()
     if effects:
         sections.append(result.option_effects)
         content["option_effects"] = result.option_effects.to_dict()
     if baseline_results:
-        name = " + ".join(map(str, runs)) or "shipped"
+        name = " + ".join(runs) or "shipped"
         comparison = tg.compare({f"{against} (against)": baseline_results[0], name: result})
-        sections.append(comparison)
+        sections.append(comparison.with_details() if details else comparison)
         content["comparison"] = comparison.to_dict()
     content["skipped"] = reader.skipped
 

@@ -7,10 +7,8 @@ from typer import Argument, Option
 
 import tpugraphs as tg
 from tpugraphs._base.display import Table, pluralize
-from tpugraphs._base.paths import as_path
-from tpugraphs._base.progress import silence
 from tpugraphs.cli.imports import ImportsOption
-from tpugraphs.cli.options import DataOption, JsonOption, files_of_runs
+from tpugraphs.cli.options import DataOption, DetailsOption, JsonOption, ValidOption, files_of_runs
 from tpugraphs.cli.output import print_result
 from tpugraphs.cli.training_flags import training_flags
 from tpugraphs.data.collections import COLLECTIONS, check_collection
@@ -18,7 +16,7 @@ from tpugraphs.data.collections import COLLECTIONS, check_collection
 _DEFAULT_MINUTES = 60
 
 
-@training_flags("arch", "settings", "loss", "hold_out", "device", "skip_bad")
+@training_flags
 def compete(
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the runs and the submission.")] = Path("runs/full"),
     data: DataOption = None,
@@ -37,32 +35,41 @@ def compete(
         Option(metavar="DIR", help="The folder of xla_default.json etc. Default: eval_indices in the dataset."),
     ] = None,
     url: Annotated[str | None, Option(help="A mirror of the folder that holds the official tar files.")] = None,
+    valid: ValidOption = None,
+    seed: Annotated[int, Option(metavar="N", help="The first of the seeds.")] = 0,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="The steps of every stage, whatever the minutes. Default: as many as fit.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start anew. The earlier models and submission stay until there are new ones.")
+    ] = False,
+    resume: Annotated[bool, Option("--resume", help="Continue even with --overwrite. That is the default.")] = False,
     **training_options: Any,
 ) -> None:
     """Download, train, validate and write a Kaggle submission.
 
     The training is planned to fit a time budget, and the submission is checked. Run the same command again to resume.
     """
-    from tpugraphs.data.download import OFFICIAL_URL
-    from tpugraphs.kaggle.compete.compete import Competition
-    from tpugraphs.training.distributed import DistributedContext
-    from tpugraphs.training.options import Options, checked
-    from tpugraphs.training.starts import resolve
+    from tpugraphs.data.graph_paths import find_graph_files, training_sources
 
     sizes = {name: value for name, value in (("width", width), ("layers", layers)) if value is not None}
     training_options["settings"] = sizes | training_options["settings"]
-    options, _ = resolve(checked(Options(**training_options)))
-    competition = Competition(
-        out=as_path(out),
-        options=options,
-        seeds=seeds,
+    tg.compete(
+        data,
+        out,
         minutes=_DEFAULT_MINUTES * max(effort, 1) if minutes is None else minutes,
+        seeds=seeds,
+        download=not no_download,
+        url=url,
         effort=effort,
-        eval_indices=as_path(eval_indices) if eval_indices else None,
-        distributed=DistributedContext.join(options.device),
+        eval_indices=eval_indices,
+        valid=training_sources(find_graph_files(valid, data, default_splits=["valid"])) if valid else (),
+        seed=seed,
+        steps=steps,
+        resume=resume,
+        overwrite=overwrite,
+        **training_options,
     )
-    with silence(competition.distributed.rank > 0):
-        competition.run(data, None if no_download else url or OFFICIAL_URL)
 
 
 def submit(
@@ -73,7 +80,8 @@ def submit(
         Option(
             "--model",
             metavar="[COLLECTION=]RUN",
-            help="A run, for all collections or for one. Repeat it for an ensemble. Default: the shipped weights.",
+            help="A folder from `train` or `compete`, or hf://OWNER/NAME, for all collections or for one. Repeat it "
+            "for an ensemble. Default: the shipped weights.",
         ),
     ] = None,
     imports: ImportsOption = None,
@@ -121,13 +129,14 @@ def score(
     split: Annotated[
         str | None, Option(metavar="NAME", help="The split that it ranks. Default: the one with most of its graphs.")
     ] = None,
+    details: DetailsOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Check a submission, and score it where there are labels."""
     from tpugraphs.kaggle.score import score_submission
 
     check = score_submission(file, tg.Dataset(data), split)
-    print_result([check], check.to_dict(), as_json)
+    print_result([check.with_details() if details else check], check.to_dict(), as_json)
 
 
 def blend(

@@ -31,15 +31,23 @@ SkipBadOption = Annotated[bool, Option("--skip-bad", help="Skip the files that c
 DataOption = Annotated[
     Path | None, Option(metavar="DIR", help="The dataset's folder. Default: $TPUGRAPHS_DATA, then ~/data/tpugraphs.")
 ]
+ValidOption = Annotated[
+    list[str] | None,
+    Option(metavar="COLLECTION|FILE", help="Graphs that choose the checkpoint. A collection means its valid split."),
+]
 ModelsOption = Annotated[
-    list[Path] | None,
+    list[str] | None,
     Option(
         "--model",
         metavar="RUN",
-        help="A run's folder, or `shipped`. Repeat it for an ensemble. Default: the shipped weights.",
+        help="A folder from `train` or `compete`, hf://OWNER/NAME, or `shipped`. Repeat it for an ensemble. Default: "
+        "the shipped weights.",
     ),
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+DetailsOption = Annotated[
+    bool, Option("--details", help="Print every metric, and not only the submitted tau and the top-k slowdowns.")
+]
 SearchPriorOption = Annotated[
     bool,
     Option("--search-prior", help="Score with the search prior: how often each option occurs among the candidates."),
@@ -119,11 +127,14 @@ def files_of_runs(runs: Iterable[PathLike | None]) -> list[Path]:
     """List the files of the runs that `--model` names, so that no output replaces one of them.
 
     Args:
-        runs: Run folders. None is ignored.
+        runs: The folders of runs or of competitions. None is ignored.
 
     Returns:
         The files of each run other than its weights, which their suffix already protects.
     """
+    from tpugraphs.model.competition_folder import COMPETITION_PLAN, MODELS
     from tpugraphs.model.run_folder import MANIFEST, METRICS, PLAN
 
-    return [as_path(run) / name for run in runs if run is not None for name in (MANIFEST, METRICS, PLAN)]
+    folders = [as_path(run) for run in runs if run is not None]
+    folders += [inner for folder in folders for inner in folder.glob(f"{MODELS}/*")]
+    return [folder / name for folder in folders for name in (MANIFEST, METRICS, PLAN, COMPETITION_PLAN)]

@@ -12,13 +12,13 @@ from tpugraphs._base.display import Table
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.paths import as_path
 from tpugraphs.cli.imports import ImportsOption
-from tpugraphs.cli.options import DataOption, JsonOption, SearchPriorOption
+from tpugraphs.cli.options import DataOption, DetailsOption, JsonOption, SearchPriorOption, ValidOption
 from tpugraphs.cli.output import print_result
 from tpugraphs.cli.training_flags import training_flags
 from tpugraphs.data.collections import JAX_CORPUS, check_collection
 
 
-@training_flags()
+@training_flags
 def train(
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the run in.")],
     collections: Annotated[
@@ -35,6 +35,8 @@ def train(
     The valid splits choose the checkpoint.
     """
     from tpugraphs.model.run_folder import is_main_process
+    from tpugraphs.training.options import Options
+    from tpugraphs.training.train import outcomes, train_with
 
     dataset = tg.Dataset(data)
     names = list(dict.fromkeys(map(check_collection, collections or dataset.collections)))
@@ -43,14 +45,14 @@ def train(
             raise InputError(f"{dataset.root}: there are no train graphs of {name}")
     train_files = [file for name in names for file in dataset.files(name, "train")]
     valid_files = [file for name in names for file in dataset.files(name, "valid")]
-    model = tg.train(train_files, valid=valid_files, out=out, **options)
+    model = train_with(train_files, Options(valid=valid_files, out=out, **options))
     if is_main_process():  # Under torchrun, only rank 0 prints.
         weights = {kind: ensemble.summary for kind, ensemble in model.ensembles.items()}
-        table = Table(f"Saved {out}", rows=list(weights.items()))
-        print_result([table], {"run": str(out), "weights": weights}, as_json)
+        table = Table(f"Saved {out}", rows=list(weights.items()), notes=outcomes(model))
+        print_result([table], {"run": str(out), "weights": weights, "trainings": model.trainings}, as_json)
 
 
-@training_flags()
+@training_flags
 def crossval(
     targets: Annotated[list[str], Argument(metavar="COLLECTION|FILE", help="A collection means its train split.")],
     data: DataOption = None,
@@ -58,17 +60,13 @@ def crossval(
         str, Option(help="program to keep each program's graphs in one fold, or graph to hold out one at a time.")
     ] = "program",
     folds: Annotated[int, Option(help="The largest number of folds, with --by program.")] = 5,
-    valid: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLLECTION|FILE", help="Graphs that choose the checkpoint. A collection means its valid split."
-        ),
-    ] = None,
+    valid: ValidOption = None,
     imports: ImportsOption = None,
     search_prior: SearchPriorOption = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Save each fold's run here, and the scores as predictions.parquet.")
     ] = None,
+    details: DetailsOption = False,
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
@@ -80,7 +78,7 @@ def crossval(
     valid_graphs = training_sources(find_graph_files(valid or [], data, default_splits=["valid"]))
     report = tg.crossval(graphs, by=by, folds=folds, search_prior=search_prior, valid=valid_graphs, out=out, **options)
     if is_main_process():  # Under torchrun, only rank 0 prints.
-        print_result([report], report.to_dict(), as_json)
+        print_result([report.with_details() if details else report], report.to_dict(), as_json)
 
 
 def demo(

@@ -21,29 +21,26 @@ Command = Callable[..., None]
 _COMMAND_LINE_TYPES = {"arch": str | None, "settings": list[str] | None, "loss": str, "init": str | None}
 
 
-def training_flags(*names: str) -> Callable[[Command], Command]:
-    """Make a decorator that adds training flags to a command, which receives them in its final `**options`.
+def training_flags(command: Command) -> Command:
+    """Add a flag for each training option to a command.
 
     Args:
-        *names: The fields of `Options` to add, which must include "arch" and "settings". Default: all that have help.
+        command: It receives them in its final `**options`, unless it declares one of that name itself.
 
     Returns:
-        The decorator.
+        The command for Typer.
     """
-    flag_fields = [field for field in fields(Options) if field.metadata["flag"] and (not names or field.name in names)]
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def wrapper(arch: str | None, settings: list[str] | None, **others: Any) -> None:
-            command(arch=parse_architecture(arch), settings=_parse_settings(settings or []), **others)
+    @functools.wraps(command)
+    def wrapper(arch: str | None, settings: list[str] | None, **others: Any) -> None:
+        command(arch=parse_architecture(arch), settings=_parse_settings(settings or []), **others)
 
-        # Typer reads the signature, in which the flags take the place of `**options`.
-        *declared, _ = inspect.signature(command).parameters.values()
-        flags = [_flag_parameter(field) for field in flag_fields]
-        wrapper.__signature__ = inspect.Signature([*declared, *flags])  # type: ignore[attr-defined]
-        return wrapper
-
-    return decorate
+    # Typer reads the signature, in which the flags take the place of `**options`.
+    parameters = inspect.signature(command).parameters
+    *declared, _ = parameters.values()
+    flags = [_flag_parameter(each) for each in fields(Options) if each.metadata["flag"] and each.name not in parameters]
+    wrapper.__signature__ = inspect.Signature([*declared, *flags])  # type: ignore[attr-defined]
+    return wrapper
 
 
 def _flag_parameter(field: Field[Any]) -> inspect.Parameter:

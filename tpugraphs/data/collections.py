@@ -17,6 +17,8 @@ KAGGLE_TEST_GRAPHS = {
     "layout:nlp:random": 17,
 }
 KAGGLE_COLLECTIONS = tuple(KAGGLE_TEST_GRAPHS)
+KAGGLE_TILE_COLLECTION = "tile:xla"
+KAGGLE_LAYOUT_COLLECTIONS = tuple(name for name in KAGGLE_COLLECTIONS if name != KAGGLE_TILE_COLLECTION)
 # This project's corpus of JAX programs, whose labels are the compiler's estimates.
 JAX_CORPUS = "layout:jax:random"
 COLLECTIONS = (*KAGGLE_COLLECTIONS, JAX_CORPUS)

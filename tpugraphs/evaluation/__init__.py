@@ -4,7 +4,7 @@ Nothing here imports torch or knows an architecture: a model is any object with 
 score for each config, lower for a faster one. Read `metrics.py` first, and then `evaluate.py`.
 
 - `metrics.py`: Kendall's tau, ordered pair accuracy (OPA) and top-k slowdown, on arrays.
-- `predictors.py`: the interface that a model needs, and the checks of its scores.
+- `predictors.py`: the interface that a model needs, the checks of its scores, and `with_search_prior`.
 - `evaluate.py`: `evaluate`, which runs a model over labelled graphs.
 - `eval_indices.py`: the subsets of configs on which the TpuGraphs paper evaluates.
 - `graph_metrics.py`: all the metrics of one graph, which are one row of a report.

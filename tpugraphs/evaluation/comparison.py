@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import Table, TableDisplay, format_list, format_number, pluralize
+from tpugraphs._base.display import BriefDisplay, Table, format_list, format_number, pluralize
 from tpugraphs._base.errors import InputError, wrong_type
 from tpugraphs._base.paths import PathLike
 from tpugraphs.evaluation.evaluate import evaluate_each
@@ -63,8 +63,8 @@ class Difference:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(TableDisplay):
-    """The result of `compare`, which prints as one table for each collection.
+class Comparison(BriefDisplay):
+    """The result of `compare`. It prints a table for each collection, and `with_details()` adds the gate's columns.
 
     Attributes:
         reports: Each model's full report, by the model's name.
@@ -95,15 +95,23 @@ class Comparison(TableDisplay):
         for row in self.differences:
             groups.setdefault((row.collection, row.kind, row.label_source), []).append(row)
         gated_groups = {row.group for report in self.reports.values() for row in report.graphs if row.is_gated}
-        tables = [_difference_table(rows, shows_gate=group in gated_groups) for group, rows in groups.items()]
+        tables = [
+            _difference_table(rows, shows_gate=self.shows_details and group in gated_groups)
+            for group, rows in groups.items()
+        ]
 
         with_prior = [name for name, report in self.reports.items() if report.search_prior]
         if with_prior:
             notes = [f"With the search prior: {', '.join(with_prior)}."]
         else:
             notes = ["All scores are without the search prior."]
-        if gated_groups:
+        if gated_groups and self.shows_details:
             notes.append(GATE_NOTE)
+        elif gated_groups:
+            notes.append(
+                "The gate leaves unfamiliar graphs to the analytical model. To compare the networks themselves, see "
+                "ungated tau, with --details or with_details()."
+            )
         method = "Differences are from the first model, graph by graph. The interval counts each program once."
         return [*tables, Table(method, notes=notes + self.notes)]
 

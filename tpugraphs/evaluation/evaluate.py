@@ -10,7 +10,7 @@ from tpugraphs._base.paths import PathLike
 from tpugraphs._base.progress import track
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
-from tpugraphs.evaluation.predictors import Predictor, check_predictor, overlap_of, takes_search_prior
+from tpugraphs.evaluation.predictors import Predictor, check_predictor, overlap_of
 from tpugraphs.evaluation.report import Report
 from tpugraphs.graph.graphs import Graph, Indices, damaged_runtimes
 
@@ -32,7 +32,8 @@ def evaluate(
         graphs: One graph or any iterable of them, which is read one graph at a time. Graphs without labels are
             skipped with a note.
         search_prior: Whether to score layout graphs with the search prior, which also uses how often each option
-            occurs among the candidates. The report's `kaggle_score` and `plain_tau` do not depend on this.
+            occurs among the candidates. A model whose `predict` takes no `search_prior` gets `with_search_prior`. The
+            report's `kaggle_score` and `plain_tau` do not depend on this.
         eval_indices: The configs to evaluate: a mapping from graph name to config indices, or a JSON file of one, such
             as the TpuGraphs paper's xla_default.json. A graph that is not listed is evaluated on all its configs.
 
@@ -150,8 +151,4 @@ class _ReportBuilder:
         self.rows.append(row)
 
     def report(self, shared_notes: list[str]) -> Report:
-        notes = shared_notes + self.notes.lines()
-        if self.search_prior and not takes_search_prior(self.model):
-            notes.append("The model's `predict` takes no `search_prior`, so its scores are without the search prior.")
-            return Report(self.rows, False, notes)
-        return Report(self.rows, self.search_prior, notes)
+        return Report(self.rows, self.search_prior, shared_notes + self.notes.lines())

@@ -1,5 +1,6 @@
 """All the metrics of one graph, and their means over graphs: the rows of a report."""
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tpugraphs.data.collections import is_genetic_search
 from tpugraphs.evaluation.metrics import (
     KAGGLE_TILE_TOP_K,
     graph_submitted_tau,
@@ -21,10 +23,9 @@ from tpugraphs.evaluation.option_fit import OptionSample
 from tpugraphs.evaluation.predictors import (
     GatedPredictor,
     Predictor,
-    describe_prior_use,
     scores_of,
-    submits_with_prior,
     takes_search_prior,
+    with_search_prior,
 )
 from tpugraphs.evaluation.shortlist import ScoreUncertainty, shortlist_from_scores
 from tpugraphs.graph.graphs import Graph, Kind, LayoutGraph, TileGraph
@@ -164,34 +165,37 @@ class GraphMetrics:
         Args:
             model: Any object with `predict(graph)`.
             graph: A labelled graph.
-            search_prior: Whether to use the search prior. It applies only to layout graphs and models that take it.
+            search_prior: Whether to use the search prior. It applies only to layout graphs.
             indices: The configs to evaluate. They may repeat.
 
         Returns:
             The graph's row, and the (configs,) requested scores.
         """
-        is_layout = graph.kind == "layout"
-        uses_prior = bool(search_prior) and is_layout and takes_search_prior(model)
-        submission_uses_prior = is_layout and submits_with_prior(model, graph.collection)
-        scores = scores_of(model, graph, uses_prior)
-        row = cls.of(graph, scores, indices, ScoreUncertainty.of(model, graph))
-        row = replace(row, ranked=describe_prior_use(model, graph.collection))
+        uses_prior = bool(search_prior) and graph.kind == "layout"
+        submission_uses_prior = is_genetic_search(graph.collection)
 
-        def rescored_tau(predictor: Predictor, with_prior: bool) -> float:
-            return graph_submitted_tau(graph, scores_of(predictor, graph, with_prior), indices)
+        @functools.cache
+        def model_scores(with_prior: bool) -> np.ndarray:
+            if with_prior and not takes_search_prior(model):  # Its `predict` may be slow, and runs once.
+                return with_search_prior(graph, model_scores(False))
+            return scores_of(model, graph, with_prior)
+
+        def tau_of(scores: np.ndarray) -> float:
+            return graph_submitted_tau(graph, scores, indices)
+
+        scores = model_scores(uses_prior)
+        row = cls.of(graph, scores, indices, ScoreUncertainty.of(model, graph))
+        row = replace(row, ranked="with the search prior" if submission_uses_prior else "without the search prior")
+        if uses_prior:
+            row = replace(row, plain_tau=tau_of(model_scores(False)))
+        if uses_prior != submission_uses_prior:
+            row = replace(row, kaggle_score=tau_of(model_scores(submission_uses_prior)))
 
         if isinstance(model, GatedPredictor):
             share = model.network_share(graph)
             if share is not None:
-                ungated_tau = row.submitted_tau if share == 1 else rescored_tau(model.ungated(), uses_prior)
+                ungated_tau = row.submitted_tau if share == 1 else tau_of(scores_of(model.ungated(), graph, uses_prior))
                 row = replace(row, network_share=share, ungated_tau=ungated_tau)
-
-        if uses_prior:
-            plain_tau = rescored_tau(model, with_prior=False)
-            kaggle_score = row.submitted_tau if submission_uses_prior else plain_tau
-            row = replace(row, plain_tau=plain_tau, kaggle_score=kaggle_score)
-        elif submission_uses_prior:
-            row = replace(row, kaggle_score=rescored_tau(model, with_prior=True))
         return row, scores
 
     @classmethod

@@ -1,13 +1,17 @@
-"""The interface that a model needs in order to be evaluated, and the checks of the scores that it returns."""
+"""Scoring with any model: the interface that it needs, the checks of its scores, and a search prior for it."""
+
+# Without this, `help()` expands each `ArrayLike` to 600 characters.
+from __future__ import annotations
 
 import inspect
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tpugraphs._base.errors import InputError, as_array, check_signature, wrong_type
-from tpugraphs.data.collections import is_genetic_search
-from tpugraphs.graph.graphs import Graph
+from tpugraphs.graph.graphs import Graph, LayoutGraph, check_graph
+from tpugraphs.nn.features.search_prior import SearchPrior
 
 
 class Predictor(Protocol):
@@ -66,49 +70,54 @@ def check_predictor(model: Any) -> Predictor:
 
 
 def takes_search_prior(model: Predictor) -> bool:
-    """Return whether a model can score with the search prior.
+    """Return whether a model has a search prior of its own.
 
     Args:
-        model: It qualifies if its `predict` takes `search_prior`, unless its `has_search_prior` is false.
+        model: Any predictor.
 
     Returns:
-        Whether passing `search_prior=True` is possible and has a meaning.
+        Whether its `predict` takes `search_prior`. Any other gets `with_search_prior`.
     """
     try:
         inspect.signature(model.predict).bind(None, search_prior=True)
     except (TypeError, ValueError):
         return False
-    return bool(getattr(model, "has_search_prior", True))
+    return True
 
 
-def submits_with_prior(model: Predictor, collection: str | None) -> bool:
-    """Return whether a submission uses the search prior by default.
+def with_search_prior(graph: Graph, scores: ArrayLike) -> np.ndarray:
+    """Give any predictor's scores the search prior.
 
-    Args:
-        model: The model that ranks the collection.
-        collection: A name such as "layout:xla:default", or None for a graph of no collection.
+    The genetic search behind the `default` collections abandons slow options, which then occur only as mutations. The
+    configs that have such an option go behind all the others, and each of the two groups keeps its order. That helps a
+    predictor that overlooks slow options, and harms one that already ranks the graph well.
 
-    Returns:
-        True if a genetic search made the collection's configs and the model can use the prior.
-    """
-    return is_genetic_search(collection) and takes_search_prior(model)
-
-
-def describe_prior_use(model: Predictor, collection: str | None) -> str:
-    """Say whether a submission uses the search prior by default.
+    `evaluate` and `write_submission` call this for a predictor whose `predict` takes no `search_prior`.
 
     Args:
-        model: The model that ranks the collection.
-        collection: A name such as "layout:xla:default", or None for a graph of no collection.
+        graph: A graph with all its candidates, as the options are counted among those. It needs no labels.
+        scores: (configs,) predicted costs on any scale, ranks included. Lower is faster, and only their order counts.
 
     Returns:
-        A phrase that completes "It is ranked ...". It gives the reason if the model forgoes a prior that would help.
+        float64 (configs,) scores with no unit. Those of a tile graph are as they were given.
+
+    Raises:
+        InputError: There is not one finite score for each config.
+
+    Example:
+        >>> import tpugraphs as tg
+        >>> from tpugraphs.data.dataset import DEMO_DATA
+        >>> graph = tg.Dataset(DEMO_DATA).graphs("layout:jax:random", "valid")[0]
+        >>> scores = tg.physical_totals(graph)["seconds"]
+        >>> best_first = tg.ranking(graph, tg.with_search_prior(graph, scores))
     """
-    if submits_with_prior(model, collection):
-        return "with the search prior"
-    if is_genetic_search(collection):
-        return "without the search prior, as its `predict` makes no use of `search_prior`"
-    return "without the search prior"
+    from scipy.stats import rankdata
+
+    checked = check_scores(scores, check_graph(graph))
+    if not isinstance(graph, LayoutGraph) or not graph.num_configs:
+        return checked
+    ranks = rankdata(checked) / graph.num_configs  # above 0, and 1 at most
+    return ranks + SearchPrior(graph.knobs).has_abandoned_option(graph.knobs)
 
 
 def scores_of(model: Predictor, graph: Graph, search_prior: bool = False) -> np.ndarray:
@@ -117,7 +126,7 @@ def scores_of(model: Predictor, graph: Graph, search_prior: bool = False) -> np.
     Args:
         model: Any object with `predict(graph)`.
         graph: The graph whose configs are scored.
-        search_prior: Whether to ask for the search prior. It is ignored for a model that cannot use it.
+        search_prior: Whether to use the search prior: the model's own, or else `with_search_prior`.
 
     Returns:
         (configs,) finite float64 scores.
@@ -126,7 +135,8 @@ def scores_of(model: Predictor, graph: Graph, search_prior: bool = False) -> np.
         InputError: If the model does not return one finite number for each config.
     """
     keywords = {"search_prior": search_prior} if takes_search_prior(model) else {}
-    return check_scores(model.predict(graph, **keywords), graph, f"the scores of {type(model).__name__}.predict")
+    scores = check_scores(model.predict(graph, **keywords), graph, f"the scores of {type(model).__name__}.predict")
+    return with_search_prior(graph, scores) if search_prior and not keywords else scores
 
 
 def check_scores(scores: Any, graph: Graph, what: str = "the scores") -> np.ndarray:

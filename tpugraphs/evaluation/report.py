@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import override
 
-from tpugraphs._base.display import Table, TableDisplay
+from tpugraphs._base.display import BriefDisplay, Table
 from tpugraphs._base.progress import track
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.graph_metrics import GraphMetrics, defined_mean, optional_mean
 from tpugraphs.evaluation.option_effects import OptionEffect, OptionEffects, fit_effects
-from tpugraphs.evaluation.report_tables import collection_table, kaggle_table
+from tpugraphs.evaluation.report_tables import GATE_NOTE, collection_table, gate_summary, kaggle_table
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
 @dataclass(frozen=True, repr=False)
-class Report(TableDisplay):
+class Report(BriefDisplay):
     """How well a model ranks the configs of some graphs.
 
-    A report prints as one table for each collection, with a random pick and the compiler's default as baselines. The
-    headline metric is `submitted_tau`. `help(report.graphs[0])` defines the metrics of a row.
+    A report prints as one table for each collection, with the headline metric, `submitted_tau`, and the top-k
+    slowdowns. `with_details()` prints the other metrics too. `help(report.graphs[0])` defines the metrics of a row.
 
     Attributes:
         graphs: One row for each graph, in the order of evaluation.
@@ -118,12 +118,15 @@ class Report(TableDisplay):
 
     @override
     def _tables(self) -> list[Table]:
-        tables = [collection_table(rows, self.search_prior) for rows in self._groups()]
+        tables = [collection_table(rows, self.search_prior, self.shows_details) for rows in self._groups()]
+        notes = list(self.notes)
+        if any(row.is_gated for row in self.graphs):
+            notes.append(GATE_NOTE if self.shows_details else gate_summary(self.graphs))
         kaggle_means = self._kaggle_collections()
         if kaggle_means:
-            tables.append(kaggle_table(kaggle_means, self.kaggle_score, self.notes))
-        elif self.notes:
-            tables.append(Table(self.notes[0], notes=self.notes[1:]))
+            tables.append(kaggle_table(kaggle_means, self.kaggle_score, notes, self.shows_details))
+        elif notes:
+            tables.append(Table(notes[0], notes=notes[1:]))
         return tables
 
     def _kaggle_collections(self) -> list[GraphMetrics]:

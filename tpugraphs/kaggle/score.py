@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs._base.display import Table, TableDisplay, format_list, pluralize
+from tpugraphs._base.display import BriefDisplay, Table, format_list, pluralize
 from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs._base.paths import PathLike
 from tpugraphs._base.progress import track
@@ -40,7 +40,7 @@ _REJECTED = "Kaggle would reject this"
 
 
 @dataclass(frozen=True, repr=False)
-class SubmissionCheck(TableDisplay):
+class SubmissionCheck(BriefDisplay):
     """The result of checking a submission whose rows are all well-formed.
 
     Attributes:
@@ -86,9 +86,8 @@ class SubmissionCheck(TableDisplay):
             f"{len(self.report.graphs):,} scored."
         )
         # A file does not say whether its rankings used the search prior.
-        metrics = [
-            replace(table, title=table.title.removesuffix(NO_PRIOR_TITLE_SUFFIX)) for table in self.report._tables()
-        ]
+        report = self.report.with_details() if self.shows_details else self.report
+        metrics = [replace(table, title=table.title.removesuffix(NO_PRIOR_TITLE_SUFFIX)) for table in report._tables()]
         return [Table(verdict, notes=[counts, *self.notes]), *metrics]
 
 

@@ -30,10 +30,8 @@ from tpugraphs.evaluation.predictors import (
     Predictor,
     check_predictor,
     check_scores,
-    describe_prior_use,
     overlap_of,
     scores_of,
-    submits_with_prior,
 )
 from tpugraphs.graph.graphs import Graph
 from tpugraphs.graph.ordering import ranking
@@ -65,7 +63,8 @@ def write_submission(
         data: The dataset, or its folder. If the split has any of Kaggle's five collections, only those are ranked.
         path: The CSV file to write or replace.
         split: "test", "valid" or "train". Kaggle accepts only "test".
-        search_prior: Whether to use the search prior on the `default` collections. It is never used on the others.
+        search_prior: Whether to use the search prior on the `default` collections. It is never used on the others,
+            nor on scores by ID. A model whose `predict` takes no `search_prior` gets `with_search_prior`.
 
     Returns:
         For each collection, a phrase that says how many graphs were ranked and by what.
@@ -83,7 +82,33 @@ def write_submission(
         ['layout:jax:random']
     """
     check_flags(search_prior=search_prior)
-    files = _files_by_collection(data if isinstance(data, Dataset) else Dataset(data), split)
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    summaries = write_rankings(model, dataset, path, split, search_prior)
+    if split == "test":
+        _warn_if_kaggle_would_reject(_files_by_collection(dataset, split))
+    return summaries
+
+
+def write_rankings(
+    model: Predictor | Mapping[str, Predictor | ArrayLike],
+    data: Dataset,
+    path: PathLike,
+    split: str,
+    search_prior: bool,
+) -> dict[str, str]:
+    """Do the work of `write_submission`, and leave it to the caller to say whether Kaggle would accept the file.
+
+    Args:
+        model: As for `write_submission`.
+        data: The dataset.
+        path: The CSV file to write or replace.
+        split: The split to rank.
+        search_prior: Whether to use the search prior on the `default` collections.
+
+    Returns:
+        For each collection, a phrase that says how many graphs were ranked and by what.
+    """
+    files = _files_by_collection(data, split)
     check_outputs([path], itertools.chain(*files.values()))
     models = _models_by_collection(model, files)
 
@@ -96,12 +121,8 @@ def write_submission(
     for collection, paths in files.items():
         predictor = models[collection]
         summaries[collection] = f"{pluralize(len(paths), 'graph')}, {_describe_model(predictor, collection)}"
-        if search_prior and is_genetic_search(collection) and not isinstance(predictor, _PrecomputedScores):
-            summaries[collection] += f", {describe_prior_use(predictor, collection)}"
-            if not submits_with_prior(predictor, collection):
-                log.warning("Warning: %s: %s", collection, summaries[collection])
-    if split == "test":
-        _warn_if_kaggle_would_reject(files)
+        if search_prior and _gets_search_prior(predictor, collection):
+            summaries[collection] += ", with the search prior"
     return summaries
 
 
@@ -172,7 +193,7 @@ def _ranked_rows(
     """Read and rank one graph at a time. The graphs that their model has seen are added to `names_by_overlap`."""
     for collection, paths in files.items():
         model = models[collection]
-        uses_prior = search_prior and submits_with_prior(model, collection)
+        uses_prior = search_prior and _gets_search_prior(model, collection)
         for file in track(paths, f"Ranking {collection}", len(paths)):
             graph = read_npz(file)
             check_folder_kind(file, graph.kind)
@@ -183,11 +204,16 @@ def _ranked_rows(
             yield SubmissionRow(collection, graph.name, order[:KAGGLE_TILE_TOP_K] if graph.kind == "tile" else order)
 
 
+def _gets_search_prior(model: Predictor, collection: str) -> bool:
+    """Scores by ID are final: they may be a model's that already have its prior."""
+    return is_genetic_search(collection) and not isinstance(model, _PrecomputedScores)
+
+
 def _describe_model(model: Predictor, collection: str) -> str:
     if isinstance(model, CostModel):
         return model.describe_weights(kind_of(collection), collection)
     if isinstance(model, _PrecomputedScores):
-        return "the scores given"
+        return "the scores as they were given"
     return f"{type(model).__name__}.predict"
 
 

@@ -15,5 +15,8 @@ Start with `cost_model.py`. A prediction goes through three layers:
 - `registry.py`: architectures by name. To add an architecture, read the top of this file.
 - `runs.py`: writing a model as a run and reading it back. `manifest.py` is the schema of its `run.json`.
 - `run_folder.py`: which files in a folder belong to a run, and when they may be replaced.
+- `training_summary.py`: what a run records of its training. `card.py` writes that as a model card.
+- `competition_folder.py`: the output of `compete`, as one model with weights for each collection.
+- `hub.py`: downloading a run from the Hugging Face Hub.
 - `legacy/`: support for runs of earlier releases.
 """

@@ -38,7 +38,8 @@ class CostModel:
 
     Get one from `load_model`, `train` or `ensemble`, and not from this constructor. A model is immutable: `update`
     returns a new one. The methods for users are `predict`, `predict_runtime`, `gives_runtime`, `update`,
-    `uncertainty`, `doubt`, `overlap`, `save` and `metrics`. The others serve the rest of the package, and may change.
+    `uncertainty`, `doubt`, `overlap`, `save`, `metrics` and `trainings`. The others serve the rest of the package, and
+    may change.
 
     Args:
         ensembles: The scorers for "layout" graphs and for "tile" graphs.
@@ -254,7 +255,7 @@ class CostModel:
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the weights, the measurements and the training log as a run folder, which `load_model` reads.
 
-        Under `torchrun`, only rank 0 writes.
+        The folder gets a model card too, unless it has a README.md of yours. Under `torchrun`, only rank 0 writes.
 
         Args:
             path: A folder that is new or empty, or that holds a run.
@@ -274,6 +275,21 @@ class CostModel:
     def metrics(self) -> list[dict[str, Any]]:
         """A copy of the training log: a dict for each line of `metrics.jsonl`, with keys such as "step" and "loss"."""
         return copy.deepcopy(self._log)
+
+    @property
+    def trainings(self) -> list[dict[str, Any]]:
+        """How each scorer was trained, as `run.json` records it. Runs before release 1.3 do not.
+
+        Each dict has the `kind` and the `collection` (or None) that the scorer ranks, the package's `version`, the
+        `options` with their defaults filled in, the numbers of `graphs` and `configs`, the `chosen_step`, and the
+        metrics in `validation`.
+        """
+        return [
+            {"kind": kind, "collection": collection, **training.model_dump()}
+            for kind, general in self.ensembles.items()
+            for collection, scorers in [(None, general), *general.by_collection.items()]
+            for training in scorers.trainings
+        ]
 
     # What the scores mean.
 
@@ -329,12 +345,6 @@ class CostModel:
             score_as_written = scores[graph.default_config]
         return estimate.seconds * np.exp(scores - score_as_written)
 
-    @property
-    def has_search_prior(self) -> bool:
-        """Whether `search_prior` changes the scores. It does, except in a blend none of whose members has one."""
-        layout = self.ensembles["layout"]
-        return not layout.is_blend or layout.has_search_prior
-
     def network_share(self, graph: Graph) -> float | None:
         """Return how far the gate lets the network count in a graph's scores.
 
@@ -373,7 +383,7 @@ class CostModel:
         Returns:
             A phrase such as "the shipped tile weights (gnn)".
         """
-        scorers = self.ensembles[kind]
+        scorers = self.ensembles[kind].for_collection(collection)
         weights = f"{kind} weights ({scorers.arch})"
         if kind == "layout" and scorers.provenance.trained_on and collection not in scorers.provenance.collections:
             weights = f"general {weights}, which never saw this collection"
@@ -462,7 +472,8 @@ class CostModel:
             hashes = config_hashes(scorers.candidates or graph)
             candidates_digest = xxhash.xxh3_64_hexdigest(np.sort(hashes).tobytes())
 
-        key = _CorrectionKey(graph.kind, graph.program.as_written.digest, graph.program.digest, search_prior)
+        program = graph.program
+        key = _CorrectionKey(graph.kind, graph.collection, program.as_written.digest, program.digest, search_prior)
         if key in self._corrections:
             cached_digest, cached = self._corrections[key]
             if cached_digest == candidates_digest:
@@ -473,7 +484,7 @@ class CostModel:
         return correction
 
     def _ensemble(self, graph: Graph) -> Ensemble:
-        return self.ensembles[check_graph(graph).kind]
+        return self.ensembles[check_graph(graph).kind].for_collection(graph.collection)
 
     def __repr__(self) -> str:
         phrases = [f"{kind} {scorers.summary}" for kind, scorers in self.ensembles.items()]
@@ -487,6 +498,7 @@ class _CorrectionKey(NamedTuple):
     """What a cached correction was fitted for."""
 
     kind: Kind
+    collection: str | None  # It may have weights of its own.
     written_digest: str  # Of the program as written.
     digest: str  # With the trip counts that `with_trips` gave.
     search_prior: bool

@@ -1,6 +1,6 @@
 """The scorers that rank one kind of graph together, and what they were trained on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,9 +15,14 @@ from tpugraphs.graph.graphs import Graph, LayoutGraph
 from tpugraphs.model.correction.measurements import with_common_knobs
 from tpugraphs.model.correction.probing import with_options
 from tpugraphs.model.ranks import RankBlend
+from tpugraphs.model.training_summary import TrainingSummary
+from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.parts import Part, weighted_sum
 from tpugraphs.nn.scorer import Scorer
+
+# Above 1, so that the best config with an abandoned option does not tie with the worst of the others.
+_PENALTY_OVER_SPREAD = 1.01
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,25 @@ class Provenance:
     programs: frozenset[str] = frozenset()
     collections: frozenset[str] = frozenset()
     label_sources: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, trained_on: Sequence[Example], selected_on: Sequence[Example] = ()) -> Self:
+        """Note what one training has seen.
+
+        Args:
+            trained_on: Its training graphs.
+            selected_on: The graphs that selected its weights.
+
+        Returns:
+            The provenance.
+        """
+        return cls(
+            trained_on=frozenset(example.summary.fingerprint for example in trained_on),
+            selected_on=frozenset(example.summary.fingerprint for example in selected_on),
+            programs=frozenset(example.program_name for example in trained_on),
+            collections=frozenset(example.collection for example in trained_on if example.collection),
+            label_sources=frozenset(example.summary.label_source for example in trained_on),
+        )
 
     @classmethod
     def union(cls, parts: Iterable[Self]) -> Self:
@@ -66,6 +90,7 @@ class Ensemble:
         shipped: Whether these are the weights that come with the package.
         candidates: The graph whose configs the search prior and the ranks are computed from. If it is None, that is
             the graph being scored.
+        by_collection: The ensembles that rank some collections in this one's place, as those of `compete` do.
     """
 
     members: tuple[Any, ...]
@@ -73,11 +98,12 @@ class Ensemble:
     provenance: Provenance = field(default_factory=Provenance)
     shipped: bool = False
     candidates: Graph | None = None
+    by_collection: Mapping[str, "Ensemble"] = field(default_factory=dict)
     # The cache of `_fitted_blend`, by `search_prior`.
     _blends: dict[bool, tuple[RankBlend, list[np.ndarray]]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def mean(cls, ensembles: Sequence[Self], weights: Sequence[float]) -> Self:
+    def mean(cls, ensembles: Sequence["Ensemble"], weights: Sequence[float]) -> "Ensemble":
         """Average several ensembles.
 
         Args:
@@ -89,6 +115,13 @@ class Ensemble:
         """
         if len(ensembles) == 1:
             return ensembles[0]
+        if collections := sorted({name for ensemble in ensembles for name in ensemble.by_collection}):
+            general = cls.mean([replace(ensemble, by_collection={}) for ensemble in ensembles], weights)
+            by_collection = {
+                name: cls.mean([ensemble.for_collection(name) for ensemble in ensembles], weights)
+                for name in collections
+            }
+            return replace(general, by_collection=by_collection)
         provenance = Provenance.union(ensemble.provenance for ensemble in ensembles)
         shipped = all(ensemble.shipped for ensemble in ensembles)
         if not all(ensemble.gives_seconds for ensemble in ensembles):
@@ -99,6 +132,19 @@ class Ensemble:
             scorers.extend(ensemble.members)
             scorer_weights.extend(weight * outer_weight for weight in ensemble.weights)
         return cls(tuple(scorers), tuple(scorer_weights), provenance, shipped)
+
+    def for_collection(self, collection: str | None) -> "Ensemble":
+        """Choose the ensemble that ranks a collection.
+
+        Args:
+            collection: Its name, or None for a graph of no collection.
+
+        Returns:
+            The one in `by_collection`, and else this one without those.
+        """
+        if not self.by_collection:
+            return self
+        return self.by_collection.get(collection or "") or replace(self, by_collection={})
 
     def score(self, graph: Graph, search_prior: bool = False) -> np.ndarray:
         """Score each config of a graph.
@@ -205,7 +251,8 @@ class Ensemble:
     @cached_property
     def ungated(self) -> Self:
         """The ensemble with every member's gate fully open."""
-        return self.with_scorers(scorer.ungated() for scorer in self.scorers)
+        by_collection = {name: ensemble.ungated for name, ensemble in self.by_collection.items()}
+        return replace(self.with_scorers(scorer.ungated() for scorer in self.scorers), by_collection=by_collection)
 
     @property
     def is_blend(self) -> bool:
@@ -214,7 +261,7 @@ class Ensemble:
 
     @property
     def scorers(self) -> list[Scorer]:
-        """All its scorers, depth first."""
+        """Its scorers, depth first, without those in `by_collection`."""
         if self.is_blend:
             return [scorer for member in self.members for scorer in member.scorers]
         return list(self.members)
@@ -232,7 +279,19 @@ class Ensemble:
             text += f", trained on {pluralize(len(self.provenance.trained_on), 'graph')}"
         if JAX_CORPUS in self.provenance.collections:
             text += f", {'most of them' if self.shipped else 'including'} small generated programs"
+        if self.by_collection:
+            text += f", with weights of their own for {pluralize(len(self.by_collection), 'collection')}"
         return text
+
+    @property
+    def trainings(self) -> list[TrainingSummary]:
+        """How each of its scorers was trained, for those that say."""
+        return [TrainingSummary(**scorer.training_summary) for scorer in self.scorers if scorer.training_summary]
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether its weights have learned anything. Those from a user's own loop may not say from which graphs."""
+        return bool(self.provenance.trained_on or self.trainings)
 
     @property
     def gives_seconds(self) -> bool:
@@ -251,11 +310,6 @@ class Ensemble:
     def is_external(self) -> bool:
         """Whether all its scorers are external predictors, of which nothing is known but their scores."""
         return not any(scorer.storable for scorer in self.scorers)
-
-    @property
-    def has_search_prior(self) -> bool:
-        """Whether it has a search prior as a member of a blend. External predictors have one only if they take it."""
-        return not self.is_external or any(scorer.takes_search_prior for scorer in self.scorers)
 
     @cached_property
     def _weighted_members(self) -> list[tuple[Any, float]]:
@@ -285,8 +339,19 @@ class Ensemble:
         assert isinstance(self.candidates, LayoutGraph)
         return SearchPrior(self.candidates.knobs)
 
+    @cached_property
+    def _abandoned_penalty(self) -> float:
+        """What puts a config behind all candidates, by the scorers that have no search prior of their own."""
+        assert self.candidates
+        spreads = [
+            abs(weight) * np.ptp(check_scores(scorer.score(self.candidates), self.candidates)) or 1
+            for scorer, weight in self._weighted_members
+            if not scorer.takes_search_prior
+        ]
+        return _PENALTY_OVER_SPREAD * float(sum(spreads))
+
     def _score_with_search_prior(self, graph: Graph) -> np.ndarray:
-        """Pass the prior to the scorers that take it, and add its costs for the weight of those that do not."""
+        """Pass the prior to the scorers that take it. The others rank as `with_search_prior` does, in their unit."""
         assert self.candidates and isinstance(graph, LayoutGraph)
         prior = self._search_prior
         if graph.knobs.slots is not prior.candidates.slots:
@@ -296,9 +361,9 @@ class Ensemble:
             scorer.score_searched(graph, prior) if scorer.takes_search_prior else scorer.score(graph)
             for scorer in self.members
         ]
-        weights_with_prior = [weight for scorer, weight in self._weighted_members if scorer.takes_search_prior]
-        other_weight = 1 - sum(weights_with_prior) if len(weights_with_prior) < len(self.members) else 0
-        return self._sum_scores(graph, member_scores) + other_weight * graph.knobs.totals(prior.costs)
+        return self._sum_scores(graph, member_scores) + self._abandoned_penalty * prior.has_abandoned_option(
+            graph.knobs
+        )
 
     # Scoring as a blend.
 
@@ -310,7 +375,7 @@ class Ensemble:
 
     def _member_scores(self, graph: Graph, search_prior: bool) -> list[np.ndarray]:
         """Return each member's scores, the leader's first."""
-        return [member.score(graph, search_prior and member.has_search_prior) for member, _ in self._weighted_members]
+        return [member.score(graph, search_prior) for member, _ in self._weighted_members]
 
     def _fitted_blend(self, search_prior: bool) -> tuple[RankBlend, list[np.ndarray]]:
         """Return the blend as fitted to the candidates, and the members' scores of those."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, Validatio
 from tpugraphs._base.errors import InputError
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.graph.program import MAX_TRIPS
+from tpugraphs.model.training_summary import TrainingSummary
 
 FORMAT_VERSION = 4
 
@@ -52,6 +53,7 @@ class ScorerEntry(_StrictEntry):
         configs_a_step: For a user's unshared module, the batch size that it was trained with, or 0 for the default.
         check_outputs: Whether loading checks that a user's class still gives its stored outputs. No release writes
             this key. A user sets it to false, to load weights under code that was edited on purpose.
+        training: How it was trained. Runs before release 1.3 do not say.
     """
 
     arch: str
@@ -62,6 +64,7 @@ class ScorerEntry(_StrictEntry):
     breaks_ties: bool = True
     configs_a_step: _Count | None = None
     check_outputs: bool = True
+    training: TrainingSummary | None = None
 
 
 def _member_tag(member: Any) -> str:
@@ -112,10 +115,12 @@ class KindEntry(EnsembleEntry):
     Attributes:
         shipped: Whether these are the weights that come with the package.
         provenance: The data that it has seen.
+        by_collection: The ensembles that rank some collections in its place. Their scorers are numbered after its own.
     """
 
     shipped: bool
     provenance: ProvenanceEntry
+    by_collection: dict[str, "KindEntry"] = {}
 
 
 class KindEntries(_StrictEntry):
@@ -146,12 +151,14 @@ class Manifest(_StrictEntry):
 
     Attributes:
         format_version: The format that the run was written in.
+        version: The version of tpugraphs that wrote it. Runs before release 1.3 do not say.
         weights: The name of the weights file, which holds the digest of its content.
         ensembles: The scorers.
         measured: The programs that have measurements.
     """
 
     format_version: int
+    version: str | None = None
     weights: Annotated[str, Field(pattern=r"^weights-[0-9a-f]{16}\.safetensors$")]
     ensembles: KindEntries
     measured: list[MeasuredEntry]

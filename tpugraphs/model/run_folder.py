@@ -3,6 +3,7 @@
     run.json                    the manifest, written last; `runs.py` reads and writes it and the next two
     weights-DIGEST.safetensors  the weights and the measurements
     metrics.jsonl               the training log
+    README.md                   the model card, unless the user has written or edited this file
     training.json               the plan of the training, which `--resume` compares its options with
     checkpoints/                the progress of an unfinished training
 
@@ -11,6 +12,7 @@ this package's only by its content or by a name that nobody else uses, and no fo
 """
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,20 +20,23 @@ from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
+import xxhash
 
-from tpugraphs._base.atomic import scratch_files
+from tpugraphs._base.atomic import atomic_write, scratch_files
 from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs._base.locks import acquire_lock
+from tpugraphs._base.progress import log
 
 MANIFEST = "run.json"
 METRICS = "metrics.jsonl"
 PLAN = "training.json"
 CHECKPOINTS = "checkpoints"
+CARD = "README.md"
 # This empty file is among the checkpoints from the start of a training until its run is written.
 _UNFINISHED_MARKER = ".unfinished"
 _LOCK = ".tpugraphs.lock"
 _CHECKPOINT_NAME = re.compile(r"(layout|tile)-[0-9]+\.safetensors")
-_WEIGHTS_GLOB = f"weights-{'[0-9a-f]' * 16}.safetensors"
+WEIGHTS_GLOB = f"weights-{'[0-9a-f]' * 16}.safetensors"
 
 
 # Who may write.
@@ -186,7 +191,7 @@ def weights_files(folder: Path) -> list[Path]:
     Returns:
         The files that are named by a digest. There is more than one only while a run is being replaced.
     """
-    return list(folder.glob(_WEIGHTS_GLOB))
+    return list(folder.glob(WEIGHTS_GLOB))
 
 
 def _read_json_with_keys(file: Path, *keys: str) -> dict[str, Any] | None:
@@ -202,11 +207,24 @@ def _checkpoint_files(folder: Path) -> list[Path]:
     return [file for file in folder.glob(f"{CHECKPOINTS}/*") if _CHECKPOINT_NAME.fullmatch(file.name)]
 
 
+def _card_signature(content: bytes) -> bytes:
+    return f"\n<!-- tpugraphs replaces this card unless you edit it: {xxhash.xxh3_64_hexdigest(content)} -->\n".encode()
+
+
+def _has_unedited_card(folder: Path) -> bool:
+    file = folder / CARD
+    if file.is_symlink() or not file.is_file():
+        return False
+    whole = file.read_bytes()
+    content = whole[: -len(_card_signature(b""))]
+    return whole == content + _card_signature(content)
+
+
 def _is_half_saved(folder: Path) -> bool:
-    """Return whether the folder holds just what a save writes before the manifest: the weights, and perhaps the log."""
+    """Return whether the folder holds just what a save writes before the manifest: the weights, the log, the card."""
     weights = weights_files(folder)
     others = {entry.name for entry in folder.glob("[!.]*") if entry not in weights}
-    return bool(weights) and others <= {METRICS}
+    return bool(weights) and others <= {METRICS, CARD}
 
 
 def _is_run_folder(folder: Path) -> bool:
@@ -217,12 +235,27 @@ def _is_run_folder(folder: Path) -> bool:
 
 
 def _looks_empty(folder: Path) -> bool:
-    """Return whether the folder holds only hidden files, and perhaps a folder for checkpoints that looks empty too."""
-    visible = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    """Return whether the folder holds only hidden files, a README, and a folder for checkpoints that is empty too."""
+    visible = (entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != CARD)
     return all(entry.name == CHECKPOINTS and entry.is_dir() and _looks_empty(entry) for entry in visible)
 
 
 # Changing a folder.
+
+
+def write_card(folder: Path, card: str) -> None:
+    """Write the model card, unless that would replace a README that the user has written or edited.
+
+    Args:
+        folder: The run's folder.
+        card: The card's text. A last line with its digest is added, by which it is known again.
+    """
+    if os.path.lexists(folder / CARD) and not _has_unedited_card(folder):
+        log.warning("Kept your %s, so no model card describes the new weights", folder / CARD)
+        return
+    content = card.encode()
+    with atomic_write(folder / CARD) as scratch:
+        scratch.write_bytes(content + _card_signature(content))
 
 
 def mark_unfinished(folder: Path) -> None:
@@ -279,6 +312,8 @@ def remove_run(folder: Path) -> None:
             return
         for file in (*weights_files(folder), folder / METRICS, folder / MANIFEST):
             file.unlink(missing_ok=True)
+        if _has_unedited_card(folder):
+            (folder / CARD).unlink()
         remove_training_state(folder)
         (folder / _LOCK).unlink(missing_ok=True)
         _remove_if_empty(folder)

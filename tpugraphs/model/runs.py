@@ -1,8 +1,8 @@
 """Writing a model as a run, and reading it back.
 
-A run is three files. `run.json` lists the scorers with their settings and ensemble weights, and the fingerprints of the
-graphs that they saw; `manifest.py` is its schema. One safetensors file has all tensors, under the keys
-`KIND/SCORER_NUMBER/NAME` and `KIND/measured-NUMBER/FIELD`. `metrics.jsonl` is the training log. Format 1 keeps
+A run is three files, and a model card. `run.json` lists the scorers with their settings and ensemble weights, and the
+fingerprints of the graphs that they saw; `manifest.py` is its schema. One safetensors file has all tensors, under the
+keys `KIND/SCORER_NUMBER/NAME` and `KIND/measured-NUMBER/FIELD`. `metrics.jsonl` is the training log. Format 1 keeps
 measurements by the program's fingerprint, and later formats by its digest.
 
 Stored runs also depend on code that has no revision. That code may get faster, but any other change to it needs a new
@@ -27,15 +27,17 @@ import safetensors.torch
 import torch
 import xxhash
 
+from tpugraphs import __version__
 from tpugraphs._base.atomic import atomic_write, copy_permissions
 from tpugraphs._base.display import pluralize
 from tpugraphs._base.errors import InputError, describe_error, prefix_errors
 from tpugraphs._base.progress import log
 from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.model import registry
+from tpugraphs.model.card import model_card
 from tpugraphs.model.correction.measurements import Measurements
 from tpugraphs.model.ensemble import Ensemble, Provenance
-from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, Manifest, parse_manifest
+from tpugraphs.model.manifest import FORMAT_VERSION, EnsembleEntry, KindEntry, Manifest, parse_manifest
 from tpugraphs.model.measurement_store import MeasurementKey, MeasurementStore
 from tpugraphs.model.run_folder import (
     MANIFEST,
@@ -46,6 +48,7 @@ from tpugraphs.model.run_folder import (
     remove_training_state,
     stored_plan,
     weights_files,
+    write_card,
 )
 from tpugraphs.nn.output_check import check_outputs_unchanged, outputs_to_store, split_outputs
 from tpugraphs.nn.scorer import Architecture, Scorer
@@ -64,17 +67,19 @@ _TensorGroups = dict[tuple[str, str], State]
 
 @dataclass(frozen=True)
 class RunFiles:
-    """The content of a run's three files. Encoding comes first, so a model that cannot be saved touches no folder.
+    """The content of a run's files. Encoding comes first, so a model that cannot be saved touches no folder.
 
     Attributes:
         manifest: The bytes of `run.json`.
         weights: The bytes of the safetensors file.
         metrics: The bytes of `metrics.jsonl`.
+        card: The text of the model card.
     """
 
     manifest: bytes
     weights: bytes
     metrics: bytes
+    card: str
 
     @classmethod
     def of(cls, ensembles: Ensembles, measurement_store: MeasurementStore, metrics: Metrics) -> Self:
@@ -95,7 +100,7 @@ class RunFiles:
         _check_storable(ensembles)
         tensors = {}
         for kind, ensemble in ensembles.items():
-            for number, scorer in enumerate(ensemble.scorers):
+            for number, scorer in enumerate(_all_scorers(ensemble)):
                 for name, tensor in (stored_state(scorer) | outputs_to_store(scorer)).items():
                     tensors[f"{kind}/{number}/{name}"] = tensor.clone()  # An ensemble may hold one scorer twice.
         measured_entries = []
@@ -108,12 +113,14 @@ class RunFiles:
         weights = safetensors.torch.save(tensors)
         manifest = {
             "format_version": FORMAT_VERSION,
+            "version": __version__,
             "weights": _weights_name(weights),
             "ensembles": {kind: _kind_entry(ensemble) for kind, ensemble in ensembles.items()},
             "measured": measured_entries,
         }
         manifest_text = json.dumps(manifest, indent=1) + "\n"
-        return cls(manifest_text.encode(), weights, _json_lines(metrics).encode())
+        card = model_card(ensembles, sum(len(measured.runtimes) for measured in measurement_store.values()))
+        return cls(manifest_text.encode(), weights, _json_lines(metrics).encode(), card)
 
     def save(self, folder: Path, overwrite: bool) -> None:
         """Lock and check a folder, write the run, and remove the plan and checkpoints of any training there.
@@ -128,7 +135,7 @@ class RunFiles:
             remove_training_state(folder)
 
     def write(self, folder: Path) -> None:
-        """Write the three files, in place of any run that is there.
+        """Write the files, in place of any run that is there.
 
         The weights are named by their digest and `run.json` comes last, so a run is never half replaced.
 
@@ -136,7 +143,7 @@ class RunFiles:
             folder: A folder that the caller has locked and checked.
         """
         weights_name = _weights_name(self.weights)
-        # All three are written before any takes its place, so a full disk leaves the old run whole.
+        # All are written before any takes its place, so a full disk leaves the old run whole.
         with (
             atomic_write(folder / MANIFEST) as manifest_file,
             atomic_write(folder / METRICS) as metrics_file,
@@ -146,6 +153,7 @@ class RunFiles:
             metrics_file.write_bytes(self.metrics)
             copy_permissions(folder / MANIFEST, weights_file)
             weights_file.write_bytes(self.weights)
+            write_card(folder, self.card)
         for old in weights_files(folder):
             if old.name != weights_name:
                 old.unlink()
@@ -181,16 +189,21 @@ def write_metrics(metrics: Metrics, folder: Path) -> None:
         scratch.write_text(_json_lines(metrics), encoding="utf-8")
 
 
+def _all_scorers(ensemble: Ensemble) -> list[Scorer]:
+    """List one kind's scorers in the order in which a run numbers them."""
+    return [scorer for each in (ensemble, *ensemble.by_collection.values()) for scorer in each.scorers]
+
+
 def _check_storable(ensembles: Ensembles) -> None:
     """Refuse a model that could not be loaded again as it is."""
     for ensemble in ensembles.values():
-        for scorer in ensemble.scorers:
+        for scorer in _all_scorers(ensemble):
             if not scorer.storable:
                 raise InputError(f"this ensemble cannot be saved, as its member {scorer.arch} is no model of tpugraphs")
     for ensemble in ensembles.values():
         # Running a notebook's cell again makes a new class of the same name, which may or may not do the same.
-        by_name = {scorer.arch: scorer.architecture for scorer in ensemble.scorers}
-        for scorer in ensemble.scorers:
+        by_name = {scorer.arch: scorer.architecture for scorer in _all_scorers(ensemble)}
+        for scorer in _all_scorers(ensemble):
             try:
                 rebuild_as(scorer, by_name[scorer.arch])
             except InputError:
@@ -203,7 +216,10 @@ def _check_storable(ensembles: Ensembles) -> None:
 def _kind_entry(ensemble: Ensemble) -> dict[str, Any]:
     """Return the JSON of a `KindEntry`."""
     provenance = {key: sorted(values) for key, values in vars(ensemble.provenance).items()}
-    return _ensemble_entry(ensemble) | {"shipped": ensemble.shipped, "provenance": provenance}
+    entry = _ensemble_entry(ensemble) | {"shipped": ensemble.shipped, "provenance": provenance}
+    if ensemble.by_collection:
+        entry["by_collection"] = {name: _kind_entry(each) for name, each in ensemble.by_collection.items()}
+    return entry
 
 
 def _ensemble_entry(ensemble: Ensemble) -> dict[str, Any]:
@@ -307,13 +323,17 @@ def _read_tensors(file: Path) -> _TensorGroups:
 def _restore_ensembles(manifest: Manifest, tensors: _TensorGroups) -> Ensembles:
     ensembles = {}
     for kind in KINDS:
-        entry = getattr(manifest.ensembles, kind)
         # A scorer without parameters has no tensors in the file.
         state_dicts = (tensors.get((kind, str(number)), {}) for number in itertools.count())
-        ensemble = _restore_ensemble(kind, entry, state_dicts)
-        provenance = Provenance(**{key: frozenset(values) for key, values in entry.provenance})
-        ensembles[kind] = replace(ensemble, provenance=provenance, shipped=entry.shipped)
+        ensembles[kind] = _restore_kind(kind, getattr(manifest.ensembles, kind), state_dicts)
     return ensembles
+
+
+def _restore_kind(kind: Kind, entry: KindEntry, state_dicts: Iterator[State]) -> Ensemble:
+    ensemble = _restore_ensemble(kind, entry, state_dicts)
+    provenance = Provenance(**{key: frozenset(values) for key, values in entry.provenance})
+    by_collection = {name: _restore_kind(kind, each, state_dicts) for name, each in entry.by_collection.items()}
+    return replace(ensemble, provenance=provenance, shipped=entry.shipped, by_collection=by_collection)
 
 
 def _restore_legacy_ensembles(manifest: Manifest, tensors: _TensorGroups, folder: Path) -> Ensembles:

@@ -48,7 +48,7 @@ from tpugraphs.nn.features.layout_inputs import COSTS, FREE_COSTS, INPUTS
 from tpugraphs.nn.features.search_prior import PRIOR_INPUTS, SearchPrior
 from tpugraphs.nn.gate import Gate, GateNodes
 from tpugraphs.nn.layout_batch import PRIOR_COSTS, LayoutBatch, scoring_batches, training_batch
-from tpugraphs.nn.network import GNN_FEATURES, Network, NetworkOutput, Sample
+from tpugraphs.nn.network import GNN_FEATURES, Network, NetworkOutput, NodeUpdates, Sample
 from tpugraphs.nn.parts import Part, site_parts
 from tpugraphs.nn.recipes import Recipe
 from tpugraphs.nn.stored_weights import LAYOUT_KEYS, Names
@@ -62,6 +62,8 @@ _MIN_RUNTIME_RATIO = 0.05
 # The level loss has this weight, and looks at so many configs of a graph.
 _LEVEL_WEIGHT = 20.0
 _LEVEL_CONFIGS = 128
+# About how many states the nodes of one colour have in real graphs, once there are hundreds of configs.
+_STATES_PER_COLOUR = 30
 
 
 class LayoutGNN(Network):
@@ -233,6 +235,10 @@ class LayoutGNN(Network):
     @override
     def configs_a_step(self, features: LayoutFeatures) -> int:
         return recipes.layout_configs_a_step(features, len(self.convs))
+
+    @override
+    def work(self, features: LayoutFeatures) -> NodeUpdates:
+        return NodeUpdates(_STATES_PER_COLOUR * recipes.count_colours(features, len(self.convs)), for_each_config=0.2)
 
     @override
     @classmethod

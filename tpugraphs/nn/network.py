@@ -23,6 +23,7 @@ from tpugraphs.nn.recipes import Recipe, default_recipe
 from tpugraphs.nn.scorer import Architecture, Scorer, UserCode
 from tpugraphs.nn.stored_weights import stored_key
 
+_NODE_UPDATES_A_STEP = 4096
 # What the two default networks read.
 GNN_FEATURES = FeatureSet("gnn", LayoutFeatures, TileFeatures, (V3,))
 
@@ -40,6 +41,29 @@ class Sample:
     features: Any
     rows: np.ndarray
     search_prior: bool = False
+
+
+class NodeUpdates(NamedTuple):
+    """How many node updates a network needs for configs of one graph. Training budgets its validation by this.
+
+    Attributes:
+        shared: Those that all configs share.
+        for_each_config: Those that each config adds.
+    """
+
+    shared: float
+    for_each_config: float
+
+    def of(self, configs: int) -> float:
+        """Add up the work.
+
+        Args:
+            configs: How many configs are scored.
+
+        Returns:
+            The number of node updates.
+        """
+        return self.shared + configs * self.for_each_config
 
 
 class NetworkOutput(NamedTuple):
@@ -210,6 +234,17 @@ class Network(Scorer):
             A number that may exceed the graph's.
         """
         return 1024
+
+    def work(self, features: Any) -> NodeUpdates:
+        """Estimate the work of scoring a graph.
+
+        Args:
+            features: The graph's features.
+
+        Returns:
+            By default, a guess from how many of its configs a step can afford.
+        """
+        return NodeUpdates(0, _NODE_UPDATES_A_STEP / self.configs_a_step(features))
 
     def clone_for_training(self, configs_a_step: int | None) -> Self:
         """Return a copy that is about to be trained.

@@ -114,10 +114,22 @@ def layout_configs_a_step(features: LayoutFeatures, layers: int) -> int:
     """
     is_small = len(features.options) <= 16 * _LAYOUT_CONFIGS_PER_STEP
     wanted = 4 * _LAYOUT_CONFIGS_PER_STEP if is_small else _LAYOUT_CONFIGS_PER_STEP
+    return max(min(wanted, _MAX_COLOURS_TIMES_CONFIGS // count_colours(features, layers)), 16)
+
+
+def count_colours(features: LayoutFeatures, layers: int) -> int:
+    """Count the groups of nodes that are alike under every config, which is a layout graph's size to the network.
+
+    Args:
+        features: The graph's features.
+        layers: The network's number of layers.
+
+    Returns:
+        The number of colours in the last layer, and 1 for a graph with no site.
+    """
     if not len(features.site_nodes):
-        return wanted
-    colours = len(features.refinement(layers).colourings[-1].dependency_set)
-    return max(min(wanted, _MAX_COLOURS_TIMES_CONFIGS // colours), 16)
+        return 1
+    return len(features.refinement(layers).colourings[-1].dependency_set)
 
 
 def layout_states_per_pass(width: int) -> float:

@@ -48,8 +48,8 @@ class Scorer(nn.Module):
         gives_seconds: Whether a score is itself a log of seconds. Such a scorer is calibrated.
         has_scale: Whether differences of its scores, once an ensemble weighs them, estimate those of log runtime. A
             calibrated network loses that, and its seconds, if it is trained with a loss that learns only the order.
-        takes_search_prior: Whether it has `score_searched`, for which it must be calibrated. If not, the ensemble adds
-            the prior's costs for it.
+        takes_search_prior: Whether it has `score_searched`, for which it must be calibrated. If not, the ensemble puts
+            the configs with an abandoned option last.
         reads_analytical_model: Whether it does. The last argument of its `features` is then its `target`.
         target: The chip and the revision of the analytical model that it was trained with.
         storable: Whether a run folder can hold it.
@@ -57,6 +57,7 @@ class Scorer(nn.Module):
         names: The inputs and outputs that a run stores by name.
         user_columns: The user's `node_features`, if it reads any.
         recorded_outputs: What its `user_code` gave when these weights were trained.
+        training_summary: How they were trained, as JSON, or None if they were not or a run does not say.
     """
 
     arch: str
@@ -80,6 +81,7 @@ class Scorer(nn.Module):
         self.user_columns: UserColumns | None = None
         self.target = V3
         self.recorded_outputs: dict[str, Tensor] = {}
+        self.training_summary: dict[str, Any] | None = None
 
     # Scoring
 
@@ -206,6 +208,8 @@ class Scorer(nn.Module):
             described["names"] = self.names
         if self.reads_analytical_model:
             described["physics"] = asdict(self.target)
+        if self.training_summary:
+            described["training"] = self.training_summary
         return described
 
     def restore(self, described: Mapping[str, Any], state: dict[str, Tensor]) -> None:
@@ -216,6 +220,7 @@ class Scorer(nn.Module):
             state: What `stored_state_dict` gave.
         """
         self.has_scale = described.get("has_scale", True)
+        self.training_summary = described.get("training")
         if self.reads_analytical_model:
             self.target = stored_target(described["physics"])
         self.load_stored_state_dict(state, described.get("names", {}))
@@ -272,6 +277,11 @@ class Architecture:
     def has_user_columns(self) -> bool:
         """Whether the user's class has `node_features`."""
         return self.user_class is not None and self.user_class.has_columns
+
+    @property
+    def configs_a_step(self) -> int | None:
+        """How many configs of a graph the user's class asks for in a step, if it says."""
+        return self.user_class.configs_a_step if self.user_class else None
 
     def setting_names(self, given: Iterable[str]) -> list[str]:
         """List the settings that it takes.

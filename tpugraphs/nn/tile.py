@@ -39,7 +39,7 @@ from tpugraphs.nn.custom.user_class import UserClass
 from tpugraphs.nn.features.examples import ExampleSummary
 from tpugraphs.nn.features.tile import CONFIG_INPUTS, NUM_NODE_COLUMNS, TILE_INPUTS, TileFeatures
 from tpugraphs.nn.gate import Gate, GateNodes
-from tpugraphs.nn.network import GNN_FEATURES, Network, NetworkOutput, Sample
+from tpugraphs.nn.network import GNN_FEATURES, Network, NetworkOutput, NodeUpdates, Sample
 from tpugraphs.nn.parts import Part, term_parts
 from tpugraphs.nn.recipes import Recipe
 from tpugraphs.nn.stored_weights import TILE_KEYS, Names
@@ -57,6 +57,8 @@ _HEAD_INPUTS = [
     *(f"anchor: {name}" for name in TILE_INPUTS),
     *(f"share of {term}" for term in TILE_TERMS),
 ]
+# A worker's state takes this much of a node update of an unshared module.
+_WORK_PER_WORKER = 0.3
 
 
 class TileGNN(Network):
@@ -171,6 +173,10 @@ class TileGNN(Network):
     @override
     def configs_a_step(self, features: TileFeatures) -> int:
         return min(configs_for_states(features, recipes.TILE_STATES_PER_STEP), recipes.MAX_TILE_CONFIGS_PER_STEP)
+
+    @override
+    def work(self, features: TileFeatures) -> NodeUpdates:
+        return NodeUpdates(0, _WORK_PER_WORKER * len(features.workers))
 
     @override
     @classmethod

@@ -16,13 +16,18 @@ from tpugraphs.graph.tiles import TILE_SLOTS
 from tpugraphs.nn.custom.user_class import UserClass
 from tpugraphs.nn.features.nodes import LayoutNodes, Nodes, TileNodes
 from tpugraphs.nn.features.unshared import TERM_NAMES, UnsharedFeatures
-from tpugraphs.nn.network import Network, Sample
+from tpugraphs.nn.network import Network, NodeUpdates, Sample
 from tpugraphs.nn.output_check import check_graph_of
 from tpugraphs.nn.scorer import UserCode
+from tpugraphs.nn.seeding import seeded
 
 _NODES_PER_PASS = 4096
 _MIN_CONFIGS = 8
 _MAX_CONFIGS = 64
+_WORK_TO_BATCH_A_CONFIG = 20
+# Two copies of a module score alike if they differ by so many roundings, or by this share of the largest score.
+_ROUNDINGS = 16
+_MIN_TOLERANCE = 1e-5
 
 
 class UnsharedNetwork(Network):
@@ -82,6 +87,10 @@ class UnsharedNetwork(Network):
         return self.batch_size or int(np.clip(affordable, _MIN_CONFIGS, _MAX_CONFIGS))
 
     @override
+    def work(self, features: UnsharedFeatures) -> NodeUpdates:
+        return NodeUpdates(0, len(features.node_ids) + _WORK_TO_BATCH_A_CONFIG)
+
+    @override
     def clone_for_training(self, configs_a_step: int | None) -> Self:
         network = super().clone_for_training(configs_a_step)
         network.batch_size = int(configs_a_step or self.batch_size or 0)
@@ -107,15 +116,57 @@ class UnsharedNetwork(Network):
             code["forward of large columns"] = UserCode(name, functools.partial(self._score_check_graph, 100))
         return code
 
+    @torch.no_grad()
+    def scores_like(self, original: nn.Module) -> bool:
+        """Compare the module with another of its class, on a small generated graph.
+
+        Args:
+            original: It may be on any device, and is left in the mode that it is in.
+
+        Returns:
+            Whether their scores differ by no more than the rounding of the original's device and type.
+
+        Raises:
+            InputError: The module cannot score a batch.
+        """
+        try:
+            with seeded(0):
+                scores = self._score_check_graph(1)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{self.arch} cannot score a batch of `pyg.loader` ({describe_error(error)}); any columns that it "
+                "needs must come from its own method `node_features`"
+            ) from error
+        weight = next(original.parameters())
+        modes = {layer: layer.training for layer in original.modules()}
+        sample = self._check_sample(1)
+        batch = Batch.from_data_list(config_graphs(sample.features, sample.rows)).to(weight.device)
+        batch = batch.apply(lambda tensor: tensor.to(weight.dtype) if tensor.is_floating_point() else tensor)
+        try:
+            with seeded(0):
+                expected = original.eval()(batch).reshape(-1).float().cpu()
+        finally:
+            for layer, was_training in modes.items():
+                layer.training = was_training
+        # A GPU may multiply in TF32, which rounds as float16 does.
+        dtype = torch.float16 if weight.is_cuda and weight.dtype == torch.float32 else weight.dtype
+        tolerance = max(_ROUNDINGS * torch.finfo(dtype).eps, _MIN_TOLERANCE) * float(expected.abs().max())
+        return bool((scores - expected).abs().max() <= tolerance)
+
     def _score_check_graph(self, column_size: int) -> Tensor:
-        """Score the check graph, with fixed patterns for its analytical costs and the user's columns."""
+        return self._score_sample(self._check_sample(column_size))
+
+    def _check_sample(self, column_size: int) -> Sample:
+        """Return the check graph, with fixed patterns for its analytical costs and the user's columns."""
         graph: Any = check_graph_of(self.kind)
         hops = self.user_class.hops
         nodes = LayoutNodes.of(graph, hops) if self.kind == "layout" else TileNodes.of(graph, hops)
         costs = _pattern(graph.num_configs, 1 + len(TERM_NAMES))
         user_columns = column_size * _pattern(len(nodes.nodes.ids), self.num_user_columns).round()
         features = UnsharedFeatures(nodes, costs[:, 0] / 10 - 5, costs[:, 1:] / len(TERM_NAMES), user_columns)
-        return self._score_sample(Sample(features, np.arange(graph.num_configs)))
+        return Sample(features, np.arange(graph.num_configs))
 
     def _lazy_tensors(self) -> list[str]:
         tensors = [*self.module.named_parameters(), *self.module.named_buffers()]

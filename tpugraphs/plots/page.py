@@ -117,7 +117,7 @@ def _evaluation_sections(report: Report) -> list[str]:
     heading = f"<h2>Predicted against true rank</h2><p>{len(images)} graphs, lowest tau first.</p>"
     effects = report.option_effects
     misses = f"<h2>Where the model is wrong</h2>{effects._repr_html_()}" if effects.options else ""
-    return [_EVALUATION_INTRO, report._repr_html_(), misses, heading, *images]
+    return [_EVALUATION_INTRO, report.with_details()._repr_html_(), misses, heading, *images]
 
 
 def _profile_sections(profile: Profile) -> list[str]:

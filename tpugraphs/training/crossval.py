@@ -1,6 +1,5 @@
 """Cross-validation: each graph is evaluated by weights that never saw it, in training or in checkpoint selection."""
 
-import logging
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from tpugraphs._base.display import format_list, pluralize
 from tpugraphs._base.errors import InputError, check_integer
-from tpugraphs._base.progress import log, silence
+from tpugraphs._base.progress import log, show_progress, silence
 from tpugraphs.data.npz import read_npz
 from tpugraphs.data.table_files import write_table
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
@@ -23,7 +22,7 @@ from tpugraphs.training.data import read_examples
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.fold_folders import PREDICTION_COLUMNS, PREDICTIONS_FILE, claim_crossval_folder, fold_folder
 from tpugraphs.training.folds import check_groups, split_into_folds
-from tpugraphs.training.options import Callback, Options, as_keywords, checked
+from tpugraphs.training.options import Options, as_keywords, checked, with_keys
 from tpugraphs.training.resuming import claim_folder
 from tpugraphs.training.starts import Start, resolve
 from tpugraphs.training.train import run_training
@@ -102,7 +101,7 @@ def crossval(graphs: Graphs, options: _CrossValidationOptions) -> CrossValidatio
 
     scores = _OutOfFoldScores(options.search_prior)
     models = []
-    with silence(distributed.rank > 0):
+    with show_progress(), silence(distributed.rank > 0):
         examples, candidates = read_examples(graphs, training_options, distributed, start)
         if not examples:
             raise InputError("there is no graph with anything to rank")
@@ -167,13 +166,9 @@ def _train_fold(
     distributed: DistributedContext,
     folder: Path | None,
 ) -> CostModel:
-    fold_options = replace(options, callbacks=[_with_fold(callback, fold) for callback in options.callbacks])
+    fold_options = replace(options, callbacks=with_keys(options.callbacks, fold=fold))
     with claim_folder(folder and fold_folder(folder, fold), options, distributed) as destination:
-        return run_training(training, valid, start, fold_options, distributed, destination, logging.DEBUG)
-
-
-def _with_fold(callback: Callback, fold: int) -> Callback:
-    return lambda event: callback({"fold": fold} | event)
+        return run_training(training, valid, start, fold_options, distributed, destination)
 
 
 @dataclass

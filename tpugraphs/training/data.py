@@ -1,9 +1,8 @@
 """Which graphs a training learns from, holds out and validates on."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,7 +11,7 @@ import xxhash
 
 from tpugraphs._base.display import format_list, pluralize
 from tpugraphs._base.progress import log
-from tpugraphs.graph.graphs import LABEL_SOURCES
+from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES
 from tpugraphs.model.registry import is_network
 from tpugraphs.nn.features.cache import Graphs, examples_of, list_sources
 from tpugraphs.nn.features.examples import Example
@@ -24,8 +23,9 @@ from tpugraphs.training.validation import Validation
 # With fewer configs or a narrower spread of runtimes, a graph's tau is mostly noise, and would select by chance.
 _MIN_SELECTING_CONFIGS = 10
 _MIN_SELECTING_SPREAD = 1.05
+TRAINED_ON = "the same graph is trained on, now or in the starting weights"
 # By default, this share of a source's programs is held out if it has enough of them.
-_HOLD_OUT_SHARE = 0.15
+HOLD_OUT_SHARE = 0.15
 _MIN_PROGRAMS_TO_HOLD_OUT = 14
 _MAX_HELD_OUT_PROGRAMS = 16
 _MAX_EVALUATED = {"layout": 24, "tile": 64}
@@ -48,7 +48,8 @@ def read_examples(
     """
     train_sources = list_sources(graphs)
     valid_sources = list_sources(options.valid)
-    if not is_network(options.arch):
+    if valid_sources and not is_network(options.arch):
+        log.info("The validation graphs are not used, as %s is not trained in steps", options.arch)
         valid_sources = []
     features = features_for(options, start)
     if distributed.world_size > 1:
@@ -59,7 +60,15 @@ def read_examples(
         distributed.barrier()
     examples = examples_of(train_sources, features, options.skip_bad)
     candidates = examples_of(valid_sources, features, options.skip_bad)
-    return _skip_damaged(_skip_flat(examples), options.keep_damaged), _skip_damaged(candidates, options.keep_damaged)
+    usable = _skip_damaged(_skip_flat(examples), options.keep_damaged)
+    candidates = _skip_damaged(candidates, options.keep_damaged)
+    trained_kinds = {example.summary.kind for example in usable}
+    for kind in [kind for kind in KINDS if usable and kind not in trained_kinds]:
+        if any(example.summary.kind == kind for example in examples):
+            log.warning("No usable %s graphs: the %s weights are not trained", kind, kind)
+        if names := [example.name for example in candidates if example.summary.kind == kind]:
+            log.warning("Not validated on, as no %s graph is trained on: %s", kind, format_list(names))
+    return usable, candidates
 
 
 @dataclass(frozen=True)
@@ -70,11 +79,13 @@ class TrainingSplit:
         train: The graphs that are trained on from the first step.
         added_in_decay: Those that are held out to select weights, and are trained on once the learning rate decays.
         valid: The graphs that are validated on.
+        unfit: The names of the user's validation graphs that cannot select weights, by the reason.
     """
 
     train: list[Example]
     added_in_decay: list[Example]
     valid: Validation
+    unfit: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -97,24 +108,34 @@ class TrainingSplit:
         Returns:
             The split.
         """
-        selecting, others = _part_selecting(candidates, already_learned | _fingerprints(examples))
+        trained_on = already_learned | _fingerprints(examples)
+        selecting = []
+        others = []
+        unfit = defaultdict(list)
+        for example in candidates:
+            reason = _why_unfit(example, trained_on)
+            if not reason:
+                selecting.append(example)
+                continue
+            unfit[reason].append(example.name)
+            if example.summary.spread > 1:
+                others.append(example)
         held = [] if selecting else held_out(examples, hold_out, stable_phase, already_learned)
         held_fingerprints = _fingerprints(held)
         train = [example for example in examples if example.summary.fingerprint not in held_fingerprints]
         valid = Validation(selecting or to_evaluate(held), others, bool(held), _plentiful_sources(train))
-        return cls(train, held if stable_phase else [], valid)
+        return cls(train, held if stable_phase else [], valid, dict(unfit))
 
     @cached_property
     def all_trained(self) -> list[Example]:
         """The graphs that are trained on at any step."""
         return self.train + self.added_in_decay
 
-    def announce(self, options: Options, log_level: int) -> None:
-        """Say what is trained on, and what selects the weights.
+    def announce(self, options: Options) -> None:
+        """Say what is trained on, and what selects the weights, and why any validation graph does not.
 
         Args:
             options: They have the architecture as a name.
-            log_level: The level at which to say that nothing does.
         """
         data = [example.summary for example in self.all_trained]
         kind = data[0].kind
@@ -125,16 +146,20 @@ class TrainingSplit:
             pluralize(sum(summary.configs for summary in data), "distinct config"),
             " and ".join(sorted({LABEL_SOURCES[summary.label_source] for summary in data})),
         )
+        for reason, names in self.unfit.items():
+            log.warning("Not used to select the %s weights, as %s: %s", kind, reason, format_list(sorted(set(names))))
         if self.valid.held_out:
             programs = {example.program_name for example in self.added_in_decay or self.valid.selecting}
             until = ", until the last steps" if self.added_in_decay else ""
             log.info("Holding out %s to select the %s weights%s", pluralize(len(programs), "program"), kind, until)
-        elif self.valid.selecting:
-            log.info("Selecting %s weights on %s", kind, pluralize(len(self.valid.selecting), "validation graph"))
-        elif is_network(options.arch):
-            patience = ", which patience cannot cut short" if options.patience else ""
-            level = logging.WARNING if patience else log_level
-            log.log(level, "No useful %s validation graphs: running a fixed schedule%s", kind, patience)
+        if self.valid.graphs:
+            log.info(
+                "Validating on %s of %s",
+                f"up to {self.valid.configs:,} configs" if self.valid.configs else "all configs",
+                pluralize(len(self.valid.graphs), f"{kind} graph"),
+            )
+        if options.patience and not self.valid.selecting and is_network(options.arch):
+            log.warning("No graph selects the %s weights, so patience cannot cut their training short", kind)
 
 
 def held_out(
@@ -158,11 +183,10 @@ def held_out(
     names = set()
     for of_source in by_source.values():
         programs = len({example.program_name for example in of_source})
-        default_share = _HOLD_OUT_SHARE if stable_phase and programs >= _MIN_PROGRAMS_TO_HOLD_OUT else 0
+        default_share = HOLD_OUT_SHARE if stable_phase and programs >= _MIN_PROGRAMS_TO_HOLD_OUT else 0
         wanted = int(programs * (default_share if share is None else share))
         learned = {example.program_name for example in of_source if example.summary.fingerprint in already_learned}
-        selecting, _ = _part_selecting(of_source, already_learned)
-        eligible = {example.program_name for example in selecting} - learned
+        eligible = {example.program_name for example in of_source if not _why_unfit(example, already_learned)} - learned
         names.update(_shuffle(eligible)[: min(wanted, _MAX_HELD_OUT_PROGRAMS)])
     fingerprints = _fingerprints(example for example in examples if example.program_name in names)
     held = [example for example in examples if example.summary.fingerprint in fingerprints]
@@ -178,7 +202,7 @@ def to_evaluate(held: list[Example]) -> list[Example]:
     Returns:
         Up to 24 layout graphs or 64 kernels, which do not depend on the order of the files.
     """
-    selecting, _ = _part_selecting(held, frozenset())
+    selecting = [example for example in held if not _why_unfit(example, frozenset())]
     selecting.sort(key=lambda example: example.summary.content)
     return selecting[: _MAX_EVALUATED[selecting[0].summary.kind]] if selecting else []
 
@@ -205,18 +229,18 @@ def _skip_damaged(examples: list[Example], keep_damaged: bool) -> list[Example]:
     return [example for example in examples if keep_damaged or not example.summary.damaged]
 
 
-def _part_selecting(candidates: list[Example], trained_on: frozenset[str]) -> tuple[list[Example], list[Example]]:
-    """Return the graphs that are fit to select weights, and the others that have anything to rank."""
-    selecting = []
-    others = []
-    for example in candidates:
-        summary = example.summary
-        has_reliable_tau = summary.configs >= _MIN_SELECTING_CONFIGS and summary.spread >= _MIN_SELECTING_SPREAD
-        if has_reliable_tau and summary.fingerprint not in trained_on:
-            selecting.append(example)
-        elif summary.spread > 1:
-            others.append(example)
-    return selecting, others
+def _why_unfit(example: Example, trained_on: frozenset[str]) -> str | None:
+    """Return why a graph cannot select weights, as a clause, or None if it can."""
+    summary = example.summary
+    if summary.spread == 1:
+        return "there is nothing to rank (no labels, one config, or all tied)"
+    if summary.fingerprint in trained_on:
+        return TRAINED_ON
+    if summary.configs < _MIN_SELECTING_CONFIGS:
+        return f"there are under {_MIN_SELECTING_CONFIGS} distinct configs"
+    if summary.spread < _MIN_SELECTING_SPREAD:
+        return f"the slowest config is within {_MIN_SELECTING_SPREAD - 1:.0%} of the fastest"
+    return None
 
 
 def _fingerprints(examples: Iterable[Example]) -> frozenset[str]:

@@ -16,7 +16,7 @@ from tpugraphs.graph.graphs import Graph
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.nn.features.cache import Graphs, list_sources
 from tpugraphs.training.options import Options, document_options
-from tpugraphs.training.train import train
+from tpugraphs.training.train import train_with
 
 
 class _RankerNotFittedError(NotFittedError, InputError):
@@ -46,7 +46,7 @@ class RuntimeRanker(Options, BaseEstimator):
     """
 
     def fit(self, graphs: Graphs, y: object = None) -> Self:
-        """Train a model with `tg.train`, and keep it as `model_`.
+        """Train a model as `tg.train` does, without showing progress, and keep it as `model_`.
 
         Args:
             graphs: Labelled graphs, or their npz files.
@@ -55,7 +55,7 @@ class RuntimeRanker(Options, BaseEstimator):
         Returns:
             This ranker.
         """
-        self.model_ = train(graphs, **self.get_params(deep=False))
+        self.model_ = train_with(graphs, Options(**self.get_params(deep=False)))
         return self
 
     def predict(self, graphs: Graph | Graphs, search_prior: bool = False) -> np.ndarray | list[np.ndarray]:

@@ -12,7 +12,7 @@ from tpugraphs.nn.gate import RADII, Gate
 from tpugraphs.nn.network import Network
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.selection import chance_margin
-from tpugraphs.training.validation import SAMPLED_CONFIGS, Validation, map_over_processes, taus_of_rows
+from tpugraphs.training.validation import Validation, map_over_processes
 
 # Validation graphs that are all near twins of training graphs cannot tell one radius from another. A network that has
 # learned many programs then gets this radius, and not just the one that reaches the very sizes that it has seen.
@@ -37,41 +37,42 @@ def add_reference_points(network: Network, examples: Sequence[Example]) -> None:
 
 
 def choose_radii(
-    network: Network, gate: Gate, valid: Validation, metric: str, distributed: DistributedContext
+    network: Network, gate: Gate, valid: Validation, distributed: DistributedContext
 ) -> tuple[float, np.ndarray]:
     """Set the gate's radius for hints, and that for mandatory layouts, each by the selecting graphs that have them.
 
     Args:
         network: The weights to evaluate.
         gate: Its gate, which is changed in place.
-        valid: It has selecting graphs. Each is scored on a sample of its configs, at all radii in one pass.
-        metric: The field of `Taus` that selects.
+        valid: It has selecting graphs. Each is scored at all radii in one pass.
         distributed: The processes that share the graphs out.
 
     Returns:
-        The radius to log, which is that for hints if any graph has those, and (selecting,) each graph's tau at its
-        radius.
+        The radius to log, which is that for hints if any graph has those, and (selecting, metrics) each graph's
+        `SampleMetrics` at its radius.
     """
 
-    def group_and_taus(example: Example) -> list[float]:
-        labelled = example.read()
-        rows = labelled.sample(SAMPLED_CONFIGS)
-        nodes = network.gate_nodes(labelled.features)
-        by_radius = network.gated_scores(labelled.features, rows, gate.openness_by_radius(nodes, RADII))
-        return [nodes.group, *(getattr(taus_of_rows(scores, example, labelled, rows), metric) for scores in by_radius)]
+    def group_and_metrics(example: Example) -> list[tuple[float, ...]]:
+        features = example.read().features
+        sample = valid.sample(example)
+        nodes = network.gate_nodes(features)
+        by_radius = network.gated_scores(features, sample.rows, gate.openness_by_radius(nodes, RADII))
+        return [(nodes.group, *sample.metrics(scores)) for scores in by_radius]
 
-    table = np.nan_to_num(map_over_processes(group_and_taus, valid.selecting, distributed))
-    groups = table[:, 0].astype(int)
-    taus = table[:, 1:]  # (graphs, radii)
+    table = map_over_processes(group_and_metrics, valid.selecting, distributed)
+    groups = table[:, 0, 0].astype(int)
+    metrics = table[:, :, 1:]  # (graphs, radii, metrics)
+    _, taus, slowdowns = np.nan_to_num(metrics).transpose(2, 0, 1)
+    merits = valid.merit(taus, slowdowns)  # (graphs, radii)
     chosen = np.zeros(len(table), dtype=int)
     for group in np.unique(groups).tolist():
         in_group = groups == group
         sources = {example.summary.label_source for example in itertools.compress(valid.selecting, in_group)}
         default = _RADIUS_FOR_MANY_PROGRAMS if sources <= valid.plentiful else RADII[0]
-        index = _best_radius(taus[in_group], RADII.index(default))
+        index = _best_radius(merits[in_group], RADII.index(default))
         chosen[in_group] = index
         gate.radii[group] = RADII[index]
-    return RADII[chosen[groups.argmin()]], taus[np.arange(len(taus)), chosen]
+    return RADII[chosen[groups.argmin()]], metrics[np.arange(len(metrics)), chosen]
 
 
 def measure_error_scales(network: Network, examples: Sequence[Example]) -> None:

@@ -1,7 +1,9 @@
 """The one loop that trains every network."""
 
+import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from torch import nn
 
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.progress import log, track
+from tpugraphs.model.training_summary import describe_metrics
 from tpugraphs.nn.network import Network
 from tpugraphs.nn.recipes import Recipe
 from tpugraphs.nn.seeding import fork_rng
@@ -23,10 +26,12 @@ from tpugraphs.training.losses import learns_scale
 from tpugraphs.training.options import Options, Record
 from tpugraphs.training.schedule import Schedule
 from tpugraphs.training.step import Objective, Sampler, update_ema
-from tpugraphs.training.validation import Validation
+from tpugraphs.training.validation import Validation, logged_metrics
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _MAX_GRADIENT_NORM = 1.0
+# Between validations, the loss is shown as the mean of so many steps.
+_RECENT_STEPS = 20
 # The loss is tried on so many samples, to tell whether it learns the scale.
 _SCALE_SAMPLES = 4
 
@@ -118,8 +123,10 @@ class Trainer:
         if self.recipe.stable_phase and self.split.valid.selecting and not self.step and not self.records:
             self._validate()  # The starting weights may be the best.
         self.network.train()
+        validation_interval = math.ceil(self.recipe.steps / self.split.valid.count)
         steps = range(self.step, schedule.end)
-        for _ in steps if self.distributed.rank else track(steps, f"Training {self.network.kind}", len(steps)):
+        description = f"Training {self.network.kind}"
+        for _ in steps if self.distributed.rank else track(steps, description, len(steps), self._status):
             if self.step >= schedule.end:  # An early decay brings the end forward.
                 break
             if self._has_stopped_improving():
@@ -133,7 +140,7 @@ class Trainer:
                 self._begin_decay()
 
             self._losses.append(self.take_step())
-            if self.step % schedule.validation_interval == 0 or self.step == schedule.end:
+            if self.step % validation_interval == 0 or self.step == schedule.end:
                 self._validate()
             elif time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save()
@@ -199,7 +206,7 @@ class Trainer:
     def _valid(self) -> Validation:
         """The validation graphs now. Those that were held out select nothing once they have been trained on."""
         if self.split.added_in_decay and self.step > self.schedule.decay_start:
-            return Validation([], self.split.valid.others)
+            return replace(self.split.valid, selecting=[], held_out=False)
         return self.split.valid
 
     def _validate(self) -> None:
@@ -208,41 +215,78 @@ class Trainer:
             record["loss"] = float(np.mean(self._losses))
         self.distributed.broadcast_buffers(self.candidate)
         self.candidate.eval()
-        metric = "valid_submitted_tau" if self.recipe.stable_phase else "valid_tau"
         gate = self.candidate.gate
-        sampled_taus = None
+        of_selecting = None
         if gate and not gate.is_fixed and self._valid.selecting:
-            record["radius"], sampled_taus = choose_radii(self.candidate, gate, self._valid, metric, self.distributed)
-        record |= self._valid.metrics(self.candidate, metric, self.distributed, sampled_taus)
+            record["radius"], of_selecting = choose_radii(self.candidate, gate, self._valid, self.distributed)
+        record |= self._valid.metrics(self.candidate, self.distributed, of_selecting)
         self.network.train()
 
         self.records.append(record)
         self._losses = []
-        if selection.last_best(self._selection_taus()) == len(self.records) - 1:
+        if selection.last_best(self._merits()) == len(self.records) - 1:
             self.best.load_state_dict(self.candidate.state_dict())
         self._save()
+        log.info("%s step %s", self.network.kind, self._describe(record))
         if self._on_validation and self.distributed.rank == 0:
             self._on_validation(self.records)
 
-    def _selection_taus(self) -> np.ndarray:
-        """Return each record's tau. Where no graphs select they all tie, and so the last record wins."""
+    def _merits(self) -> np.ndarray:
+        """Return each record's selecting metric. Where no graphs select they all tie, and so the last record wins."""
         if not self._valid.selecting:
             return np.zeros(len(self.records))
-        return np.array([record.get("selection_tau", -1) for record in self.records])
+        return self._merits_of(self.records)
+
+    def _merits_of(self, records: list[Record]) -> np.ndarray:
+        # The records of a checkpoint from an earlier release may lack a metric, which then counts as bad.
+        taus = np.array([record.get("selection_tau", -1) for record in records])
+        slowdowns = np.array([record.get("selection_top_5_slowdown", np.inf) for record in records])
+        return self.split.valid.merit(taus, slowdowns)
 
     def _chosen_record(self) -> int:
+        return self._choose(self._merits())
+
+    def _choose(self, merits: np.ndarray) -> int:
         if self.recipe.stable_phase:
-            return selection.last_unless_beaten(self._selection_taus(), len(self.split.valid.selecting))
-        return selection.last_best(self._selection_taus())
+            return selection.last_unless_beaten(merits, len(self.split.valid.selecting))
+        return selection.last_best(merits)
+
+    @property
+    def telling_record(self) -> Record:
+        """After `run`, the record whose metrics tell most of the weights that are kept.
+
+        That is their own, unless the selecting graphs were trained on in the end. It is then the one that was chosen
+        before.
+        """
+        selected_on = [record for record in self.records if "selection_tau" in record]
+        if self.split.added_in_decay and selected_on:
+            return selected_on[self._choose(self._merits_of(selected_on))]
+        return self.records[self._chosen_record()]
 
     def _has_stopped_improving(self) -> bool:
         was_just_validated = self.records and not self._losses
         if not (was_just_validated and self._valid.selecting and self.step < self.schedule.decay_start):
             return False
-        taus = self._selection_taus()
+        merits = self._merits()
         if self.options.patience:
-            return selection.validations_since_best(taus) >= self.options.patience
-        return self.recipe.open_ended and self.step >= self.schedule.earliest_decay and selection.has_plateaued(taus)
+            return selection.validations_since_best(merits) >= self.options.patience
+        may_decay = self.recipe.open_ended and self.step >= self.schedule.earliest_decay
+        return may_decay and selection.has_plateaued(merits, self.split.valid.count)
+
+    # What the user sees
+
+    def _describe(self, record: Record) -> str:
+        """Put a record into words, as in "30 of 600: loss 0.6512, validation tau 0.712"."""
+        may_end_early = self.recipe.open_ended and self._valid.selecting and self.step <= self.schedule.decay_start
+        figures = [f"loss {record['loss']:.4g}"] if "loss" in record else []
+        tau, top_5_slowdown = logged_metrics(record)
+        if tau is not None:
+            graphs = "held-out" if self._valid.held_out else "validation"
+            figures.append(f"{graphs} {describe_metrics(tau, top_5_slowdown)}")
+        return f"{self.step:,} of {'at most ' if may_end_early else ''}{self.schedule.end:,}: {', '.join(figures)}"
+
+    def _status(self) -> str:
+        return f"loss {np.mean(self._losses[-_RECENT_STEPS:]):.4g}" if self._losses else ""
 
     # Checkpoints
 

@@ -10,13 +10,15 @@ The scores of a calibrated network are log runtimes, and are divided by the nois
 added to the ranking loss.
 
 To add a loss, write a function `(scores, graphs) -> Tensor` in this file and decorate it with `@_register`. `train`,
-`crossval` and `--loss` then accept its name. Two descriptions list the names for users: the help of `loss` in
+`ranking_loss` and `--loss` then accept its name. Two descriptions list the names for users: the help of `loss` in
 `options.py`, and docs/training.md. To only try a loss, pass a function `(scores, log_runtimes)` to `train` instead.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -218,6 +220,50 @@ def _select(scores: Tensor, positions: np.ndarray) -> Tensor:
 
 def _split_by_graph(scores: Tensor, graphs: Sequence[Targets]) -> Iterator[tuple[Tensor, Targets]]:
     return zip(scores.split([len(graph.log_runtimes) for graph in graphs]), graphs, strict=True)
+
+
+def ranking_loss(scores: Tensor, log_runtimes: Tensor, loss: str = "pairwise", *, noise: float = 1e-3) -> Tensor:
+    """Compute one of `train`'s losses for a batch of `pyg.loader`, in a training loop of your own.
+
+    Args:
+        scores: (configs,) or (configs, 1) the scores of some configs of one graph. Lower is faster.
+        log_runtimes: (configs,) the logs of their runtimes, such as `batch.y`.
+        loss: "pairwise", "listmle" or "hinge". The first draws its pairs from torch's global generator.
+        noise: The difference in log runtime below which two configs nearly tie. `train` takes 0.001 for measured
+            layouts, 0.01 for estimated ones and 0.02 for tiles. "pairwise" learns scores in units of this, so divide
+            scores that are log runtimes by it.
+
+    Returns:
+        A scalar. It is 0 for a single config.
+
+    Raises:
+        InputError: There is no such loss, the shapes differ, or `noise` is not above 0.
+
+    Example:
+        >>> ranking_loss(torch.tensor([0.0, 0.25]), torch.tensor([0.0, 0.1]), "hinge")
+        tensor(0.7500)
+    """
+    if not isinstance(loss, str) or loss not in LOSSES:
+        raise InputError(f"there is no loss {loss!r}: choose from {', '.join(LOSSES)}")
+    if not (isinstance(noise, Real) and 0 < noise < math.inf):
+        raise InputError(f"noise must be a number above 0, not {noise!r}")
+    for what, value in (("the scores as a tensor", scores), ("the log runtimes as a tensor", log_runtimes)):
+        if not isinstance(value, Tensor):
+            raise wrong_type(what, value)
+    count = log_runtimes.numel()
+    is_squeezed = count == 1 and scores.dim() == 0
+    if log_runtimes.dim() != 1 or not (is_squeezed or scores.shape in [(count,), (count, 1)]):
+        raise InputError(
+            f"scores of shape {tuple(scores.shape)} do not pair up with labels of shape {tuple(log_runtimes.shape)}"
+        )
+    scores = scores.reshape(count).float()
+    if count < 2:
+        return 0 * scores.sum()
+    random = np.random.default_rng(int(torch.randint(2**62, ())))
+    order = random.permutation(count)  # A loss breaks ties by position.
+    targets = Targets(log_runtimes.detach().cpu().double().numpy()[order], noise, random)
+    with torch.autocast(scores.device.type, enabled=False):
+        return LOSSES[loss].function(_select(scores, order), [targets])
 
 
 def check_loss(loss: Loss) -> None:

@@ -1,6 +1,6 @@
 """The options of a training, each stated once with its help.
 
-`train`, `crossval` and `RuntimeRanker` take them as keywords, and the commands as flags.
+`train`, `crossval`, `compete` and `RuntimeRanker` take them as keywords, and the commands as flags.
 """
 
 import functools
@@ -73,7 +73,7 @@ class Options:
     learning_rate: float | None = _option(None, "AdamW's peak learning rate. Default: by the architecture.")
     weight_decay: float | None = _option(None, "AdamW's weight decay. Default: by the architecture.")
     configs_a_step: int | None = _option(
-        None, "How many configs of each graph a step takes. Default: by the architecture.", metavar="N"
+        None, "How many configs of each graph a step takes. Default: by the architecture or your class.", metavar="N"
     )
     patience: int | None = _option(
         None, "Stop after this many validations in a row with no gain. Default: no early stop.", metavar="N"
@@ -85,13 +85,19 @@ class Options:
         "has 14 programs or more, and else 0.",
         metavar="FRACTION",
     )
+    validation_share: float | None = _option(
+        None,
+        "The most of the time that validation may take. It is on fewer configs, less often or on fewer graphs, as far "
+        "as that needs. With 1 it is on everything, twenty times. Default: 0.25.",
+        metavar="FRACTION",
+    )
     callbacks: Iterable[Callback] = _option(
         (), "Functions that are called after each validation with its line of the training log, a dict.", is_flag=False
     )
     init: "CostModel | PathLike | None" = _option(
         None,
-        "The weights to start from: a run's folder, `shipped` for those that come with the package, or `scratch`. "
-        "Default: scratch.",
+        "The weights to start from: a run's folder, hf://OWNER/NAME, `shipped` for those that come with the "
+        "package, or `scratch`. Default: scratch.",
         metavar="RUN",
         in_python="It may also be a model.",
     )
@@ -133,6 +139,9 @@ def checked(options: Options) -> Options:
     share = options.hold_out
     if share is not None and not (isinstance(share, Real) and 0 <= share <= 0.5):
         raise InputError(f"--hold-out, or hold_out, must lie between 0 and 0.5, not {share!r}")
+    share = options.validation_share
+    if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
+        raise InputError(f"--validation-share, or validation_share, must be above 0 and at most 1, not {share!r}")
     return replace(options, keep_damaged=bool(options.keep_damaged), callbacks=_checked_callbacks(options.callbacks))
 
 
@@ -147,14 +156,32 @@ def _checked_callbacks(callbacks: Iterable[Callback] | None) -> list[Callback]:
     return listed
 
 
+def with_keys(callbacks: Iterable[Callback], **keys: Any) -> list[Callback]:
+    """Tell callbacks which of several trainings each record is from.
+
+    Args:
+        callbacks: The user's.
+        **keys: What to add to each record, such as the fold.
+
+    Returns:
+        Callbacks that add those, and then call the user's.
+    """
+
+    def call(callback: Callback, record: Record) -> object:
+        return callback(keys | record)
+
+    return [functools.partial(call, callback) for callback in callbacks]
+
+
 _Keywords = ParamSpec("_Keywords")
+_Data = TypeVar("_Data")
 _Options = TypeVar("_Options")
 _Result = TypeVar("_Result")
 _Documented = TypeVar("_Documented")
 
 
 def document_options(documented: _Documented) -> _Documented:
-    """Add each option's help to the end of the `Args` in a docstring.
+    """Add each option's help to the end of the `Args` in a docstring, unless it has its own entry for that option.
 
     Args:
         documented: A function or a class. Without an `Args` section, it gets one at the end.
@@ -162,12 +189,13 @@ def document_options(documented: _Documented) -> _Documented:
     Returns:
         The same object.
     """
+    docstring = inspect.cleandoc(documented.__doc__ or "") + "\n"
     entries = "".join(
         textwrap.fill(f"{each.name}: {each.metadata['doc']}", 112, initial_indent="    ", subsequent_indent=" " * 8)
         + "\n"
         for each in fields(Options)
+        if f"\n    {each.name}: " not in docstring
     )
-    docstring = inspect.cleandoc(documented.__doc__ or "") + "\n"
     if section := re.search(r"^Args:\n(    .*\n)*", docstring, re.MULTILINE):
         documented.__doc__ = docstring[: section.end()] + entries + docstring[section.end() :]
     else:
@@ -177,8 +205,8 @@ def document_options(documented: _Documented) -> _Documented:
 
 def as_keywords(
     options_class: Callable[_Keywords, _Options],
-) -> Callable[[Callable[["Graphs", _Options], _Result]], Callable[Concatenate["Graphs", _Keywords], _Result]]:
-    """Turn `function(graphs, options)` into a function that takes the options as keywords.
+) -> Callable[[Callable[[_Data, _Options], _Result]], Callable[Concatenate[_Data, _Keywords], _Result]]:
+    """Turn `function(data, options)` into a function that takes the options as keywords.
 
     Args:
         options_class: `Options`, or a subclass with more fields.
@@ -187,16 +215,19 @@ def as_keywords(
         A decorator. Editors and `help` see the keywords and their help.
     """
 
-    def decorate(function: Callable[["Graphs", _Options], _Result]) -> Any:
+    def decorate(function: Callable[[_Data, _Options], _Result]) -> Any:
         original = inspect.signature(function)
-        keyword_parameters = inspect.signature(options_class).parameters.values()
-        signature = original.replace(parameters=[original.parameters["graphs"], *keyword_parameters])
+        first, _ = original.parameters.values()
+        signature = original.replace(parameters=[first, *inspect.signature(options_class).parameters.values()])
 
         @functools.wraps(function)
-        def call(graphs: "Graphs", **keywords: Any) -> _Result:
-            if unknown := keywords.keys() - signature.parameters.keys():
-                raise TypeError(f"{function.__name__}() got an unexpected keyword argument {min(unknown)!r}")
-            return function(graphs, options_class(**keywords))  # type: ignore[call-arg]
+        def call(*positional: Any, **keywords: Any) -> _Result:
+            try:
+                arguments = signature.bind(*positional, **keywords).arguments
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}() {error}") from None
+            data = arguments.pop(first.name)
+            return function(data, options_class(**arguments))  # type: ignore[call-arg]
 
         call.__signature__ = signature  # type: ignore[attr-defined]
         return document_options(call)

@@ -1,6 +1,7 @@
 """The folder of a run while it trains: claiming it, its log, and its **plan**.
 
 The plan records how the run began, so that it is only ever resumed with the same options, data and starting weights.
+It has the options that were given. What the defaults came to is in `run.json`.
 """
 
 import json
@@ -51,6 +52,7 @@ _DIGESTS = {
     "runtimes": "other runtimes or configs in its graphs",
     "columns": "other values from its node_features",
     "defaults": "other defaults in its class",
+    "class_configs_a_step": "another configs_a_step in its class",
     "init": "other weights, from another `init`",
 }
 _SUMMARY_FIELDS = ("kind", "fingerprint", "label_source", "configs", "spread")
@@ -172,15 +174,16 @@ def make_plan(options: Options, examples: list[Example], starts: dict[Kind, Ense
         The plan, as it reads back from JSON.
     """
     summaries = [{name: getattr(example.summary, name) for name in _SUMMARY_FIELDS} for example in examples]
-    has_columns = registry.architecture(options.arch).has_user_columns
+    architecture = registry.architecture(options.arch)
     plan = {each.name: getattr(options, each.name) for each in fields(Options) if each.name not in _NOT_IN_PLAN} | {
         "format_version": FORMAT_VERSION,
         "loss": loss_name(options.loss),
         "settings": dict(options.settings or {}),
         "graphs": xxhash.xxh3_64_hexdigest(json.dumps(summaries).encode()),
         "runtimes": xxhash.xxh3_64_hexdigest("".join(example.summary.content for example in examples).encode()),
-        "columns": _columns_digest(examples if has_columns else []),
+        "columns": _columns_digest(examples if architecture.has_user_columns else []),
         "defaults": _user_settings_digest(starts),
+        "class_configs_a_step": architecture.configs_a_step or 0,
         "init": _trained_weights_digest(starts),
     }
     return json.loads(json.dumps(plan, default=lambda number: number.item()))
@@ -194,8 +197,9 @@ def write_plan(folder: Path, plan: Plan) -> None:
         plan: What `make_plan` gave.
     """
     check_room_for_training(folder)
+    stated = {key: value for key, value in plan.items() if value is not None}
     with atomic_write(folder / PLAN) as scratch:
-        scratch.write_text(json.dumps(plan, indent=1) + "\n", encoding="utf-8")
+        scratch.write_text(json.dumps(stated, indent=1) + "\n", encoding="utf-8")
         mark_unfinished(folder)
 
 
@@ -251,7 +255,7 @@ def _user_settings_digest(starts: dict[Kind, Ensemble]) -> str:
 def _trained_weights_digest(starts: dict[Kind, Ensemble]) -> str:
     """Hash the weights that were trained before. Untrained ones follow from the seed."""
     digest = xxhash.xxh3_64()
-    trained = [scorer for start in starts.values() if start.provenance.trained_on for scorer in start.scorers]
+    trained = [scorer for start in starts.values() if start.is_trained for scorer in start.scorers]
     for scorer in trained:
         for key, tensor in stored_state(scorer).items():
             # A user's extra state may be rounded otherwise on another machine. Zeros are skipped, as a later release

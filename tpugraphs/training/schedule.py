@@ -6,8 +6,6 @@ from typing import Self
 
 from tpugraphs.nn.recipes import Recipe
 
-# How many times a training is validated within its recipe's steps.
-VALIDATIONS = 20
 # While validation improves, an open-ended training goes on for up to this many times its recipe's steps.
 MAX_STRETCH = 4
 _WARMUP_SHARE = 0.05
@@ -44,11 +42,6 @@ class Schedule:
         """
         end = recipe.steps * MAX_STRETCH if recipe.open_ended and is_validated else recipe.steps
         return cls(recipe, _steps_before_decay(end) if recipe.stable_phase else end, end)
-
-    @property
-    def validation_interval(self) -> int:
-        """The steps between two validations."""
-        return math.ceil(self.recipe.steps / VALIDATIONS)
 
     @property
     def earliest_decay(self) -> int:

@@ -9,8 +9,8 @@ import numpy as np
 
 # How far one graph's tau moves by chance from step to step.
 _TAU_NOISE = 0.03
-# Validation has reached a plateau after so many in a row that gain less than this on all before.
-_PLATEAU_VALIDATIONS = 5
+# Validation has reached a plateau once this share of a recipe's steps gains less than this on all before.
+_PLATEAU_SHARE = 0.25
 _MIN_GAIN = 0.002
 
 
@@ -63,15 +63,17 @@ def validations_since_best(taus: np.ndarray) -> int:
     return len(taus) - 1 - int(taus.argmax())
 
 
-def has_plateaued(taus: np.ndarray) -> bool:
+def has_plateaued(taus: np.ndarray, validations: int) -> bool:
     """Tell whether an open-ended training has stopped improving.
 
     Args:
-        taus: (validations,).
+        taus: (validations so far,).
+        validations: How many there are within the recipe's steps.
 
     Returns:
         Whether the last few gained next to nothing on those before.
     """
-    if len(taus) <= _PLATEAU_VALIDATIONS:
+    recent = math.ceil(_PLATEAU_SHARE * validations)
+    if len(taus) <= recent:
         return False
-    return taus[-_PLATEAU_VALIDATIONS:].max() < taus[:-_PLATEAU_VALIDATIONS].max() + _MIN_GAIN
+    return taus[-recent:].max() < taus[:-recent].max() + _MIN_GAIN

@@ -45,6 +45,18 @@ def resolve(options: Options) -> tuple[Options, Start]:
     return options, start
 
 
+def with_class_defaults(options: Options) -> Options:
+    """Fill in the option that a user's class may state as an attribute.
+
+    Args:
+        options: They have the architecture as a name.
+
+    Returns:
+        A copy with the class's `configs_a_step`, unless the user gave another.
+    """
+    return replace(options, configs_a_step=options.configs_a_step or registry.architecture(options.arch).configs_a_step)
+
+
 def features_for(options: Options, start: Start) -> FeatureSet:
     """Return what a training reads.
 
@@ -124,7 +136,7 @@ def weights_to_keep(kind: Kind, start: Start) -> Ensemble:
     Returns:
         The start's if they were ever trained, and else the shipped ones.
     """
-    return (start if start and start.ensembles[kind].provenance.trained_on else shipped()).ensembles[kind]
+    return (start if start and start.ensembles[kind].is_trained else shipped()).ensembles[kind]
 
 
 def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) -> tuple[str, Start]:
@@ -136,6 +148,11 @@ def _name_and_start(arch: str | type | None, init: CostModel | PathLike | None) 
     if word == SHIPPED:
         init = shipped(name or registry.DEFAULT)
     model = init if isinstance(init, CostModel) else load_model(init)
+    if model.ensembles["layout"].by_collection:
+        raise InputError(
+            "the model to start from has weights for each collection; start from one run in the `models` of its "
+            "competition, such as models/layout-xla-default"
+        )
     # A kind that the model was not trained for has shipped weights, which may be of another architecture.
     archs = [ensemble.arch for ensemble in sorted(model.ensembles.values(), key=lambda ensemble: ensemble.shipped)]
     name = name or archs[0]

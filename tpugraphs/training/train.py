@@ -1,18 +1,18 @@
 """`tg.train`: from graphs to a model. It trains the layout weights and then the tile weights."""
 
 import functools
-import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
 
 from tpugraphs._base.errors import InputError
 from tpugraphs._base.paths import as_path
-from tpugraphs._base.progress import log, silence
-from tpugraphs.graph.graphs import Kind
+from tpugraphs._base.progress import log, show_progress, silence
+from tpugraphs.graph.graphs import KINDS, Kind
 from tpugraphs.model import registry
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.ensemble import Ensemble, Provenance
-from tpugraphs.model.run_folder import MANIFEST, is_unfinished, remove_checkpoints
+from tpugraphs.model.run_folder import MANIFEST, is_main_process, is_unfinished, remove_checkpoints
 from tpugraphs.model.runs import RunFiles, read_run
 from tpugraphs.nn.features.cache import Graphs, list_sources
 from tpugraphs.nn.features.examples import NO_FEATURES, Example
@@ -34,7 +34,9 @@ from tpugraphs.training.resuming import (
     write_plan,
 )
 from tpugraphs.training.scale import has_reached_the_scale, with_fitted_scales
-from tpugraphs.training.starts import Start, resolve, starting_points, weights_to_keep
+from tpugraphs.training.starts import Start, resolve, starting_points, weights_to_keep, with_class_defaults
+from tpugraphs.training.summaries import summarize_fit, summarize_training
+from tpugraphs.training.validation_budget import within_budget
 
 
 @as_keywords(Options)
@@ -42,7 +44,8 @@ def train(graphs: Graphs, options: Options) -> CostModel:  # noqa: D417
     """Train a cost model on labelled graphs.
 
     Layout graphs and tile graphs each train weights of their own. A kind with no usable graph keeps the weights of
-    `init`, or else the shipped ones.
+    `init`, or else the shipped ones. The loss and the validation metrics are logged as they come, unless you set the
+    level of the logger "tpugraphs" to WARNING.
 
     Args:
         graphs: A split such as `Dataset().graphs(collection, "train")`, or a list of labelled graphs or of paths of npz
@@ -62,6 +65,23 @@ def train(graphs: Graphs, options: Options) -> CostModel:  # noqa: D417
         >>> model = tg.train(graphs[:4], steps=3, settings={"width": 8})
         >>> [record["step"] for record in model.metrics]
         [1, 2, 3]
+    """
+    with show_progress():
+        model = train_with(graphs, options)
+        for outcome in outcomes(model) if is_main_process() else ():
+            log.info(outcome)
+    return model
+
+
+def train_with(graphs: Graphs, options: Options) -> CostModel:
+    """Do the work of `train`, and leave it to the caller whether progress and the outcome are shown.
+
+    Args:
+        graphs: As for `train`.
+        options: As the user gave them.
+
+    Returns:
+        The trained model.
     """
     options = checked(options)
     distributed = DistributedContext.join(options.device)
@@ -88,7 +108,6 @@ def run_training(
     options: Options,
     distributed: DistributedContext,
     destination: Destination,
-    log_level: int = logging.WARNING,
 ) -> CostModel:
     """Train on examples that are already read, and save the run. `train`, `crossval` and `compete` all call this.
 
@@ -99,7 +118,6 @@ def run_training(
         options: They have the architecture as a name.
         distributed: The device, and the processes that share the work.
         destination: The claimed folder. A run that is already finished there is only checked and loaded.
-        log_level: The level at which to say what the data lack.
 
     Returns:
         The trained model.
@@ -123,13 +141,11 @@ def run_training(
         if _learns_nothing(options):
             ensembles[kind] = ensemble
         elif train_of_kind:
-            trained = _train_ensemble(ensemble, train_of_kind, valid_of_kind, options, distributed, logger, log_level)
+            trained = _train_ensemble(ensemble, train_of_kind, valid_of_kind, options, distributed, logger)
             was_pretrained = options.init is None and (destination.resumed_plan or {}).get("may_be_pretrained")
             ensembles[kind] = _with_pretraining_provenance(trained) if kind == "layout" and was_pretrained else trained
         else:
             ensembles[kind] = weights_to_keep(kind, start)
-            origin = "shipped" if ensembles[kind].shipped else "initial"
-            log.log(log_level, "No usable %s graphs: keeping the %s %s weights", kind, origin, kind)
     model = _as_model(ensembles, logger.metrics, start)
 
     distributed.barrier()
@@ -138,6 +154,21 @@ def run_training(
         remove_checkpoints(folder)
     distributed.barrier()
     return model
+
+
+def outcomes(model: CostModel, kinds: Iterable[Kind] = KINDS) -> list[str]:
+    """Say which step each network kept, with its metrics beside the analytical model's.
+
+    Args:
+        model: A model that has just been trained.
+        kinds: The kinds of graph to say it for. Shipped weights are passed over.
+
+    Returns:
+        A line for each network.
+    """
+    trained = [kind for kind in kinds if not model.ensembles[kind].shipped]
+    summaries = [(kind, training) for kind in trained for training in model.ensembles[kind].trainings]
+    return [f"{kind}: {training.outcome}" for kind, training in summaries if training.outcome]
 
 
 def _learns_nothing(options: Options) -> bool:
@@ -151,34 +182,33 @@ def _train_ensemble(
     options: Options,
     distributed: DistributedContext,
     logger: MetricsLogger,
-    log_level: int,
 ) -> Ensemble:
     """Train a copy of each scorer for one kind of graph. There is one, unless an ensemble is fine-tuned."""
     already_learned = start.provenance.trained_on
     scorers: list[Scorer] = []
     if registry.is_network(options.arch):
-        networks = cast(list[Network], start.scorers)
+        options = with_class_defaults(options)
+        originals = cast(list[Network], start.scorers)
+        networks = [_trainable_copy(network, options) for network in originals]
         data = [example.summary for example in examples]
-        recipes = [_override(network.recipe(data, not already_learned), options) for network in networks]
+        recipes = [_override(network.recipe(data, not start.is_trained), options) for network in networks]
         split = TrainingSplit.of(examples, candidates, already_learned, options.hold_out, recipes[0].stable_phase)
-        split.announce(options, log_level)
+        split = replace(split, valid=within_budget(split.valid, networks[0], split.train, recipes[0].steps, options))
+        split.announce(options)
+        analytical = split.valid.analytical_metrics(distributed) if split.valid.graphs else None
         for member, (network, recipe) in enumerate(zip(networks, recipes, strict=True)):
-            trainer = Trainer(_trainable_copy(network, options), split, recipe, options, distributed, member)
-            scorers.append(_run_trainer(trainer, network, examples, logger, member))
+            trainer = Trainer(network, split, recipe, options, distributed, member)
+            scorers.append(_run_trainer(trainer, originals[member], examples, logger, member))
+            scorers[-1].training_summary = summarize_training(trainer, start, analytical)
     else:
         split = TrainingSplit.of(examples, [], already_learned, hold_out=0, stable_phase=False)
-        split.announce(options, log_level)
+        split.announce(options)
         for scorer in start.scorers:
             scorers.append(scorer.clone())
             scorers[-1].fit(examples, options.seed)
+            scorers[-1].training_summary = summarize_fit(scorer, examples, options)
 
-    provenance = Provenance(
-        trained_on=frozenset(example.summary.fingerprint for example in split.all_trained),
-        selected_on=frozenset(example.summary.fingerprint for example in split.valid.selecting),
-        programs=frozenset(example.program_name for example in split.all_trained),
-        collections=frozenset(example.collection for example in examples if example.collection),
-        label_sources=frozenset(example.summary.label_source for example in examples),
-    )
+    provenance = Provenance.of(split.all_trained, split.valid.selecting)
     trained = with_fitted_scales(start.with_scorers(iter(scorers)), examples)
     return replace(trained, provenance=Provenance.union([start.provenance, provenance]), shipped=False)
 

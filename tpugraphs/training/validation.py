@@ -1,81 +1,228 @@
-"""Kendall's tau on the validation graphs, as `evaluate` would give it."""
+"""The metrics of the validation graphs, each on a fixed sample of its configs, as `evaluate` would give them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tpugraphs._base.errors import InputError
-from tpugraphs.evaluation.metrics import kendall_tau, submitted_tau
-from tpugraphs.nn.features.examples import Example, ExampleArrays
+from tpugraphs.evaluation.metrics import KAGGLE_TILE_TOP_K, kendall_tau, submitted_tau, top_k_slowdown
+from tpugraphs.nn.baselines.analytical import analytical_network
+from tpugraphs.nn.features.cache import examples_of
+from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.scorer import Scorer
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.options import Record
 
-# As many as a test graph has.
-SAMPLED_CONFIGS = 1000
+# How many times a training is validated within its recipe's steps, if it can afford that.
+VALIDATIONS = 20
 
 
-class Taus(NamedTuple):
-    """One graph's two taus, under their names in the training log.
+class SampleMetrics(NamedTuple):
+    """The metrics of one graph's sample, or their means. The training log has each under "valid_" and its name.
 
     Attributes:
-        valid_tau: Kendall's tau-b.
-        valid_submitted_tau: Kendall's tau with ties broken as in a submission.
+        tau: Kendall's tau-b.
+        submitted_tau: Kendall's tau with ties broken as in a submission.
+        top_5_slowdown: The slowdown of the fastest of the five best-scored configs. It is logged for tile only.
     """
 
-    valid_tau: float
-    valid_submitted_tau: float
+    tau: float
+    submitted_tau: float
+    top_5_slowdown: float
+
+    @classmethod
+    def mean(cls, table: np.ndarray) -> Self:
+        """Average over graphs, and skip undefined values.
+
+        Args:
+            table: (graphs, metrics).
+
+        Returns:
+            The means. One that no graph defines is 0.
+        """
+        defined = np.count_nonzero(~np.isnan(table), axis=0)
+        return cls(*(np.nansum(table, axis=0) / defined.clip(1)).tolist())
+
+
+@dataclass(frozen=True)
+class ConfigSample:
+    """The configs of one graph that are validated on: some distinct ones, with all their repeats.
+
+    Attributes:
+        name: The graph's name.
+        rows: (distinct,) their rows in the graph's features.
+        positions: (configs,) the position in `rows` of each config, repeats included.
+        runtimes: (configs,) their runtimes.
+        hashes: (configs,) their tie-breakers.
+    """
+
+    name: str
+    rows: np.ndarray
+    positions: np.ndarray
+    runtimes: np.ndarray
+    hashes: np.ndarray
+
+    @classmethod
+    def of(cls, example: Example, count: int | None) -> Self:
+        """Draw the sample, which depends on neither a seed nor the order of the file.
+
+        Args:
+            example: A labelled graph.
+            count: The most distinct configs to take, or None for all.
+
+        Returns:
+            The sample.
+        """
+        labelled = example.read()
+        rows = np.sort(labelled.sample(count or example.summary.configs))
+        is_sampled = np.isin(labelled.rows, rows)
+        row_of_config = labelled.rows[is_sampled]
+        positions = np.searchsorted(rows, row_of_config)
+        return cls(example.name, rows, positions, labelled.runtimes[is_sampled], labelled.hashes[row_of_config])
+
+    def metrics(self, scores: np.ndarray) -> SampleMetrics:
+        """Evaluate some scores.
+
+        Args:
+            scores: (distinct,) those of `rows`.
+
+        Returns:
+            Their metrics.
+
+        Raises:
+            InputError: A score is not finite.
+        """
+        if not np.isfinite(scores).all():
+            raise InputError(f"{self.name}: its scores hold NaN or infinity")
+        scores = scores[self.positions]
+        return SampleMetrics(
+            kendall_tau(scores, self.runtimes),
+            submitted_tau(scores, self.runtimes, self.hashes),
+            top_k_slowdown(scores, self.runtimes, KAGGLE_TILE_TOP_K),
+        )
 
 
 @dataclass(frozen=True)
 class Validation:
-    """The graphs on which a training is validated.
+    """On which graphs a training is validated, on how many of their configs, and how often.
 
     Attributes:
-        selecting: Those whose mean tau selects the weights.
+        selecting: The graphs whose mean metric selects the weights.
         others: Those that are only reported on.
-        held_out: Whether the selecting graphs were held out of the training graphs. They are then evaluated on a
-            sample of their configs, and are not reported as validation graphs.
+        held_out: Whether the selecting graphs were held out of the training graphs. They are then not reported as
+            validation graphs.
         plentiful: The sources of labels of which many programs are trained on.
+        configs: The most distinct configs to score of each graph, or None for all.
+        count: How many times to validate within the recipe's steps.
+        selects_by_slowdown: Whether the top-5 slowdown selects, and not the submitted tau.
     """
 
     selecting: Sequence[Example]
     others: Sequence[Example] = ()
     held_out: bool = False
     plentiful: frozenset[str] = frozenset()
+    configs: int | None = None
+    count: int = VALIDATIONS
+    selects_by_slowdown: bool = False
+    # The cache of `sample`, by the example's content.
+    _samples: dict[str, ConfigSample] = field(default_factory=dict, init=False, repr=False)
 
-    def metrics(
-        self, scorer: Scorer, metric: str, distributed: DistributedContext, sampled_taus: np.ndarray | None = None
-    ) -> Record:
+    @property
+    def graphs(self) -> list[Example]:
+        """All the graphs that are scored."""
+        return [*self.selecting, *self.others]
+
+    def sample(self, example: Example) -> ConfigSample:
+        """Return the configs on which a graph is validated.
+
+        Args:
+            example: One of `graphs`.
+
+        Returns:
+            The same sample each time.
+        """
+        content = example.summary.content
+        if content not in self._samples:
+            self._samples[content] = ConfigSample.of(example, self.configs)
+        return self._samples[content]
+
+    def metrics(self, scorer: Scorer, distributed: DistributedContext, selecting: np.ndarray | None = None) -> Record:
         """Evaluate a scorer.
 
         Args:
             scorer: The weights to evaluate.
-            metric: The field of `Taus` that selects.
             distributed: The processes that share the graphs out.
-            sampled_taus: (selecting,) that tau on a sample of each graph's configs, if it is already known.
+            selecting: (selecting graphs, metrics) their `SampleMetrics`, if those are already known.
 
         Returns:
-            The mean taus of the reported graphs, also by collection, and `selection_tau` if any graphs select.
+            The metrics for the training log: the means of the reported graphs, also by collection, and those of the
+            selecting graphs.
         """
-        reported = [*self.others] if self.held_out else [*self.selecting, *self.others]
-        taus = map_over_processes(lambda example: _taus_of_all_configs(scorer, example), reported, distributed)
-        record = _means(taus, reported)
-        if not self.selecting:
-            return record
-        column = Taus._fields.index(metric)
-        if not self.held_out:
-            selection_taus = taus[: len(self.selecting), column]
-        elif sampled_taus is not None:
-            selection_taus = sampled_taus
+
+        def evaluate(example: Example) -> SampleMetrics:
+            sample = self.sample(example)
+            return sample.metrics(scorer.score_features(example.read().features, sample.rows))
+
+        if selecting is None:
+            selecting = map_over_processes(evaluate, self.selecting, distributed)
+        others = map_over_processes(evaluate, self.others, distributed)
+        if self.held_out:
+            record = _reported_means(list(others), self.others)
         else:
-            of_samples = map_over_processes(lambda each: _taus_of_sample(scorer, each), self.selecting, distributed)
-            selection_taus = of_samples[:, column]
-        # In selection an undefined tau counts as 0, so that tying all configs never pays.
-        return record | {"selection_tau": float(np.nan_to_num(selection_taus).mean())}
+            record = _reported_means([*selecting, *others], self.graphs)
+        if self.selecting:
+            mean = SampleMetrics.mean(selecting)
+            record["selection_tau"] = mean.submitted_tau
+            if self.selecting[0].summary.kind == "tile":
+                record["selection_top_5_slowdown"] = mean.top_5_slowdown
+        return record
+
+    def analytical_metrics(self, distributed: DistributedContext) -> SampleMetrics:
+        """Evaluate the analytical model on the selecting graphs or, if there are none, on the others.
+
+        Args:
+            distributed: The processes that share the graphs out.
+
+        Returns:
+            The means, on the same samples as a network's.
+        """
+
+        def evaluate(example: Example) -> SampleMetrics:
+            network = analytical_network(example.summary.kind)
+            (with_its_features,) = examples_of([example.source], network.features)
+            sample = self.sample(example)
+            return sample.metrics(network.score_features(with_its_features.read().features, sample.rows))
+
+        return SampleMetrics.mean(map_over_processes(evaluate, self.selecting or self.others, distributed))
+
+    def merit(self, tau: np.ndarray, top_5_slowdown: np.ndarray) -> np.ndarray:
+        """Return the metric that selects, turned so that higher is better.
+
+        Args:
+            tau: Submitted taus, of any shape.
+            top_5_slowdown: The top-5 slowdowns of the same scores.
+
+        Returns:
+            An array of that shape.
+        """
+        return -top_5_slowdown if self.selects_by_slowdown else tau
+
+
+def logged_metrics(record: Record) -> tuple[float | None, float | None]:
+    """Read the metrics that tell most of a validation: those of the selecting graphs, and else of the others.
+
+    Args:
+        record: A line of the training log.
+
+    Returns:
+        The submitted tau and the top-5 slowdown. Each is None if it was not logged.
+    """
+    if "selection_tau" in record:
+        return record["selection_tau"], record.get("selection_top_5_slowdown")
+    return record.get("valid_submitted_tau"), record.get("valid_top_5_slowdown")
 
 
 def map_over_processes(
@@ -96,49 +243,17 @@ def map_over_processes(
     return np.array([by_rank[index % count][index // count] for index in range(len(examples))])
 
 
-def taus_of_rows(scores: np.ndarray, example: Example, labelled: ExampleArrays, rows: np.ndarray) -> Taus:
-    """Evaluate the scores of some distinct configs.
-
-    Args:
-        scores: (configs,).
-        example: Their graph, for errors.
-        labelled: What `example.read` gave.
-        rows: (configs,) the configs' rows in it.
-
-    Returns:
-        Both taus.
-    """
-    return _taus(scores, labelled.log_runtimes[rows], labelled.hashes[rows], example.name)
-
-
-def _taus_of_sample(scorer: Scorer, example: Example) -> Taus:
-    labelled = example.read()
-    rows = labelled.sample(SAMPLED_CONFIGS)
-    return taus_of_rows(scorer.score_features(labelled.features, rows), example, labelled, rows)
-
-
-def _taus_of_all_configs(scorer: Scorer, example: Example) -> Taus:
-    """Evaluate every config, with its repeats."""
-    labelled = example.read()
-    scores = scorer.score_features(labelled.features, np.arange(example.summary.configs))
-    return _taus(scores[labelled.rows], labelled.runtimes, labelled.hashes[labelled.rows], example.name)
-
-
-def _taus(scores: np.ndarray, runtimes: np.ndarray, hashes: np.ndarray, name: str) -> Taus:
-    if not np.isfinite(scores).all():
-        raise InputError(f"{name}: its scores hold NaN or infinity")
-    return Taus(kendall_tau(scores, runtimes), submitted_tau(scores, runtimes, hashes))
-
-
-def _means(taus: np.ndarray, examples: Sequence[Example]) -> Record:
-    """Average (graphs, 2) taus over all graphs, and over those of each collection. Undefined taus are skipped."""
-    by_suffix: dict[str, list[int]] = defaultdict(list)
-    for index, example in enumerate(examples):
-        by_suffix[""].append(index)
+def _reported_means(metrics: Sequence[np.ndarray], examples: Sequence[Example]) -> Record:
+    """Average each graph's metrics over all graphs, and over those of each collection."""
+    by_suffix = defaultdict(list)
+    for of_graph, example in zip(metrics, examples, strict=True):
+        by_suffix[""].append(of_graph)
         if example.collection:
-            by_suffix[f"/{example.collection}"].append(index)
-    return {
-        metric + suffix: float(np.nansum(values) / max(np.count_nonzero(~np.isnan(values)), 1))
-        for suffix, indices in by_suffix.items()
-        for metric, values in zip(Taus._fields, taus[indices].T, strict=True)
-    }
+            by_suffix[f"/{example.collection}"].append(of_graph)
+    record: Record = {}
+    for suffix, table in by_suffix.items():
+        means = SampleMetrics.mean(np.array(table))._asdict()
+        if examples[0].summary.kind == "layout":
+            del means["top_5_slowdown"]
+        record |= {f"valid_{name}{suffix}": mean for name, mean in means.items()}
+    return record

@@ -1,4 +1,4 @@
-"""The pipeline of `tpugraphs compete`: download, train, validate and submit, within a time budget.
+"""The pipeline of `tg.compete`: download, train, validate and submit, within a time budget.
 
 Every step leaves its result in the output folder, so the same command resumes an interrupted run. Read `compete.py`
 first.

@@ -13,10 +13,12 @@ from tpugraphs._base.errors import InputError, prefix_errors
 from tpugraphs.data.dataset import Dataset
 from tpugraphs.kaggle.compete.pacing import Pace, total_bytes
 from tpugraphs.kaggle.compete.stages import Stage
-from tpugraphs.training.data import to_evaluate
-from tpugraphs.training.schedule import MAX_STRETCH, VALIDATIONS
+from tpugraphs.model.competition_folder import COMPETITION_PLAN, OTHER_LAYOUTS
+from tpugraphs.training.resuming import START_ANEW_HINT
+from tpugraphs.training.schedule import MAX_STRETCH
+from tpugraphs.training.validation import VALIDATIONS
+from tpugraphs.training.validation_budget import DEFAULT_SHARE
 
-PLAN = "compete.json"
 # The share of the time left that is planned. The rest is for a trial that was quicker than the work will be.
 _PLANNED_SHARE = 0.92
 # How often a valid graph is scored: for each seed, and for the baselines.
@@ -57,10 +59,11 @@ class Budget:
     ) -> Self:
         """Give all stages the same share of their recipes' steps.
 
-        The share is above 1 only where held-out programs can tell if that was too long.
+        The share is above 1 only where validation can tell if that was too long.
 
         Args:
-            asked: The user's options on which the steps depend. "effort" is a factor on the recipes' steps.
+            asked: The user's options on which the steps depend. "effort" is a factor on the recipes' steps, and
+                "steps", if it is set, holds for every stage whatever the time.
             minutes: The whole budget.
             seconds_left: What remains of it.
             seeds: How many times each stage is trained.
@@ -72,16 +75,23 @@ class Budget:
             The budget.
         """
         wanted = {stage.name: asked["effort"] * stage.recipe().steps for stage in stages}
-        validating = {
-            stage.name: VALIDATIONS * len(to_evaluate(stage.held_out_examples)) * paces[stage.name].scoring
-            for stage in stages
+        full_validation = {
+            stage.name: VALIDATIONS * len(stage.split.valid.graphs) * paces[stage.name].scoring for stage in stages
         }
+        validation_share = stages[0].options.validation_share or DEFAULT_SHARE
         closing = _closing_seconds(seeds, paces, stages, data)
-        seconds_for_steps = (_PLANNED_SHARE * (seconds_left - closing)) / seeds - sum(validating.values())
-        affordable = max(seconds_for_steps, 0) / sum(wanted[name] * pace.step for name, pace in paces.items())
-        share = min(affordable, MAX_STRETCH if any(stage.held_out_examples for stage in stages) else 1)
-        steps = {name: max(math.ceil(share * count), 1) for name, count in wanted.items()}
-        seconds = {name: count * paces[name].step + validating[name] for name, count in steps.items()}
+        available = max(_PLANNED_SHARE * (seconds_left - closing) / seeds, 0)
+        # Validation takes its full time, or else is cut to its share.
+        seconds_for_steps = max(available - sum(full_validation.values()), (1 - validation_share) * available)
+        affordable = seconds_for_steps / sum(wanted[name] * pace.step for name, pace in paces.items())
+        share = min(affordable, MAX_STRETCH if any(stage.split.valid.selecting for stage in stages) else 1)
+        steps = {name: asked["steps"] or max(math.ceil(share * count), 1) for name, count in wanted.items()}
+
+        most_over_steps = validation_share / (1 - validation_share) if validation_share < 1 else math.inf
+        seconds = {}
+        for name, count in steps.items():
+            training = count * paces[name].step
+            seconds[name] = training + min(full_validation[name], most_over_steps * training)
         return cls(asked, minutes, steps, seconds, closing, share)
 
     def affordable_steps(self, stage: str, planned_seconds: float, seconds_left: float) -> int:
@@ -104,7 +114,7 @@ class Budget:
         Args:
             out: The folder of the competition run.
         """
-        with atomic_write(out / PLAN) as scratch:
+        with atomic_write(out / COMPETITION_PLAN) as scratch:
             scratch.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
 
     @classmethod
@@ -120,11 +130,11 @@ class Budget:
         Raises:
             InputError: The file is damaged.
         """
-        with prefix_errors(out / PLAN):
-            if not (out / PLAN).exists():
+        with prefix_errors(out / COMPETITION_PLAN):
+            if not (out / COMPETITION_PLAN).exists():
                 return None
             try:
-                budget = cls(**json.loads((out / PLAN).read_bytes()))
+                budget = cls(**json.loads((out / COMPETITION_PLAN).read_bytes()))
                 numbers = [budget.minutes, *budget.seconds.values(), *map(operator.index, budget.steps.values())]
                 is_whole = budget.asked.keys() and budget.steps.keys() == budget.seconds.keys()
                 if is_whole and min(numbers) > 0 and budget.closing_seconds >= 0:
@@ -143,13 +153,14 @@ class Budget:
         for name, value in asked.items():
             if self.asked.get(name) != value:
                 raise InputError(
-                    f"{out}: this run began with {name} {self.asked.get(name)}, not {value}; choose another --out"
+                    f"{out}: this run began with {name} {self.asked.get(name)}, not {value}; {START_ANEW_HINT}"
                 )
 
 
 def _closing_seconds(seeds: int, paces: Mapping[str, Pace], stages: Sequence[Stage], data: Dataset) -> float:
     total = 0.0
-    for collection, pace in {name: paces[stage.name] for stage in stages for name in stage.collections}.items():
+    pace_of = {name: paces[stage.name] for stage in stages for name in stage.collections if name != OTHER_LAYOUTS}
+    for collection, pace in pace_of.items():
         valid = data.files(collection, "valid")
         tests = data.files(collection, "test")
         # A test file is read to rank it, and again to check the submission.

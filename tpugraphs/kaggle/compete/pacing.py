@@ -17,7 +17,9 @@ from tpugraphs.nn.seeding import fork_rng
 from tpugraphs.training.data import TrainingSplit
 from tpugraphs.training.distributed import DistributedContext
 from tpugraphs.training.loop import Trainer
-from tpugraphs.training.validation import SAMPLED_CONFIGS, Validation
+from tpugraphs.training.starts import with_class_defaults
+from tpugraphs.training.validation import Validation
+from tpugraphs.training.validation_budget import TEST_CONFIGS
 
 _TRIAL_GRAPHS = 64
 _TRIAL_STEPS = 64
@@ -57,7 +59,7 @@ class Pace:
         examples = [stage.examples[index] for index in drawn]
         network = stage.network()
         split = TrainingSplit(examples, [], Validation([]))
-        trainer = Trainer(network, split, stage.recipe(), stage.options, distributed)
+        trainer = Trainer(network, split, stage.recipe(), with_class_defaults(stage.options), distributed)
         step = _seconds_per_step(trainer, min(_TRIAL_STEPS, 2 * len(examples)), seconds)
 
         files = [example.source for example in examples[:_SCORED_GRAPHS]]
@@ -105,4 +107,4 @@ def _scoring_seconds(network: Network, graph: Graph) -> float:
 
     few = seconds(_FEW_CONFIGS)
     more = seconds(_MORE_CONFIGS)
-    return more + max(more - few, 0) * math.floor(min(SAMPLED_CONFIGS, graph.num_configs) / _MORE_CONFIGS)
+    return more + max(more - few, 0) * math.floor(min(TEST_CONFIGS[graph.kind], graph.num_configs) / _MORE_CONFIGS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
@@ -13,19 +14,36 @@ from tpugraphs.data.npz import read_npz
 from tpugraphs.evaluation.eval_indices import EvalIndices
 from tpugraphs.evaluation.evaluate import evaluate_each
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
-from tpugraphs.evaluation.report_tables import GATE_HEADERS, GATE_NOTE, NO_PRIOR_TAU_HEADER, gate_cells
+from tpugraphs.evaluation.report_tables import GATE_HEADERS, GATE_NOTE, NO_PRIOR_TAU_HEADER, gate_cells, gate_summary
 from tpugraphs.graph.graphs import KINDS, LABEL_SOURCES, Graph
 from tpugraphs.graph.ordering import config_hashes
 from tpugraphs.kaggle.submission_csv import kind_of
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.training.starts import untrained_ensemble
-from tpugraphs.training.validation import SAMPLED_CONFIGS
+from tpugraphs.training.validation_budget import TEST_CONFIGS
 
+SAMPLED_CONFIGS = TEST_CONFIGS["layout"]
 # Each baseline's label in the table, and its architecture.
-_BASELINES = {"the analytical model alone": "physical", "analytic": "analytic"}
+_BASELINES = {"the analytical model alone": "physical", "a rule of thumb": "analytic"}
 
 
-def validation_table(model: CostModel, collection: str, files: list[Path], indices_file: Path, skip_bad: bool) -> str:
+class CollectionValidation(TypedDict):
+    """The texts on one collection's validation graphs.
+
+    Attributes:
+        warning: A sentence if a baseline does better than the model, and else empty.
+        in_brief: A table of Kaggle's metric and the top-k slowdowns, with its notes.
+        in_detail: The same with all other metrics.
+    """
+
+    warning: str
+    in_brief: str
+    in_detail: str
+
+
+def validate_collection(
+    model: CostModel, collection: str, files: list[Path], indices_file: Path, skip_bad: bool
+) -> CollectionValidation:
     """Evaluate a model and the baselines on a collection's validation graphs.
 
     Each layout graph is first cut down to the size of a test graph: to the configs that `indices_file` lists for it,
@@ -39,7 +57,7 @@ def validation_table(model: CostModel, collection: str, files: list[Path], indic
         skip_bad: Whether to skip a file that cannot be read, with a note.
 
     Returns:
-        The table and its notes, as text.
+        The texts.
 
     Raises:
         InputError: If a file is bad and `skip_bad` is false.
@@ -57,13 +75,22 @@ def validation_table(model: CostModel, collection: str, files: list[Path], indic
         names_by_subset.setdefault(subset, []).append(graph.name)
         graphs.append(graph.select(indices))
     if not graphs:
-        return "\n".join([f"{collection}: there is no labelled validation graph", *notes])
+        text = "\n".join([f"{collection}: there is no labelled validation graph", *notes])
+        return CollectionValidation(warning="", in_brief=text, in_detail=text)
 
-    reports = evaluate_each(list(models.values()), graphs)
-    means_by_label_source = zip(*(report.collections for report in reports), strict=True)
-    tables = [str(_table(list(models), means)) for means in means_by_label_source]
+    reports = evaluate_each(list(models.values()), graphs, search_prior=is_genetic_search(collection))
+    by_label_source = [
+        dict(zip(models, means, strict=True)) for means in zip(*(report.collections for report in reports), strict=True)
+    ]
     subset_notes = [f"Evaluated on {subset}: {format_list(names)}." for subset, names in names_by_subset.items()]
-    return "\n".join([*tables, *subset_notes, *notes, *reports[0].notes])
+    notes += reports[0].notes
+    brief_tables = [str(_table(means, shows_details=False)) for means in by_label_source]
+    detailed_tables = [str(_table(means, shows_details=True)) for means in by_label_source]
+    return CollectionValidation(
+        warning=" ".join(filter(None, map(_warning, by_label_source))),
+        in_brief="\n".join([*brief_tables, *notes]),
+        in_detail="\n".join([*detailed_tables, *subset_notes, *notes]),
+    )
 
 
 def sample_configs(graph: Graph) -> np.ndarray:
@@ -115,27 +142,45 @@ def _choose_configs(graph: Graph, eval_indices: EvalIndices | None, notes: list[
     return "all configs", np.arange(graph.num_configs)
 
 
-def _table(labels: list[str], means: tuple[GraphMetrics, ...]) -> Table:
-    """Return a line for each model. As in the paper, slowdowns are averaged within each program first."""
-    trained = means[0]
-    top_k_headers = [f"top-{k} slowdown" for k in trained.slowdown]
-    headers = ["model", NO_PRIOR_TAU_HEADER, *top_k_headers, "Kaggle's metric"]
+def _warning(means: dict[str, GraphMetrics]) -> str | None:
+    """Say if the best baseline beats the model, which is the first, by as much as the table shows."""
+    trained_label, *baseline_labels = means
+    trained = means[trained_label]
+    best_label = max(baseline_labels, key=lambda label: means[label].kaggle_score)
+    best = means[best_label]
+    if not round(trained.kaggle_score, 3) < round(best.kaggle_score, 3):
+        return None
+    metric = "tau" if trained.kind == "layout" else "1 - top-5 slowdown"
+    return (
+        f"Warning: on {trained.collection}, the submitted model is worse than a baseline. Its {metric} is "
+        f"{trained.kaggle_score:.3f}, and that of {best_label} is {best.kaggle_score:.3f}, on "
+        f"{pluralize(trained.graphs, 'validation graph')}."
+    )
+
+
+def _table(means: dict[str, GraphMetrics], shows_details: bool) -> Table:
+    """Return a line for each model. The first is the trained one."""
+    trained = next(iter(means.values()))
+    headers = ["model", "tau", *(f"top-{k} slowdown" for k in trained.slowdown)]
     lines = [
-        [
-            label,
-            format_number(mean.plain_tau),
-            *map(format_percent, mean.slowdown_by_program.values()),
-            format_number(mean.kaggle_score),
-        ]
-        for label, mean in zip(labels, means, strict=True)
+        [label, format_number(mean.submitted_tau), *map(format_percent, mean.slowdown.values())]
+        for label, mean in means.items()
     ]
     notes = []
-    if is_genetic_search(trained.collection):
-        notes.append("Kaggle's metric is with the search prior, as the submission is.")
-    if trained.is_gated:
-        headers += GATE_HEADERS
-        for line, mean in zip(lines, means, strict=True):
-            line.extend(gate_cells(mean.network_share, mean.ungated_tau))
-        notes.append(GATE_NOTE)
+    if shows_details:
+        headers += ["Kaggle's metric", NO_PRIOR_TAU_HEADER]
+        for line, mean in zip(lines, means.values(), strict=True):
+            line += [format_number(mean.kaggle_score), format_number(mean.plain_tau)]
+            if trained.kind == "tile":
+                line += map(format_percent, mean.slowdown_by_program.values())
+            if trained.is_gated:
+                line += gate_cells(mean.network_share, mean.ungated_tau)
+        if trained.kind == "tile":
+            headers += [f"top-{k} by program" for k in trained.slowdown]
+        if trained.is_gated:
+            headers += GATE_HEADERS
+            notes.append(GATE_NOTE)
+    elif trained.is_gated:
+        notes.append(gate_summary([trained]))
     graphs = pluralize(trained.graphs, "validation graph")
     return Table(f"{trained.collection}: {graphs}, labels {LABEL_SOURCES[trained.label_source]}", headers, lines, notes)

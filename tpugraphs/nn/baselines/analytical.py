@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 from typing_extensions import override
 
-from tpugraphs.analytical.target import Target
+from tpugraphs.analytical.target import V3, Target
 from tpugraphs.graph.graphs import Graph, Kind
 from tpugraphs.nn.features.search_prior import SearchPrior
 from tpugraphs.nn.layout import LayoutGNN
@@ -29,23 +29,32 @@ class AnalyticalScorer(Scorer):
 
     @override
     def score(self, graph: Graph) -> np.ndarray:
-        return _untrained_gnn(graph.kind, self.target).score(graph)
+        return analytical_network(graph.kind, self.target).score(graph)
 
     @override
     def score_searched(self, graph: Graph, prior: SearchPrior) -> np.ndarray:
         # With the gate closed, as `gnn` scores a graph that is new to it.
-        network = cast(LayoutGNN, _untrained_gnn("layout", self.target))
+        network = cast(LayoutGNN, analytical_network("layout", self.target))
         features = network.features_of(graph)
         closed = np.zeros(len(network.gate_nodes(features).opcode))
         return network.gated_scores(features, np.arange(graph.num_configs), closed, prior)
 
     @override
     def parts(self, pair: Graph) -> list[Part]:
-        return _untrained_gnn(pair.kind, self.target).parts(pair)
+        return analytical_network(pair.kind, self.target).parts(pair)
 
 
 @functools.cache
-def _untrained_gnn(kind: Kind, target: Target) -> Scorer:
+def analytical_network(kind: Kind, target: Target = V3) -> Scorer:
+    """Return an untrained `gnn`, whose scores are the analytical model's.
+
+    Args:
+        kind: The kind of graph that it scores.
+        target: The chip, and the revision of the analytical model.
+
+    Returns:
+        The smallest such network. It is shared, and must not be changed.
+    """
     network = Architecture(LayoutGNN if kind == "layout" else TileGNN).build({"width": 1, "layers": 0})
     network.target = target
     return network

@@ -16,7 +16,7 @@ from tpugraphs.graph.opcodes import OPCODES
 from tpugraphs.graph.tiles import TILE_SLOTS
 from tpugraphs.nn.features.examples import FeatureSet
 from tpugraphs.nn.features.nodes import LayoutNodes, TileNodes
-from tpugraphs.nn.network import Network, Sample
+from tpugraphs.nn.network import Network, NodeUpdates, Sample
 
 _SLOT_VALUES = columns.MAX_RANK + 1
 _NODES_PER_PASS = 8192
@@ -43,6 +43,10 @@ class _Sage(Network):
     @override
     def configs_a_step(self, features: Any) -> int:
         return int(np.clip(_NODES_PER_PASS // max(len(features.nodes.opcode), 1), 8, 128))
+
+    @override
+    def work(self, features: Any) -> NodeUpdates:
+        return NodeUpdates(0, len(features.nodes.opcode))
 
     def configure(self, nodes: Tensor, features: Any, rows: np.ndarray) -> Tensor:
         """Add each config to the (nodes, width) embeddings, which gives (configs, nodes, width)."""

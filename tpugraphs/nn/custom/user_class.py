@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from torch import nn
 
-from tpugraphs._base.errors import InputError, check_signature, describe_error
+from tpugraphs._base.errors import InputError, check_integer, check_signature, describe_error
 from tpugraphs.graph.graphs import Kind
 from tpugraphs.nn.custom.shared_gnn import SharedGNN
 from tpugraphs.nn.features.examples import FeatureSet
@@ -86,6 +86,12 @@ class UserClass:
         """Whether it has a `node_features` of its own."""
         method = getattr(self.module_class, "node_features", None)
         return callable(method) and method is not SharedGNN.node_features
+
+    @property
+    def configs_a_step(self) -> int | None:
+        """The class attribute of that name, if it has one: its default for the option of `train`."""
+        stated = getattr(self.module_class, "configs_a_step", None)
+        return None if stated is None else check_integer(f"{self.module_class.__name__}.configs_a_step", stated, 2)
 
     @property
     def unshared_features(self) -> FeatureSet:

@@ -24,6 +24,8 @@ from tpugraphs.graph.knobs import Knobs
 _SUSPECT_SHARE = 0.4
 # The cost in log runtime of a suspect option, per square of the log of how far its share is below that.
 _RARITY_COST = 0.1
+# A suspect option counts as abandoned if its relative share is under this many times the mutation rate.
+_ABANDONED_OVER_MUTATION_RATE = 3
 # A layout whose relative share is below this may have been weeded out, so next to nothing bounds its cost.
 _WEEDED_OUT_SHARE = 0.3
 # The most that an option can cost, in log runtime, if the search has left it a relative share of 1.
@@ -75,6 +77,24 @@ class SearchPrior:
         log_rarity = np.log(_SUSPECT_SHARE / self.relative_shares).clip(0)
         return _RARITY_COST * log_rarity**2 * (self.offered > 1)
 
+    @cached_property
+    def mutation_rate(self) -> float:
+        """The relative share that mutation alone keeps up, estimated as the lowest decile of all options."""
+        return float(np.quantile(self.relative_shares[self.counts > 0], 0.1))
+
+    def has_abandoned_option(self, configs: Knobs) -> np.ndarray:
+        """Find the configs that have an option which the search abandoned: one about as rare as a mutation.
+
+        Args:
+            configs: The candidates, or other configs of the same knobs.
+
+        Returns:
+            bool (configs,).
+        """
+        threshold = min(_ABANDONED_OVER_MUTATION_RATE * self.mutation_rate, _SUSPECT_SHARE)
+        is_abandoned = (self.relative_shares < threshold) & (self.offered > 1)
+        return configs.totals(is_abandoned.astype(np.int32)) > 0
+
     def reduce_by_knob(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """Combine the values of each knob's options, and give the result to all of them.
 
@@ -96,7 +116,7 @@ class _ChoiceShares:
         share: The share of the choice's option.
         largest_share: The share of the commonest option of the same knob.
         relative_share: The relative share of the choice's option.
-        mutation_rate: The relative share that mutation alone keeps up, estimated as the lowest decile of all options.
+        mutation_rate: The prior's, for every choice.
         forces_nothing: Whether the choice leaves all three tensors to the compiler.
         by_layout: (3, choices) for each tensor, the mean relative share of the options that give it the same layout.
     """
@@ -106,7 +126,7 @@ class _ChoiceShares:
         self.share = prior.shares[choices.option]
         self.largest_share = prior.reduce_by_knob(np.maximum, prior.shares)[choices.option]
         self.relative_share = prior.relative_shares[choices.option]
-        self.mutation_rate = np.full(len(self.share), np.quantile(prior.relative_shares[occurs], 0.1))
+        self.mutation_rate = np.full(len(self.share), prior.mutation_rate)
         self.forces_nothing = (choices.cells == UNFORCED).all(axis=1)
 
         # The options that give a tensor one layout mostly cost the same, and their mean drifts less than each of them.
