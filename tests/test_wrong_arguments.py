@@ -13,6 +13,7 @@ from torch_geometric.nn import global_mean_pool
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
+from tpugraphs.data.npz import write_npz
 from tpugraphs.model import registry
 
 GRAPH = layout_graph(configs=20)
@@ -54,6 +55,12 @@ class Pooled(torch.nn.Linear):
 
     def forward(self, batch):
         return global_mean_pool(super().forward(batch.x), batch.batch)
+
+
+def compete_offline(data, out, minutes, seeds, url, effort, eval_indices):
+    """Its other arguments are those of `train`. It never downloads, and never looks for the default dataset."""
+    own = {"minutes": minutes, "seeds": seeds, "url": url, "effort": effort, "eval_indices": eval_indices}
+    return tg.compete("missing" if data is None else data, out, download=False, overwrite=True, steps=1, **own)
 
 
 # A function, and arguments with which it works.
@@ -101,6 +108,7 @@ CALLS = {
     "RuntimeRanker.fit": lambda u: partial(tg.RuntimeRanker(**QUICK).fit, [KERNEL]),
     "RuntimeRanker.predict": lambda u: partial(tg.RuntimeRanker(**QUICK).fit(KERNEL).predict, [KERNEL]),
     "RuntimeRanker.score": lambda u: partial(tg.RuntimeRanker(**QUICK).fit(KERNEL).score, [KERNEL]),
+    "compete": lambda u: partial(compete_offline, u.kernels, "out", 1, 1, None, 1, None),
     "shortlist": lambda u: partial(tg.shortlist, u.model, GRAPH, 3, search_prior=False),
     "with_search_prior": lambda u: partial(tg.with_search_prior, GRAPH, SCORES),
     "ranking": lambda u: partial(tg.ranking, GRAPH, SCORES),
@@ -144,7 +152,9 @@ def user(model, dataset, tmp_path_factory):
     tg.save_config(GRAPH, CONFIG, saved := folder / "config.json")
     tg.write_submission(model, data, submission := folder / "submission.csv")
     file = data.files("tile:xla", "valid")[0]
-    return SimpleNamespace(model=model, data=data, file=file, saved=saved, submission=submission, tuner=tuner)
+    write_npz(KERNEL, folder / "kernels/npz/tile/xla/train/kernel.npz")
+    files = {"file": file, "saved": saved, "submission": submission, "kernels": folder / "kernels"}
+    return SimpleNamespace(model=model, data=data, tuner=tuner, **files)
 
 
 def outcome(function, arguments):

@@ -27,9 +27,10 @@ def test_the_ungated_tau_of_a_cross_validation_tells_a_good_network_from_a_rever
     assert good.ungated_tau > backwards.ungated_tau + 0.3
     comparison = tg.compare({"good": good, "backwards": backwards})
     assert [row.ungated_tau for row in comparison.differences] == [good.ungated_tau, backwards.ungated_tau]
-    for printed in (str(backwards), str(comparison)):
-        assert "network share" in printed
-        assert f"{backwards.ungated_tau:.3f}" in printed
+    for result in (backwards, comparison):
+        assert "network share" in str(result.with_details())
+        assert f"{backwards.ungated_tau:.3f}" in str(result.with_details())
+    assert "the network's share here is 0%" in str(backwards)
 
 
 @pytest.mark.slow
@@ -57,15 +58,15 @@ def test_each_row_has_its_network_share_and_the_report_has_their_mean(trained):
 def test_the_gate_columns_are_not_printed_where_the_gate_is_open(trained):
     report = tg.evaluate(trained, SEEN)
     assert report.ungated_tau == report.submitted_tau
-    assert "ungated" not in str(report)
-    assert "ungated" not in str(tg.compare([trained, ANALYTICAL], SEEN))
+    assert "ungated" not in str(report.with_details())
+    assert "ungated" not in str(tg.compare([trained, ANALYTICAL], SEEN).with_details())
 
 
 def test_a_model_with_no_gate_has_no_network_share_and_no_ungated_tau(trained):
     report = tg.evaluate(ANALYTICAL, STRANGER)
     assert report.network_share is report.ungated_tau is report.graphs[0].network_share is None
-    assert "ungated" not in str(report)
-    baseline_line = str(tg.compare({"physical": ANALYTICAL, "gnn": trained}, STRANGER)).splitlines()[2]
+    assert "ungated" not in str(report.with_details())
+    baseline_line = str(tg.compare({"physical": ANALYTICAL, "gnn": trained}, STRANGER).with_details()).splitlines()[2]
     assert baseline_line.split()[-2:] == ["-", "-"]
 
 

@@ -183,7 +183,7 @@ def test_gnn_trains_for_as_long_as_validation_gains(monkeypatch, gain, last_step
     taus = iter(gain * np.arange(1000))
     monkeypatch.setattr("tpugraphs.nn.recipes._LAYOUT_STEPS_FOR_ONE_GRAPH", 40)
     monkeypatch.setattr("tpugraphs.training.validation.Validation.metrics", lambda *_: {"selection_tau": next(taus)})
-    assert tg.train([SEEN], valid=[TWIN]).metrics[-1]["step"] == last_step
+    assert tg.train([SEEN], valid=[TWIN], validation_share=1).metrics[-1]["step"] == last_step
     assert tg.train([SEEN], valid=[TWIN], steps=7).metrics[-1]["step"] == 7
 
 

@@ -88,7 +88,7 @@ def test_the_ema_lags_and_resumes(tmp_path):
 
 
 def test_the_start_is_kept_where_training_only_harms_and_patience_stops_early():
-    options = {"loss": lambda scores, logs: -scores @ logs, "learning_rate": 1.0, "patience": 3}
+    options = {"loss": lambda scores, logs: -scores @ logs, "learning_rate": 1.0, "patience": 3, "validation_share": 1}
     model = trained(recipe(stable_phase=True), [tile_graph(1)], valid=[KERNEL], **options)
     assert moved(model) == 0
     assert [(record["step"], "chosen" in record) for record in model.metrics] == [

@@ -166,7 +166,7 @@ def test_an_estimator_shows_in_a_notebook():
 @pytest.mark.parametrize(("arch", "selecting", "learned"), [("gnn", 2, 4), ("sage", 2, 2), ("trees", 0, 4)])
 def test_a_share_that_is_held_out_selects_weights_and_the_run_says_what_it_learned(arch, selecting, learned):
     graphs = [layout_graph(seed, configs=30) for seed in range(4)]
-    provenance = tg.train(graphs, arch=arch, steps=4, hold_out=0.5).ensembles["layout"].provenance
+    provenance = tg.train(graphs, arch=arch, steps=4, hold_out=0.5, validation_share=1).ensembles["layout"].provenance
     assert (len(provenance.selected_on), len(provenance.trained_on)) == (selecting, learned)
 
 

@@ -144,7 +144,7 @@ def test_a_callback_that_raises_leaves_a_run_that_resumes_to_the_same_weights(tm
         if event["step"] == 3:
             raise ZeroDivisionError
 
-    options = {"arch": "gat", "steps": 6, "valid": graphs(1)}
+    options = {"arch": "gat", "steps": 6, "valid": graphs(1), "validation_share": 1}
     with pytest.raises(ZeroDivisionError):
         tg.train(graphs(), out=tmp_path, callbacks=[fail], **options)
     events = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from tpugraphs._base.display import Table, pluralize
-from tpugraphs._base.errors import InputError, check_flags, check_integer
+from tpugraphs._base.errors import InputError, check_flags, check_integer, wrong_type
 from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs._base.progress import log, show_progress, silence
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS, SPLITS
@@ -103,10 +103,12 @@ def _check(options: _CompetitionOptions) -> None:
     """Check the arguments that `train` does not have."""
     check_integer("--seeds, or seeds,", options.seeds, 1, 1000)
     check_flags(download=options.download)
+    if not isinstance(options.url, str | None):
+        raise wrong_type("the url as text", options.url)
     for name, value in (("effort", options.effort), ("minutes", options.minutes)):
         if not (isinstance(value, Real) and 0 < value < 1e6):
             raise InputError(f"--{name}, or {name}, must be a number above 0 and below a million, not {value!r}")
-    if options.eval_indices and not as_path(options.eval_indices).is_dir():
+    if options.eval_indices is not None and not as_path(options.eval_indices).is_dir():
         raise InputError(f"--eval-indices, or eval_indices: there is no folder {options.eval_indices}")
     init = as_path(options.init).resolve() if isinstance(options.init, str | os.PathLike) else None
     if init and init.exists() and init.is_relative_to(as_path(options.out).resolve()):

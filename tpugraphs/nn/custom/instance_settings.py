@@ -1,9 +1,11 @@
 """Finding the arguments with which a user's module was constructed, which torch does not keep."""
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from tpugraphs._base.errors import InputError
@@ -62,7 +64,8 @@ def _search(module: nn.Module, user_class: UserClass, known: dict[str, Any], unk
 
     def distance(settings: dict[str, Any]) -> float:
         try:
-            with seeded(0):
+            # A wrong guess may ask for huge or empty tensors, and those on the meta device take no memory.
+            with seeded(0), torch.device("meta"), warnings.catch_warnings(action="ignore"):
                 return len(wanted ^ describe_module(user_class.instantiate(settings)))
         except InputError:
             return float("inf")
