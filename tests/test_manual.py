@@ -26,6 +26,8 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch, cli):
     text = "".join(code for _, code in examples(page))
     if "jax" in text and not importlib.util.find_spec("jax"):
         pytest.skip('needs pip install ".[jax]"')
+    if "import lightning" in text:
+        pytest.importorskip("lightning")
     if re.search(r"Dataset\(|(layout|tile):xla|data/tpugraphs", text):
         (tmp_path / "data").mkdir()
         (tmp_path / "data/tpugraphs").symlink_to(request.getfixturevalue("real_data"))
@@ -50,11 +52,11 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch, cli):
 
 
 def arguments_of(function, known=()):
-    """As the page writes them. The keywords in `known` are "..." there."""
+    """As the page writes them. The keywords in `known` are "..." there, unless the function requires them."""
     parameters = inspect.signature(function).parameters.values()
     plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters if parameter.name != "self"]
     own = [parameter for parameter in plain if parameter not in known]
-    assert len(plain) - len(own) == len(known)
+    assert {parameter.name for parameter in known} <= {parameter.name for parameter in plain}
     listed = str(inspect.Signature(own))[1:-1]
     return f"({', '.join(filter(None, [listed, '...' if known else '']))})"
 

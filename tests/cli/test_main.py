@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import kendalltau
 
 import tpugraphs as tg
+from tpugraphs.cli import app
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +54,16 @@ def test_train_evaluate_submit_and_score_work_together(request, tmp_path, cli, c
 def test_bad_arguments_exit_with_status_2_and_one_line(layout_file, cli, arguments, cause):
     (line,) = cli(*(argument.format(layout_file) for argument in arguments), status=2).err.splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize("columns", ["50", "80"])
+def test_help_groups_the_commands_and_cuts_no_description(cli, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    printed = cli("--help").out
+    assert "Compete on Kaggle:\n  compete " in printed
+    for command in app.registered_commands:
+        summary = command.callback.__doc__.splitlines()[0]
+        assert f"{command.callback.__name__} {summary}" in " ".join(printed.split())
 
 
 def test_help_and_inspect_import_neither_torch_nor_jax(layout_file):

@@ -38,6 +38,15 @@ def test_an_undefined_tau_is_counted_and_skipped_by_the_mean():
         assert phrase in str(report.with_details())
 
 
+def test_a_report_prints_one_tau_and_the_slowdowns_and_the_rest_with_details():
+    report = tg.evaluate(Oracle(), [replace(layout_graph(), collection="layout:xla:default")])
+    assert re.findall(r"\w+ tau|tau\S*|OPA", str(report), re.IGNORECASE) == ["submitted tau"]
+    assert "top-10 slowdown" in str(report)
+    for detail in ("tau-b", "OPA", "Tau lost", "tau without the search prior"):
+        assert detail in str(report.with_details())
+    assert report.with_details().to_dict() == report.to_dict()
+
+
 def test_markup_and_control_characters_in_a_graph_name_are_escaped():
     report = tg.evaluate(Oracle(), [replace(layout_graph(), name="<script>[red]\x1b[2J")])
     assert r"<script>[red]\x1b[2J" in str(report)

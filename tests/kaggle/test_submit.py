@@ -6,7 +6,7 @@ import pytest
 
 import tpugraphs as tg
 from scripts.simulate import layout_graph
-from tests.evaluation.predictors import Constant, FromFunction
+from tests.evaluation.predictors import Constant
 from tpugraphs.data.npz import write_npz
 from tpugraphs.kaggle.score import score_submission
 

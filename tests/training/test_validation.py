@@ -20,8 +20,8 @@ KERNELS = [tile_graph(seed, configs=40) for seed in range(3)]
 class Counting(torch.nn.Linear):
     """It notes the nodes and the configs of each batch, by whether it was training."""
 
-    nodes = {}
-    configs = {}
+    nodes = None
+    configs = None
 
     def __init__(self):
         super().__init__(tg.pyg.NUM_FEATURES, 1)

@@ -15,7 +15,7 @@ from tpugraphs.evaluation.evaluate import evaluate_each
 from tpugraphs.evaluation.graph_metrics import GraphMetrics
 from tpugraphs.evaluation.predictors import Predictor
 from tpugraphs.evaluation.report import Report
-from tpugraphs.evaluation.report_tables import GATE_HEADERS, GATE_NOTE, gate_cells
+from tpugraphs.evaluation.report_tables import GATE_HEADERS, GATE_HINT, GATE_NOTE, gate_cells
 from tpugraphs.graph.graphs import LABEL_SOURCES, Graph, Indices, Kind
 
 if TYPE_CHECKING:
@@ -108,10 +108,7 @@ class Comparison(BriefDisplay):
         if gated_groups and self.shows_details:
             notes.append(GATE_NOTE)
         elif gated_groups:
-            notes.append(
-                "The gate leaves unfamiliar graphs to the analytical model. To compare the networks themselves, see "
-                "ungated tau, with --details or with_details()."
-            )
+            notes.append(f"The gate leaves unfamiliar graphs to the analytical model. {GATE_HINT}")
         method = "Differences are from the first model, graph by graph. The interval counts each program once."
         return [*tables, Table(method, notes=notes + self.notes)]
 

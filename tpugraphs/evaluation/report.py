@@ -12,7 +12,7 @@ from tpugraphs._base.progress import track
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.graph_metrics import GraphMetrics, defined_mean, optional_mean
 from tpugraphs.evaluation.option_effects import OptionEffect, OptionEffects, fit_effects
-from tpugraphs.evaluation.report_tables import GATE_NOTE, collection_table, gate_summary, kaggle_table
+from tpugraphs.evaluation.report_tables import GATE_HINT, GATE_NOTE, collection_table, gate_summary, kaggle_table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -121,7 +121,7 @@ class Report(BriefDisplay):
         tables = [collection_table(rows, self.search_prior, self.shows_details) for rows in self._groups()]
         notes = list(self.notes)
         if any(row.is_gated for row in self.graphs):
-            notes.append(GATE_NOTE if self.shows_details else gate_summary(self.graphs))
+            notes.append(GATE_NOTE if self.shows_details else f"{gate_summary(self.graphs)} {GATE_HINT}")
         kaggle_means = self._kaggle_collections()
         if kaggle_means:
             tables.append(kaggle_table(kaggle_means, self.kaggle_score, notes, self.shows_details))

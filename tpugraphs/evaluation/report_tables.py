@@ -13,6 +13,7 @@ GATE_NOTE = (
     "The gate leaves unfamiliar graphs to the analytical model. Network share is the weight that it gives the network, "
     "and ungated tau is the submitted tau with the gate fully open: compare networks by that."
 )
+GATE_HINT = "To compare networks, see ungated tau, with --details or with_details()."
 
 
 def gate_cells(network_share: float | None, ungated_tau: float | None) -> tuple[str, str]:
