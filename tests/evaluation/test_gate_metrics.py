@@ -79,6 +79,16 @@ def test_ensembles_and_estimators_report_the_gates_of_their_networks(trained):
     assert tg.evaluate(ranker, STRANGER).ungated_tau == tg.evaluate(trained, STRANGER).ungated_tau
 
 
+@pytest.mark.slow
+def test_the_training_log_has_the_ungated_tau_where_the_gate_hides_the_network(caplog):
+    backwards = {"loss": lambda scores, log_runtimes: (scores + log_runtimes).var(), "steps": 60}
+    model = tg.train([SEEN], valid=[STRANGER], validation_share=1, **backwards)
+    (record,) = (record for record in model.metrics if record.get("chosen"))
+    report = tg.evaluate(model, STRANGER)
+    assert record["selection_ungated_tau"] == pytest.approx(report.ungated_tau) != report.submitted_tau
+    assert f"with the gate open tau {report.ungated_tau:.3f}" in caplog.text
+
+
 def test_the_evaluate_command_has_the_gate_metrics_in_its_table_and_its_json(trained, tmp_path, cli):
     trained.save(tmp_path / "run")
     write_npz(STRANGER, tmp_path / "stranger.npz")

@@ -74,6 +74,12 @@ def test_a_submission_has_it_on_the_default_collections_alone(searched, tmp_path
     assert first_configs(search_prior=False) == {"default": "0", "random": "0"}
 
 
+def test_a_report_says_where_it_harms(searched):
+    few = searched.select(range(40))
+    assert "the search prior lowers tau from 1.000" in str(tg.evaluate(FromFunction(lambda graph: graph.runtimes), few))
+    assert "lowers" not in str(tg.evaluate(FromFunction(lambda graph: -graph.runtimes), few))
+
+
 def test_an_ensemble_gives_it_to_its_outside_members(searched):
     blend = tg.ensemble([FromFunction(rising), FromFunction(lambda graph: 1e6 * rising(graph))])
     assert tg.ranking(searched, blend.predict(searched, search_prior=True))[-2:].tolist() == [0, 1]

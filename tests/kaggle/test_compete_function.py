@@ -91,7 +91,7 @@ def test_an_unfinished_folder_is_refused_as_a_model(finished, tmp_path):
 def test_another_learning_rate_needs_overwrite(data, finished, tmp_path):
     out = shutil.copytree(finished[0], tmp_path / "out")
     options = {"learning_rate": 0.01, "settings": {"width": 4, "radius": 100}, **QUICK}
-    with pytest.raises(tg.InputError, match="learning.rate"):
+    with pytest.raises(tg.InputError, match=r"learning.rate"):
         tg.compete(data, out, **options)
     tg.compete(data, out, overwrite=True, **options)
     assert options_of(out / "models/tile-xla")["learning_rate"] == 0.01

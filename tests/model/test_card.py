@@ -29,13 +29,16 @@ def test_a_run_records_the_version_and_the_options_as_they_were_resolved(trained
 
 
 @pytest.mark.slow
-def test_the_recorded_learning_rate_and_weight_decay_are_those_that_were_used():
+def test_the_recorded_options_repeat_a_training_that_stopped_early():
     graph = layout_graph()
-    first = tg.train([graph], steps=3)
-    options = {name: first.trainings[0]["options"][name] for name in ("learning_rate", "weight_decay", "settings")}
-    assert tg.train([graph], steps=3, **options).predict(graph).tolist() == first.predict(graph).tolist()
+    valid = [layout_graph(1)]
+    first = tg.train([graph], valid=valid, steps=60, patience=1, validation_share=1)
+    training = first.trainings[0]
+    options = training["options"]
+    assert training["steps_taken"] < options["steps"] == 60
+    assert tg.train([graph], valid=valid, **options).metrics == first.metrics
     options["learning_rate"] *= 2
-    assert tg.train([graph], steps=3, **options).predict(graph).tolist() != first.predict(graph).tolist()
+    assert tg.train([graph], valid=valid, **options).metrics != first.metrics
 
 
 def test_the_hubs_own_library_reads_the_cards_data_and_metrics(trained, tmp_path):

@@ -135,6 +135,14 @@ def test_a_malformed_name_is_refused(name):
         tg.load_model(name)
 
 
+def test_saving_to_a_name_on_the_hub_is_refused_and_makes_no_folder(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for save in (model.save, lambda out: tg.train([KERNEL], out=out), lambda out: tg.compete(".", out, download=False)):
+        with pytest.raises(tg.InputError, match="`hf upload`"):
+            save("hf://team/model")
+    assert not list(tmp_path.iterdir())
+
+
 def test_without_the_library_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(tg.InputError, match="pip install huggingface-hub"):

@@ -93,6 +93,56 @@ def test_a_module_that_was_changed_after_its_constructor_is_refused():
         tg.pyg.as_model(module)
 
 
+def test_each_kind_may_have_settings_of_its_own():
+    layout = Scaled(2.0)
+    tile = Scaled(-1.0)
+    model = tg.pyg.as_model(layout, tile, settings={"layout": {"scale": 2.0}, "tile": {"scale": -1.0}})
+    assert_same_scores(model, layout, GRAPH)
+    assert_same_scores(model, tile, KERNEL)
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, batch):
+        return self.net(batch)
+
+
+def test_a_wrapper_is_told_to_pass_its_network():
+    with pytest.raises(tg.InputError, match=r"`as_model\(module.net\)`"):
+        tg.pyg.as_model(Wrapper(Scaled()))
+
+
+def test_the_hops_of_an_inner_network_are_not_silently_ignored():
+    class Far(Scaled):
+        hops = None
+
+    with pytest.raises(tg.InputError, match="Far has `hops`, but Wrapper makes the batches"):
+        tg.pyg.as_model(Wrapper(Far()))
+
+
+@pytest.mark.slow
+def test_a_compiled_module_is_unwrapped():
+    module = Scaled()
+    assert_same_scores(tg.pyg.as_model(torch.compile(module, backend="eager")), module, GRAPH)
+
+
+def test_a_name_that_is_registered_after_a_first_use_names_the_run():
+    class Late(Scaled):
+        pass
+
+    assert tg.pyg.as_model(Late()).ensembles["layout"].arch.endswith(":Late")
+    tg.register("late", Late)
+    assert tg.pyg.as_model(Late()).ensembles["layout"].arch == "late"
+
+
+def test_a_tile_module_in_the_place_for_layout_is_refused():
+    with pytest.raises(tg.InputError, match="only tile graphs: say `tile=`"):
+        tg.pyg.as_model(Scaled(), trained_on=[KERNEL])
+
+
 def test_the_classs_hops_and_columns_make_the_batches():
     class Wide(torch.nn.Linear):
         hops = None

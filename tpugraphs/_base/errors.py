@@ -58,7 +58,8 @@ def describe_error(error: Exception) -> str:
         Its type and the start of its message.
     """
     message = " ".join(str(error).split())
-    return f"{type(error).__name__}: {message[:_MAX_DESCRIPTION_LENGTH]}"
+    ellipsis = "..." if len(message) > _MAX_DESCRIPTION_LENGTH else ""
+    return f"{type(error).__name__}: {message[:_MAX_DESCRIPTION_LENGTH]}{ellipsis}"
 
 
 def as_array(value: object) -> np.ndarray:

@@ -64,6 +64,8 @@ def check_predictor(model: Any) -> Predictor:
     """
     if isinstance(model, type) or not callable(getattr(model, "predict", None)):
         hint = "; `tg.ensemble` joins several" if isinstance(model, list | tuple) else ""
+        if hasattr(model, "forward"):
+            hint = "; `tg.pyg.as_model` makes one from a trained module"
         raise wrong_type("a model, as `load_model` returns, or any object with `predict(graph)`", model, hint)
     check_signature(model.predict, f"{type(model).__name__}.predict", "graph")
     return model

@@ -6,6 +6,7 @@ from tpugraphs.evaluation.graph_metrics import GraphMetrics, optional_mean
 from tpugraphs.graph.graphs import LABEL_SOURCES
 
 _TAU = "submitted tau"
+_NOTABLE_TAU = 0.03
 NO_PRIOR_TITLE_SUFFIX = ", without the search prior"
 NO_PRIOR_TAU_HEADER = "tau without the search prior"
 GATE_HEADERS = ("network share", "ungated tau")
@@ -91,6 +92,7 @@ def kaggle_table(means: list[GraphMetrics], score: float, notes: list[str], show
     """
     title = f"Kaggle's score: {score:.3f}, over {len(means)} of its 5 collections"
     ranked = [mean for mean in means if mean.ranked]
+    notes = [*notes, *filter(None, map(_harm_of_search_prior, ranked))]
     if not shows_details:
         if any(is_genetic_search(mean.collection) for mean in ranked):
             title += ", with the search prior on `default` ones as in a submission"
@@ -101,6 +103,15 @@ def kaggle_table(means: list[GraphMetrics], score: float, notes: list[str], show
         for mean in ranked
     ]
     return Table(f"{title}.", headers, lines, notes)
+
+
+def _harm_of_search_prior(mean: GraphMetrics) -> str | None:
+    if not is_genetic_search(mean.collection) or mean.kaggle_score > mean.plain_tau - _NOTABLE_TAU:
+        return None
+    return (
+        f"On {mean.collection}, the search prior lowers tau from {mean.plain_tau:.3f} to {mean.kaggle_score:.3f}. "
+        "--no-search-prior, or search_prior=False, submits without it."
+    )
 
 
 def _metrics_line(row: GraphMetrics) -> dict[str, str]:

@@ -281,8 +281,8 @@ class CostModel:
         """How each scorer was trained, as `run.json` records it. Runs before release 1.3 do not.
 
         Each dict has the `kind` and the `collection` (or None) that the scorer ranks, the package's `version`, the
-        `options` with their defaults filled in, the numbers of `graphs` and `configs`, the `chosen_step`, and the
-        metrics in `validation`.
+        `options` with their defaults filled in, the numbers of `graphs` and `configs`, `steps_taken`, `chosen_step`,
+        and the metrics in `validation`.
         """
         return [
             {"kind": kind, "collection": collection, **training.model_dump()}

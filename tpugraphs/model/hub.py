@@ -43,7 +43,8 @@ def download_run(address: str) -> Path:
     try:
         snapshot = snapshot_download(match["repository"], revision=match["revision"], allow_patterns=patterns)
     except Exception as error:  # Its errors have no common class but this, and differ between its versions.
-        raise InputError(f"{address}: it cannot be downloaded ({describe_error(error)})") from None
+        hint = "check its name, and for a private one your token"
+        raise InputError(f"{address}: it cannot be downloaded ({describe_error(error)}); {hint}") from None
     folder = Path(snapshot, subfolder)
     if not any((folder / name).exists() for name in (MANIFEST, COMPETITION_PLAN)):
         raise InputError(f"{address}: this is not a run of tpugraphs: it has no {MANIFEST}")

@@ -120,7 +120,8 @@ def architecture(name: str, kind: Kind = "layout") -> Architecture:
         InputError: There is no such architecture.
     """
     if not isinstance(name, str):
-        raise wrong_type("the name of an architecture, or the class of a PyG module", name)
+        hint = "; pass its class, or give a trained one to `tg.pyg.as_model`" if isinstance(name, nn.Module) else ""
+        raise wrong_type("the name of an architecture, or the class of a PyG module", name, hint)
     if name == RETIRED:
         raise InputError(
             f"{RETIRED} is no longer trained or shipped: {DEFAULT}, the default, replaces it. "
@@ -168,10 +169,9 @@ def name_of(arch: str | type) -> str:
         return architecture(arch).name
     if arch is SharedGNN:
         return DEFAULT
-    for name, by_kind in (BUILT_IN | _registered).items():
-        user_class = by_kind["layout"].user_class
-        if user_class and user_class.module_class is arch:
-            return name
+    user_classes = [by_kind["layout"].user_class for by_kind in (BUILT_IN | _registered).values()]
+    if its_names := [each.arch for each in user_classes if each and each.module_class is arch]:
+        return min(its_names, key=lambda name: name == path_of(arch))  # A name that the user gave comes first.
     register(path_of(arch), arch, overwrite=True)
     return path_of(arch)
 

@@ -59,8 +59,10 @@ def locked(folder: Path) -> Iterator[None]:
         Nothing.
 
     Raises:
-        InputError: Another process has the lock.
+        InputError: Another process has the lock, or the path is the name of a model on the Hub.
     """
+    if folder.parts[:1] == ("hf:",):
+        raise InputError("nothing is uploaded to the Hub: save the run in a folder, and pass that to `hf upload`")
     with prefix_errors(folder):
         is_new = not folder.exists()
     with acquire_lock(folder / _LOCK, f"{folder}: another process is training or saving a run here"):

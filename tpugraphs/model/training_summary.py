@@ -54,10 +54,11 @@ class TrainingSummary(BaseModel):
 
     Attributes:
         version: The version of tpugraphs that trained it.
-        options: The keywords of `train` that bear on the weights, with the defaults filled in. It is empty for a module
-            from the user's own loop.
+        options: The keywords of `train` that bear on the weights, with the defaults filled in. `configs_a_step` is None
+            where it goes by each graph's size. There are none for a module from the user's own loop.
         graphs: The number of training graphs, or 0 if it is unknown.
         configs: Their number of distinct configs.
+        steps_taken: Validation may have made them more or fewer than the option `steps`.
         chosen_step: The step whose weights were kept, or None if it was not trained in steps by `train`.
         validation: Its metrics, or None if nothing was validated on.
     """
@@ -68,6 +69,7 @@ class TrainingSummary(BaseModel):
     options: dict[str, Any]
     graphs: int
     configs: int
+    steps_taken: int = 0
     chosen_step: int | None = None
     validation: ValidationSummary | None = None
 
@@ -76,7 +78,7 @@ class TrainingSummary(BaseModel):
         """A sentence on the step that was kept and its metrics, or None if there were no steps."""
         if self.chosen_step is None:
             return None
-        kept = f"Kept step {self.chosen_step:,} of {self.options['steps']:,}"
+        kept = f"Kept step {self.chosen_step:,} of {self.steps_taken:,}"
         valid = self.validation
         if not valid:
             return f"{kept}. No graph was validated on, so its accuracy is unknown."

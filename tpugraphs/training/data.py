@@ -154,8 +154,8 @@ class TrainingSplit:
             log.info("Holding out %s to select the %s weights%s", pluralize(len(programs), "program"), kind, until)
         if self.valid.graphs:
             log.info(
-                "Validating on %s of %s",
-                f"up to {self.valid.configs:,} configs" if self.valid.configs else "all configs",
+                "Validating on up to %s of %s",
+                pluralize(self.valid.most_configs(self.valid.graphs), "config"),
                 pluralize(len(self.valid.graphs), f"{kind} graph"),
             )
         if options.patience and not self.valid.selecting and is_network(options.arch):

@@ -11,8 +11,9 @@ from tpugraphs.nn.features.examples import Example
 from tpugraphs.nn.gate import RADII, Gate
 from tpugraphs.nn.network import Network
 from tpugraphs.training.distributed import DistributedContext
+from tpugraphs.training.options import Record
 from tpugraphs.training.selection import chance_margin
-from tpugraphs.training.validation import Validation, map_over_processes
+from tpugraphs.training.validation import SampleMetrics, Validation, map_over_processes
 
 # Validation graphs that are all near twins of training graphs cannot tell one radius from another. A network that has
 # learned many programs then gets this radius, and not just the one that reaches the very sizes that it has seen.
@@ -38,7 +39,7 @@ def add_reference_points(network: Network, examples: Sequence[Example]) -> None:
 
 def choose_radii(
     network: Network, gate: Gate, valid: Validation, distributed: DistributedContext
-) -> tuple[float, np.ndarray]:
+) -> tuple[Record, np.ndarray]:
     """Set the gate's radius for hints, and that for mandatory layouts, each by the selecting graphs that have them.
 
     Args:
@@ -48,31 +49,31 @@ def choose_radii(
         distributed: The processes that share the graphs out.
 
     Returns:
-        The radius to log, which is that for hints if any graph has those, and (selecting, metrics) each graph's
-        `SampleMetrics` at its radius.
+        What to log, and (selecting, metrics) each graph's `SampleMetrics` at its radius. The log gets the radius,
+        which is that for hints if any graph has those, and the submitted tau with the gate fully open.
     """
 
     def group_and_metrics(example: Example) -> list[tuple[float, ...]]:
         features = example.read().features
         sample = valid.sample(example)
         nodes = network.gate_nodes(features)
-        by_radius = network.gated_scores(features, sample.rows, gate.openness_by_radius(nodes, RADII))
+        by_radius = network.gated_scores(features, sample.rows, gate.openness_by_radius(nodes, [*RADII, math.inf]))
         return [(nodes.group, *sample.metrics(scores)) for scores in by_radius]
 
     table = map_over_processes(group_and_metrics, valid.selecting, distributed)
     groups = table[:, 0, 0].astype(int)
-    metrics = table[:, :, 1:]  # (graphs, radii, metrics)
-    _, taus, slowdowns = np.nan_to_num(metrics).transpose(2, 0, 1)
-    merits = valid.merit(taus, slowdowns)  # (graphs, radii)
+    metrics = table[:, :, 1:]  # (graphs, radii and the open gate, metrics)
+    taus = np.nan_to_num(metrics[:, :, SampleMetrics._fields.index("submitted_tau")])
     chosen = np.zeros(len(table), dtype=int)
     for group in np.unique(groups).tolist():
         in_group = groups == group
         sources = {example.summary.label_source for example in itertools.compress(valid.selecting, in_group)}
         default = _RADIUS_FOR_MANY_PROGRAMS if sources <= valid.plentiful else RADII[0]
-        index = _best_radius(merits[in_group], RADII.index(default))
+        index = _best_radius(taus[in_group, :-1], RADII.index(default))
         chosen[in_group] = index
         gate.radii[group] = RADII[index]
-    return RADII[chosen[groups.argmin()]], metrics[np.arange(len(metrics)), chosen]
+    record = {"radius": RADII[chosen[groups.argmin()]], "selection_ungated_tau": float(taus[:, -1].mean())}
+    return record, metrics[np.arange(len(metrics)), chosen]
 
 
 def measure_error_scales(network: Network, examples: Sequence[Example]) -> None:

@@ -218,7 +218,8 @@ class Trainer:
         gate = self.candidate.gate
         of_selecting = None
         if gate and not gate.is_fixed and self._valid.selecting:
-            record["radius"], of_selecting = choose_radii(self.candidate, gate, self._valid, self.distributed)
+            of_gate, of_selecting = choose_radii(self.candidate, gate, self._valid, self.distributed)
+            record |= of_gate
         record |= self._valid.metrics(self.candidate, self.distributed, of_selecting)
         self.network.train()
 
@@ -238,10 +239,7 @@ class Trainer:
         return self._merits_of(self.records)
 
     def _merits_of(self, records: list[Record]) -> np.ndarray:
-        # The records of a checkpoint from an earlier release may lack a metric, which then counts as bad.
-        taus = np.array([record.get("selection_tau", -1) for record in records])
-        slowdowns = np.array([record.get("selection_top_5_slowdown", np.inf) for record in records])
-        return self.split.valid.merit(taus, slowdowns)
+        return np.array([self.split.valid.merit(record) for record in records])
 
     def _chosen_record(self) -> int:
         return self._choose(self._merits())
@@ -267,11 +265,12 @@ class Trainer:
         was_just_validated = self.records and not self._losses
         if not (was_just_validated and self._valid.selecting and self.step < self.schedule.decay_start):
             return False
-        merits = self._merits()
         if self.options.patience:
-            return selection.validations_since_best(merits) >= self.options.patience
+            return selection.validations_since_best(self._merits()) >= self.options.patience
+        # A top-5 slowdown stops falling long before the network stops learning.
+        taus = np.array([record.get("selection_tau", -1) for record in self.records])
         may_decay = self.recipe.open_ended and self.step >= self.schedule.earliest_decay
-        return may_decay and selection.has_plateaued(merits, self.split.valid.count)
+        return may_decay and selection.has_plateaued(taus, self.split.valid.count)
 
     # What the user sees
 
@@ -283,6 +282,9 @@ class Trainer:
         if tau is not None:
             graphs = "held-out" if self._valid.held_out else "validation"
             figures.append(f"{graphs} {describe_metrics(tau, top_5_slowdown)}")
+            ungated_tau = record.get("selection_ungated_tau", tau)
+            if round(ungated_tau, 3) != round(tau, 3):
+                figures.append(f"with the gate open tau {ungated_tau:.3f}")
         return f"{self.step:,} of {'at most ' if may_end_early else ''}{self.schedule.end:,}: {', '.join(figures)}"
 
     def _status(self) -> str:

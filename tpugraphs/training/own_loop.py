@@ -21,6 +21,8 @@ from tpugraphs.nn.unshared import UnsharedNetwork
 from tpugraphs.training.scale import with_fitted_scales
 from tpugraphs.training.summaries import summarize
 
+_BATCH_ATTRIBUTES = ("hops", "configs_a_step", "node_features")
+
 
 def as_model(
     layout: nn.Module | None = None,
@@ -39,7 +41,8 @@ def as_model(
         layout: The module for layout graphs, on any device. It is copied, and not changed. Register its class first,
             or the run calls it MODULE:CLASS. With None, the shipped weights rank those graphs.
         tile: The same for tile graphs. It may be the same module.
-        settings: Arguments of the constructor that cannot be found, by name.
+        settings: Arguments of the constructor that cannot be found, by name. For two modules that differ, give
+            `{"layout": {...}, "tile": {...}}`.
         trained_on: The graphs that you trained on, or their files. Reports then warn if they meet one again, the model
             card lists the data, and the scores are scaled to differ as log runtimes do.
 
@@ -73,16 +76,26 @@ def as_model(
         if module is None:
             ensembles[kind] = shipped().ensembles[kind]
         else:
-            ensembles[kind] = _as_ensemble(_as_network(kind, module, settings or {}), graphs)
+            ensembles[kind] = _as_ensemble(_as_network(kind, module, _settings_for(kind, settings or {})), graphs)
+    if graphs and not any(ensemble.provenance.trained_on for ensemble in ensembles.values() if not ensemble.shipped):
+        given, other = KINDS if tile is None else KINDS[::-1]
+        raise InputError(f"the module is given for {given}, but `trained_on` has only {other} graphs: say `{other}=`")
     return CostModel(ensembles)
+
+
+def _settings_for(kind: Kind, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    is_by_kind = all(name in KINDS and isinstance(value, Mapping) for name, value in settings.items())
+    return settings.get(kind, {}) if is_by_kind else settings
 
 
 def _as_network(kind: Kind, module: nn.Module, stated: Mapping[str, Any]) -> UnsharedNetwork:
     """Build the network that a run would load, and give it the module's weights."""
     if not isinstance(module, nn.Module):
         raise wrong_type(f"a trained torch.nn.Module for {kind}", module)
+    module = getattr(module, "_orig_mod", module)  # what `torch.compile` wraps
     if isinstance(module, SharedGNN):
         raise InputError(f"{type(module).__name__} is a SharedGNN, which holds no weights: `tg.train` trains those")
+    _check_no_inner_batching(module)
     arch = registry.name_of(type(module))
     architecture = registry.architecture(arch, kind)
     user_class = architecture.user_class
@@ -110,6 +123,18 @@ def _as_network(kind: Kind, module: nn.Module, stated: Mapping[str, Any]) -> Uns
         )
     record_outputs(network)
     return network
+
+
+def _check_no_inner_batching(module: nn.Module) -> None:
+    """Refuse a wrapper whose inner network says how its batches are made, as only the outer class is asked."""
+    outer = type(module)
+    for child in module.children():
+        for name in _BATCH_ATTRIBUTES:
+            if hasattr(type(child), name) and not hasattr(outer, name):
+                raise InputError(
+                    f"{type(child).__name__} has `{name}`, but {outer.__name__} makes the batches: give it `{name}` "
+                    "too, or pass the inner network itself"
+                )
 
 
 def _as_ensemble(network: UnsharedNetwork, graphs: Graphs) -> Ensemble:

@@ -32,11 +32,11 @@ def summarize_training(trainer: Trainer, start: Ensemble, analytical: SampleMetr
     options = trainer.options
     default_hold_out = HOLD_OUT_SHARE if trainer.split.valid.held_out else 0
     resolved = _shared_options(trainer.network, options) | {
-        "steps": trainer.step,
+        "steps": trainer.recipe.steps,
         "loss": loss_name(options.loss),
         "learning_rate": trainer.recipe.learning_rate,
         "weight_decay": trainer.recipe.weight_decay,
-        "configs_a_step": options.configs_a_step or "by the size of each graph",
+        "configs_a_step": options.configs_a_step,
         "patience": options.patience,
         "hold_out": default_hold_out if options.hold_out is None else options.hold_out,
         "validation_share": options.validation_share or DEFAULT_SHARE,
@@ -46,6 +46,7 @@ def summarize_training(trainer: Trainer, start: Ensemble, analytical: SampleMetr
     return summarize(
         resolved,
         trainer.split.all_trained,
+        steps_taken=trainer.step,
         chosen_step=next(record["step"] for record in reversed(trainer.records) if record.get("chosen")),
         validation=_summarize_validation(trainer, analytical) if analytical else None,
     )
@@ -103,12 +104,11 @@ def _summarize_validation(trainer: Trainer, analytical: SampleMetrics) -> Valida
     if tau is None:  # The record is from a checkpoint of an earlier release.
         return None
     graphs = valid.selecting or valid.others
-    most_configs = max(example.summary.configs for example in graphs)
     return ValidationSummary(
         role=_role_of_validation(trainer.split),
         step=record["step"],
         graphs=len(graphs),
-        configs=min(most_configs, valid.configs or most_configs),
+        configs=valid.most_configs(graphs),
         tau=tau,
         analytical_tau=analytical.submitted_tau,
         top_5_slowdown=top_5_slowdown,

@@ -1,5 +1,6 @@
 """The metrics of the validation graphs, each on a fixed sample of its configs, as `evaluate` would give them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from tpugraphs.training.options import Record
 
 # How many times a training is validated within its recipe's steps, if it can afford that.
 VALIDATIONS = 20
+_TIE_BREAK_WEIGHT = 1e-6
 
 
 class SampleMetrics(NamedTuple):
@@ -135,6 +137,18 @@ class Validation:
         """All the graphs that are scored."""
         return [*self.selecting, *self.others]
 
+    def most_configs(self, examples: Sequence[Example]) -> int:
+        """Return the size of the largest sample.
+
+        Args:
+            examples: Some of `graphs`.
+
+        Returns:
+            A number of distinct configs.
+        """
+        largest = max(example.summary.configs for example in examples)
+        return min(largest, self.configs or largest)
+
     def sample(self, example: Example) -> ConfigSample:
         """Return the configs on which a graph is validated.
 
@@ -198,17 +212,21 @@ class Validation:
 
         return SampleMetrics.mean(map_over_processes(evaluate, self.selecting or self.others, distributed))
 
-    def merit(self, tau: np.ndarray, top_5_slowdown: np.ndarray) -> np.ndarray:
-        """Return the metric that selects, turned so that higher is better.
+    def merit(self, record: Record) -> float:
+        """Read the metric that selects the weights, turned so that higher is better.
 
         Args:
-            tau: Submitted taus, of any shape.
-            top_5_slowdown: The top-5 slowdowns of the same scores.
+            record: A line of the training log. One from an earlier release's checkpoint may lack a metric, which then
+                counts as bad.
 
         Returns:
-            An array of that shape.
+            The selecting graphs' submitted tau, or the negative of their top-5 slowdown. That is often 0 at many steps,
+            so tau breaks its ties.
         """
-        return -top_5_slowdown if self.selects_by_slowdown else tau
+        tau = record.get("selection_tau", -1)
+        if not self.selects_by_slowdown:
+            return tau
+        return _TIE_BREAK_WEIGHT * tau - record.get("selection_top_5_slowdown", math.inf)
 
 
 def logged_metrics(record: Record) -> tuple[float | None, float | None]:

@@ -13,6 +13,8 @@ from tpugraphs.nn.custom.user_class import UserClass, keyword_names
 from tpugraphs.nn.seeding import seeded
 
 _PLAIN_TYPES = (bool, int, float, str)
+# Where the search starts for an argument with no default.
+_FIRST_GUESS = 1
 
 
 def settings_of(module: nn.Module, user_class: UserClass, stated: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,8 +28,13 @@ def settings_of(module: nn.Module, user_class: UserClass, stated: Mapping[str, A
     Returns:
         For each argument, the first that there is of: the stated value, Lightning's hyperparameter, the attribute of
         that name, and the value among its layers' sizes and options that rebuilds it best.
+
+    Raises:
+        InputError: An argument with no default cannot be found.
     """
-    hyperparameters = dict(getattr(module, "hparams", {}))
+    hyperparameters = {
+        name: value for name, value in dict(getattr(module, "hparams", {})).items() if not isinstance(value, nn.Module)
+    }
     attributes = {
         name: value for name, value in vars(module).items() if isinstance(value, (*_PLAIN_TYPES, list, tuple))
     }
@@ -37,10 +44,16 @@ def settings_of(module: nn.Module, user_class: UserClass, stated: Mapping[str, A
 
     parameters = inspect.signature(user_class.module_class).parameters
     defaults = {name: parameters[name].default for name in names if name not in settings}
-    unknown = {name: 1 if default is inspect.Parameter.empty else default for name, default in defaults.items()}
-    return _search(
-        module, user_class, settings, {name: value for name, value in unknown.items() if type(value) in _PLAIN_TYPES}
-    )
+    required = [name for name, default in defaults.items() if default is inspect.Parameter.empty]
+    guesses = {name: value for name, value in defaults.items() if type(value) in _PLAIN_TYPES}
+    settings, is_alike = _search(module, user_class, settings, guesses | dict.fromkeys(required, _FIRST_GUESS))
+    if not is_alike and (missing := [name for name in required if settings[name] == _FIRST_GUESS]):
+        raise InputError(
+            f"the argument `{missing[0]}` of {type(module).__name__} cannot be found, so give it in `settings`. If it "
+            f"is a network that this module wraps, which a run cannot store, pass that itself, as in "
+            f"`as_model(module.{missing[0]})`"
+        )
+    return settings
 
 
 def describe_module(module: nn.Module) -> set[str]:
@@ -58,8 +71,10 @@ def describe_module(module: nn.Module) -> set[str]:
     return shapes | layers
 
 
-def _search(module: nn.Module, user_class: UserClass, known: dict[str, Any], unknown: dict[str, Any]) -> dict[str, Any]:
-    """Change one unknown setting at a time, for as long as that brings a new instance closer to the module."""
+def _search(
+    module: nn.Module, user_class: UserClass, known: dict[str, Any], unknown: dict[str, Any]
+) -> tuple[dict[str, Any], bool]:
+    """Change one unknown setting at a time, while that brings a new instance closer. Say if it then looks the same."""
     wanted = describe_module(module)
 
     def distance(settings: dict[str, Any]) -> float:
@@ -80,7 +95,7 @@ def _search(module: nn.Module, user_class: UserClass, known: dict[str, Any], unk
             break
         least = min(distances)
         best = trials[distances.index(least)]
-    return best
+    return best, least == 0
 
 
 def _values_in(module: nn.Module) -> list[Any]:
