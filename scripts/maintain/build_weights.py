@@ -15,6 +15,7 @@ from scripts.results import recipes
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS
 from tpugraphs.evaluation.metrics import graph_submitted_tau
 from tpugraphs.model.loading import WEIGHTS
+from tpugraphs.model.run_folder import CARD
 from tpugraphs.model.runs import RunFiles
 from tpugraphs.nn.gate import RADII
 
@@ -64,6 +65,7 @@ def main() -> None:
     ensembles["layout"].scorers[0].gate.radii[_MANDATORY] = radius_for_new_programs()
     shipped = {kind: replace(ensemble, shipped=True) for kind, ensemble in ensembles.items()}
     RunFiles.of(shipped, {}, []).write(WEIGHTS)
+    (WEIGHTS / CARD).unlink()  # docs/model.md describes these weights.
     print(tg.load_model())
 
 
