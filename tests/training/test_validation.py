@@ -11,6 +11,7 @@ from torch_geometric.nn import global_mean_pool
 import tpugraphs as tg
 from scripts.simulate import layout_graph, tile_graph
 from tpugraphs.model import registry
+from tpugraphs.training.validation import Validation
 
 TRAIN = layout_graph(0, configs=60)
 VALID = replace(layout_graph(1, configs=60), name="valid")
@@ -93,6 +94,15 @@ def test_each_validation_is_shown_and_the_last_line_has_the_chosen_step_beside_t
     ending = f"Kept step {chosen['step']} of 3: tau {chosen['selection_tau']:.3f}. The analytical model has tau "
     assert caplog.messages[-1].startswith(f"layout: {ending}{analytical:.3f}.")
     assert "tile" not in caplog.text
+
+
+@pytest.mark.parametrize(("train", "valid", "chosen_step"), [(KERNELS[0], KERNELS[1], 2), (TRAIN, VALID, 4)])
+def test_tile_selects_by_top_5_slowdown_with_tau_for_ties_and_layout_by_tau(monkeypatch, train, valid, chosen_step):
+    figures = iter([(0.5, 0.02), (0.7, 0.02), (0.6, 0.02), (0.9, 0.03), (0.1, 0.04)])
+    names = ("selection_tau", "selection_top_5_slowdown")
+    monkeypatch.setattr(Validation, "metrics", lambda *_: dict(zip(names, next(figures), strict=True)))
+    model = tg.train([train], valid=[valid], arch=Counting, steps=5, validation_share=1)
+    assert [each["chosen_step"] for each in model.trainings if each["kind"] == train.kind] == [chosen_step]
 
 
 def test_a_level_that_the_user_gave_the_logger_holds(caplog):

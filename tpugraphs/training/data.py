@@ -123,7 +123,13 @@ class TrainingSplit:
         held = [] if selecting else held_out(examples, hold_out, stable_phase, already_learned)
         held_fingerprints = _fingerprints(held)
         train = [example for example in examples if example.summary.fingerprint not in held_fingerprints]
-        valid = Validation(selecting or to_evaluate(held), others, bool(held), _plentiful_sources(train))
+        valid = Validation(
+            selecting or to_evaluate(held),
+            others,
+            held_out=bool(held),
+            plentiful=_plentiful_sources(train),
+            selects_by_slowdown=examples[0].summary.kind == "tile",
+        )
         return cls(train, held if stable_phase else [], valid, dict(unfit))
 
     @cached_property

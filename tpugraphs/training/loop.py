@@ -26,7 +26,7 @@ from tpugraphs.training.losses import learns_scale
 from tpugraphs.training.options import Options, Record
 from tpugraphs.training.schedule import Schedule
 from tpugraphs.training.step import Objective, Sampler, update_ema
-from tpugraphs.training.validation import Validation, logged_metrics
+from tpugraphs.training.validation import Validation, logged_metrics, selection_taus
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _MAX_GRADIENT_NORM = 1.0
@@ -236,10 +236,7 @@ class Trainer:
         """Return each record's selecting metric. Where no graphs select they all tie, and so the last record wins."""
         if not self._valid.selecting:
             return np.zeros(len(self.records))
-        return self._merits_of(self.records)
-
-    def _merits_of(self, records: list[Record]) -> np.ndarray:
-        return np.array([self.split.valid.merit(record) for record in records])
+        return self.split.valid.merits(self.records)
 
     def _chosen_record(self) -> int:
         return self._choose(self._merits())
@@ -258,7 +255,7 @@ class Trainer:
         """
         selected_on = [record for record in self.records if "selection_tau" in record]
         if self.split.added_in_decay and selected_on:
-            return selected_on[self._choose(self._merits_of(selected_on))]
+            return selected_on[self._choose(self.split.valid.merits(selected_on))]
         return self.records[self._chosen_record()]
 
     def _has_stopped_improving(self) -> bool:
@@ -267,10 +264,9 @@ class Trainer:
             return False
         if self.options.patience:
             return selection.validations_since_best(self._merits()) >= self.options.patience
-        # A top-5 slowdown stops falling long before the network stops learning.
-        taus = np.array([record.get("selection_tau", -1) for record in self.records])
         may_decay = self.recipe.open_ended and self.step >= self.schedule.earliest_decay
-        return may_decay and selection.has_plateaued(taus, self.split.valid.count)
+        # This goes by tau, as a top-5 slowdown stops falling long before the network stops learning.
+        return may_decay and selection.has_plateaued(selection_taus(self.records), self.split.valid.count)
 
     # What the user sees
 

@@ -1,13 +1,14 @@
 """Which validation's weights are kept, and when validation has stopped improving.
 
-Each function takes `taus`: the selecting graphs' mean tau at each validation so far.
+The functions take the selecting graphs' mean at each validation so far: `taus`, or the `merits` that select, which for
+tile are negative top-5 slowdowns.
 """
 
 import math
 
 import numpy as np
 
-# How far one graph's tau moves by chance from step to step.
+# How far one graph's tau moves by chance from step to step. The same is taken for its top-5 slowdown.
 _TAU_NOISE = 0.03
 # Validation has reached a plateau once this share of a recipe's steps gains less than this on all before.
 _PLATEAU_SHARE = 0.25
@@ -26,41 +27,41 @@ def chance_margin(graphs: int) -> float:
     return _TAU_NOISE / math.sqrt(max(graphs, 1))
 
 
-def last_best(taus: np.ndarray) -> int:
+def last_best(merits: np.ndarray) -> int:
     """Find the best validation.
 
     Args:
-        taus: (validations,), one at least.
+        merits: (validations,), one at least.
 
     Returns:
         The index of the last of the best.
     """
-    return len(taus) - 1 - int(np.argmax(taus[::-1]))
+    return len(merits) - 1 - int(np.argmax(merits[::-1]))
 
 
-def last_unless_beaten(taus: np.ndarray, graphs: int) -> int:
+def last_unless_beaten(merits: np.ndarray, graphs: int) -> int:
     """Prefer the last weights, which know the training graphs best.
 
     Args:
-        taus: (validations,), one at least.
+        merits: (validations,), one at least.
         graphs: How many graphs select.
 
     Returns:
         The last index, or that of the best if it leads by more than chance.
     """
-    return len(taus) - 1 if taus[-1] >= taus.max() - chance_margin(graphs) else last_best(taus)
+    return len(merits) - 1 if merits[-1] >= merits.max() - chance_margin(graphs) else last_best(merits)
 
 
-def validations_since_best(taus: np.ndarray) -> int:
+def validations_since_best(merits: np.ndarray) -> int:
     """Count toward the user's `patience`.
 
     Args:
-        taus: (validations,), one at least.
+        merits: (validations,), one at least.
 
     Returns:
         How many came after the first of the best.
     """
-    return len(taus) - 1 - int(taus.argmax())
+    return len(merits) - 1 - int(merits.argmax())
 
 
 def has_plateaued(taus: np.ndarray, validations: int) -> bool:

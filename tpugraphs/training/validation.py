@@ -1,6 +1,5 @@
 """The metrics of the validation graphs, each on a fixed sample of its configs, as `evaluate` would give them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -119,7 +118,7 @@ class Validation:
         plentiful: The sources of labels of which many programs are trained on.
         configs: The most distinct configs to score of each graph, or None for all.
         count: How many times to validate within the recipe's steps.
-        selects_by_slowdown: Whether the top-5 slowdown selects, and not the submitted tau.
+        selects_by_slowdown: Whether the top-5 slowdown, Kaggle's metric for tile, selects, and not the submitted tau.
     """
 
     selecting: Sequence[Example]
@@ -212,21 +211,32 @@ class Validation:
 
         return SampleMetrics.mean(map_over_processes(evaluate, self.selecting or self.others, distributed))
 
-    def merit(self, record: Record) -> float:
+    def merits(self, records: Sequence[Record]) -> np.ndarray:
         """Read the metric that selects the weights, turned so that higher is better.
 
         Args:
-            record: A line of the training log. One from an earlier release's checkpoint may lack a metric, which then
-                counts as bad.
+            records: Lines of the training log. A training that began in an earlier release goes on selecting by tau.
 
         Returns:
-            The selecting graphs' submitted tau, or the negative of their top-5 slowdown. That is often 0 at many steps,
-            so tau breaks its ties.
+            (records,) the selecting graphs' submitted tau, or the negative of their top-5 slowdown. That is often 0 at
+            many steps, so tau breaks its ties.
         """
-        tau = record.get("selection_tau", -1)
-        if not self.selects_by_slowdown:
-            return tau
-        return _TIE_BREAK_WEIGHT * tau - record.get("selection_top_5_slowdown", math.inf)
+        taus = selection_taus(records)
+        if not (self.selects_by_slowdown and all("selection_top_5_slowdown" in record for record in records)):
+            return taus
+        return _TIE_BREAK_WEIGHT * taus - np.array([record["selection_top_5_slowdown"] for record in records])
+
+
+def selection_taus(records: Sequence[Record]) -> np.ndarray:
+    """Read the selecting graphs' submitted tau.
+
+    Args:
+        records: Lines of the training log.
+
+    Returns:
+        (records,) with -1 where a checkpoint from an earlier release has none.
+    """
+    return np.array([record.get("selection_tau", -1) for record in records])
 
 
 def logged_metrics(record: Record) -> tuple[float | None, float | None]:
