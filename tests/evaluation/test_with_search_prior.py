@@ -85,6 +85,13 @@ def test_an_ensemble_gives_it_to_its_outside_members(searched):
     assert tg.ranking(searched, blend.predict(searched, search_prior=True))[-2:].tolist() == [0, 1]
 
 
+def test_an_ensemble_asks_each_outside_member_once(searched, model):
+    calls = []
+    blend = tg.ensemble([model, FromFunction(lambda graph: calls.append(graph) or rising(graph))])
+    blend.predict(searched, search_prior=True)
+    assert len(calls) == 1
+
+
 def test_on_a_real_graph_it_ranks_with_no_help_from_the_scores(alexnet):
     report = tg.evaluate(Constant(), alexnet, search_prior=True)
     assert abs(report.graphs[0].plain_tau) < 0.05

@@ -116,7 +116,7 @@ class Ensemble:
         if len(ensembles) == 1:
             return ensembles[0]
         if collections := sorted({name for ensemble in ensembles for name in ensemble.by_collection}):
-            general = cls.mean([replace(ensemble, by_collection={}) for ensemble in ensembles], weights)
+            general = cls.mean([ensemble.for_collection(None) for ensemble in ensembles], weights)
             by_collection = {
                 name: cls.mean([ensemble.for_collection(name) for ensemble in ensembles], weights)
                 for name in collections
@@ -340,15 +340,14 @@ class Ensemble:
         return SearchPrior(self.candidates.knobs)
 
     @cached_property
-    def _abandoned_penalty(self) -> float:
-        """What puts a config behind all candidates, by the scorers that have no search prior of their own."""
+    def _candidate_scores(self) -> dict[int, np.ndarray]:
+        """The candidates' scores by each scorer that has no search prior of its own, under its index in `members`."""
         assert self.candidates
-        spreads = [
-            abs(weight) * np.ptp(check_scores(scorer.score(self.candidates), self.candidates)) or 1
-            for scorer, weight in self._weighted_members
+        return {
+            index: check_scores(scorer.score(self.candidates), self.candidates, f"the scores of {scorer.arch}")
+            for index, scorer in enumerate(self.members)
             if not scorer.takes_search_prior
-        ]
-        return _PENALTY_OVER_SPREAD * float(sum(spreads))
+        }
 
     def _score_with_search_prior(self, graph: Graph) -> np.ndarray:
         """Pass the prior to the scorers that take it. The others rank as `with_search_prior` does, in their unit."""
@@ -357,13 +356,19 @@ class Ensemble:
         if graph.knobs.slots is not prior.candidates.slots:
             candidates, graph = with_common_knobs(self.candidates, graph)
             return replace(self, candidates=candidates)._score_with_search_prior(graph)
-        member_scores = [
-            scorer.score_searched(graph, prior) if scorer.takes_search_prior else scorer.score(graph)
-            for scorer in self.members
-        ]
-        return self._sum_scores(graph, member_scores) + self._abandoned_penalty * prior.has_abandoned_option(
-            graph.knobs
-        )
+
+        member_scores = []
+        for index, scorer in enumerate(self.members):
+            if scorer.takes_search_prior:
+                member_scores.append(scorer.score_searched(graph, prior))
+            else:
+                member_scores.append(self._candidate_scores[index] if graph is self.candidates else scorer.score(graph))
+        total = self._sum_scores(graph, member_scores)
+        if not self._candidate_scores:
+            return total
+        # This penalty puts a config behind all candidates, by the scorers without a prior.
+        spreads = [abs(self.weights[index]) * np.ptp(scores) or 1 for index, scores in self._candidate_scores.items()]
+        return total + _PENALTY_OVER_SPREAD * float(sum(spreads)) * prior.has_abandoned_option(graph.knobs)
 
     # Scoring as a blend.
 
