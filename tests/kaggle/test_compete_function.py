@@ -81,6 +81,11 @@ def test_submit_and_evaluate_take_the_folder(data, finished, tmp_path, cli):
     assert report["tau"] == tg.evaluate(model, data.graphs(RANDOM, "valid")).tau
 
 
+def test_download_must_be_true_or_false(data, tmp_path):
+    with pytest.raises(tg.InputError, match="True or False for download"):
+        tg.compete(data, tmp_path, download="")
+
+
 def test_an_unfinished_folder_is_refused_as_a_model(finished, tmp_path):
     out = shutil.copytree(finished[0], tmp_path / "out")
     shutil.rmtree(out / "models/tile-xla")

@@ -82,33 +82,30 @@ def write_submission(
         ['layout:jax:random']
     """
     check_flags(search_prior=search_prior)
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
-    summaries = write_rankings(model, dataset, path, split, search_prior)
+    files = files_to_rank(data if isinstance(data, Dataset) else Dataset(data), split)
+    summaries = write_rankings(model, files, path, search_prior)
     if split == "test":
-        _warn_if_kaggle_would_reject(_files_by_collection(dataset, split))
+        _warn_if_kaggle_would_reject(files)
     return summaries
 
 
 def write_rankings(
     model: Predictor | Mapping[str, Predictor | ArrayLike],
-    data: Dataset,
+    files: dict[str, list[Path]],
     path: PathLike,
-    split: str,
     search_prior: bool,
 ) -> dict[str, str]:
     """Do the work of `write_submission`, and leave it to the caller to say whether Kaggle would accept the file.
 
     Args:
         model: As for `write_submission`.
-        data: The dataset.
+        files: What `files_to_rank` gave.
         path: The CSV file to write or replace.
-        split: The split to rank.
         search_prior: Whether to use the search prior on the `default` collections.
 
     Returns:
         For each collection, a phrase that says how many graphs were ranked and by what.
     """
-    files = _files_by_collection(data, split)
     check_outputs([path], itertools.chain(*files.values()))
     models = _models_by_collection(model, files)
 
@@ -138,8 +135,19 @@ class _PrecomputedScores:
         return check_scores(self.scores_by_id[row_id], graph, f"the scores of {row_id}")
 
 
-def _files_by_collection(data: Dataset, split: str) -> dict[str, list[Path]]:
-    """Return the files to rank: those of Kaggle's collections if there are any, and else those of all collections."""
+def files_to_rank(data: Dataset, split: str) -> dict[str, list[Path]]:
+    """List the files of a submission.
+
+    Args:
+        data: The dataset.
+        split: The split to rank.
+
+    Returns:
+        By collection, the files of Kaggle's collections if there are any, and else those of all collections.
+
+    Raises:
+        InputError: The split has no graphs, or a file's name cannot be an ID.
+    """
     all_files = {collection: data.files(collection, split) for collection in data.collections}
     files = {collection: paths for collection, paths in all_files.items() if paths}
     if not files:

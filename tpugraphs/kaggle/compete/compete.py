@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from tpugraphs._base.display import Table, pluralize
-from tpugraphs._base.errors import InputError, check_flags, check_integer, wrong_type
+from tpugraphs._base.errors import InputError, check_integer, wrong_type
 from tpugraphs._base.paths import PathLike, as_path
 from tpugraphs._base.progress import log, show_progress, silence
 from tpugraphs.data.collections import KAGGLE_COLLECTIONS, SPLITS
@@ -100,9 +100,8 @@ def compete(data: Dataset | PathLike | None, options: _CompetitionOptions) -> Co
 
 
 def _check(options: _CompetitionOptions) -> None:
-    """Check the arguments that `train` does not have."""
+    """Check the arguments that `train` does not have, but for `download`: `checked` covers every flag."""
     check_integer("--seeds, or seeds,", options.seeds, 1, 1000)
-    check_flags(download=options.download)
     if not isinstance(options.url, str | None):
         raise wrong_type("the url as text", options.url)
     for name, value in (("effort", options.effort), ("minutes", options.minutes)):

@@ -29,7 +29,7 @@ from tpugraphs.graph.graphs import KINDS
 from tpugraphs.kaggle.compete.stages import seed_folders
 from tpugraphs.kaggle.compete.validation import CollectionValidation, validate_collection
 from tpugraphs.kaggle.score import score_submission
-from tpugraphs.kaggle.submit import write_rankings
+from tpugraphs.kaggle.submit import files_to_rank, write_rankings
 from tpugraphs.model.competition_folder import COMPETITION_PLAN, MODELS, OTHER_LAYOUTS, model_folder
 from tpugraphs.model.cost_model import CostModel
 from tpugraphs.model.loading import load_model
@@ -155,7 +155,7 @@ def _submit(data: Dataset, out: Path) -> str:
     file = out / _SUBMISSION_FILE
     with convert_os_errors(file), tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, file.name)
-        summaries = write_rankings(load_model(out), data, draft, "test", search_prior=True)
+        summaries = write_rankings(load_model(out), files_to_rank(data, "test"), draft, search_prior=True)
         _write_result(out, file, draft.read_bytes())
     lines = [f"{collection}: {summary}" for collection, summary in summaries.items()]
     return "\n".join([f"Wrote {file}", *lines, str(score_submission(file, data, "test"))])
