@@ -7,6 +7,7 @@ import numpy as np
 # The shape of a TPU's vector register. The most minor dimension lies along its lanes, and the next along its sublanes.
 LANES = 128
 SUBLANES = 8
+REGISTER_ELEMENTS = SUBLANES * LANES
 
 Sizes = TypeVar("Sizes", int, np.ndarray)
 

@@ -15,11 +15,9 @@ import numpy as np
 from tpugraphs.graph.kernel_dataflow import KernelDataflow
 from tpugraphs.graph.layouts import Layout, Shape
 from tpugraphs.graph.operands import named_tensors
-from tpugraphs.graph.padding import LANES, SUBLANES
+from tpugraphs.graph.padding import LANES, REGISTER_ELEMENTS, SUBLANES
 from tpugraphs.graph.program import Node, Program
 from tpugraphs.graph.tiles import INPUT_BOUNDS, KERNEL_BOUNDS, OUTPUT_BOUNDS
-
-REGISTER_ELEMENTS = SUBLANES * LANES
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from tpugraphs.analytical.layout.analysis import ProgramAnalysis
 from tpugraphs.analytical.layout.matmuls import OUTPUT, ROWS
 from tpugraphs.analytical.layout.tensors import MINOR, SECOND
 from tpugraphs.analytical.mxu import always_packs, mxu_rows
-from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up
+from tpugraphs.graph.padding import REGISTER_ELEMENTS, SUBLANES, rounded_up
 
 
 def mxu_seconds(analysis: ProgramAnalysis) -> np.ndarray:
@@ -59,6 +59,6 @@ def vpu_seconds(analysis: ProgramAnalysis) -> np.ndarray:
         entries are 0.
     """
     matmuls = analysis.matmuls
-    register_ops = matmuls.flops / (SUBLANES * LANES) * analysis.site_runs
+    register_ops = matmuls.flops / REGISTER_ELEMENTS * analysis.site_runs
     seconds = matmuls.depthwise_activation * register_ops[:, None] / analysis.target.vector_ops_per_second
     return seconds.ravel()

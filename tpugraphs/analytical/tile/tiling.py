@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from tpugraphs.analytical.tile.kernel import ANCHOR, FILTER, INPUT, Convolution, Kernel, View
-from tpugraphs.graph.padding import LANES, padded_lanes, padded_rows
-from tpugraphs.graph.tiled_tensors import REGISTER_ELEMENTS, bounds_to_elements, register_shape
+from tpugraphs.graph.padding import LANES, REGISTER_ELEMENTS, padded_lanes, padded_rows
+from tpugraphs.graph.tiled_tensors import bounds_to_elements, register_shape
 from tpugraphs.graph.tiles import KERNEL_BOUNDS, OUTPUT_BOUNDS
 
 # A config without bounds leaves the tile to the compiler. Its choices in the dataset are about this large.

@@ -10,9 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tpugraphs.graph.padding import REGISTER_ELEMENTS
 from tpugraphs.graph.program import Origin
 from tpugraphs.profiler.advice.rewrites import ProfiledProgram, Rewrite
-from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS, Array
+from tpugraphs.profiler.timing.arrays import Array
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rates import kernel_times
 

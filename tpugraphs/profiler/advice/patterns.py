@@ -8,13 +8,13 @@ import numpy as np
 from tpugraphs._base.display import format_list
 from tpugraphs.graph.details import Details
 from tpugraphs.graph.opcodes import MATMUL_NAMES
+from tpugraphs.graph.padding import REGISTER_ELEMENTS
 from tpugraphs.profiler.advice.attention import stored_attention
 from tpugraphs.profiler.advice.donation import undonated_updates
 from tpugraphs.profiler.advice.indexing import one_index_per_row, serial_indexing
 from tpugraphs.profiler.advice.proposals import Advice, Proposal
 from tpugraphs.profiler.advice.rewrites import ProfiledProgram, Rewrite
 from tpugraphs.profiler.source_map import CodeLocation
-from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS
 from tpugraphs.profiler.timing.counts import Counts
 
 _MAX_NAMED_LINES = 3

@@ -10,10 +10,9 @@ from functools import cached_property
 
 from tpugraphs.graph.layouts import Shape
 from tpugraphs.graph.opcodes import ELEMENT_BITS
-from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up, tile_rows
+from tpugraphs.graph.padding import LANES, REGISTER_ELEMENTS, SUBLANES, rounded_up, tile_rows
 
 NO_DIMENSION = -1
-REGISTER_ELEMENTS = SUBLANES * LANES  # the elements of one vector register
 
 
 @dataclass(frozen=True)

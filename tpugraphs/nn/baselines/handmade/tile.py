@@ -9,7 +9,7 @@ from tpugraphs.graph.columns import ELEMENT_TYPE, MAX_RANK, SHAPE, ListColumns
 from tpugraphs.graph.graphs import TileGraph
 from tpugraphs.graph.opcodes import ELEMENT_BYTES, OPCODE_IDS, opcode_mask
 from tpugraphs.graph.operands import tensor_nodes
-from tpugraphs.graph.padding import LANES, SUBLANES
+from tpugraphs.graph.padding import LANES, REGISTER_ELEMENTS, SUBLANES
 from tpugraphs.graph.program import ConvolutionDimensions, Node, Program
 from tpugraphs.graph.tiles import INPUT_BOUNDS, KERNEL_BOUNDS, OUTPUT_BOUNDS
 from tpugraphs.nn.baselines.handmade.geometry import BYTES_PER_SECOND, FLOPS_PER_SECOND, Geometry, stack_columns
@@ -18,7 +18,6 @@ from tpugraphs.nn.baselines.handmade.tensors import KERNEL
 # The names of the parts of a kernel's time, as users see them. "matrix unit" is the MXU.
 TIME_PARTS = ("iterations", "first and last tile", "memory", "short transfers", "matrix unit", "filter loads")
 
-_REGISTER_ELEMENTS = SUBLANES * LANES
 # The elements that one vector register holds of each dimension, from major to minor.
 _REGISTER_SHAPE = np.array([1, 1, 1, 1, SUBLANES, LANES])
 _SECONDS_PER_ITERATION = 3e-7
@@ -174,7 +173,7 @@ class TileGeometry:
         tensors = [output, *(output.applied_to(program.node(parameter)) for parameter in parameters[:_MAX_PARAMETERS])]
 
         element_bytes = ELEMENT_BYTES[program.node_feat[node.id, ELEMENT_TYPE].argmax()]
-        register_bytes = _REGISTER_ELEMENTS * max(element_bytes, 1)
+        register_bytes = REGISTER_ELEMENTS * max(element_bytes, 1)
         # Tiles that cut through the registers of another layout fetch those again and again.
         fetched = [tensor.extent.prod() * (num_tiles / tensor.steps.prod(axis=1)).clip(1) for tensor in tensors]
         transfers = [registers / tensor.run for registers, tensor in zip(fetched, tensors, strict=True)]
@@ -206,7 +205,7 @@ class TileGeometry:
         depth = tiled_filter.spans[:, is_contracted].prod(axis=1)
         taps = tiled_filter.bounds[:, ~is_contracted & ~is_filter_column].prod(axis=1)
         padded_depth = np.ceil(depth / LANES) * LANES
-        filter_registers = padded_depth * taps * width / _REGISTER_ELEMENTS
+        filter_registers = padded_depth * taps * width / REGISTER_ELEMENTS
 
         # An output tile reads a halo of the input around itself, as wide as the filter's tile.
         is_spatial = ~is_column & ~output.positions_of(roles.output_batch, -1)
@@ -216,7 +215,7 @@ class TileGeometry:
             halo = (1 + (tiled_filter.bounds[:, is_window] - 1) / output.bounds[:, is_spatial]).prod(axis=1)
         # An element counts as 2 bytes in the input, and as 4 in the filter.
         input_bytes = 2 * rows * halo * depth
-        filter_bytes = tiled_filter.registers * 4 * _REGISTER_ELEMENTS
+        filter_bytes = tiled_filter.registers * 4 * REGISTER_ELEMENTS
         # A filter that fits in one pass stays in VMEM while the rows go by.
         filter_loads = np.where(passes > 1, iterations, output.steps[:, is_column].prod(axis=1))
         filter_overhang = tiled_filter.bounds * tiled_filter.steps / tiled_filter.extent
@@ -230,7 +229,7 @@ class TileGeometry:
             transfers=self.transfers + filter_loads * tiled_filter.registers / tiled_filter.run,
             working_set=self.working_set + input_bytes + filter_bytes,
             rows=rows / SUBLANES,
-            flops=2 * rows * filter_registers * _REGISTER_ELEMENTS * iterations,
+            flops=2 * rows * filter_registers * REGISTER_ELEMENTS * iterations,
             filter_registers=filter_registers,
         )
 
@@ -254,7 +253,7 @@ def inputs_and_log_times(graph: TileGraph) -> tuple[np.ndarray, np.ndarray]:
         geometry.transfers * _SECONDS_PER_TRANSFER,
         geometry.flops / FLOPS_PER_SECOND,
         # Loading a piece of the filter stalls the MXU for about as long as streaming 128 rows.
-        geometry.iterations * geometry.filter_registers * _REGISTER_ELEMENTS * 2 * LANES / FLOPS_PER_SECOND,
+        geometry.iterations * geometry.filter_registers * REGISTER_ELEMENTS * 2 * LANES / FLOPS_PER_SECOND,
     ]
     time_shares = np.stack(seconds, axis=1) / np.sum(seconds, axis=0)[:, None]
     covered_share = output.bounds / output.extent
@@ -266,7 +265,7 @@ def inputs_and_log_times(graph: TileGraph) -> tuple[np.ndarray, np.ndarray]:
         geometry.passes > 1,
         np.log(geometry.ragged) * 2,
         np.log(geometry.working_set / 2**20) / 3,
-        np.log(geometry.bytes_moved / output.extent.prod() / _REGISTER_ELEMENTS / 4) / 3,
+        np.log(geometry.bytes_moved / output.extent.prod() / REGISTER_ELEMENTS / 4) / 3,
         np.log(geometry.rows) / 4,
         np.log1p(geometry.filter_registers) / 6,
         np.log(output.bounds[:, -2:]) / 2,

@@ -1,6 +1,6 @@
 """Rules for ops whose computation is hidden: Pallas kernels, and any op without a rule."""
 
-from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS
+from tpugraphs.graph.padding import REGISTER_ELEMENTS
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 

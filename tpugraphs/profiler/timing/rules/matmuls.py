@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from tpugraphs.analytical.mxu import always_packs, layouts_allow_packing, mxu_rows
 from tpugraphs.graph.operands import dot_dimensions
-from tpugraphs.graph.padding import LANES, SUBLANES, rounded_up
-from tpugraphs.profiler.timing.arrays import REGISTER_ELEMENTS, Array
+from tpugraphs.graph.padding import LANES, REGISTER_ELEMENTS, SUBLANES, rounded_up
+from tpugraphs.profiler.timing.arrays import Array
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rules.elementwise import emulation_factor
 from tpugraphs.profiler.timing.rules.reductions import SHUFFLES_PER_LANE_SUM

@@ -2,8 +2,8 @@
 
 import math
 
-from tpugraphs.graph.padding import LANES, SUBLANES
-from tpugraphs.profiler.timing.arrays import NO_DIMENSION, REGISTER_ELEMENTS, Array
+from tpugraphs.graph.padding import LANES, REGISTER_ELEMENTS, SUBLANES
+from tpugraphs.profiler.timing.arrays import NO_DIMENSION, Array
 from tpugraphs.profiler.timing.counts import Counts
 from tpugraphs.profiler.timing.rules.registry import Op, Role, register_rule
 
